@@ -2,8 +2,10 @@
 
 import collections
 import itertools
+import math
 import os
 import threading
+import time
 import uuid
 import warnings
 from collections.abc import Callable, Iterable, Iterator
@@ -12,31 +14,46 @@ from typing import Any
 
 import jax
 
+from gofjax.batch import resources
 from gofjax.batch.kernel import Outcome
 from gofjax.batch.runner import Runner
+from gofjax.core.status import warn
 
 Span = tuple[int, int]
 Finished = Iterator[tuple[Span, Outcome]]
 
 _IMPORTED_IN = os.getpid()
 _JOBS_KEPT = 2
+# A cluster may grow at any time, and an adaptive one grows only for tasks that it can see. So a run
+# is cut into at least this many, and as many are kept queued.
+_CLUSTER_TASKS = 256
+_SECONDS_BETWEEN_LOOKS = 0.5
+SECONDS_WITHOUT_WORKERS = 10.0
 # A worker's most recent jobs, by token.
 _jobs: collections.OrderedDict[str, Runner] = collections.OrderedDict()
 _lock = threading.Lock()
 
 
-def on_threads(run: Callable[[int, int], Outcome], spans: Iterable[Span], threads: int) -> Finished:
-    pool = ThreadPoolExecutor(threads, thread_name_prefix="gofjax")
+def on_threads(runner: Runner, spans: Iterable[Span], threads: int) -> Finished:
+    pool, abandoned = ThreadPoolExecutor(threads, thread_name_prefix="gofjax"), threading.Event()
     try:
-        yield from _in_order(lambda span: pool.submit(run, *span), spans, 4 * threads)
-    finally:
-        pool.shutdown(cancel_futures=True)
+        yield from _in_order(
+            lambda span: pool.submit(runner, *span, abandoned), spans, lambda: 4 * threads
+        )
+    finally:  # after an interrupt, each thread stops once its present call returns
+        abandoned.set()
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def worker_count(executor: Any) -> int:
+    """How many tasks it can run at once, just now."""
     if _is_dask(executor):
-        return max(sum(executor.nthreads().values()), 1)
-    return getattr(executor, "_max_workers", None) or os.cpu_count() or 1
+        return sum(executor.nthreads().values())
+    return getattr(executor, "_max_workers", None) or resources.thread_count()
+
+
+def least_tasks(executor: Any) -> int:
+    return _CLUSTER_TASKS if _is_dask(executor) else 1
 
 
 def on_executor(
@@ -47,7 +64,7 @@ def on_executor(
     """
     import cloudpickle
 
-    token, window = uuid.uuid4().hex, 3 * worker_count(executor)
+    token, workers = uuid.uuid4().hex, worker_count(executor)
     try:
         payload = cloudpickle.dumps(arguments)
     except Exception as error:
@@ -60,14 +77,18 @@ def on_executor(
             warnings.filterwarnings("ignore", "Sending large graph")
             shared = executor.submit(bytes, payload, key=f"gofjax-job-{token}")
         yield from _in_order(
-            lambda span: executor.submit(work, token, span, x64, shared, pure=False), spans, window
+            lambda span: executor.submit(work, token, span, x64, shared, pure=False),
+            spans,
+            _ClusterWatch(executor),
         )
         return
     # A plain executor cannot address its workers. The first tasks all carry the job, and a
     # worker that none of them reached asks for it.
-    carrying = itertools.chain([payload] * worker_count(executor), itertools.repeat(None))
+    carrying = itertools.chain([payload] * workers, itertools.repeat(None))
     for span, outcome in _in_order(
-        lambda span: executor.submit(work, token, span, x64, next(carrying)), spans, window
+        lambda span: executor.submit(work, token, span, x64, next(carrying)),
+        spans,
+        lambda: 3 * workers,
     ):
         yield span, outcome or executor.submit(work, token, span, x64, payload).result()
 
@@ -97,14 +118,46 @@ def _is_dask(executor: Any) -> bool:
     return hasattr(executor, "scheduler_info")
 
 
-def _in_order(submit: Callable[[Span], Any], spans: Iterable[Span], in_flight: int) -> Finished:
+class _ClusterWatch:
+    """How many tasks to keep on a cluster as its workers come and go."""
+
+    def __init__(self, client: Any) -> None:
+        self._client, self._threads, self._warned = client, 0, False
+        self._looked, self._last_staffed = -math.inf, time.monotonic()
+
+    def __call__(self) -> int:
+        now = time.monotonic()
+        if now - self._looked >= _SECONDS_BETWEEN_LOOKS:
+            self._looked, self._threads = now, worker_count(self._client)
+        if self._threads:
+            self._last_staffed, self._warned = now, False
+        elif now - self._last_staffed > SECONDS_WITHOUT_WORKERS and not self._warned:
+            self._warned = True
+            warn(
+                "The Dask cluster has no workers, so this call is waiting. It goes on as they "
+                "join. If none is on its way, start some, as with cluster.scale(4)."
+            )
+        return max(3 * self._threads, _CLUSTER_TASKS)
+
+
+def _in_order(
+    submit: Callable[[Span], Any], spans: Iterable[Span], in_flight: Callable[[], int]
+) -> Finished:
     submitted = ((span, submit(span)) for span in spans)
-    window = collections.deque(itertools.islice(submitted, in_flight))
+    window: collections.deque[tuple[Span, Any]] = collections.deque()
     try:
-        while window:
-            span, future = window.popleft()
-            outcome = future.result()
-            window.extend(itertools.islice(submitted, 1))
+        while True:
+            window.extend(itertools.islice(submitted, max(in_flight() - len(window), 0)))
+            if not window:
+                return
+            span, future = window[0]
+            try:  # a wait with no limit would also be deaf to Ctrl-C on Windows
+                outcome = future.result(timeout=_SECONDS_BETWEEN_LOOKS)
+            except TimeoutError:
+                if not future.done():
+                    continue
+                outcome = future.result()
+            window.popleft()
             yield span, outcome
     finally:
         for _, future in window:

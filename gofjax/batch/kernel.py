@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from gofjax.core.compilation import compiled
 from gofjax.core.inputs import typed_key
 from gofjax.core.records import Array, PyTree
 from gofjax.likelihoods.problem import Problem
@@ -89,7 +90,8 @@ def make_kernel(chunk: Callable[..., Outcome], shape: Shape) -> Callable[..., Ou
     return kernel
 
 
-def run_traced(job: Job, words: Array, indices: np.ndarray, lanes: int) -> Outcome:
+@compiled
+def run_traced(job: Job, words: Array, indices: Array, *, lanes: int) -> Outcome:
     """The same results inside a caller's `jit`, where there are no threads to hand work to."""
 
     def chunk(indices: Array) -> Outcome:
@@ -105,6 +107,6 @@ def run_traced(job: Job, words: Array, indices: np.ndarray, lanes: int) -> Outco
 
         return lax.cond(ok.all(), lambda: (results, ok), retry)
 
-    padded = np.pad(indices, (0, -len(indices) % lanes), mode="edge").reshape(-1, lanes)
+    padded = jnp.pad(indices, (0, -len(indices) % lanes), mode="edge").reshape(-1, lanes)
     outcome = lax.map(chunk, padded)
     return jax.tree.map(lambda r: r.reshape(padded.size, *r.shape[2:])[: len(indices)], outcome)

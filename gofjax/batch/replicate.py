@@ -73,7 +73,10 @@ class Run:
                 self._job.size, count, jax.local_devices()[0]
             )
             indices = np.arange(first, first + count, dtype=np.int32)
-            yield (0, count), run_traced(self._job, self._words, indices, min(int(lanes), count))
+            yield (
+                (0, count),
+                run_traced(self._job, self._words, indices, lanes=min(int(lanes), count)),
+            )
             return
         progress = Progress(count, self._label)
         try:
@@ -103,9 +106,11 @@ class Run:
     def _computed(self, gaps: list[Span]) -> Finished:
         runner, executor = self.runner, self._plan.executor
         if executor is not None:
-            spans = self._spans(
-                gaps, executors.worker_count(executor), _CALLS_PER_TASK * runner.capacity
+            tasks = max(
+                executors.worker_count(executor) * _SPANS_PER_WORKER,
+                executors.least_tasks(executor),
             )
+            spans = self._spans(gaps, tasks, _CALLS_PER_TASK * runner.capacity)
             arguments = (
                 jax.device_get(self._job),
                 np.asarray(self._words),
@@ -116,10 +121,11 @@ class Run:
         # Several devices, or an accelerator, need only a second thread to keep them fed.
         alone = [device.platform for device in runner.program.devices] == ["cpu"]
         threads = resources.thread_count() if alone else 2
-        return executors.on_threads(runner, self._spans(gaps, threads, runner.capacity), threads)
+        spans = self._spans(gaps, threads * _SPANS_PER_WORKER, runner.capacity)
+        return executors.on_threads(runner, spans, threads)
 
-    def _spans(self, gaps: list[Span], workers: int, longest: int) -> Iterator[Span]:
+    def _spans(self, gaps: list[Span], wanted: int, longest: int) -> Iterator[Span]:
         grain = self.runner.grain
-        length = min(grain * -(-self._count // (grain * workers * _SPANS_PER_WORKER)), longest)
+        length = min(grain * -(-self._count // (grain * wanted)), longest)
         for start, stop in gaps:
             yield from ((first, min(first + length, stop)) for first in range(start, stop, length))

@@ -4,6 +4,7 @@ import math
 import os
 from typing import Any
 
+from gofjax.batch import cgroups
 from gofjax.core.inputs import as_count
 
 # On a CPU, a chunk works on about this many numbers at a time, which keeps it in a core's cache.
@@ -19,9 +20,8 @@ def thread_count() -> int:
     """The cores that this process may use, or `GOFJAX_THREADS`."""
     if setting := os.environ.get("GOFJAX_THREADS"):
         return as_count("GOFJAX_THREADS", int(setting) if setting.isdigit() else setting)
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return math.ceil(min(cores or 1, cgroups.limits().cores))
 
 
 def lane_count(size: int, count: int, device: Any) -> int:
@@ -39,10 +39,11 @@ def lane_count(size: int, count: int, device: Any) -> int:
 
 def require_room(needed: int, what: str, remedy: str) -> None:
     """Refuse, before any work is done, an output that would take over half of the memory."""
+    memory = cgroups.limits().memory
     if hasattr(os, "sysconf"):
-        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-        if needed > memory / 2:
-            raise ValueError(
-                f"{what} would take {needed / 1e9:,.1f} GB, over half of this machine's "
-                f"{memory / 1e9:,.1f} GB of memory. {remedy}"
-            )
+        memory = min(memory, os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
+    if needed > memory / 2:
+        raise ValueError(
+            f"{what} would take {needed / 1e9:,.1f} GB, over half of the {memory / 1e9:,.1f} GB "
+            f"of memory that this process may use. {remedy}"
+        )

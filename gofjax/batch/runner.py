@@ -1,7 +1,10 @@
 """Running a span of replicates in this process: a quick pass, then a careful one for the rest."""
 
+import re
 import threading
+import time
 from collections.abc import Callable
+from concurrent.futures import CancelledError
 from typing import Any
 
 import jax
@@ -10,14 +13,17 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from gofjax.batch import resources
 from gofjax.batch.kernel import Job, Outcome, Shape, make_kernel, run_chunk
-from gofjax.core.compilation import remember, signature
+from gofjax.core.compilation import build_program, remember, signature
 from gofjax.core.records import Array, widest_float
 
 _CHUNKS_PER_CALL = 64
 _BYTES_PER_CALL = 2**25
+# Nothing can stop a call once it has begun, so this is how long an interrupt may have to wait.
+_SECONDS_PER_CALL = 0.5
 # Careful lanes finish at very different times, so on a CPU few of them share a chunk.
 _CAREFUL_LANES = {"cpu": 4}
 _CAREFUL_LANES_ELSEWHERE = 1024
+_OUT_OF_MEMORY = re.compile("RESOURCE_EXHAUSTED|out of memory", re.IGNORECASE)
 
 
 class Program:
@@ -35,6 +41,8 @@ class Program:
         self._chunks = {careful: self._chunk(careful) for careful in (False, True)}
         self._compiled: dict[bool, Any] = {}
         self._lock = threading.Lock()
+        # How many chunks each kernel has been getting through in `_SECONDS_PER_CALL`.
+        self.pace = {False: 1, True: 1}
         self._x64 = widest_float() == np.float64
         indices = jax.ShapeDtypeStruct((lanes,), np.int32)
         self.outputs = jax.eval_shape(self._chunks[False], indices, *self._operands)
@@ -72,7 +80,7 @@ class Program:
         def chunk(indices: Array, words: Array, *leaves: Array) -> Outcome:
             return run_chunk(jax.tree.unflatten(structure, leaves), words, indices, careful)
 
-        return jax.jit(chunk)
+        return build_program(chunk, "chunk")
 
 
 class Runner:
@@ -91,6 +99,8 @@ class Runner:
         )
         self.program = self._program(operands, lanes)
         self._operands = jax.device_put(operands, self.program.everywhere)
+        # The program for each pass. One that runs out of memory shrinks, and the other does not.
+        self._passes = {False: self.program, True: self.program}
 
     @property
     def grain(self) -> int:
@@ -101,12 +111,14 @@ class Runner:
     def capacity(self) -> int:
         return self.grain * self.program.shapes[False].chunks
 
-    def __call__(self, start: int, stop: int) -> Outcome:
-        indices = np.arange(start, stop, dtype=np.int32)
-        outcome = self._fitting_in_memory(indices, False)
+    def __call__(self, start: int, stop: int, abandoned: threading.Event | None = None) -> Outcome:
+        return self.at(np.arange(start, stop, dtype=np.int32), abandoned)
+
+    def at(self, indices: np.ndarray, abandoned: threading.Event | None = None) -> Outcome:
+        outcome = self._pass(indices, False, abandoned)
         failed = np.flatnonzero(~outcome[1])
         if self._retries and len(failed):
-            again = self._fitting_in_memory(indices[failed], True)
+            again = self._pass(indices[failed], True, abandoned)
             for whole, part in zip(jax.tree.leaves(outcome), jax.tree.leaves(again), strict=True):
                 whole[failed] = part
         return outcome
@@ -116,37 +128,41 @@ class Runner:
         key = (Program, structure, signature(operands), lanes, widest_float(), devices)
         return remember(key, lambda: Program(structure, operands, lanes, devices))
 
-    def _fitting_in_memory(self, indices: np.ndarray, careful: bool) -> Outcome:
-        while True:
-            program = self.program
-            try:
-                return self._pass(program, indices, careful)
-            except jax.errors.JaxRuntimeError as error:
-                lanes = program.shapes[careful].lanes
-                if "RESOURCE_EXHAUSTED" not in str(error) or lanes == 1:
-                    raise
-                self.program = self._program(self._operands, lanes // 2)
-
-    def _pass(self, program: Program, indices: np.ndarray, careful: bool) -> Outcome:
-        kernel, capacity, width = (
-            program.compiled(careful),
-            program.shapes[careful].capacity,
-            len(self._devices),
-        )
+    def _pass(
+        self, indices: np.ndarray, careful: bool, abandoned: threading.Event | None
+    ) -> Outcome:
         parts = []
-        for first in range(0, len(indices), width * capacity):
-            some = indices[first : first + width * capacity]
-            counts = np.array([len(share) for share in np.array_split(some, width)], np.int32)
-            used = (np.arange(capacity) < counts[:, None]).reshape(-1)
-            padded = np.full(len(used), some[-1])
-            padded[used] = some
-            outcome = kernel(padded, counts, *self._operands)
-            parts.append(jax.tree.map(lambda rows, used=used: np.asarray(rows)[used], outcome))
-        return (
-            parts[0]
-            if len(parts) == 1
-            else jax.tree.map(lambda *rows: np.concatenate(rows), *parts)
-        )
+        while len(indices):
+            if abandoned is not None and abandoned.is_set():
+                raise CancelledError
+            program = self._passes[careful]
+            lanes = program.shapes[careful].lanes
+            some = indices[: lanes * program.pace[careful] * len(self._devices)]
+            try:
+                parts.append(self._call(program, some, careful))
+                indices = indices[len(some) :]
+            # JAX raises the first on a program's first call, and the second on later ones.
+            except (jax.errors.JaxRuntimeError, ValueError) as error:
+                if not _OUT_OF_MEMORY.search(str(error)) or lanes == 1:
+                    raise
+                self._passes[careful] = self._program(self._operands, lanes // 2)
+        if len(parts) == 1:
+            return parts[0]
+        return jax.tree.map(lambda *rows: np.concatenate(rows), *parts)
+
+    def _call(self, program: Program, indices: np.ndarray, careful: bool) -> Outcome:
+        kernel, shape = program.compiled(careful), program.shapes[careful]
+        shares = np.array_split(indices, len(self._devices))
+        counts = np.array([len(share) for share in shares], np.int32)
+        used = (np.arange(shape.capacity) < counts[:, None]).reshape(-1)
+        padded = np.full(len(used), indices[-1])
+        padded[used] = indices
+        began = time.perf_counter()
+        outcome = kernel(padded, counts, *self._operands)
+        outcome = jax.tree.map(lambda rows: np.asarray(rows)[used], outcome)
+        each = (time.perf_counter() - began) / -(-counts[0] // shape.lanes)
+        program.pace[careful] = int(np.clip(_SECONDS_PER_CALL / each, 1, shape.chunks))
+        return outcome
 
 
 def _devices() -> tuple[Any, ...]:

@@ -9,6 +9,7 @@ from typing import Any, ParamSpec, TypeVar
 import jax
 import numpy as np
 
+from gofjax.core import lapack
 from gofjax.core.records import PyTree, under_transform
 
 PROGRAMS_KEPT = 128
@@ -55,6 +56,25 @@ def compiler_options() -> dict[str, Any]:
     return options
 
 
+def in_full_precision(function: Callable[P, T]) -> Callable[P, T]:
+    """Trace `function` with true float32 products, where a GPU would keep only 10 bits."""
+
+    @functools.wraps(function)
+    def call(*args: P.args, **options: P.kwargs) -> T:
+        with jax.default_matmul_precision("highest"):  # which holds for this thread alone
+            return function(*args, **options)
+
+    return call
+
+
+def build_program(function: Callable[..., T], name: str, **options: Any) -> Callable[..., T]:
+    """`jit`, as every program here is built: in full precision, and safe from deadlock."""
+    body = in_full_precision(function)
+    body.__name__ = lapack.PREFIX + name
+    # The outermost function of a program is not lowered as a call, so `lapack` would miss it.
+    return jax.jit(jax.jit(body) if lapack.DEADLOCKS else body, **options)
+
+
 def compiled(function: Callable[P, T]) -> Callable[P, T]:
     """Compile a function whose positional arguments are pytrees and whose keywords are static."""
 
@@ -68,8 +88,8 @@ def compiled(function: Callable[P, T]) -> Callable[P, T]:
             def flat(*values: PyTree) -> T:
                 return function(*jax.tree.unflatten(structure, values), **options)
 
-            flat.__name__ = function.__name__
-            return jax.jit(flat, compiler_options=None if nested else compiler_options())
+            settings = None if nested else compiler_options()
+            return build_program(flat, function.__name__, compiler_options=settings)
 
         key = (function, structure, signature(leaves), tuple(options.items()), nested)
         return remember(key, build)(*leaves)

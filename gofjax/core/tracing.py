@@ -16,6 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
+from gofjax.core.compilation import in_full_precision
 from gofjax.core.limits import apply
 from gofjax.core.records import Array, PyTree, T, record, static
 
@@ -97,7 +98,9 @@ def trace(function: Callable[..., Any], *args: PyTree, name: str = "the model") 
         return function(*jax.tree.unflatten(structure, filled))
 
     try:
-        closed, shapes = jax.make_jaxpr(flat, return_shape=True)(*filter(_is_array, leaves))
+        closed, shapes = jax.make_jaxpr(in_full_precision(flat), return_shape=True)(
+            *filter(_is_array, leaves)
+        )
     except (
         jax.errors.TracerArrayConversionError,
         jax.errors.TracerIntegerConversionError,

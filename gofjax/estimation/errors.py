@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from gofjax.core.compilation import in_full_precision
 from gofjax.core.records import Array, record, replace, select
 from gofjax.likelihoods.expansion import Expansion
 from gofjax.likelihoods.problem import Problem
@@ -141,6 +142,7 @@ def _differentiable(inverse: Array, problem: Problem, theta: Array, preferred: A
     return inverse
 
 
+@in_full_precision
 def _inverse_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
     _, problem, theta, preferred = primals
 

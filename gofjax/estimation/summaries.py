@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gofjax.core.compilation import in_full_precision
 from gofjax.core.formatting import percent
 from gofjax.core.inputs import as_column, refuse_rows, require_finite, require_level, without_masked
 from gofjax.core.tabular import Tabular
@@ -99,6 +100,7 @@ def histogram_density(data: Any, bins: Any = "auto", *, weights: Any = None) -> 
     return Tabular("Histogram density", columns)
 
 
+@in_full_precision
 def sheppard_variance(counts: Any, edges: Any) -> Any:
     """The variance of grouped data, less Sheppard's h² / 12 for cells of equal width h.
 

@@ -5,6 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from gofjax.core.compilation import in_full_precision
 from gofjax.core.inputs import refuse_rows, require_finite
 from gofjax.core.records import Array, is_traced, namespace, record
 
@@ -32,6 +33,7 @@ class Noise:
         return Noise(sigma, 1 / sigma)
 
     @staticmethod
+    @in_full_precision
     def correlated(covariance: Array, name: str = "sigma") -> "Noise":
         xp: Any = namespace(covariance)
         require_finite(name, covariance)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
+from gofjax.core.compilation import in_full_precision
 from gofjax.core.records import Array, PyTree
 from gofjax.likelihoods.problem import Problem
 from gofjax.numerics.linalg import MOST_DENSE, Spectrum, conjugate_gradients, epsilon
@@ -35,6 +36,7 @@ def as_optimum(problem: Problem, theta: Array) -> Array:
     return theta
 
 
+@in_full_precision
 def _optimum_jvp(primals: tuple[Any, Any], tangents: tuple[Any, Any]) -> tuple[Array, Array]:
     problem, theta = primals[0], as_optimum(*primals)
     lower, upper = problem.space.box

@@ -10,7 +10,7 @@ import numpy as np
 from gofjax.batch.kernel import Job, Outcome
 from gofjax.batch.plan import Plan, RunOptions
 from gofjax.batch.replicate import replicate
-from gofjax.core.compilation import compiled
+from gofjax.core.compilation import compiled, in_full_precision
 from gofjax.core.inputs import as_count, as_key, require_choice
 from gofjax.core.records import Array, PyTree, namespace, record, replace, static, to_host
 from gofjax.estimation.fit import Fit
@@ -117,6 +117,7 @@ def _has_cases(problem: Problem) -> bool:
     return problem.likelihood.separable and not jax.tree.leaves(problem.weights)
 
 
+@in_full_precision
 def _quantity(fit: Fit, statistic: Any) -> tuple[Quantity, Array]:
     """What to keep, and which of its entries the data determine; the others are arbitrary."""
     quantity = Quantity.of(statistic, fit.space, "statistic")

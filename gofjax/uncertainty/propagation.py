@@ -10,7 +10,7 @@ import numpy as np
 from gofjax.batch.kernel import Job, Outcome
 from gofjax.batch.plan import Plan, RunOptions
 from gofjax.batch.replicate import replicate
-from gofjax.core.compilation import compiled
+from gofjax.core.compilation import compiled, in_full_precision
 from gofjax.core.export import by_name
 from gofjax.core.formatting import percent, rounded_like
 from gofjax.core.inputs import require_choice
@@ -59,6 +59,7 @@ class Linearised(Result):
         return self.layout.unflatten(self.flat_stderr)
 
     @property
+    @in_full_precision
     def cov(self) -> Array:
         xp = namespace(self)
         known = xp.isfinite(self.flat_stderr)

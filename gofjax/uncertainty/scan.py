@@ -10,6 +10,7 @@ from gofjax.batch.kernel import Job, Outcome
 from gofjax.batch.plan import Plan, RunOptions
 from gofjax.batch.replicate import replicate
 from gofjax.batch.resources import require_room
+from gofjax.core.compilation import in_full_precision
 from gofjax.core.export import by_name
 from gofjax.core.formatting import number, percent, plural
 from gofjax.core.inputs import as_floats, require_finite
@@ -109,6 +110,7 @@ class Scan(Result):
         )
 
 
+@in_full_precision
 def scan(
     fit: Fit,
     points: Mapping[str, Any],

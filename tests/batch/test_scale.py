@@ -1,5 +1,6 @@
 """Devices, executors and memory. Nothing here may change a replicate."""
 
+import functools
 import multiprocessing
 import os
 import signal
@@ -16,7 +17,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import gofjax as gj
-from gofjax.batch import executors, resources, runner
+from gofjax.batch import cgroups, executors, resources, runner
 from gofjax.core import compilation
 from gofjax.hypotheses import calibration
 from tests.reference import CONC, RATE, ROOT
@@ -76,18 +77,102 @@ def test_chunks_are_sized_from_the_device():
     assert resources.lane_count(100, 3000, gpu(80e9)) == 4096
 
 
-def test_chunks_are_halved_when_memory_runs_out(fit, monkeypatch):
-    expected, plain, tried = draws(fit, 500), runner.Runner._pass, set()
+@pytest.mark.parametrize("error", [jax.errors.JaxRuntimeError, ValueError])
+def test_chunks_are_halved_when_memory_runs_out(fit, monkeypatch, error):
+    expected, plain, tried = draws(fit, 500), runner.Runner._call, set()
 
     def cramped(self, program, indices, careful):
         tried.add(program.shapes[False].lanes)
         if program.shapes[False].lanes > 10:
-            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
+            raise error("RESOURCE_EXHAUSTED: Out of memory")
         return plain(self, program, indices, careful)
 
-    monkeypatch.setattr(runner.Runner, "_pass", cramped)
+    monkeypatch.setattr(runner.Runner, "_call", cramped)
     assert_allclose(draws(fit, 500, batch=40), expected, rtol=1e-10)
     assert tried == {40, 20, 10}
+
+
+def test_a_careful_pass_that_runs_out_of_memory_leaves_the_quick_pass_wide(fit, monkeypatch):
+    plain, tried = runner.Runner._call, {False: set(), True: set()}
+
+    def cramped(self, program, indices, careful):
+        tried[careful].add(program.shapes[careful].lanes)
+        if careful and program.shapes[True].lanes > 2:
+            raise ValueError("RESOURCE_EXHAUSTED: Out of memory")
+        values, ok = plain(self, program, indices, careful)
+        return values, ok & (careful | (indices % 50 > 0))
+
+    monkeypatch.setattr(runner.Runner, "_call", cramped)
+    assert np.isfinite(draws(fit, 2000, batch=40)).all()
+    assert tried == {False: {40}, True: {4, 2}}
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"proc/self/cgroup": "0::/jobs/7", "jobs/cpu.max": "150000 100000",
+         "jobs/7/cpu.max": "max 100000", "jobs/7/memory.max": "2000000000", "memory.max": "max"},
+        {"proc/self/cgroup": "4:memory:/docker/a\n3:cpu,cpuacct:/docker/a",
+         "cpu,cpuacct/cpu.cfs_quota_us": "150000", "cpu,cpuacct/cpu.cfs_period_us": "100000",
+         "memory/memory.limit_in_bytes": "2000000000"},
+    ],
+)  # fmt: skip
+def test_a_containers_limits_count(files, tmp_path, monkeypatch):
+    for name, text in files.items():
+        path = tmp_path / ("" if name.startswith("proc") else "sys/fs/cgroup") / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    assert cgroups.limits(tmp_path / "elsewhere") == (np.inf, np.inf)
+    monkeypatch.setattr(cgroups, "limits", functools.partial(cgroups.limits, tmp_path))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    monkeypatch.delenv("GOFJAX_THREADS", raising=False)
+    assert resources.thread_count() == 2
+    with pytest.raises(ValueError, match=r"2\.0 GB"):
+        resources.require_room(1.1e9, "It", "")
+
+
+def test_float32_products_keep_their_bits_on_a_gpu():
+    X = np.random.default_rng(0).normal(size=(40, 10)).astype("float32")
+
+    def analysis(y, covariance):
+        fit = gj.curve_fit(lambda X, w: X @ w, X, y, {"w": X[0]}, sigma=covariance)
+        draws = gj.bootstrap(fit, 10, kind="parametric")
+        derived = gj.propagate(fit, lambda p: X @ p["w"])
+        return fit.theta.sum() + fit.cov.sum(), (draws.values, derived.cov)
+
+    def text(traced):
+        return traced.lower(lowering_platforms=("cuda",)).as_text()
+
+    nested = jax.jit(jax.grad(analysis, has_aux=True)).trace(X[:, 0], np.eye(40, dtype="float32"))
+    source = gj.bootstrap(gj.linear_fit(X, X[:, 0] ** 2), 10, kind="wild").source
+    program = runner.Runner(source.job, source.key, 10, None).program
+    with ThreadPoolExecutor(1) as other_thread:
+        kernels = other_thread.map(program.traced, (False, True))
+        for traced in (nested, *kernels):
+            products = [line for line in text(traced).splitlines() if "dot_general" in line]
+            assert products and all("HIGHEST" in line for line in products)
+
+
+def test_workers_that_join_late_get_work_and_the_wait_is_announced(fit, monkeypatch):
+    from distributed import Client, LocalCluster
+
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    monkeypatch.setattr(executors, "SECONDS_WITHOUT_WORKERS", 0.5)
+    with (
+        LocalCluster(n_workers=0, threads_per_worker=8, **options) as cluster,
+        Client(cluster) as client,
+    ):
+        seen = []
+
+        def scale_up(message):
+            seen.append((message, len(cluster.scheduler.tasks)))
+            cluster.scale(2)
+
+        monkeypatch.setattr(executors, "warn", scale_up)
+        found = draws(fit, 100_000, executor=client)
+    ((message, queued),) = seen
+    assert "no workers" in message and queued > 3 * 16
+    assert_allclose(found, draws(fit, 100_000), rtol=1e-10)
 
 
 def test_a_process_pool_serves_every_analysis(fit):

@@ -27,9 +27,9 @@ def computed(monkeypatch):
     """The spans that were run, apart from the probe."""
     spans, plain = [], runner.Runner.__call__
 
-    def counting(self, start, stop):
+    def counting(self, start, stop, *more):
         spans.extend([(start, stop)] * ((start, stop) != (0, checkpoint.PROBES)))
-        return plain(self, start, stop)
+        return plain(self, start, stop, *more)
 
     monkeypatch.setattr(runner.Runner, "__call__", counting)
     return spans
