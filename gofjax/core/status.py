@@ -5,7 +5,7 @@ import inspect
 import os
 import warnings
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 class GofjaxWarning(UserWarning):
@@ -15,7 +15,7 @@ class GofjaxWarning(UserWarning):
 def warn(message: str) -> None:
     """Warn, pointing at the caller's line and not at one inside the package."""
     frame, level = inspect.currentframe(), 1
-    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame is not None and frame.f_code.co_filename.startswith(PACKAGE):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, GofjaxWarning, stacklevel=level)
 
@@ -43,7 +43,7 @@ _MESSAGES = {
     Status.CONVERGED: "converged",
     Status.ITERATION_LIMIT: "the iteration limit came before an optimum; try a closer start",
     Status.STALLED: (
-        "no step improves the fit, yet this is not an optimum; the model may have a kink here or "
+        "no step improves the fit, yet this is not an optimum; the model may jump here or "
         "stop being finite, so try another start, or bounds that keep it finite"
     ),
     Status.NOT_FINITE: "the data, the model or its derivatives are not finite at the start",
@@ -53,8 +53,8 @@ _MESSAGES = {
     ),
     Status.SADDLE: "the search ended on a saddle point; try another start",
     Status.NO_FINITE_OPTIMUM: (
-        "the fit keeps improving as a parameter runs off to infinity, so no finite estimate "
-        "exists; bound it, or add a constraint"
+        "the fit never gets worse as a parameter runs off to infinity, as when data are separated, "
+        "so there is no finite estimate; bound it, or add a constraint"
     ),
     Status.NO_SOLUTION: (
         "the estimator gives no valid parameters for these data; try maximum likelihood"

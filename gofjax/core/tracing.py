@@ -7,36 +7,39 @@ becomes pytree leaves, and its operations become the key for the compiled progra
 
 import dataclasses
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from traceback import walk_tb
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
+from gofjax.core.assembly import Assembler, Findings, Operation
 from gofjax.core.compilation import in_full_precision
 from gofjax.core.limits import apply
 from gofjax.core.records import Array, PyTree, T, record, static
+from gofjax.core.reverse_only import with_forward_mode
 
-# Derivative rules are fresh objects on every trace, and follow from the primal program.
-_RULES = frozenset({"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"})
-
-
-class _Operation(NamedTuple):
-    primitive: Any
-    options: dict[str, Any]
-    inputs: tuple[int, ...]
-    outputs: tuple[int, ...]
+CHANGED = (
+    "The model reads a value that has changed since the fit, so it cannot be evaluated at new "
+    "points. Restore that value, or fit again."
+)
+# Operations whose derivative can jump.
+_KINKS = frozenset("abs clamp cond max min reduce_max reduce_min select_n sign sort".split())
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Code:
-    """A traced function as straight-line operations on numbered slots. Equal by `digest`."""
+    """A traced function as straight-line operations on numbered slots.
+
+    `text` describes all that they do, apart from any callbacks.
+    """
 
     digest: str
-    operations: tuple[_Operation, ...]
+    text: str
+    findings: Findings
+    operations: tuple[Operation, ...]
     literals: dict[int, Any]
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
@@ -46,7 +49,10 @@ class Code:
     arguments: PyTree
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Code) and self.digest == other.digest
+        return isinstance(other, Code) and (self.digest, self.findings.opaque) == (
+            other.digest,
+            other.findings.opaque,
+        )
 
     def __hash__(self) -> int:
         return hash(self.digest)
@@ -68,22 +74,25 @@ class Program:
     guarded: bool = static(default=True)
 
     def __call__(self, *args: PyTree) -> PyTree:
-        code = self.code
-        arrays = [leaf for leaf in jax.tree.leaves(args) if _is_array(leaf)]
-        slots = code.literals | dict(zip(code.inputs, [*arrays, *self.constants], strict=True))
-        for primitive, options, inputs, outputs in code.operations:
-            values = apply(primitive, options, [slots[i] for i in inputs], self.guarded)
-            slots.update(zip(outputs, values, strict=True))
-        return code.output_tree.unflatten([jnp.asarray(slots[i]) for i in code.outputs])
+        code, guarded = self.code, self.guarded
+
+        def run(*arrays: Array) -> list[Array]:
+            slots = code.literals | dict(zip(code.inputs, arrays, strict=True))
+            for primitive, options, inputs, outputs in code.operations:
+                values = apply(primitive, options, [slots[i] for i in inputs], guarded)
+                slots.update(zip(outputs, values, strict=True))
+            return [jnp.asarray(slots[i]) for i in code.outputs]
+
+        function = with_forward_mode(run, trace) if code.findings.reverse_only else run
+        return code.output_tree.unflatten(function(*arrays_in(args), *self.constants))
 
     def for_arguments(self, *args: PyTree) -> "Program":
         """The same function for other shapes; refused if what it reads has since changed."""
         again = trace(self.code.source, *self.code.arguments)
-        if again.code != self.code or not all(map(_same, again.constants, self.constants)):
-            raise ValueError(
-                "The model reads a value that has changed since the fit, so it cannot be "
-                "evaluated at new points. Restore that value, or fit again."
-            )
+        if again.code.digest != self.code.digest or not all(
+            map(_same, again.constants, self.constants)
+        ):
+            raise ValueError(CHANGED)
         return trace(self.code.source, *args)
 
 
@@ -125,77 +134,32 @@ def trace(function: Callable[..., Any], *args: PyTree, name: str = "the model") 
     return _assemble(closed, shapes, function, jax.tree.unflatten(structure, leaves))
 
 
+def may_have_kinks(tree: PyTree) -> bool:
+    """Whether a derivative can jump in any of the guarded programs in `tree`."""
+    nodes = jax.tree.leaves(tree, is_leaf=_is_program)
+    return any(_is_program(n) and n.guarded and n.code.findings.primitives & _KINKS for n in nodes)
+
+
 def unguarded(tree: T) -> T:
     """`tree` with plain derivatives in all its programs. Where those are finite, they are right."""
 
-    def is_program(node: Any) -> bool:
-        return isinstance(node, Program)
-
     return jax.tree.map(
-        lambda n: Program(n.constants, n.code, False) if is_program(n) else n,
+        lambda n: Program(n.constants, n.code, False) if _is_program(n) else n,
         tree,
-        is_leaf=is_program,
+        is_leaf=_is_program,
     )
 
 
-class _Assembler:
-    """Flattens nested jaxprs into one list of operations, lifting out every array constant."""
-
-    def __init__(self) -> None:
-        self.operations: list[_Operation] = []
-        self.literals: dict[int, Any] = {}
-        self.constants: dict[int, Array] = {}
-        self.slots = 0
-
-    def slot(self) -> int:
-        self.slots += 1
-        return self.slots
-
-    def constant(self, value: Any, *, inline: bool = False) -> int:
-        slot = self.slot()
-        if not isinstance(value, jax.Array | int | float | complex):
-            value = np.array(value)  # a copy: the user may change theirs in place
-        (self.literals if inline and np.ndim(value) == 0 else self.constants)[slot] = value
-        return slot
-
-    def add(self, closed: Any, inputs: Sequence[int]) -> list[int]:
-        jaxpr = closed.jaxpr
-        slots = dict(zip(jaxpr.invars, inputs, strict=True))
-        slots.update(zip(jaxpr.constvars, map(self.constant, closed.consts), strict=True))
-
-        def read(atom: Any) -> int:
-            return (
-                self.constant(atom.val, inline=True) if isinstance(atom, Literal) else slots[atom]
-            )
-
-        for equation in jaxpr.eqns:
-            operands = tuple(map(read, equation.invars))
-            if equation.primitive.name == "jit":
-                results = self.add(equation.params["jaxpr"], operands)
-            else:
-                results = [self.slot() for _ in equation.outvars]
-                self.operations.append(
-                    _Operation(equation.primitive, equation.params, operands, tuple(results))
-                )
-            slots.update(zip(equation.outvars, results, strict=True))
-        return [read(atom) for atom in jaxpr.outvars]
-
-    def describe(self) -> list[Any]:
-        operations = [
-            (op.primitive.name, _describe(op.options), op.inputs, op.outputs)
-            for op in self.operations
-        ]
-        return [operations, _describe(self.literals), list(self.constants)]
-
-
 def _assemble(closed: Any, shapes: PyTree, source: Callable[..., Any], args: PyTree) -> Program:
-    assembler = _Assembler()
+    assembler = Assembler(Findings())
     inputs = [assembler.slot() for _ in closed.jaxpr.invars]
     outputs = assembler.add(closed, inputs)
     tree = jax.tree.structure(shapes)
-    text = repr([assembler.describe(), outputs, str(tree), _describe(closed.in_avals)])
+    text = assembler.text(outputs, str(tree), closed.in_avals)
     code = Code(
         hashlib.sha256(text.encode()).hexdigest()[:32],
+        text,
+        assembler.findings,
         tuple(assembler.operations),
         assembler.literals,
         (*inputs, *assembler.constants),
@@ -208,30 +172,20 @@ def _assemble(closed: Any, shapes: PyTree, source: Callable[..., Any], args: PyT
     return Program(tuple(assembler.constants.values()), code)
 
 
-def _describe(value: Any) -> Any:
-    """A description of an operation's option that is equal exactly when behaviour is."""
-    if isinstance(value, dict):
-        return [(k, _describe(v)) for k, v in value.items() if k not in _RULES and v is not None]
-    if isinstance(value, tuple | list):
-        return [_describe(item) for item in value]
-    if isinstance(value, Jaxpr) or hasattr(value, "consts"):
-        closed = value if hasattr(value, "consts") else ClosedJaxpr(value, ())
-        inner = _Assembler()
-        outputs = inner.add(closed, [inner.slot() for _ in closed.jaxpr.invars])
-        return [inner.describe(), _describe(inner.constants), outputs]
-    if isinstance(value, np.ndarray | jax.Array):
-        array = np.asarray(value)
-        return (array.dtype.str, array.shape, hashlib.sha256(array.tobytes()).hexdigest())
-    if isinstance(value, jax.core.ShapedArray):
-        return (str(value.dtype), value.shape)
-    return repr(value)
-
-
 def _restore(source: Callable[..., Any], arguments: PyTree, digest: str) -> Code:
     code = trace(source, *arguments).code
     if code.digest != digest:
         raise ValueError("The model has changed since this result was pickled; fit it again.")
     return code
+
+
+def arrays_in(tree: PyTree) -> list[Array]:
+    """The leaves that a program reads. It takes them in place of the tree that holds them."""
+    return [leaf for leaf in jax.tree.leaves(tree) if _is_array(leaf)]
+
+
+def _is_program(node: Any) -> bool:
+    return isinstance(node, Program)
 
 
 def _is_array(leaf: Any) -> bool:
