@@ -3,10 +3,7 @@
 import math
 from typing import Any
 
-import jax
-
 from gofjax.distributions import composite, discrete, from_scipy, positive, real_line
-from gofjax.distributions.custom import CustomFamily
 from gofjax.distributions.family import Family
 from gofjax.distributions.frozen import Distribution
 
@@ -41,11 +38,7 @@ def family(name: Any) -> Family:
         name = from_scipy.match(name)[0]
     name = name.family if isinstance(name, Distribution) else name
     if isinstance(name, Family):
-
-        def is_custom(node: Any) -> bool:
-            return isinstance(node, CustomFamily)
-
-        return jax.tree.map(CustomFamily.refreshed, name, is_leaf=is_custom)
+        return name.refreshed()
     key = (
         name.strip().lower().replace("-", "_").replace(" ", "_") if isinstance(name, str) else None
     )

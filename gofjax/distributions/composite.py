@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from gofjax.core.records import Array, record, replace, select, static
@@ -16,7 +17,10 @@ from gofjax.numerics import random, weighted
 from gofjax.numerics.elementary import both_tails
 from gofjax.numerics.special import Tails
 
-_EM_STEPS = 30
+_EM_STEPS = 60
+_STARTS = 32
+_MOST_VALUES = 1000
+_SAME_FIT = 1e-4
 
 
 class Wrapper(Family):
@@ -199,10 +203,41 @@ class Mixture(Family):
         return jnp.min(jnp.array([c.moment_limit(q) for c, q in self._parts(p)]))
 
     def estimate(self, x: Array, w: Array, settle: Settle) -> Params:
-        """A few steps of expectation-maximisation, from blocks of the sorted values."""
+        """Expectation-maximisation, from the best of several ways to cut the values into blocks."""
+        few, shares = _thinned(x, w)
+        found = jax.vmap(
+            lambda blocks: self._expectation_maximisation(few, shares, blocks, settle)
+        )(_partitions(few, shares, len(self.components)))
+        merits = jax.vmap(lambda p: self._merit(few, shares, p, 0.0 if w.ndim else w))(found)
+        # Of equal fits the first is taken, which has its components in rising order.
+        best = jnp.argmax(merits >= jnp.max(merits) - _SAME_FIT)
+        return {name: values[best] for name, values in found.items()}
+
+    def _merit(self, x: Array, w: Array, p: Params, one_value: Array) -> Array:
+        """The mean log-density, unless a component is closing in on a value or two.
+
+        The likelihood grows without limit there. A few values can also lie close by chance, so what
+        `one_value` gains from a narrow component is not counted.
+        """
+        mass = w * self._belonging(x, p)
+        own = mass / mass.sum(1, keepdims=True)
+        spreads = jax.vmap(weighted.variance, (None, 0))(x, own) / weighted.variance(x, w)
+        sound = self.discrete | jnp.all((jnp.sum(own**2, 1) < 0.4) & (spreads > 1e-8))
+        merit = jnp.sum(jnp.where(w > 0, w * self.density(x, p), 0))
+        merit -= 0 if self.discrete else one_value * jnp.sum(jnp.log(spreads.max() / spreads)) / 2
+        return jnp.where(sound & jnp.isfinite(merit), merit, -jnp.inf)
+
+    def _belonging(self, x: Array, p: Params) -> Array:
+        """The chance that each value came from each component."""
+        logs = jnp.stack([c.masked_density(x, q) for c, q in self._parts(p)])
+        odds = jnp.stack(self._shares(p))[:, None] * jnp.exp(logs - logs.max(0))
+        return odds / odds.sum(0)
+
+    def _expectation_maximisation(
+        self, x: Array, w: Array, blocks: Array, settle: Settle
+    ) -> Params:
         count = len(self.components)
-        cuts = jnp.stack([weighted.quantile(x, w, i / count) for i in range(1, count)])
-        in_block = jnp.searchsorted(cuts, x) == jnp.arange(count)[:, None]
+        in_block = blocks == jnp.arange(count)[:, None]
 
         def maximise(belonging: Array) -> Params:
             mass = w * belonging / jnp.sum(belonging, 0)
@@ -214,13 +249,12 @@ class Mixture(Family):
             return p
 
         def improve(_: int, p: Params) -> Params:
-            logs = jnp.stack([c.masked_density(x, q) for c, q in self._parts(p)])
-            new = maximise(jnp.stack(self._shares(p))[:, None] * jnp.exp(logs - logs.max(0)))
+            new = maximise(self._belonging(x, p))
             return select(
                 jnp.sum(w * self.density(x, new)) > jnp.sum(w * self.density(x, p)), new, p
             )
 
-        return lax.fori_loop(0, _EM_STEPS, improve, maximise(in_block + 1e-3))
+        return lax.fori_loop(0, _EM_STEPS, improve, maximise((in_block + 1e-6).astype(x.dtype)))
 
     def smoothed(self) -> Family:
         smooth = tuple(c.smoothed() for c in self.components)
@@ -242,6 +276,46 @@ class Mixture(Family):
         given = [p[f"weight_{i}"] for i in range(1, len(self.components))]
         rest = 1 - sum(given)
         return [*given, jnp.where(rest >= 0, rest, jnp.nan)]
+
+
+def _thinned(x: Array, w: Array) -> tuple[Array, Array]:
+    """The values in order with their weights; evenly spaced quantiles if there are many."""
+    order = jnp.argsort(x)
+    x, w = x[order], jnp.broadcast_to(w, x.shape)[order]
+    if len(x) <= _MOST_VALUES:
+        return x, w
+    shares = ((np.arange(_MOST_VALUES) + 0.5) / _MOST_VALUES).astype(x.dtype)
+    return x[jnp.searchsorted(jnp.cumsum(w), shares)], jnp.full_like(shares, 1 / _MOST_VALUES)
+
+
+def _partitions(x: Array, w: Array, count: int) -> Array:
+    """Rows that put each of the sorted values in one of `count` blocks.
+
+    Blocks are equal in mass or in width, lie between the widest gaps, are nested about the middle,
+    or are cut at random. Half of those are shuffled, for components of different families.
+    """
+    rng = np.random.default_rng(0)
+    least, most = weighted.extremes(x, w)
+    ranks, places = jnp.cumsum(w) - w / 2, (x - least) / (most - least)
+    even, anywhere = np.arange(1, count) / count, rng.uniform(size=(_STARTS // 2 - 2, count - 1))
+    gaps = jnp.diff(x, prepend=x[0])
+    widest = jnp.sort(gaps)[-min(count - 1, len(x))]
+
+    def cut(values: Array, cuts: np.ndarray) -> Array:
+        return jnp.sum(values > cuts[..., None], -2)
+
+    fixed = [
+        cut(ranks, even),
+        cut(places, even),
+        jnp.cumsum(gaps >= widest),
+        cut(abs(2 * ranks - 1), even),
+    ]
+    drawn = jnp.stack([cut(ranks, anywhere), cut(places, anywhere)], 1).reshape(-1, len(x))
+    labels = np.tile(np.arange(count), (len(drawn), 1))
+    labels[len(drawn) // 2 :] = rng.permuted(labels[len(drawn) // 2 :], axis=1)
+    return jnp.concatenate(
+        [jnp.minimum(jnp.stack(fixed), count - 1), jnp.take_along_axis(labels, drawn, 1)]
+    )
 
 
 def log_mix(shares: Sequence[Array], logs: Sequence[Array]) -> Array:

@@ -1,5 +1,6 @@
 """Families that users define by a log-density."""
 
+import functools
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -108,16 +109,9 @@ class CustomFamily(Family):
         return {name: settle(name, start[name]) for name in self.limits}
 
     def _masses(self, x: Array, p: Params) -> tuple[Array, Array]:
-        low, high = self.support(p)
-
-        def density(x: Array) -> Array:
-            return jnp.where(
-                x <= high, self._apply(self.log_density, jnp.minimum(x, high), p), -jnp.inf
-            )
-
-        if self.discrete:
-            return quadrature.summed_masses(density, low, x)
-        return quadrature.integrated_masses(density, (low, high), x)
+        density = functools.partial(self._apply, self.log_density, p=p)
+        masses = quadrature.summed_masses if self.discrete else quadrature.integrated_masses
+        return masses(density, self.support(p), x)
 
     def _apply(self, program: Program, x: Array, p: Params) -> Array:
         wide = {name: jnp.asarray(p[name], widest_float()) for name in self.limits}
@@ -167,14 +161,22 @@ def custom_family(
         discrete,
         normalize,
     )
-    if cdf is None and not normalize:
-        _require_unit_mass(family)
+    if cdf is None and (discrete or not normalize):
+        _check_mass(family)
     return family
 
 
-def _require_unit_mass(family: CustomFamily) -> None:
+def _check_mass(family: CustomFamily) -> None:
     mass = _mass(family)
-    if not is_traced(mass) and not abs(mass - 1) < _MASS_TOLERANCE:
+    if is_traced(mass):
+        return
+    if family.discrete and np.isnan(mass):
+        raise ValueError(
+            "At p0 the probabilities cannot be summed. log_pdf must be a number at each value, "
+            f"and if the tail reaches past the first {quadrature.LATTICE:,}, smooth between whole "
+            "numbers there. Otherwise normalise it yourself and give cdf=."
+        )
+    if not family.normalize and not abs(mass - 1) < _MASS_TOLERANCE:
         raise ValueError(
             f"At p0 the density has a total mass of {mass:.4g}, not 1. Check log_pdf and support, "
             "or pass normalize=True. If the density is right but too rough to integrate, give cdf=."

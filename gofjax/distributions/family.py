@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -71,7 +72,7 @@ class Family(abc.ABC):
 
     def sample(self, key: Any, params: Mapping[str, Any], shape: int | random.Shape = ()) -> Array:
         shape = (shape,) if isinstance(shape, int) else tuple(shape)
-        return to_host(_draw(self, as_key(key), self._checked(params), shape=shape))
+        return to_host(_draw(self.refreshed(), as_key(key), self._checked(params), shape=shape))
 
     def mean(self, params: Mapping[str, Any]) -> Array:
         return self._moment(1, params)
@@ -191,6 +192,18 @@ class Family(abc.ABC):
     def easier(self) -> Easier | None:
         return None
 
+    def refreshed(self) -> "Family":
+        """The family, with whatever users' functions within it read now."""
+        from gofjax.distributions.subclassed import Subclassed  # which is itself a Family
+
+        if not type(self).__module__.startswith("gofjax."):
+            return Subclassed.of(self)
+
+        def is_inner(node: Any) -> bool:
+            return isinstance(node, Family) and node is not self
+
+        return jax.tree.map(lambda n: n.refreshed() if is_inner(n) else n, self, is_leaf=is_inner)
+
     # The hooks, extended to the whole line.
 
     def masked_density(self, x: Array, p: Params) -> Array:
@@ -237,7 +250,7 @@ class Family(abc.ABC):
         return numerical.from_line(0.0, low, high)
 
     def _call(self, hook: str, params: Mapping[str, Any], *args: Array) -> Any:
-        return to_host(_evaluate(self, args, self._checked(params), hook=hook))
+        return to_host(_evaluate(self.refreshed(), args, self._checked(params), hook=hook))
 
     def _moment(self, order: int, params: Mapping[str, Any]) -> Array:
         limit = self._call("moment_limit", params)

@@ -111,9 +111,18 @@ def nodes(family: Any, p: dict[str, Array]) -> tuple[Array, Array]:
     if family.discrete:
         ends = jnp.array([1e-17, 1.0], dtype)
         first, last = family.masked_inverse(ends, ends[::-1], p)
-        stride = jnp.ceil((last - first + 1) / _LATTICE)
-        x = first + stride * jnp.arange(_LATTICE) + jnp.floor(stride / 2)
-        weights = jnp.exp(family.masked_density(x, p))
+        span, steps = last - first + 1, jnp.arange(_LATTICE + 1, dtype=dtype)
+        # Cells are of one width about a peak. From the start of the support, where a heavy tail has
+        # most of its mass, they are single values at first and then grow geometrically.
+        half = _LATTICE // 2
+        growing = jnp.maximum(jnp.floor(half * (span / half) ** (steps / half - 1) + 0.5), steps)
+        from_start = (first <= family.support(p)[0]) & (span > _LATTICE)
+        edges = jnp.where(
+            from_start, jnp.where(steps > half, growing, steps), steps * jnp.ceil(span / _LATTICE)
+        )
+        widths = jnp.diff(edges)
+        x = first + edges[:-1] + jnp.floor(widths / 2)
+        weights = widths * jnp.exp(family.masked_density(x, p))
         return x, weights / weights.sum()
     kept = _SHARE > np.finfo(dtype).tiny ** 0.5
     tail, weight = _SHARE[kept].astype(dtype) / 2, _WEIGHT[kept].astype(dtype)

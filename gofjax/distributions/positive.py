@@ -18,7 +18,7 @@ from gofjax.distributions.real_line import (
 )
 from gofjax.numerics import random, samplers, special, weighted
 from gofjax.numerics.counting import log_beta_kernel, log_poisson
-from gofjax.numerics.elementary import complement, log, log1p, log1p_ratio
+from gofjax.numerics.elementary import complement, far_exp, log, log1p, log1p_ratio
 from gofjax.numerics.special import Tails
 
 
@@ -151,12 +151,12 @@ class Weibull(Positive):
     def density(self, x: Array, p: Params) -> Array:
         logs = log(jnp.where(x > 0, x, 1))
         t = p["shape"] * (logs - jnp.log(p["scale"]))
-        value = jnp.log(p["shape"]) + t - logs - jnp.exp(jnp.where(x > 0, t, 0))
+        value = jnp.log(p["shape"]) + t - logs - far_exp(jnp.where(x > 0, t, 0))
         return jnp.where(x > 0, value, _at_zero(p["shape"], -jnp.log(p["scale"])))
 
     def tails(self, x: Array, p: Params) -> Tails:
         t = p["shape"] * log(x / p["scale"])
-        return log_one_minus_exp_minus_exp(t), -jnp.exp(t)
+        return log_one_minus_exp_minus_exp(t), -far_exp(t)
 
     def invert(self, below: Array, above: Array, p: Params) -> Array:
         return p["scale"] * jnp.exp(log(minus_log(above, below)) / p["shape"])

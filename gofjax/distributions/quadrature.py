@@ -8,9 +8,9 @@ import numpy as np
 from jax import lax
 
 from gofjax.core.records import Array
-from gofjax.distributions.numerical import from_line, reach, to_line
+from gofjax.distributions.numerical import from_line, is_open, reach, to_line
 
-# A discrete family with no CDF is summed over this many values from the start of its support.
+# A discrete family with no CDF is summed over this many values, and integrated beyond them.
 LATTICE = 4096
 _PANELS = 256
 _ZOOMS = 9
@@ -21,11 +21,58 @@ _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(8)
 LogDensity = Callable[[Array], Array]
 
 
-def summed_masses(density: LogDensity, low: Array, x: Array) -> tuple[Array, Array]:
-    """The probability at or below x, and above it."""
-    mass = jnp.exp(density(low + jnp.arange(LATTICE, dtype=x.dtype)))
+def summed_masses(
+    density: LogDensity, support: tuple[Array, Array], x: Array
+) -> tuple[Array, Array]:
+    """The probability at or below x, and above it. NaN if the far values cannot be summed."""
+    low, high = support
+    values = low + jnp.arange(LATTICE, dtype=x.dtype)
+    mass = jnp.where(values <= high, jnp.exp(density(jnp.minimum(values, high))), 0)
     place = jnp.clip(x - low, 0, LATTICE - 1).astype(int)
-    return jnp.cumsum(mass)[place], jnp.append(lax.cumsum(mass, reverse=True)[1:], 0)[place]
+    below, above = jnp.cumsum(mass)[place], jnp.append(lax.cumsum(mass, reverse=True)[1:], 0)[place]
+    if isinstance(high, float) and isinstance(low, float) and high < low + LATTICE:
+        return below, above
+
+    def far() -> tuple[Array, Array]:
+        """A sum is the integral between half-way points, less a 24th of the change in slope."""
+        start, stop = (
+            low + LATTICE - 0.5,
+            high if is_open(high) else jnp.maximum(high, low + LATTICE) + 0.5,
+        )
+        cut = jnp.clip(x + 0.5, start, stop)
+        before, after = integrated_masses(density, (start, stop), cut)
+
+        def slope(at: Array) -> Array:
+            return (jnp.exp(density(at + 0.5)) - jnp.exp(density(at - 0.5))) / 24
+
+        smooth = _is_smooth(density, mass, values, jnp.sum(mass) + before + after, before + after)
+        ends = jnp.where(cut < stop, slope(jnp.minimum(cut, stop - 1)), 0)
+        before = jnp.where(cut > start, before + slope(jnp.asarray(start, x.dtype)) - ends, 0)
+        return tuple(
+            jnp.where(smooth, jnp.maximum(part, 0), jnp.nan) for part in (before, after + ends)
+        )  # type: ignore[return-value]
+
+    # Most families have nothing out there, and so need not pay for the integral.
+    reach = low + LATTICE * 2.0 ** np.arange(0, 40, 0.125, dtype=x.dtype)
+    reach = jnp.floor(reach)
+    heights = jnp.where(
+        reach <= high, density(jnp.minimum(reach, high)) + jnp.log(reach - low), -jnp.inf
+    )
+    heavy = jnp.any(heights > jnp.log(jnp.sum(mass)) - _DEPTH) | ~(jnp.sum(mass) > 0)
+    before, after = lax.cond(heavy, far, lambda: (jnp.zeros_like(below), jnp.zeros_like(above)))
+    return below + before, above + after
+
+
+def _is_smooth(density: LogDensity, mass: Array, values: Array, total: Array, far: Array) -> Array:
+    """Whether the density between the last whole numbers is as they suggest, if it matters."""
+    ends, middles = mass[-_PANELS - 1 :], jnp.exp(density(values[-_PANELS:] - 0.5))
+    guessed = jnp.sqrt(ends[1:]) * jnp.sqrt(ends[:-1])
+    tiny = 1e-9 * total
+    agrees = (
+        jnp.sum(jnp.abs(middles - guessed))
+        <= 1e-2 * jnp.sum(guessed) + jnp.finfo(mass.dtype).tiny ** 0.5 * total
+    )
+    return agrees | ((far < tiny) & (jnp.sum(ends) < tiny))
 
 
 def integrated_masses(

@@ -21,7 +21,7 @@ from gofjax.distributions.family import (
 )
 from gofjax.numerics import random, samplers, special, weighted
 from gofjax.numerics.counting import LOG_2PI
-from gofjax.numerics.elementary import both_tails, complement, log, log1p
+from gofjax.numerics.elementary import both_tails, complement, far_exp, log, log1p
 from gofjax.numerics.special import Tails
 
 Moments = tuple[Array, Array, Array, Array]
@@ -190,10 +190,10 @@ class Gumbel(LocationScale):
     name = "gumbel"
 
     def standard_density(self, z: Array, p: Params) -> Array:
-        return -z - jnp.exp(-z)
+        return -z - far_exp(-z)
 
     def standard_tails(self, z: Array, p: Params) -> Tails:
-        return -jnp.exp(-z), log_one_minus_exp_minus_exp(-z)
+        return -far_exp(-z), log_one_minus_exp_minus_exp(-z)
 
     def standard_inverse(self, below: Array, above: Array, p: Params) -> Array:
         return -log(minus_log(below, above))

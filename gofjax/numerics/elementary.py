@@ -75,6 +75,21 @@ def _log1p_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Ar
     return log1p(primals[0]), tangents[0] / (1 + primals[0])
 
 
+@jax.custom_jvp
+def far_exp(t: Array) -> Array:
+    """exp, taken for a constant where it is about to overflow.
+
+    Terms out there are masked away or have no weight, but 0 × ∞ would still spoil every derivative.
+    """
+    return jnp.exp(t)
+
+
+@far_exp.defjvp
+def _far_exp_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    value = far_exp(*primals)
+    return value, jnp.where(value < jnp.finfo(value.dtype).max ** 0.6, value, 0) * tangents[0]
+
+
 @jax.jit
 def complement(log_p: Array) -> Array:
     """log(1 - p) from log p. Its derivatives stay finite where p is 0 or 1."""

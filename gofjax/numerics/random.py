@@ -51,6 +51,7 @@ def indices(key: Array, shape: Shape, n: int) -> Array:
 def _bits(key: Array, shape: Shape, stream: Array) -> Array:
     words = jax.random.key_data(key).astype(np.uint64)
     seed = _mix((words[0] << np.uint64(32)) | words[1])
+    seed = jnp.where(seed == 0, ~_GOLDEN, seed)  # 0 mixes to 0, which would be the first draw
     seed = _mix(seed + jnp.asarray(stream).astype(np.uint64) * _GOLDEN)
     return _mix(seed + lax.iota(np.uint64, math.prod(shape)).reshape(shape) * _GOLDEN)
 
