@@ -64,7 +64,7 @@ def minimize(problem: Problem, start: Array, effort: Effort) -> Solution:
         end = newton.descend(problem, origin, effort, newton.Strategy(*strategy))
         if problem.likelihood.quadratic:  # the last step is exact, so it refines the last digits
             end = end._replace(theta=jnp.where(end.converged, end.trial, end.theta))
-        found = careful_verdict(problem, end, effort)
+        found = careful_verdict(problem, start, end, effort)
         return tries + 1, select((tries == 0) | _improves(problem, found, best), found, best)
 
     local = newton.blank(problem, start, True)
@@ -92,4 +92,8 @@ def _improves(problem: Problem, found: Solution, best: Solution) -> Array:
     # Running further towards infinity lowers the cost, but says nothing new.
     explained = (best.status == Status.NO_FINITE_OPTIMUM) | (best.status == Status.UNBOUNDED)
     cured = found.success & (found.rank == len(found.theta))
-    return jnp.where(explained, cured & level, lower | level & found.success & ~best.success)
+    return jnp.where(
+        explained,
+        cured & (lower | (best.status == Status.UNBOUNDED)),
+        lower | level & found.success & ~best.success,
+    )

@@ -115,7 +115,7 @@ def descend(problem: Problem, start: Array, effort: Effort, strategy: Strategy) 
         yardstick = Yardstick.at(problem, theta, local, magnitude)
         converged = step.decrement <= tolerance**2 * yardstick.unit + yardstick.rounding
         if not careful:
-            converged &= step.decrement <= _CONTRACTION * now.decrement + yardstick.close_enough
+            converged &= step.decrement <= _CONTRACTION * now.decrement + 100 * yardstick.rounding
         waiting = (step.decrement <= yardstick.close_enough) & (step.decrement >= now.decrement)
         idle = now.idle + waiting
         stuck = jnp.all(trial == theta) | (damping > eps**-2) | (idle >= _PATIENCE)

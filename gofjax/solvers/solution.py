@@ -49,5 +49,7 @@ class Solution:
 
     @property
     def stationary(self) -> Array:
-        """Whether `cost` is a minimum, even if some parameter has no effect on it."""
-        return self.success | (self.status == Status.FLAT)
+        """Whether `cost` is the least, even if some parameter has no effect on it or no end."""
+        return (
+            self.success | (self.status == Status.FLAT) | (self.status == Status.NO_FINITE_OPTIMUM)
+        )

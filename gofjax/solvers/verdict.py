@@ -4,40 +4,47 @@ import jax.numpy as jnp
 
 from gofjax.core.records import Array
 from gofjax.core.status import Status
+from gofjax.core.tracing import may_have_kinks
 from gofjax.likelihoods.problem import Problem
 from gofjax.numerics.linalg import epsilon
-from gofjax.solvers import steps
+from gofjax.solvers import runaway, steps
+from gofjax.solvers.kinks import follow_kinks
 from gofjax.solvers.newton import Descent, Yardstick, predicted_fall
 from gofjax.solvers.solution import Effort, Solution
 
-# The probe for an optimum at infinity goes this many standard errors.
-_PROBE = 0.1
 # A scale that has grown by this much, with no optimum in sight, marks a pole of the likelihood.
 _BLOWN_UP = 1e6
 
 
-def careful_verdict(problem: Problem, end: Descent, effort: Effort) -> Solution:
-    """Judge from fresh scales, the sign of the curvature, and a probe further downhill."""
+def careful_verdict(problem: Problem, start: Array, end: Descent, effort: Effort) -> Solution:
+    """Judge from fresh scales, the sign of the curvature, and probes further downhill."""
+    magnitude = jnp.asarray(problem.likelihood.magnitude(problem.data), start.dtype)
+    on_kink = jnp.zeros((), bool)
+    if may_have_kinks(problem):
+        end, on_kink = follow_kinks(
+            problem, end, Yardstick.at(problem, end.theta, end.local, magnitude)
+        )
     theta, local, space = end.theta, end.local, problem.space
     scale = steps.natural_scale(local)
     moving = steps.movable(space, theta, local, scale)
     spectrum = steps.spectral(local, scale, moving)
     pulls = jnp.where(moving, local.gradient, 0) @ spectrum.whitener
     decrement = jnp.sum(pulls**2)
-    magnitude = problem.likelihood.magnitude(problem.data)
-    yardstick = Yardstick.at(problem, theta, local, jnp.asarray(magnitude, theta.dtype))
+    yardstick = Yardstick.at(problem, theta, local, magnitude)
     wanted = yardstick.close_enough + (effort.tolerance or 0.0) ** 2 * yardstick.unit
     # A slope along a direction without curvature also means that this is no optimum.
     stray = jnp.where(moving, local.gradient / spectrum.scale, 0) @ spectrum.null_vectors
-    close = decrement + jnp.sum(stray**2) <= wanted
-    concave = jnp.any(spectrum.kept & (spectrum.values < -(epsilon(theta) ** 0.5)))
+    close = on_kink | (decrement + jnp.sum(stray**2) <= wanted)
+    concave = ~on_kink & jnp.any(spectrum.kept & (spectrum.values < -(epsilon(theta) ** 0.5)))
 
-    onward = -(spectrum.whitener @ pulls) * jnp.sqrt(yardstick.unit / decrement) * _PROBE
-    probe = jnp.clip(theta + onward, *space.box)
-    rise = problem.cost(probe) - local.value
-    expected_rise = -predicted_fall(local, probe - theta)
-    measurable = expected_rise > 1e3 * (yardstick.rounding + epsilon(theta) * jnp.abs(local.value))
-    runaway = measurable & (expected_rise > wanted) & (rise < 1e-6 * expected_rise)
+    away = runaway.way_to_infinity(
+        problem, start, end, spectrum, jnp.where(on_kink, 0, pulls), yardstick
+    )
+    # If a bound stands in the way, the optimum is there.
+    room = runaway.room(problem, theta, away)
+    stopped = close & (room < jnp.inf)
+    endless = jnp.any(away != 0) & ~stopped
+    theta = jnp.where(stopped, jnp.clip(theta + room * (1 + 1e-6) * away, *space.box), theta)
 
     pole = jnp.any((scale > _BLOWN_UP * end.first_scale) & (end.first_scale > 0))
     status = jnp.select(
@@ -46,8 +53,8 @@ def careful_verdict(problem: Problem, end: Descent, effort: Effort) -> Solution:
             (~close | concave) & pole & (not problem.likelihood.factored),
             ~close & (end.iterations >= effort.iterations),
             ~close,
-            concave,
-            runaway,
+            concave & ~stopped & ~endless,
+            endless,
             _on_plateau(problem, theta, scale),
         ],
         [

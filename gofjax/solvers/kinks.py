@@ -1,0 +1,123 @@
+"""Finishing a search that has stuck on a kink, such as a broken stick's break on a measured x.
+
+No gradient vanishes there. But at an optimum, some mixture of the gradients from either side does.
+A bundle method keeps those gradients, steps against their shortest mixture, and so follows it.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+
+from gofjax.core.records import Array, select
+from gofjax.likelihoods.expansion import Expansion
+from gofjax.likelihoods.problem import Problem
+from gofjax.numerics.linalg import epsilon
+from gofjax.solvers import steps
+from gofjax.solvers.newton import Descent, Yardstick
+
+_MOST_KEPT = 40
+_STEPS_PER_GRADIENT = 25
+# A gradient from d standard errors away is trusted only to within this times d².
+_LOCALITY = 1e-2
+# Evaluations that may be spent on the last digits, once the optimum is near enough.
+_POLISH = 12
+
+
+class _Bundle(NamedTuple):
+    """Points are in standard errors from where the search stuck. The best so far is `centre`."""
+
+    points: Array
+    values: Array
+    gradients: Array
+    centre: Array
+    theta: Array
+    local: Expansion
+    reach: Array
+    polished: Array
+    count: Array
+    done: Array
+
+
+def follow_kinks(problem: Problem, end: Descent, yardstick: Yardstick) -> tuple[Descent, Array]:
+    """The descent, carried on if it stuck; and whether it is now at an optimum on a kink."""
+    scale = steps.natural_scale(end.local)
+    moving = steps.movable(problem.space, end.theta, end.local, scale)
+    whitener = steps.spectral(end.local, scale, moving).whitener
+    whitener = jnp.where(moving[:, None], whitener, 0) * jnp.sqrt(yardstick.unit)
+    curved = jnp.all((jnp.diag(end.local.curvature) > 0) | ~moving)
+    curvature = jnp.where(curved, whitener.T @ end.local.curvature @ whitener / yardstick.unit, 0)
+    enough, eps = yardstick.close_enough / yardstick.unit, epsilon(end.theta)
+    kept = min(len(scale) + 3, _MOST_KEPT)
+
+    def measured(local: Expansion) -> tuple[Array, Array]:
+        rise = (local.value - end.local.value) / yardstick.unit
+        return rise, local.gradient @ whitener / yardstick.unit
+
+    def iterate(now: _Bundle) -> _Bundle:
+        # Each side is taken for a quadratic, which carries its gradient to the centre.
+        gaps, value = now.centre - now.points, measured(now.local)[0]
+        gradients = now.gradients + gaps @ curvature
+        carried = now.values + jnp.sum((now.gradients + gradients) * gaps, 1) / 2
+        errors = jnp.maximum(jnp.abs(value - carried), _LOCALITY * jnp.sum(gaps**2, 1))
+        shares = _least_mixture(now.reach * gradients @ gradients.T, errors)
+        mixed, error = shares @ gradients, shares @ errors
+        left = mixed @ mixed + error
+        point = now.centre - now.reach * mixed
+        theta = end.theta + whitener @ point
+        tried = problem.expand(theta, True)
+        usable = tried.finite & jnp.all(theta == jnp.clip(theta, *problem.space.box))
+        rise, gradient = measured(tried)
+        gain = jnp.where(usable, (value - rise) / (now.reach * mixed @ mixed + error), -jnp.inf)
+        slot = jnp.argmax(jnp.where(shares > 0, -shares, errors))
+        added = zip(now[:3], (point, rise, gradient), strict=True)
+        points, values, gradients = [
+            jnp.where(usable, rows.at[slot].set(new), rows) for rows, new in added
+        ]
+        best = select(gain > 0.05, (point, theta, tried), (now.centre, now.theta, now.local))
+        stretch = jnp.select([gain > 0.7, gain > 0.05, usable], [2, 1, 0.6], 0.25).astype(
+            theta.dtype
+        )
+        polished, count = now.polished + (left <= enough), now.count + 1
+        done = (left <= 100 * eps) | (polished > _POLISH) | (count > _STEPS_PER_GRADIENT * kept)
+        return _Bundle(points, values, gradients, *best, now.reach * stretch, polished, count, done)
+
+    gradient, zero = measured(end.local)[1], jnp.zeros((), jnp.int32)
+    stuck = end.local.finite & (gradient @ gradient > enough) & ~end.converged
+    origin = jnp.zeros_like(gradient)
+    first = (jnp.tile(origin, (kept, 1)), jnp.tile(origin[0], kept), jnp.tile(gradient, (kept, 1)))
+    start = _Bundle(*first, origin, end.theta, end.local, origin[0] + 1, zero, zero, ~stuck)
+    last = lax.while_loop(lambda now: ~now.done, iterate, start)
+    found = last.polished > 0
+    moved = end._replace(
+        theta=last.theta, local=last.local, iterations=end.iterations + found * last.count
+    )
+    return moved, found
+
+
+def _least_mixture(products: Array, errors: Array) -> Array:
+    """Shares s that sum to 1 and minimise sᵀ products s / 2 + sᵀ errors, by an active set."""
+    size, eps = len(errors), epsilon(errors)
+    products = products + jnp.diag(16 * eps * jnp.diag(products) + jnp.finfo(errors.dtype).tiny)
+
+    def improve(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        shares, active, count, _ = state
+        ones = active.astype(shares.dtype)
+        inner = jnp.where(active & active[:, None], products, jnp.eye(size, dtype=shares.dtype))
+        system = jnp.block([[inner, ones[:, None]], [ones, jnp.zeros(1, shares.dtype)]])
+        best = jnp.linalg.solve(system, jnp.append(-errors * ones, 1))[:size]
+        room = jnp.where(active & (best < 0), shares / (shares - best), jnp.inf)
+        blocked = jnp.min(room) < 1
+        moved = jnp.where(room <= jnp.min(room), ~blocked, True) * (
+            shares + jnp.minimum(jnp.min(room), 1) * (best - shares)
+        )
+        moved = jnp.where(jnp.isfinite(moved).all(), jnp.maximum(moved, 0) * ones, shares)
+        slopes = products @ moved + errors
+        entering = jnp.argmin(jnp.where(active, jnp.inf, slopes))
+        helps = ~blocked & ~active[entering] & (slopes[entering] < moved @ slopes)
+        active = (moved > 0) | helps & (jnp.arange(size) == entering)
+        return moved / moved.sum(), active, count + 1, blocked | helps
+
+    first = jnp.arange(size) == jnp.argmin(jnp.diag(products) / 2 + errors)
+    start = (first.astype(errors.dtype), first, 0, jnp.ones((), bool))
+    return lax.while_loop(lambda s: s[3] & (s[2] < 4 * size), improve, start)[0]
