@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-all test-newest lint package docs bench
+.PHONY: demo test test-all test-newest test-oldest lint package docs bench
 .PRECIOUS: $(VENV)/.has-%
 
 demo: $(VENV)/.has-base
@@ -18,6 +18,11 @@ test-all: $(VENV)/.has-dev
 test-newest:
 	test -d .venv-conda || micromamba create --yes --quiet --prefix $(CURDIR)/.venv-conda -c conda-forge python=3.12
 	$(MAKE) test-all PYTHON=.venv-conda/bin/python VENV=.venv-newest
+
+test-oldest:
+	$(PYTHON) -m venv .venv-oldest
+	$(PYTHON) .ci/floors > .venv-oldest/floors.txt
+	PIP_CONSTRAINT=$(CURDIR)/.venv-oldest/floors.txt $(MAKE) test VENV=.venv-oldest
 
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .
