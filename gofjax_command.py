@@ -4,7 +4,9 @@ This stands outside the package because importing that starts JAX, and `--help` 
 """
 
 import functools
+import io
 import math
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -69,6 +71,10 @@ def main() -> None:
     given by name or by number. The exit code is 0 on success, 2 for bad input and 3 for a failed
     fit.
     """
+    # Redirected on Windows, the streams would be in a code page that has no χ.
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
 
 
 def _subcommand(*options: Decorator) -> Callable[[Callable[[], None]], click.Command]:
@@ -86,7 +92,9 @@ def _subcommand(*options: Decorator) -> Callable[[Callable[[], None]], click.Com
             help="The decimal mark, if the file leaves it in doubt.",
         ),
         click.option("--sheet", metavar="NAME", help="The sheet of an Excel file."),
-        click.option("--seed", type=int, default=0, help="The key for random draws."),
+        click.option(
+            "--seed", type=int, help="The key for random draws. By default it comes from the data."
+        ),
     ]
 
     def declare(described: Callable[[], None]) -> click.Command:
@@ -171,6 +179,7 @@ def curve() -> None:
         help="The range in which values could be recorded; either end may be empty.",
     ),
     click.option("--weights", metavar="COLUMN", help="How often each value occurred."),
+    click.option("--event-weights", metavar="COLUMN", help="What each single event stands for."),
     click.option("--censored", metavar="COLUMN", help="1 where a value is only a lower limit."),
     _FIX,
     _BOOTSTRAP,

@@ -25,7 +25,7 @@ def main():
     from statsmodels.api import Logit
 
     keys = [jax.random.fold_in(jax.random.key(0), i) for i in range(PEER_REPLICATES)]
-    counts = [np.asarray(fit.problem.resampled(key, fit.theta).weights, int) for key in keys]
+    counts = [np.asarray(fit.problem.resampled(key, fit.theta).weights.count, int) for key in keys]
     resamples = [np.repeat(np.arange(ROWS), each) for each in counts]
 
     def refit(rows):

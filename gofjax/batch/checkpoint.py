@@ -1,6 +1,5 @@
 """Keeping finished replicates on disk, so that a run can be resumed or extended."""
 
-import hashlib
 import re
 import time
 from pathlib import Path
@@ -12,12 +11,17 @@ import numpy as np
 from gofjax.batch import store
 from gofjax.batch.executors import Finished, Span
 from gofjax.batch.kernel import Job, Outcome
+from gofjax.batch.origin import Origin
 from gofjax.batch.plan import Plan
+from gofjax.batch.runner import Runner
 from gofjax.core.inputs import as_key
 
-# A run is known by its key, its data and what its first replicates come to. Unlike a hash of the
-# compiled model, that holds across machines and releases.
+# Every resumed run repeats its first replicates, which shows any change that its origin does not.
 PROBES = 16
+# Where the origin cannot be compared, stored replicates are repeated too: from so many files, so
+# many in all. Results that take few values say less of a model, and so need more.
+_FILES_CHECKED = 16
+_REPEATED, _REPEATED_IF_COARSE = 64, 4096
 _PROBE_FILE = "probe.npz"
 _CHUNK_FILE = re.compile(r"(\d+)-(\d+)\.npz")
 SECONDS_PER_FILE = 1.0
@@ -27,21 +31,26 @@ _BYTES_PER_FILE = 2**26
 class Checkpoint:
     """A folder of files, each with the outcomes of a range of replicates."""
 
-    def __init__(self, plan: Plan, job: Job, probe: Outcome) -> None:
+    def __init__(self, plan: Plan, job: Job, runner: Runner, stop: int) -> None:
         assert plan.checkpoint is not None
         self.folder = Path(plan.checkpoint)
+        probe, origin = runner(0, min(PROBES, stop)), Origin.of(job)
         self._structure: Any = jax.tree.structure(probe)
         if plan.part_number is not None:
-            _open(self.folder, {"kind": "parts"}, {})
+            _open(self.folder, {"kind": "parts", "key": _words(plan.whole_key)}, {})
             self.folder /= f"part-{plan.part_number}"
-        identity = {
-            "kind": "checkpoint",
-            "key": np.asarray(as_key(plan.key)).tolist(),
-            "data": _digest(job.inputs()),
-        }
-        _open(self.folder, identity, {_PROBE_FILE: _columns(probe)})
-        if not _agree(store.read_arrays(self.folder / _PROBE_FILE), _columns(probe)):
+        identity = {"kind": "checkpoint", "key": _words(plan.key)} | origin.to_json()
+        manifest = _open(self.folder, identity, {_PROBE_FILE: _columns(probe)})
+        same = manifest is identity or origin.same_model(Origin.from_json(manifest))
+        stored = store.read_arrays(self.folder / _PROBE_FILE)
+        if (
+            same is False
+            or (stored and not _agree(stored, _columns(probe)))
+            or (not (same and stored) and not self._repeats(runner))
+        ):
             raise ValueError(_refusal(self.folder, "model or analysis"))
+        if not stored:
+            store.write_arrays(self.folder / _PROBE_FILE, _columns(probe))
         self._waiting: list[tuple[Span, Outcome]] = []
         self._bytes, self._written = 0, time.monotonic()
 
@@ -49,15 +58,10 @@ class Checkpoint:
         """What is on disk of these replicates, in order and once each. Damaged files are
         skipped.
         """
-        matches = (_CHUNK_FILE.fullmatch(path.name) for path in self.folder.iterdir())
-        for first, last, name in sorted((int(m[1]), int(m[2]), m[0]) for m in matches if m):
+        for first, last, name in self._files():
             low, high = max(first, start), min(last, stop)
-            columns = store.read_arrays(self.folder / name) if low < high else None
-            if (
-                columns
-                and [len(c) for c in columns.values()]
-                == [last - first] * self._structure.num_leaves
-            ):
+            columns = self._read(name, last - first) if low < high else None
+            if columns and len(columns) == self._structure.num_leaves:
                 rows = [column[low - first : high - first] for column in columns.values()]
                 yield (low, high), jax.tree.unflatten(self._structure, rows)
                 start = high
@@ -87,14 +91,46 @@ class Checkpoint:
             )
             raise
 
+    def _files(self) -> list[tuple[int, int, str]]:
+        matches = (_CHUNK_FILE.fullmatch(path.name) for path in self.folder.iterdir())
+        return sorted((int(m[1]), int(m[2]), m[0]) for m in matches if m)
 
-def _open(folder: Path, identity: dict[str, Any], arrays: dict[str, Any]) -> None:
+    def _read(self, name: str, count: int) -> dict[str, np.ndarray] | None:
+        columns = store.read_arrays(self.folder / name)
+        return columns if columns and {len(c) for c in columns.values()} == {count} else None
+
+    def _repeats(self, runner: Runner) -> bool:
+        """Whether a spread of the stored replicates, and the most extreme, come out the same."""
+        files = self._files()
+        files = files[:: -(-len(files) // _FILES_CHECKED) or 1]
+        for first, last, name in files:
+            if not (columns := self._read(name, last - first)):
+                continue
+            table = np.column_stack([c.reshape(len(c), -1)[:, :PROBES] for c in columns.values()])
+            table = np.nan_to_num(table.astype(float))
+            coarse = len(np.unique(table[:_REPEATED], axis=0)) < min(len(table), _REPEATED) / 2
+            count = (_REPEATED_IF_COARSE if coarse else _REPEATED) // len(files)
+            spread = np.linspace(0, len(table) - 1, count).astype(int)
+            rows = np.unique([*spread, *table.argmin(0), *table.argmax(0)])
+            fresh = _columns(runner.at((first + rows).astype(np.int32)))
+            if not _agree({name: column[rows] for name, column in columns.items()}, fresh):
+                return False
+        return True
+
+
+def _open(folder: Path, identity: dict[str, Any], arrays: dict[str, Any]) -> dict[str, Any]:
+    """The folder's manifest, which is `identity` itself if the folder is new."""
     if store.create(folder, identity, arrays):
-        return
+        return identity
     manifest = store.read_manifest(folder)
     for field, what in (("kind", "kind of analysis"), ("key", "key"), ("data", "data set")):
-        if manifest.get(field) != identity.get(field):
+        if field in manifest and manifest[field] != identity.get(field):
             raise ValueError(_refusal(folder, what))
+    return manifest
+
+
+def _words(key: Any) -> list[int]:
+    return np.asarray(as_key(key)).tolist()
 
 
 def _refusal(folder: Path, what: str) -> str:
@@ -111,15 +147,8 @@ def _columns(outcome: Outcome) -> dict[str, np.ndarray]:
     }
 
 
-def _digest(arrays: list[Any]) -> str:
-    digest = hashlib.sha256()
-    for array in arrays:
-        digest.update(np.ascontiguousarray(array, "<f8").tobytes())
-    return digest.hexdigest()
-
-
-def _agree(stored: dict[str, np.ndarray] | None, fresh: dict[str, np.ndarray]) -> bool:
-    if stored is None or list(stored) != list(fresh):
+def _agree(stored: dict[str, np.ndarray], fresh: dict[str, np.ndarray]) -> bool:
+    if list(stored) != list(fresh):
         return False
     for old, new in zip(stored.values(), fresh.values(), strict=True):
         old, new = old[: len(new)], new[: len(old)]

@@ -12,7 +12,7 @@ from jax import lax
 from gofjax.core.compilation import compiled
 from gofjax.core.inputs import typed_key
 from gofjax.core.records import Array, PyTree
-from gofjax.likelihoods.problem import Problem
+from gofjax.likelihoods.problem import observations_in
 
 Outcome = tuple[PyTree, Array]
 
@@ -41,9 +41,7 @@ class Job(abc.ABC):
 
     def inputs(self) -> list[Array]:
         """The data, by which a checkpoint tells this run from others."""
-        nodes = jax.tree.leaves(self, is_leaf=lambda node: isinstance(node, Problem))
-        problems = [(node.data, node.weights) for node in nodes if isinstance(node, Problem)]
-        return jax.tree.leaves(problems or nodes)
+        return observations_in(self)
 
 
 def run_chunk(job: Job, words: Array, indices: Array, careful: bool) -> Outcome:

@@ -2,13 +2,16 @@
 
 import dataclasses
 import os
+from pathlib import Path
 from typing import Any, TypedDict
 
 import jax
 import numpy as np
 
+from gofjax.batch import store
+from gofjax.batch.default_key import key_for
 from gofjax.core.inputs import as_count, as_key, join, typed_key
-from gofjax.core.records import is_traced
+from gofjax.core.records import PyTree, is_traced
 
 _SEEDS = {"seed", "rng", "random_state"}
 
@@ -38,13 +41,18 @@ class Plan:
     first: int = 0
     # Which of an analysis's runs this is, if it has several.
     part_number: int | None = None
+    # The key of the whole analysis, in such a run.
+    whole_key: Any = None
 
     @staticmethod
-    def of(key: Any, options: RunOptions) -> "Plan":
+    def of(key: Any, options: RunOptions, data: PyTree = ()) -> "Plan":
+        """With no `key`, that of an existing checkpoint, or else one derived from `data`."""
         if unknown := sorted(set(options) - set(RunOptions.__annotations__)):
             hint = " Random draws are seeded with key=." * bool(_SEEDS & set(unknown))
             raise TypeError(f"There is no option {join(unknown)}.{hint}")
-        return Plan(key, **options)
+        if key is None and (folder := options.get("checkpoint")) is not None:
+            key = _key_in(Path(folder))
+        return Plan(key_for(data) if key is None else key, **options)
 
     def __post_init__(self) -> None:
         as_key(self.key)
@@ -71,4 +79,11 @@ class Plan:
     def part(self, number: int, same_key: bool = False) -> "Plan":
         """The plan for one of the runs that make up an analysis; independent unless `same_key`."""
         key = self.key if same_key else jax.random.fold_in(typed_key(as_key(self.key)), number)
-        return dataclasses.replace(self, key=key, part_number=number)
+        return dataclasses.replace(self, key=key, part_number=number, whole_key=self.key)
+
+
+def _key_in(folder: Path) -> np.ndarray | None:
+    if not (folder / store.MANIFEST).exists():
+        return None
+    # Version 1 did not record the key of an analysis in parts, and its default was 0.
+    return np.array(store.read_manifest(folder).get("key", [0, 0]), np.uint32)

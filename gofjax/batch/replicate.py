@@ -6,13 +6,14 @@ import jax
 import numpy as np
 
 from gofjax.batch import executors, resources
-from gofjax.batch.checkpoint import PROBES, Checkpoint
+from gofjax.batch.checkpoint import Checkpoint
 from gofjax.batch.executors import Finished, Span
 from gofjax.batch.kernel import Job, Outcome, run_traced
 from gofjax.batch.plan import Plan
 from gofjax.batch.progress import Progress
 from gofjax.batch.runner import Runner
 from gofjax.core.inputs import as_key
+from gofjax.core.memory import require_room
 from gofjax.core.records import is_traced, under_transform, widest_float
 
 MOST_REPLICATES = 2**31 - 1
@@ -28,7 +29,7 @@ def replicate(job: Job, count: int, plan: Plan, label: str = "replicates") -> Ou
     if run.traced:
         return next(iter(run))[1]
     program = run.runner.program
-    resources.require_room(
+    require_room(
         count * program.row_bytes,
         f"The results of {count:,} {label}",
         "Ask for fewer, keep less of each (statistic=), or run ranges of them in turn (first=).",
@@ -90,8 +91,7 @@ class Run:
         if self._plan.checkpoint is None:
             yield from self._computed([(start, stop)])
             return
-        probe = self.runner(0, min(PROBES, stop))
-        checkpoint, gaps = Checkpoint(self._plan, self._job, probe), []
+        checkpoint, gaps = Checkpoint(self._plan, self._job, self.runner, stop), []
         for span, outcome in checkpoint.stored(start, stop):
             gaps.append((start, span[0]))
             start = span[1]

@@ -4,7 +4,7 @@ import math
 import os
 from typing import Any
 
-from gofjax.batch import cgroups
+from gofjax.core import cgroups
 from gofjax.core.inputs import as_count
 
 # On a CPU, a chunk works on about this many numbers at a time, which keeps it in a core's cache.
@@ -35,15 +35,3 @@ def lane_count(size: int, count: int, device: Any) -> int:
     # Powers of 4, so that few counts need a program of their own.
     enough = 4 ** math.ceil(math.log(max(count, 1024), 4))
     return min(2 ** int(math.log2(max(elements // size, 1))), enough)
-
-
-def require_room(needed: int, what: str, remedy: str) -> None:
-    """Refuse, before any work is done, an output that would take over half of the memory."""
-    memory = cgroups.limits().memory
-    if hasattr(os, "sysconf"):
-        memory = min(memory, os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-    if needed > memory / 2:
-        raise ValueError(
-            f"{what} would take {needed / 1e9:,.1f} GB, over half of the {memory / 1e9:,.1f} GB "
-            f"of memory that this process may use. {remedy}"
-        )

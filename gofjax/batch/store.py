@@ -14,7 +14,7 @@ from typing import IO, Any
 
 import numpy as np
 
-FORMAT, VERSION = "gofjax", 1
+FORMAT, VERSION = "gofjax", 2
 MANIFEST = "manifest.json"
 
 
@@ -22,16 +22,14 @@ def create(
     folder: Path, manifest: Mapping[str, Any], arrays: Mapping[str, Mapping[str, Any]]
 ) -> bool:
     """Make the folder with all its files at once. False if something else is already there."""
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        return False
+    text = json.dumps({"format": FORMAT, "version": VERSION, **manifest}, indent=1).encode()
+    if folder.exists():
+        return folder.is_dir() and not any(folder.iterdir()) and _fill(folder, text, arrays)
     folder = folder.resolve()
     draft = folder.with_name(f".{folder.name}.{uuid.uuid4().hex}.tmp")
     try:
         draft.mkdir(parents=True)
-        text = json.dumps({"format": FORMAT, "version": VERSION, **manifest}, indent=1)
-        _write(draft / MANIFEST, lambda file: file.write(text.encode()))
-        for name, columns in arrays.items():
-            write_arrays(draft / name, columns)
+        _fill(draft, text, arrays)
         try:
             draft.rename(folder)
         except OSError:
@@ -43,6 +41,24 @@ def create(
         shutil.rmtree(draft, ignore_errors=True)
 
 
+def _fill(folder: Path, manifest: bytes, arrays: Mapping[str, Mapping[str, Any]]) -> bool:
+    """Write into an empty folder. One that the user made is kept, with its permissions."""
+    try:
+        with open(folder / MANIFEST, "xb") as file:
+            file.write(manifest)
+            file.flush()
+            os.fsync(file.fileno())
+        for name, columns in arrays.items():
+            write_arrays(folder / name, columns)
+    except FileExistsError:  # another process got there first
+        return False
+    except BaseException:
+        for name in (*arrays, MANIFEST):
+            (folder / name).unlink(missing_ok=True)
+        raise
+    return True
+
+
 def read_manifest(folder: Path) -> dict[str, Any]:
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
@@ -52,10 +68,10 @@ def read_manifest(folder: Path) -> dict[str, Any]:
         raise ValueError(
             f"{folder} is not a gofjax checkpoint or saved result. It was left as it is."
         )
-    if manifest.get("version") != VERSION:
+    if manifest.get("version") not in range(1, VERSION + 1):
         raise ValueError(
             f"{folder} has format version {manifest.get('version')}, and this release reads "
-            f"version {VERSION}. Upgrade gofjax."
+            f"versions up to {VERSION}. Upgrade gofjax."
         )
     return manifest
 
@@ -71,7 +87,14 @@ def read_arrays(path: Path) -> dict[str, np.ndarray] | None:
     try:
         with open(path, "rb") as file, np.load(file, allow_pickle=False) as archive:
             return dict(archive)
-    except (zipfile.BadZipFile, ValueError, EOFError, FileNotFoundError):
+    except (
+        zipfile.BadZipFile,
+        ValueError,
+        EOFError,
+        FileNotFoundError,
+        NotImplementedError,
+        TypeError,
+    ):
         return None
 
 

@@ -109,6 +109,7 @@ def distribution(
     discrete: bool,
     truncate: tuple[float, float] | None,
     weights: str | None,
+    event_weights: str | None,
     censored: str | None,
     fix: dict[str, float],
     bootstrap: int | None,
@@ -117,13 +118,16 @@ def distribution(
     log_x: bool,
     log_y: bool,
 ) -> None:
-    table = session.read(column, weights, censored)
+    table = session.read(column, weights, event_weights, censored)
     column = column or _only_column(table)
     x = table.numbers(column)
     options: dict[str, Any] = {
         "weights": weights and _counts(table, weights),
         "censored": censored and _flags(table, censored),
     }
+    if weights:
+        fractional = options["weights"] != np.round(options["weights"])
+        table.refuse(fractional, "is not a whole number of times (see --event-weights)", weights)
     names = [name for given in family for name in given.split(",")]
     names = names or (
         _DISCRETE
@@ -136,10 +140,14 @@ def distribution(
     families = [catalogue.truncated(one, *truncate) for one in families] if truncate else families
     if unknown := [name for name in fix if not any(name in one.limits for one in families)]:
         raise ValueError(f"None of these families has a parameter {join(unknown)}.")
+    if event_weights:
+        if len(families) > 1:
+            raise ValueError("Weighted events have no AIC to rank families by. Give one --family.")
+        options["event_weights"] = table.numbers(event_weights)
     table_of: Any
     if len(families) == 1:
         best = table_of = _shown(session, fit_distribution(families[0], x, fixed=fix, **options))
-        if best.problem.likelihood.can_simulate:
+        if best.problem.likelihood.can_simulate or (event_weights and not censored):
             session.show("test", gof(best, n_resamples=resamples, key=session.seed))
         else:
             session.note(

@@ -39,6 +39,9 @@ def read_table(
     separator = ""
     if content.startswith(b"PAR1"):
         frame = _binary(pd.read_parquet, content, path)
+        # pandas stores a column that was made the index, and gives it back as one.
+        named = [name for name in frame.index.names if name is not None and name not in frame]
+        frame = frame.reset_index(named) if named else frame
         grid = pd.DataFrame(
             [list(frame.columns), *frame.astype(object).to_numpy().tolist()], dtype=object
         )

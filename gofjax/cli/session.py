@@ -35,7 +35,7 @@ class Session:
     decimal: str | None
     sheet: str | None
     omit_missing: bool
-    seed: int
+    seed: int | None
     results: dict[str, Any] = dataclasses.field(default_factory=dict)
     notes: list[str] = dataclasses.field(default_factory=list)
 

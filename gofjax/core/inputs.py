@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from gofjax.core.alignment import require_aligned
 from gofjax.core.records import Array, PyTree, is_traced, widest_float
 
 T = TypeVar("T")
@@ -15,6 +16,15 @@ T = TypeVar("T")
 _LISTED = 8
 # Rounding to float32 may move data by this fraction of their spread before it counts as damage.
 _ROUNDING_ALLOWED = 1e-3
+NOT_FREQUENCIES = (
+    "These weights are frequencies: how many times each value was seen. For weights of single "
+    "events, use gj.fit_distribution with event_weights=."
+)
+NOT_COUNTS = (
+    "Counts are numbers of events. For sums of event weights, use gj.fit_counts or "
+    "gj.fit_histogram with variances=, each cell's sum of squared weights. For expected (Asimov) "
+    "counts, the variances are the counts themselves."
+)
 
 
 def join(items: Iterable[Any], word: str = "and") -> str:
@@ -49,6 +59,15 @@ def require_finite(name: str, values: Array, remedy: str = "Remove or correct th
         refuse_rows(~np.isfinite(values), f"{name} is missing (NaN or masked) or infinite", remedy)
 
 
+def require_whole(name: str, values: Array, remedy: str) -> None:
+    """Refuse fractions. Rounding error, as in a share times a total, is let through."""
+    if not is_traced(values):
+        slack = 16 * np.finfo(values.dtype).eps * np.abs(values)
+        refuse_rows(
+            np.abs(values - np.round(values)) > slack, f"{name} is not a whole number", remedy
+        )
+
+
 def require_choice(name: str, value: Any, choices: Collection[Any]) -> None:
     """Refuse a value that is not one of `choices`."""
     if not any(isinstance(value, type(choice)) and value == choice for choice in choices):
@@ -81,6 +100,8 @@ def as_array(name: str, values: Any) -> Array:
         if array.dtype.kind == "O":
             import pandas as pd
 
+            if text := [item for item in array.flat if isinstance(item, str)][:1]:
+                raise TypeError(f"it holds text, such as {text[0]!r}. Convert it first.")
             array = np.where(pd.isna(array), np.nan, array).astype(float)
     except (TypeError, ValueError) as error:
         raise TypeError(f"{name} must be a rectangular array of numbers: {error}") from None
@@ -96,7 +117,7 @@ def as_array(name: str, values: Any) -> Array:
 
 def without_masked(columns: T) -> T:
     """A tree of columns without the rows that a masked array among them masks."""
-    leaves, structure = jax.tree.flatten(columns, is_leaf=_is_column)
+    leaves, structure = jax.tree.flatten(columns, is_leaf=is_column)
     masks = [np.ma.getmaskarray(a).reshape(len(a), -1).any(1) for a in leaves if _has_mask(a)]
     if not masks or len({mask.shape for mask in masks}) > 1:
         return columns
@@ -108,16 +129,14 @@ def without_masked(columns: T) -> T:
 
 def masks_of(tree: PyTree) -> list[Array]:
     """The masks of the masked arrays in a tree."""
-    return [
-        np.ma.getmaskarray(a) for a in jax.tree.leaves(tree, is_leaf=_is_column) if _has_mask(a)
-    ]
+    return [np.ma.getmaskarray(a) for a in jax.tree.leaves(tree, is_leaf=is_column) if _has_mask(a)]
 
 
 def _has_mask(values: Any) -> bool:
     return isinstance(values, np.ma.MaskedArray) and values.ndim > 0 and np.ma.is_masked(values)
 
 
-def _is_column(node: Any) -> bool:
+def is_column(node: Any) -> bool:
     """Whether a list or a tuple holds numbers, and not further arrays."""
     if isinstance(node, list):
         return (
@@ -155,10 +174,12 @@ def as_tree(name: str, values: Any) -> PyTree:
     if hasattr(values, "columns"):
         values = {column: values[column] for column in values.columns}
 
+    require_aligned(**{name: values})
+
     def convert(path: Any, leaf: Any) -> Array:
         return as_array(name + jax.tree_util.keystr(path), leaf)
 
-    return jax.tree.map_with_path(convert, values, is_leaf=_is_column)
+    return jax.tree.map_with_path(convert, values, is_leaf=is_column)
 
 
 def with_promoted(name: str, tree: PyTree, dtype: Any, use: Callable[[PyTree], T]) -> T:
@@ -218,18 +239,27 @@ def as_column(name: str, values: Any, dtype: Any, length: int | None = None) -> 
     return column
 
 
+def as_labels(labels: Any) -> np.ndarray:
+    """Labels as an array that keeps each one's type, so that NaN among text is still missing."""
+    if isinstance(labels, np.ma.MaskedArray):
+        return np.where(np.ma.getmaskarray(labels), np.array(None), labels.data.astype(object))
+    return np.asarray(labels, None if hasattr(labels, "dtype") else object)
+
+
+def is_blank(label: Any) -> bool:
+    return isinstance(label, str) and not label.strip()
+
+
 def label_codes(name: str, labels: Any, count: int) -> np.ndarray:
     """Labels of any type as the numbers 0, 1, ..."""
     import pandas as pd
 
-    labels = np.asarray(labels)
+    labels = as_labels(labels)
     if labels.shape != (count,):
         raise ValueError(
             f"{name} must have one label for each of the {count} rows; got shape {labels.shape}."
         )
-    codes = pd.factorize(labels)[0].astype(np.int32)
-    if (codes < 0).any():
-        raise ValueError(
-            f"{name} is missing in {describe_rows(codes < 0)}. Give every row a label."
-        )
-    return codes
+    codes, levels = pd.factorize(labels)
+    blank = np.array([*map(is_blank, levels), True])  # the last is for the code -1
+    refuse_rows(blank[codes], f"{name} is missing", "Give every row a label.")
+    return codes.astype(np.int32)

@@ -4,6 +4,7 @@ import abc
 import dataclasses
 import html
 import json
+import sys
 import textwrap
 from collections.abc import Sequence
 from typing import Any
@@ -15,6 +16,17 @@ from gofjax.core.records import is_traced
 
 ROWS_SHOWN = 40
 _WIDTH = 100
+_SPELLED = {
+    "χ": "chi",
+    "σ": "sigma",
+    "α": "alpha",
+    "β": "beta",
+    "Δ": "delta ",
+    "≤": "<=",
+    "²": "2",
+    "±": "+/-",
+    "×": "x",
+}
 
 
 @dataclasses.dataclass
@@ -123,6 +135,12 @@ class Result(abc.ABC):
 
     def __repr__(self) -> str:
         return self._shown().text()
+
+    def __str__(self) -> str:
+        """The printout in characters that `print` can write, as into a file on Windows."""
+        encoding, text = getattr(sys.stdout, "encoding", None) or "utf-8", repr(self)
+        lacking = {ord(c): name for c, name in _SPELLED.items() if not c.encode(encoding, "ignore")}
+        return text.translate(lacking).encode(encoding, "backslashreplace").decode(encoding)
 
     def _repr_html_(self) -> str:
         return self._shown().html()

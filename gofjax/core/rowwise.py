@@ -1,4 +1,4 @@
-"""Proving that a traced function treats each row of its data by itself."""
+"""Whether a traced function treats each row of its data by itself: by proof, or by trial."""
 
 from typing import Any
 
@@ -6,8 +6,9 @@ import jax
 import numpy as np
 from jax.extend.core import jaxprs_in_params
 
-from gofjax.core.records import PyTree
-from gofjax.core.tracing import Program
+from gofjax.core.compilation import compiled
+from gofjax.core.records import Array, PyTree, is_traced, namespace
+from gofjax.core.tracing import Program, arrays_in
 
 _CALLS = frozenset({"jit", "custom_jvp_call"})
 # These cannot move a value between rows, so long as the row axis comes through whole.
@@ -20,18 +21,70 @@ _SAFE = frozenset(
 )
 
 
+# Proofs use this many rows. It is prime, so that a function's row axis can be told from its others.
+BLOCK = 4001
+
+
+def is_proved(whole: Program, rows: int, params: PyTree, data: PyTree) -> bool:
+    """Whether a function of `data`, which have `rows` rows, must do the same to each."""
+
+    def resized(leaf: Array) -> Any:
+        shape = [BLOCK if length == rows else length for length in leaf.shape]
+        return jax.ShapeDtypeStruct(shape, leaf.dtype)
+
+    block = for_block(whole, BLOCK, params, jax.tree.map(resized, data))
+    return block is not None and BLOCK in getattr(block.code.output_shapes, "shape", ())
+
+
+def probe(program: Program, params: PyTree, data: PyTree) -> np.ndarray | None:
+    """The function at `params` and at a point nearby, since a start of 0 can hide much of a model.
+
+    None if the values are traced.
+    """
+    if is_traced(program, params, data):
+        return None
+
+    arrays = list(map(np.asarray, arrays_in(params)))
+    with jax.core.eval_context():
+        return np.stack([_call(program, a, data) for a in (arrays, list(map(nudged, arrays)))])
+
+
+def nudged(values: Array) -> Array:
+    """Each value raised by a different few percent."""
+    xp, uneven = namespace(values), 0.06 + 0.04 * np.cos(2.4 * np.arange(values.size))
+    moved = values + uneven.reshape(values.shape) * xp.where(values == 0, 1, abs(values))
+    return xp.asarray(moved, values.dtype)
+
+
+_call = compiled(Program.__call__)
+
+
+def agree(first: np.ndarray | None, second: np.ndarray | None) -> bool:
+    """Whether two results of `probe` are known to be equal, to rounding."""
+    if first is None or second is None or first.shape != second.shape:
+        return False
+    sizes = np.abs(first[np.isfinite(first)])
+    slack = np.finfo(first.dtype).eps ** 0.6
+    return bool(sizes.size) and np.allclose(first, second, slack, slack * np.median(sizes), True)
+
+
 def for_block(whole: Program, rows: int, *args: PyTree) -> Program | None:
     """The function for `args`, whose data have `rows` rows, if it does the same to each row."""
     try:
         block = whole.for_arguments(*args)
-    except (TypeError, ValueError, IndexError):  # it holds an array as long as the whole data
+    except (
+        TypeError,
+        ValueError,
+        IndexError,
+        AssertionError,
+    ):  # it holds an array as long as the whole data
         return None
 
     def outline(program: Program) -> list[Any]:
         names = [operation.primitive.name for operation in program.code.operations]
         return [names, repr(program.code.literals), list(map(np.shape, program.constants))]
 
-    arrays = [leaf for leaf in jax.tree.leaves(args) if hasattr(leaf, "shape")]
+    arrays = arrays_in(args)
     same = outline(block) == outline(whole)  # not so if it uses the number of rows
     return (
         block

@@ -9,12 +9,12 @@ from gofjax.core.inputs import as_key, typed_key
 from gofjax.core.records import Array, PyTree, record, replace, static
 from gofjax.core.status import Status
 from gofjax.core.tracing import Program
-from gofjax.estimation.errors import Errors, assess
+from gofjax.estimation.errors import Errors, invert_information
 from gofjax.estimation.estimators import Estimator, MaximumLikelihood, settled
-from gofjax.likelihoods.base import Likelihood, Weights
-from gofjax.likelihoods.expansion import weigh
+from gofjax.likelihoods.base import Likelihood
 from gofjax.likelihoods.problem import Problem
 from gofjax.likelihoods.response import Response
+from gofjax.likelihoods.weights import ONCE, Weights, weigh
 from gofjax.numerics import weighted
 from gofjax.solvers.solution import Effort, Solution
 
@@ -58,12 +58,12 @@ class MinimumChi2(Estimator):
 
     def solve(self, problem: Problem, start: Array, effort: Effort) -> Solution:
         size = jnp.reshape(problem.likelihood.magnitude(problem.data), 1)
-        residuals = Problem(_PearsonResiduals(problem), size, None, problem.space)
+        residuals = Problem(_PearsonResiduals(problem), size, ONCE, problem.space)
         found = MaximumLikelihood().solve(residuals, start, effort)
         return replace(found, cost=problem.cost(found.theta), expansion=None)
 
     def errors(self, problem: Problem, solution: Solution) -> Errors:
-        return assess(problem, solution.theta, observed=False)
+        return invert_information(problem, solution.theta, observed=False)
 
     def convention(self, likelihood: Likelihood) -> str:
         return "expected information"
@@ -109,12 +109,12 @@ class Moments(Estimator):
 
     def errors(self, problem: Problem, solution: Solution) -> Errors:
         """The sandwich: the spread of the moments' influence values, through the equations."""
-        residuals, influence, shares = self._equations(problem, solution.theta)
+        residuals, influence, squares = self._equations(problem, solution.theta)
         likelihood, unpack = residuals.likelihood, problem.space.unpack
         assert isinstance(likelihood, _MomentResiduals)
         slopes = jax.jacfwd(lambda t: likelihood.linear_predictor(unpack(t)))(solution.theta)
         moved = jnp.linalg.solve(slopes, influence / likelihood.units_of[:, None])
-        return Errors.given(weigh(moved, shares) @ moved.T / residuals.data[0])
+        return Errors.given(weigh(moved, squares) @ moved.T / residuals.data[0])
 
     def convention(self, likelihood: Likelihood) -> str:
         return "sandwich"
@@ -122,8 +122,9 @@ class Moments(Estimator):
     def _equations(self, problem: Problem, theta: Array) -> tuple[Problem, Array, Array]:
         params = problem.space.unpack(theta)
         _, x, weights = problem.likelihood.moments(params, problem.data, problem.weights)
-        shares = weighted.shares(x, weights)
-        size = jnp.asarray(len(x) if weights is None else jnp.sum(weights), x.dtype)
+        shares = weighted.shares(x, weights.factor)
+        squares = shares if weights.events is None else shares * weights.events
+        size = jnp.asarray(len(x) if weights.factor is None else jnp.sum(weights.factor), x.dtype)
         mean = weighted.mean(x, shares)
         gap = x - mean
         central = [jnp.sum(shares * gap**k) for k in range(5)]
@@ -134,7 +135,7 @@ class Moments(Estimator):
         spread = lax.stop_gradient(jnp.sqrt(jnp.where(central[2] > 0, central[2], 1)))
         units = jnp.stack([spread**k for k in self.orders]) / jnp.sqrt(size)
         likelihood = _MomentResiduals(problem, seen, units, self.orders)
-        return Problem(likelihood, size.reshape(1), None, problem.space), influence, shares
+        return Problem(likelihood, size.reshape(1), ONCE, problem.space), influence, squares
 
 
 @record

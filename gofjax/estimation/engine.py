@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from gofjax.core.alignment import row_labels
 from gofjax.core.compilation import compiled
 from gofjax.core.inputs import describe_rows, join
 from gofjax.core.parameters import Space, check_start, make_space, narrow
@@ -16,6 +17,7 @@ from gofjax.core.records import (
     PyTree,
     is_traced,
     namespace,
+    record,
     replace,
     to_host,
     under_transform,
@@ -39,6 +41,14 @@ deferred: contextvars.ContextVar[list[Any] | None] = contextvars.ContextVar(
 )
 
 
+@record
+class Posed:
+    """A fit that is yet to be solved."""
+
+    problem: Problem
+    estimator: Estimator
+
+
 def fit(
     likelihood: Likelihood,
     data: PyTree,
@@ -60,7 +70,13 @@ def fit(
     """
     likelihood = likelihood if log_prior is None else likelihood + prior(log_prior)
     problem = pose(likelihood, data, p0, bounds, fixed)
-    return solve(problem, choose(method, problem, solver))
+    return labelled(solve(problem, choose(method, problem, solver)), data)
+
+
+def labelled(fit: Fit, data: PyTree) -> Fit:
+    """The fit, knowing the row labels of any pandas objects in `data`."""
+    labels = row_labels(data)
+    return fit if labels is None or not isinstance(fit, Fit) else replace(fit, row_labels=labels)
 
 
 def pose(
@@ -69,6 +85,7 @@ def pose(
     """Check what the user gave, and make a problem of it. With no `p0`, the likelihood guesses."""
     space = space_for(likelihood, p0, bounds, fixed)
     problem = Problem(*likelihood.prepare(space, data), space)
+    problem.likelihood.require_whole(problem.data, problem.weights)
     _require_enough(problem.likelihood.capacity(problem.data), space)
     return problem.within(space.at(to_host(_guess(problem)))) if p0 is None else problem
 
@@ -96,8 +113,8 @@ def _guess(problem: Problem) -> Array:
 def solve(problem: Problem, estimator: Estimator) -> Fit:
     """Estimate. A direct call raises if the start was unusable, and warns of a doubtful end."""
     if (posed := deferred.get()) is not None:
-        posed.append((problem, estimator))
-        return None  # type: ignore[return-value]
+        posed.append(Posed(problem, estimator))
+        return posed[-1]
     plain = not under_transform()
     estimated = to_host(estimate(unguarded(problem) if plain else problem, estimator))
     _, status, _, _, errors = estimated

@@ -9,6 +9,7 @@ from jax import lax
 
 from gofjax.core.compilation import in_full_precision
 from gofjax.core.records import Array, record, replace, select
+from gofjax.core.tracing import may_have_kinks
 from gofjax.likelihoods.expansion import Expansion
 from gofjax.likelihoods.problem import Problem
 from gofjax.numerics.linalg import Spectrum, epsilon, solve_definite
@@ -30,6 +31,7 @@ class Errors:
 
     It is right for every combination of parameters that the data determine. The others have a
     component along the columns of `null`, which are in coordinates multiplied by `scale`.
+    `pressure` is what `pressure_on_bounds` added to the information's diagonal.
     """
 
     inverse: Array
@@ -40,6 +42,7 @@ class Errors:
     rank: Array
     condition: Array
     quality: Array
+    pressure: Array
 
     @staticmethod
     def given(covariance: Array) -> "Errors":
@@ -55,6 +58,7 @@ class Errors:
             jnp.int32(len(variances)),
             jnp.full((), jnp.nan, variances.dtype),
             jnp.int32(Quality.ACCURATE),
+            jnp.zeros_like(variances),
         )
 
     def determines(self, gradients: Array) -> Array:
@@ -64,10 +68,30 @@ class Errors:
         return leak <= epsilon(self.scale) ** 0.7 * jnp.sum(scaled**2, -1)
 
 
-def assess(
+def pressure_on_bounds(problem: Problem, theta: Array, local: Expansion) -> Array:
+    """The information that a bound gives about a parameter which the data push against it.
+
+    The likelihood falls away from the bound as exp(-slope × distance), whose variance is
+    1 / slope², however little the cost curves. So that parameter cannot trade off with the others.
+    """
+    lower, upper = problem.space.box
+    slope = local.gradient
+    pressed = ((theta <= lower) & (slope > 0) | (theta >= upper) & (slope < 0)) & (
+        slope**2 < jnp.inf
+    )
+    dispersion = problem.dispersion(local.value, len(theta))
+    return jnp.where(pressed, slope, 0) ** 2 / jnp.where(dispersion > 0, dispersion, 1)
+
+
+def assess(problem: Problem, theta: Array, local: Expansion | None = None) -> Errors:
+    """The errors of the minimum of the cost. `local` is the expansion there, if it is known."""
+    return _sandwiched(invert_information(problem, theta, local), problem, theta)
+
+
+def invert_information(
     problem: Problem, theta: Array, local: Expansion | None = None, observed: bool = True
 ) -> Errors:
-    """Errors from the information at `theta`; `local` is the expansion there, if it is known.
+    """Errors from the information at `theta`.
 
     Without `observed`, they come from the solver's own curvature.
     """
@@ -78,13 +102,22 @@ def assess(
     matrix = still.information(point) if observed else None
     if matrix is not None and local.root is None:
         local, matrix = replace(local, curvature=matrix), None
-    regular = jnp.ones(len(point), bool)
+    regular, pressure = jnp.ones(len(point), bool), jnp.zeros_like(point)
+    if may_have_kinks(still) and not still.likelihood.factored:
+        # A cost made of straight pieces, as for a median, has a minimum but no curvature there.
+        regular = (jnp.diag(local.curvature) != 0) | jnp.all(still.scores(point)[0] == 0, 0)
     if still.space.bounded:
         on_bound = still.space.on_bound(point)
         curvature = jnp.abs(jnp.diag(local.curvature))
-        regular = ~(on_bound & ~((curvature > 0) & (curvature < jnp.inf)))
+        regular &= ~(on_bound & ~((curvature > 0) & (curvature < jnp.inf)))
         if (irregular := still.likelihood.irregular(still.space, point)) is not None:
             regular &= ~irregular
+        pressure = pressure_on_bounds(still, point, local)
+        root = (
+            None if local.root is None else jnp.concatenate([local.root, jnp.diag(pressure**0.5)])
+        )
+        local = replace(local, curvature=local.curvature + jnp.diag(pressure), root=root)
+        matrix = None if matrix is None else matrix + jnp.diag(pressure)
     errors, spectrum = _invert(local, regular)
     if still.space.bounded and local.root is None:
         # On a bound the cost need not curve upwards, and the others' errors are then conditional.
@@ -93,7 +126,18 @@ def assess(
     if matrix is not None:
         errors = _refine(errors, spectrum, matrix)
     preferred = observed & (errors.quality != Quality.EXPECTED_INSTEAD)
-    return replace(errors, inverse=_differentiable(errors.inverse, problem, theta, preferred))
+    inverse = _differentiable(errors.inverse, problem, theta, preferred)
+    return replace(errors, inverse=inverse, pressure=pressure)
+
+
+def _sandwiched(errors: Errors, problem: Problem, theta: Array) -> Errors:
+    spread = problem.score_variance(theta) if len(theta) else None
+    if spread is None:
+        return errors
+    spread = jnp.where(errors.unavailable | errors.unavailable[:, None], 0, spread)
+    return replace(
+        errors, inverse=errors.inverse @ (spread + jnp.diag(errors.pressure)) @ errors.inverse
+    )
 
 
 def _invert(local: Expansion, used: Array) -> tuple[Errors, Spectrum]:
@@ -114,6 +158,7 @@ def _invert(local: Expansion, used: Array) -> tuple[Errors, Spectrum]:
         (spectrum.rank + jnp.sum(~used)).astype(jnp.int32),
         jnp.max(jnp.abs(spectrum.values)) / jnp.min(kept),
         jnp.where(definite, quality, Quality.NOT_DEFINITE).astype(jnp.int32),
+        jnp.zeros_like(scale),
     )
     return errors, spectrum
 
@@ -147,10 +192,13 @@ def _inverse_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[A
     _, problem, theta, preferred = primals
 
     def information(problem: Problem, theta: Array) -> Array:
-        curvature, matrix = problem.expand(theta, False).curvature, problem.information(theta)
-        if matrix is None:
-            return curvature
-        return jnp.where(preferred, matrix, curvature)
+        local, matrix = problem.expand(theta, False), problem.information(theta)
+        matrix = (
+            local.curvature if matrix is None else jnp.where(preferred, matrix, local.curvature)
+        )
+        if not problem.space.bounded:
+            return matrix
+        return matrix + jnp.diag(pressure_on_bounds(problem, theta, local))
 
     inverse = _differentiable(*primals)
     change = perturbed_jvp(information, (problem, theta), tangents[1:3])
@@ -168,12 +216,17 @@ def from_information(matrix: Array) -> Errors:
 
 def assess_quickly(problem: Problem, theta: Array) -> tuple[Errors, Array]:
     """Errors by a plain inverse, and whether the case was plain enough for that to be right."""
-    matrix = problem.information(theta)
-    matrix = problem.expand(theta, False).curvature if matrix is None else matrix
+    local, matrix = problem.expand(theta, False), problem.information(theta)
+    matrix, pressure = local.curvature if matrix is None else matrix, jnp.zeros_like(theta)
+    curved = jnp.all(jnp.diag(matrix) > 0)
+    if problem.space.bounded:
+        pressure = pressure_on_bounds(problem, theta, local)
+        matrix += jnp.diag(pressure)
     scale = jnp.sqrt(jnp.diag(matrix))
     units = scale * scale[:, None]
     basis = jnp.eye(len(theta), dtype=theta.dtype)
     inverse, pivot = jax.vmap(solve_definite, (None, 0), (0, None))(matrix / units, basis)
     irregular = problem.likelihood.irregular(problem.space, theta)
     plain = (pivot > epsilon(theta) ** 0.4) & ~jnp.any(False if irregular is None else irregular)
-    return replace(Errors.given(inverse / units), scale=scale), plain
+    errors = replace(Errors.given(inverse / units), scale=scale, pressure=pressure)
+    return _sandwiched(errors, problem, theta), plain & curved

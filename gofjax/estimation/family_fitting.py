@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from gofjax.core.alignment import require_aligned
 from gofjax.core.inputs import without_masked
 from gofjax.core.records import Array, PyTree
 from gofjax.distributions import catalogue
@@ -19,6 +20,7 @@ def fit_distribution(
     *,
     method: Any = "mle",
     weights: Any = None,
+    event_weights: Any = None,
     censored: Any = None,
     lower: Any = None,
     p0: PyTree = None,
@@ -31,14 +33,22 @@ def fit_distribution(
 
     A `scipy.stats` distribution stands for its matching family; a frozen one is held at its values.
 
-    `weights` are frequencies. `censored` is true where a value is only a lower limit. For left
+    `weights` are frequencies. `event_weights` are what each single event stands for, and may be
+    negative. `censored` is true where a value is only a lower limit. For left
     and interval censoring give `lower`: each observation then lies from `lower` to `data`, with
     minus infinity for no lower limit, and the two equal where it is known exactly. `method` is
     "mle", "moments", or a JAX function from the sample to the parameters.
     """
-    data, weights, censored, lower = without_masked((data, weights, censored, lower))
+    columns = {
+        "weights": weights,
+        "event_weights": event_weights,
+        "censored": censored,
+        "lower": lower,
+    }
+    require_aligned(data=data, **columns)  # dropping masked rows would drop the labels too
+    data, columns = without_masked((data, columns))
     fixed = _held(family, fixed)
-    likelihood = sample_likelihood(family, weights=weights, censored=censored, lower=lower)
+    likelihood = sample_likelihood(family, **columns)
     return fit(
         likelihood,
         data,
@@ -56,6 +66,7 @@ def fit_histogram(
     counts: Any,
     edges: Any,
     *,
+    variances: Any = None,
     method: Any = "mle",
     p0: PyTree = None,
     solver: Any = None,
@@ -65,11 +76,12 @@ def fit_histogram(
 ) -> Fit:
     """Fit a family to counts between `edges`, conditional on the range that they cover.
 
-    A cell includes its left edge and not its right. Edges may be infinite.
+    A cell includes its left edge and not its right. Edges may be infinite. With `variances`, each
+    cell's sum of squared weights, `counts` are sums of event weights and may be negative.
     """
     fixed = _held(family, fixed)
     return fit(
-        histogram(family, edges),
+        histogram(family, edges, variances=variances),
         counts,
         p0,
         method=method,

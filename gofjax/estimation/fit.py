@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from gofjax.batch.resources import require_room
 from gofjax.core.compilation import compiled
 from gofjax.core.export import by_name
+from gofjax.core.memory import require_room
 from gofjax.core.parameters import Space
 from gofjax.core.records import Array, PyTree, namespace, record, static, to_host
 from gofjax.core.report import Report, Result
@@ -40,6 +40,8 @@ class Fit(Result):
     eager_errors: Errors | None
     # Whether the model's derivatives were finite without guards, so that replicates can try so too.
     plain: bool = static(default=False)
+    # The data's pandas index, hashed, for columns that are given later to be checked against.
+    row_labels: Array | None = None
 
     @property
     def space(self) -> Space:

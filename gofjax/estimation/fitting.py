@@ -8,6 +8,7 @@ from gofjax.estimation.alternatives import OneStep
 from gofjax.estimation.engine import fit, solve
 from gofjax.estimation.fit import Fit
 from gofjax.estimation.methods import Corrected
+from gofjax.estimation.refit import require_unweighted
 from gofjax.likelihoods.counts import counts as counts_likelihood
 from gofjax.likelihoods.curve import curve
 from gofjax.likelihoods.custom import custom
@@ -43,6 +44,7 @@ def fit_counts(
     p0: PyTree,
     *,
     sampling: str = "poisson",
+    variances: Any = None,
     method: Any = "mle",
     solver: Any = None,
     log_prior: Callable[[PyTree], Array] | None = None,
@@ -55,8 +57,11 @@ def fit_counts(
     probability for `"multinomial"`. Probabilities are rescaled to sum to 1, so the fit is
     conditional on the cells given. `method` is "mle", "min_chi2" (which minimises Pearson's sum),
     or a JAX function from the counts to the parameters.
+
+    With `variances`, each cell's sum of squared weights, `counts` are sums of event weights and
+    may be negative.
     """
-    likelihood = counts_likelihood(expected, sampling=sampling)
+    likelihood = counts_likelihood(expected, sampling=sampling, variances=variances)
     return fit(
         likelihood,
         counts,
@@ -75,6 +80,7 @@ def one_step(first: Any) -> Any:
     Given a `Fit`, it returns the corrected fit. Given a method, it returns a method.
     """
     if isinstance(first, Fit):
+        require_unweighted(first)
         return solve(first.problem.within(first.space.at(first.theta)), OneStep(first.estimator))
     return Corrected(first)
 

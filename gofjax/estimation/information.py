@@ -12,6 +12,7 @@ from gofjax.core.compilation import compiled
 from gofjax.core.inputs import as_count, require_choice
 from gofjax.core.records import Array, PyTree, record, to_host
 from gofjax.estimation.fit import Fit
+from gofjax.estimation.refit import require_observations, require_unweighted
 from gofjax.likelihoods.expansion import outer_sum
 from gofjax.likelihoods.problem import Problem
 
@@ -27,7 +28,7 @@ def fisher_information(
     params: PyTree = None,
     *,
     n_resamples: int = 2000,
-    key: Any = 0,
+    key: Any = None,
 ) -> Array:
     """The total information matrix in `fit.names`, at the estimate or at `params`.
 
@@ -36,16 +37,19 @@ def fisher_information(
     otherwise the mean Hessian of `n_resamples` simulated data sets.
     """
     require_choice("kind", kind, ("observed", "expected", "empirical"))
+    require_unweighted(fit)
     problem, theta, dispersion = fit.problem, point(fit, params), fit.summary.dispersion
     if kind == "observed":
         return to_host(_observed(problem, theta)) / dispersion
     if kind == "empirical":
+        require_observations(fit)
         return to_host(outer_scores(problem, theta)) / dispersion**2
     return expected_at(problem, theta, n_resamples, key) / dispersion
 
 
 def scores(fit: Fit, params: PyTree = None) -> Array:
     """Each observation's score, as a row. For a table of frequencies, that of one in each cell."""
+    require_observations(fit)
     return (
         to_host(compiled(Problem.scores)(fit.problem, point(fit, params)))[0]
         / fit.summary.dispersion
@@ -66,7 +70,10 @@ def expected_at(problem: Problem, theta: Array, n_resamples: int, key: Any) -> A
         return to_host(exact)
     count = as_count("n_resamples", n_resamples)
     matrices, _ = replicate(
-        _SimulatedHessian(problem.for_simulation(theta), theta), count, Plan(key), "Hessians"
+        _SimulatedHessian(problem.for_simulation(theta), theta),
+        count,
+        Plan.of(key, {}, problem),
+        "Hessians",
     )
     return matrices.mean(0)
 

@@ -13,8 +13,9 @@ from gofjax.core.inputs import as_count, as_floats, require_choice
 from gofjax.core.records import Array, PyTree, is_traced, record, static, to_host
 from gofjax.core.status import warn
 from gofjax.estimation.fit import Fit
-from gofjax.likelihoods.expansion import weigh
+from gofjax.estimation.refit import require_observations, require_unweighted
 from gofjax.likelihoods.problem import Problem
+from gofjax.likelihoods.weights import weigh
 from gofjax.numerics import random
 from gofjax.numerics.linalg import conjugate_gradients, epsilon
 
@@ -30,7 +31,7 @@ def information_product(fit: Fit, vector: PyTree, kind: str = "observed") -> Arr
 
 
 def information_diagonal(
-    fit: Fit, kind: str = "observed", *, n_resamples: int = 1000, key: Any = 0
+    fit: Fit, kind: str = "observed", *, n_resamples: int = 1000, key: Any = None
 ) -> Array:
     """The diagonal of the information: exact up to `n_resamples` parameters, else estimated.
 
@@ -38,7 +39,10 @@ def information_diagonal(
     """
     size, count = fit.space.size, as_count("n_resamples", n_resamples)
     job = _Probe(fit.problem, fit.theta, _checked(fit, kind), size <= count)
-    total = sum(values.sum(0) for _, (values, _) in Run(job, min(size, count), Plan(key), "probes"))
+    total = sum(
+        values.sum(0)
+        for _, (values, _) in Run(job, min(size, count), Plan.of(key, {}, fit), "probes")
+    )
     return total / (1 if job.exact else count) / _scale(fit, kind)
 
 
@@ -47,6 +51,7 @@ def information_solve(fit: Fit, vector: PyTree) -> Array:
 
     It uses the expected information where the likelihood has it, as that is never indefinite.
     """
+    require_unweighted(fit)
     solved, good = to_host(solve_rows(fit.problem, fit.theta, _flat(fit, vector)[None]))
     warn_unless(good)
     return solved[0] * fit.summary.dispersion
@@ -86,6 +91,9 @@ def _scale(fit: Fit, kind: str) -> Array:
 
 def _checked(fit: Fit, kind: str) -> str:
     require_choice("kind", kind, _KINDS)
+    require_unweighted(fit)
+    if kind == "empirical":
+        require_observations(fit)
     return kind
 
 

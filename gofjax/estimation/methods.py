@@ -36,6 +36,8 @@ def choose(method: Any, problem: Problem, solver: Any = None) -> Estimator:
     if size and (solver is not None or (size > MOST_DENSE and method == "mle")):
         solver = external.default_for_large_models() if solver is None else solver
         return External(external.adapt(solver, problem), size <= _MOST_FINISHED)
+    if problem.likelihood.weighted_events and method not in ("mle", "moments"):
+        raise ValueError('Weighted events can be fitted only by method="mle" or "moments".')
     if isinstance(method, Corrected):
         return OneStep(choose(method.first, problem))
     if callable(method):

@@ -31,7 +31,7 @@ def assume(
     bounds: PyTree = None,
     fixed: PyTree = None,
     n_resamples: int = 2000,
-    key: Any = 0,
+    key: Any = None,
 ) -> Fit:
     """The fit that an experiment can expect if `truth` holds, for planning it.
 

@@ -20,7 +20,7 @@ _CORRELATIONS_SHOWN = 4
 _QUALITY = {
     Quality.ACCURATE: "accurate",
     Quality.EXPECTED_INSTEAD: "from the expected information; the observed is indefinite",
-    Quality.BOUNDS_HELD: "conditional on the parameters that are on a bound",
+    Quality.BOUNDS_HELD: "conditional on the parameters that are on a bound or a kink",
     Quality.NOT_DEFINITE: "not positive definite, so there are no errors",
 }
 
@@ -31,8 +31,14 @@ def describe(fit: Any) -> Report:
     outcome = "converged" if fit.success else "FAILED"
     sizes = f"{plural(fit.n, 'row')}, {plural(fit.space.size, 'free parameter')}"
     report = Report(f"{likelihood.title}: {outcome} ({sizes})", [_parameters(fit)])
+    if rows := likelihood.composition(fit.problem.data, fit.problem.weights):
+        report.facts["rows"] = rows
     report.facts |= _agreement(fit)
-    report.facts["log-likelihood"] = f"{fit.loglik:.2f}   AIC {fit.aic:.2f}   BIC {fit.bic:.2f}"
+    figures = {"": fit.loglik, "AIC ": fit.aic, "BIC ": fit.bic}
+    known = "   ".join(f"{k}{v:.2f}" for k, v in figures.items() if not np.isnan(v))
+    report.facts["log-likelihood"] = (
+        "none, for weighted events" if likelihood.weighted_events else known or "n/a"
+    )
     if not fit.estimator.dense:
         report.facts["errors"] = "not computed for so large a model until stderr or cov is read"
     elif fit.space.size:
@@ -139,7 +145,8 @@ def _verdict(fit: Any) -> str:
     if fit.df <= 0:
         return "; nothing is left to test the fit with"
     cells = to_host(cells_at(fit.problem, fit.theta))
-    assert cells is not None
+    if cells is None:
+        return ""
     if objection := table_objection(fit, cells, "pearson", fit.df):
         return f"; no p-value here, since {objection}: use gj.gof(fit)"
     return f", p = {formatting.exponential(chi2_log_sf(fit.chi2, fit.df))}"

@@ -8,6 +8,7 @@ from gofjax.core.records import Array, is_traced, record, replace, static, to_ho
 from gofjax.core.tracing import unguarded
 from gofjax.estimation.estimators import Estimator
 from gofjax.estimation.fit import Fit
+from gofjax.likelihoods.base import NO_LAW_OF_WEIGHTS, SUMMED
 from gofjax.likelihoods.problem import Problem
 from gofjax.numerics.linalg import UNROLLED
 from gofjax.solvers.solution import Effort, Solution
@@ -111,11 +112,23 @@ def require_usable(fit: Fit, name: str = "fit") -> None:
 def require_likelihood(fit: Fit) -> None:
     """Refuse a fit whose errors do not come from the shape of its likelihood."""
     require_maximum(fit)
+    require_unweighted(fit)
     if not fit.estimator.model_based:
         raise ValueError(
             "This takes the likelihood at its word, so it would ignore the fit's sandwich errors. "
             "Use Wald intervals and tests or the bootstrap, or pass the fit from before gj.robust."
         )
+
+
+def require_observations(fit: Fit) -> None:
+    """Refuse a fit that cannot tell its observations apart."""
+    if fit.problem.likelihood.summed:
+        raise ValueError(SUMMED)
+
+
+def require_unweighted(fit: Fit) -> None:
+    if fit.problem.likelihood.weighted_events:
+        raise ValueError(NO_LAW_OF_WEIGHTS)
 
 
 def require_maximum(fit: Fit, name: str = "fit") -> None:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gofjax.core import formatting
+from gofjax.core.alignment import require_aligned
 from gofjax.core.compilation import compiled
 from gofjax.core.formatting import number
 from gofjax.core.inputs import as_column, masks_of, require_finite
@@ -13,6 +14,7 @@ from gofjax.core.records import Array, PyTree, to_host
 from gofjax.core.report import Report
 from gofjax.core.tabular import Tabular
 from gofjax.estimation.engine import fit as fit_likelihood
+from gofjax.estimation.engine import labelled
 from gofjax.estimation.fit import Fit
 from gofjax.estimation.refit import require_usable
 from gofjax.estimation.robust import leverage_at
@@ -20,6 +22,7 @@ from gofjax.estimation.significance import coefficient_tests
 from gofjax.likelihoods import formula as formulas
 from gofjax.likelihoods.linear import Linear, as_matrix
 from gofjax.likelihoods.problem import Problem
+from gofjax.likelihoods.table import as_frame, require_columns
 from gofjax.numerics.tails import f_log_sf
 
 
@@ -36,12 +39,14 @@ def linear_fit(
 
     `weights` are relative inverse variances; a row of weight 0 is left out.
     """
+    require_aligned(X=X, y=y, weights=weights)
     matrix = as_matrix("X", X, None)
     if masks := masks_of(X):
         matrix = np.ma.array(matrix, mask=masks[0])
-    return fit_likelihood(
-        Linear(matrix, weights, nan_policy=nan_policy), y, bounds=bounds, fixed=fixed
-    )
+    header = tuple(getattr(X, "columns", ()))
+    named = header if header and len(set(header)) == len(header) else None
+    likelihood = Linear(matrix, weights, nan_policy=nan_policy, header=named)
+    return labelled(fit_likelihood(likelihood, y, bounds=bounds, fixed=fixed), (X, y))
 
 
 def ols(
@@ -57,21 +62,25 @@ def ols(
 
     Formulas are formulaic's, and may call Python, so do not pass one from an untrusted source.
     """
-    design = formulas.materialise(formula, table, nan_policy)
+    frame = as_frame(table)
+    design = formulas.materialise(formula, frame, nan_policy)
+    if isinstance(weights, str):
+        require_columns([weights], frame)
+        weights = frame[weights]
     if weights is not None:
-        given = formulas.as_frame(table)[weights] if isinstance(weights, str) else weights
-        weights = as_column("weights", given, None, len(formulas.as_frame(table)))
+        require_aligned(table=frame, weights=weights)
+        weights = as_column("weights", weights, None, len(frame))
         weights = weights if design.kept is None else weights[design.kept]
-    matrix = as_matrix("X", design.matrix, None)
     likelihood = Linear(
-        matrix,
+        as_matrix("X", design.matrix, None),
         weights,
         design.terms,
         nan_policy,
         design.kept,
+        len(frame),
         to_sum_contrasts=design.to_sum_contrasts,
     )
-    return fit_likelihood(likelihood, design.y, bounds=bounds, fixed=fixed)
+    return labelled(fit_likelihood(likelihood, design.y, bounds=bounds, fixed=fixed), table)
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -174,6 +183,7 @@ def influence(fit: Fit) -> Tabular:
 
 def r_squared(y: Any, predicted: Any, *, weights: Any = None) -> float:
     """1 - SSE / SST for any predictions of any data. It is negative if the mean does better."""
+    require_aligned(y=y, predicted=predicted, weights=weights)
     y = as_column("y", y, np.float64)
     given = {
         "y": y,

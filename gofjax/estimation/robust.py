@@ -6,16 +6,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from gofjax.core.alignment import require_aligned_with
 from gofjax.core.compilation import compiled
-from gofjax.core.inputs import label_codes, require_choice
-from gofjax.core.records import Array, record, replace, static, to_host
-from gofjax.estimation.errors import Errors
+from gofjax.core.inputs import as_labels, label_codes, require_choice
+from gofjax.core.records import Array, is_traced, record, replace, static, to_host
+from gofjax.estimation.errors import Errors, invert_information
 from gofjax.estimation.estimators import Estimator, MaximumLikelihood
 from gofjax.estimation.fit import Fit
-from gofjax.estimation.refit import require_maximum
+from gofjax.estimation.refit import require_maximum, require_observations
 from gofjax.likelihoods.base import Likelihood
-from gofjax.likelihoods.expansion import weigh
 from gofjax.likelihoods.problem import Problem
+from gofjax.likelihoods.weights import weigh
 from gofjax.numerics import linalg
 from gofjax.numerics.linalg import epsilon
 from gofjax.solvers.solution import Solution
@@ -29,12 +30,18 @@ def robust(fit: Fit, kind: str | None = None, *, clusters: Any = None) -> Fit:
     for each row, it is "HC1": the usual small-sample factor, and t on one less than the clusters.
     """
     require_maximum(fit)
+    require_observations(fit)
+    if not is_traced(fit) and fit.summary.sample_size <= fit.rank:
+        raise ValueError(
+            f"Sandwich errors need more observations than parameters; there are "
+            f"{fit.summary.sample_size:g} and {fit.rank}."
+        )
     estimated = fit.problem.likelihood.estimates_scale
     kind = kind or ("HC1" if clusters is not None else "HC3" if estimated else "HC0")
     require_choice(
         "kind", kind, ("HC0", "HC1") if clusters is not None else ("HC0", "HC1", "HC2", "HC3")
     )
-    codes = None if clusters is None else case_codes("clusters", clusters, fit.problem)
+    codes = None if clusters is None else case_codes("clusters", clusters, fit)
     estimator = Sandwich(codes, 0 if codes is None else int(codes.max()) + 1, kind)
     if estimator.count == 1:
         raise ValueError("clusters has a single label, and errors need several clusters.")
@@ -48,10 +55,11 @@ def sandwich(fit: Fit, kind: str | None = None, *, clusters: Any = None) -> Arra
     return robust(fit, kind, clusters=clusters).cov
 
 
-def case_codes(name: str, labels: Any, problem: Problem) -> np.ndarray:
-    likelihood = problem.likelihood
+def case_codes(name: str, labels: Any, fit: Fit) -> np.ndarray:
+    require_aligned_with(fit.row_labels, name, labels)
+    likelihood = fit.problem.likelihood
     return label_codes(
-        name, likelihood.select_cases(np.asarray(labels)), likelihood.cases(problem.data)
+        name, likelihood.select_cases(as_labels(labels)), likelihood.cases(fit.problem.data)
     )
 
 
@@ -84,7 +92,8 @@ class Sandwich(MaximumLikelihood):
         return MaximumLikelihood()
 
     def errors(self, problem: Problem, solution: Solution) -> Errors:
-        plain, theta = super().errors(problem, solution), solution.theta
+        theta = solution.theta
+        plain = invert_information(problem.confined(), theta, solution.expansion)
         rows, weights = problem.scores(theta)
         influence = (
             rows if weights is None else jnp.where(weights[:, None] > 0, rows, 0)
@@ -104,7 +113,8 @@ class Sandwich(MaximumLikelihood):
             spread = sums.T @ sums + weighted[labelled:].T @ weighted[labelled:]
             factor *= self.count / (self.count - 1) * (n - 1) / n if self.kind == "HC1" else 1.0
         dispersion = problem.dispersion(problem.cost(theta), plain.rank)
-        return replace(plain, inverse=(factor * spread / dispersion).astype(theta.dtype))
+        held = (plain.inverse * plain.pressure) @ plain.inverse
+        return replace(plain, inverse=(factor * spread / dispersion + held).astype(theta.dtype))
 
 
 @compiled

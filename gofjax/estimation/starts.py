@@ -37,7 +37,7 @@ def find_start(
     bounds: PyTree = None,
     fixed: PyTree = None,
     n_starts: int = 2048,
-    key: Any = 0,
+    key: Any = None,
     **run: Unpack[RunOptions],
 ) -> dict[str, float]:
     """A `p0` for `gj.curve_fit`: the best of many short fits, run as one batch.
@@ -71,7 +71,7 @@ def find_start(
         problem, _anchors(problem.likelihood.x, np.asarray(problem.data)).astype(space.dtype), known
     )
     (thetas, costs), ok = replicate(
-        job, as_count("n_starts", n_starts), Plan.of(key, run), "starts"
+        job, as_count("n_starts", n_starts), Plan.of(key, run, problem), "starts"
     )
     if not ok.any():
         raise ValueError(

@@ -33,7 +33,7 @@ def study(
     bounds: PyTree = None,
     fixed: PyTree = None,
     n_resamples: int = 9999,
-    key: Any = 0,
+    key: Any = None,
     **run: Unpack[RunOptions],
 ) -> Study:
     """Apply each estimator to the same simulated data sets, at each sample size.
@@ -50,7 +50,7 @@ def study(
         chosen = [choose(method, problem) for method in methods.values()]
         simulated = problem.for_simulation(theta, any(one.needs_rows for one in chosen))
         job = _Estimates(simulated, [*chosen, MaximumLikelihood()])
-        (thetas, chi2), _ = replicate(job, count, Plan.of(key, run).part(part))
+        (thetas, chi2), _ = replicate(job, count, Plan.of(key, run, theta).part(part))
         bound = np.diag(np.linalg.pinv(expected_at(problem, theta, 2000, key), hermitian=True))
         if problem.confined().space is not space:
             bound = np.full_like(bound, np.nan)

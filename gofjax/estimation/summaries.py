@@ -6,9 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from gofjax.core.alignment import require_aligned
 from gofjax.core.compilation import in_full_precision
 from gofjax.core.formatting import percent
-from gofjax.core.inputs import as_column, refuse_rows, require_finite, require_level, without_masked
+from gofjax.core.inputs import (
+    NOT_FREQUENCIES,
+    as_column,
+    refuse_rows,
+    require_finite,
+    require_level,
+    require_whole,
+    without_masked,
+)
 from gofjax.core.tabular import Tabular
 from gofjax.likelihoods.binning import as_edges
 from gofjax.likelihoods.counts import as_counts, total_of
@@ -122,6 +131,7 @@ def sheppard_variance(counts: Any, edges: Any) -> Any:
 
 def _table(data: Any, weights: Any) -> tuple[np.ndarray, np.ndarray]:
     """The distinct values in order, and how often each occurs."""
+    require_aligned(data=data, weights=weights)
     data, weights = without_masked((data, weights))
     x = as_column("data", data, np.float64)
     require_finite("data", x)
@@ -129,5 +139,6 @@ def _table(data: Any, weights: Any) -> tuple[np.ndarray, np.ndarray]:
         np.ones(len(x)) if weights is None else as_column("weights", weights, np.float64, len(x))
     )
     total_of("weights", as_counts("weights", counts))
+    require_whole("weights", counts, NOT_FREQUENCIES)
     values, place = np.unique(x[counts > 0], return_inverse=True)
     return values, np.bincount(place, counts[counts > 0])

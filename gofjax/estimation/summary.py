@@ -41,7 +41,9 @@ def summarise(problem: Problem, theta: Array, rank: Array, scale: Array | None) 
     lower, upper = problem.confined().space.box
     return Summary(
         cost,
-        likelihood.log_likelihood(params, data, weights),
+        jnp.full((), jnp.nan, dtype)
+        if likelihood.weighted_events
+        else likelihood.log_likelihood(params, data, weights),
         jnp.asarray(chi2, dtype),
         _whole(df),
         _whole(rows),

@@ -41,7 +41,7 @@ def anova(fit: Fit, type: int = 1) -> Any:
         y = y - y[0]
         varying = [column for term in terms for column in term.columns]
         matrix = matrix - np.isin(np.arange(matrix.shape[1]), varying) * matrix[0]
-    weights = 1.0 if fit.problem.weights is None else np.sqrt(fit.problem.weights)
+    weights = 1.0 if (factor := fit.problem.weights.factor) is None else np.sqrt(factor)
     whitened = np.column_stack([matrix, y]) * (likelihood.noise.whitener * weights)[:, None]
     triangle: Any = np.linalg.qr(whitened, mode="r")
 

@@ -1,8 +1,9 @@
 """Bayes factors, by Laplace's approximation refined by importance sampling."""
 
 import dataclasses
+import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Unpack
 
 import jax
@@ -28,6 +29,7 @@ from gofjax.estimation.refit import require_likelihood
 from gofjax.hypotheses.null import holding, require_same_data
 from gofjax.likelihoods.base import Likelihood
 from gofjax.likelihoods.problem import Problem
+from gofjax.likelihoods.weights import ONCE
 from gofjax.numerics import random
 from gofjax.numerics.bijections import constrain, unconstrain
 from gofjax.solvers.minimize import minimize
@@ -96,7 +98,7 @@ def bayes_factor(
     prior_odds: float = 1.0,
     widths: Sequence[float] = (),
     n_resamples: int = 20_000,
-    key: Any = 0,
+    key: Any = None,
     **run: Unpack[RunOptions],
 ) -> BayesFactor:
     """The Bayes factor of `fit`'s model against `null`: held values, or any fit to the same data.
@@ -107,7 +109,7 @@ def bayes_factor(
     each factor. An estimated scale gets the prior 1 / scale in both models, whose constant cancels.
     """
     require_likelihood(fit)
-    plan, count = Plan.of(key, run), as_count("n_resamples", n_resamples, 100)
+    plan, count = Plan.of(key, run, fit), as_count("n_resamples", n_resamples, 100)
     if isinstance(null, Fit):
         require_same_data(fit, null)
     other = null if isinstance(null, Fit) else holding(fit, null).fit
@@ -180,7 +182,7 @@ def _evidence(
         ends = law.quantile([0, 1])
         centre = ends[0] if ends[0] == 0 else law.quantile(0.5)
         factors.append(_Prior(law, centre, width if name in stretched else 1.0))
-    job, laplace = to_host(_proposal(problem, factors, fit.theta))
+    job, laplace = to_host(_proposal(problem, _stacked(factors), fit.theta))
     logs = replicate(job, count, plan, "draws")[0]
     if not np.isfinite(logs.max()):
         raise ValueError(
@@ -240,6 +242,21 @@ class _Prior:
         return self.centre + (x - self.centre) * self.width
 
 
+def _stacked(priors: list[_Prior]) -> list[_Prior]:
+    """Each run of priors of one family as a batch, so that the program does not grow with it."""
+    runs = itertools.groupby(priors, jax.tree.structure)
+    return [jax.tree.map(lambda *leaves: np.stack(leaves), *run) for _, run in runs]
+
+
+def _each(method: Callable[..., Array], batches: list[_Prior], *columns: Array) -> Array:
+    """A method of every prior, given its own row of each of `columns`."""
+    found, first = [], 0
+    for batch in batches:
+        own = slice(first, first := first + len(batch.width))
+        found.append(jax.vmap(method)(batch, *(column[own] for column in columns)))
+    return jnp.concatenate(found)
+
+
 @record
 class _Integrand(Likelihood):
     """Likelihood times prior, in coordinates u that cover the whole line."""
@@ -250,11 +267,8 @@ class _Integrand(Likelihood):
 
     def log_prior(self, u: Array) -> Array:
         theta, stretch = jax.jvp(self.theta, (u,), (jnp.ones_like(u),))
-        own = (
-            prior.log_density(x, ends)
-            for prior, x, ends in zip(self.priors, theta, self.ends, strict=True)
-        )
-        return sum(own) + jnp.sum(jnp.log(jnp.abs(stretch)))
+        own = _each(_Prior.log_density, self.priors, theta, self.ends)
+        return jnp.sum(own + jnp.log(jnp.abs(stretch)))
 
     def log_prob(self, u: Array, data: None) -> Array:
         return jnp.reshape(_log_likelihood(self.problem, self.theta(u)) + self.log_prior(u), 1)
@@ -263,10 +277,7 @@ class _Integrand(Likelihood):
         return constrain(u, *self.ends.T).astype(self.problem.space.dtype)
 
     def from_prior(self, shares: Array) -> Array:
-        rows = zip(self.priors, shares, self.ends, strict=True)
-        return unconstrain(
-            jnp.stack([prior.quantile(share, ends) for prior, share, ends in rows]), *self.ends.T
-        )
+        return unconstrain(_each(_Prior.quantile, self.priors, shares, self.ends), *self.ends.T)
 
     def units(self, data: None) -> int:
         return 1
@@ -316,17 +327,12 @@ class _Importance(Job):
 @compiled
 def _proposal(problem: Problem, priors: list[_Prior], theta: Array) -> tuple[_Importance, Array]:
     """The sampler about the posterior mode, and Laplace's approximation to the log evidence."""
-    ends = jnp.stack(
-        [
-            prior.ends(*box)
-            for prior, *box in zip(priors, *problem.confined().space.box, strict=True)
-        ]
-    )
+    ends = _each(_Prior.ends, priors, *problem.confined().space.box)
     integrand = _Integrand(problem, priors, ends)
     middle, fitted = integrand.from_prior(jnp.full(len(theta), 0.5)), unconstrain(theta, *ends.T)
     start = jnp.where(jnp.isfinite(fitted), fitted, middle)
     found = minimize(
-        Problem(integrand, None, None, make_space(start)), start, Effort(True, 1e-4, 300, 2)
+        Problem(integrand, None, ONCE, make_space(start)), start, Effort(True, 1e-4, 300, 2)
     )
     assert found.expansion is not None
     curvature = found.expansion.curvature

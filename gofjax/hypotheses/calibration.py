@@ -5,10 +5,11 @@ from collections.abc import Callable
 import numpy as np
 
 from gofjax.batch.kernel import Job
+from gofjax.batch.origin import Origin
 from gofjax.batch.plan import Plan
 from gofjax.batch.replicate import Run
 from gofjax.core.inputs import as_count
-from gofjax.core.records import Array, namespace
+from gofjax.core.records import Array, is_traced, namespace, replace
 from gofjax.hypotheses.result import Calibration
 from gofjax.numerics.tails import chi2_log_sf
 
@@ -54,7 +55,8 @@ def by_simulation(job: Job, observed: Array, n_resamples: int, plan: Plan, why: 
         if first < DRAWS_KEPT:
             kept[first] = namespace(values).where(ok, values, np.nan)[: DRAWS_KEPT - first]
     draws = namespace(above).concatenate([kept[first] for first in sorted(kept)])
-    return from_counts(observed, above, below, valid, count, why, draws, plan.range_of(count))
+    found = from_counts(observed, above, below, valid, count, why, draws, plan.range_of(count))
+    return found if is_traced(job, found) else replace(found, origin=Origin.of(job))
 
 
 def from_counts(

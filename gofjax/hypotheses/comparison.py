@@ -39,7 +39,7 @@ def compare_families(
     lower: Any = None,
     fixed: Mapping[str, float] | None = None,
     n_resamples: int = 999,
-    key: Any = 0,
+    key: Any = None,
 ) -> Comparison:
     """Fit each family by maximum likelihood, test it, and rank them by AIC.
 

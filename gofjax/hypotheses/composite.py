@@ -44,7 +44,7 @@ def lr_test(
     alternative: str = "two-sided",
     method: str = "auto",
     n_resamples: int = 9999,
-    key: Any = 0,
+    key: Any = None,
     **run: Unpack[RunOptions],
 ) -> TestResult:
     """Test `null`, a dict of values to hold or a nested fit, by the likelihood ratio.
@@ -53,7 +53,7 @@ def lr_test(
     "less" it is the signed root. `"auto"` uses Wilks's law where it holds, the 50:50 mixture for
     one value on its bound, and otherwise toys drawn from the fitted null.
     """
-    return _test("lr", fit, null, alternative, method, n_resamples, Plan.of(key, run))
+    return _test("lr", fit, null, alternative, method, n_resamples, Plan.of(key, run, fit))
 
 
 def score_test(
@@ -63,11 +63,11 @@ def score_test(
     alternative: str = "two-sided",
     method: str = "auto",
     n_resamples: int = 9999,
-    key: Any = 0,
+    key: Any = None,
     **run: Unpack[RunOptions],
 ) -> TestResult:
     """As `lr_test`, from the slope at the null. One-sided, it is locally the most powerful."""
-    return _test("score", fit, null, alternative, method, n_resamples, Plan.of(key, run))
+    return _test("score", fit, null, alternative, method, n_resamples, Plan.of(key, run, fit))
 
 
 def wald_test(
@@ -77,13 +77,13 @@ def wald_test(
     alternative: str = "two-sided",
     method: str = "auto",
     n_resamples: int = 9999,
-    key: Any = 0,
+    key: Any = None,
     **run: Unpack[RunOptions],
 ) -> TestResult:
     """As `lr_test`, from the estimate's distance from the null in its own, perhaps robust,
     errors.
     """
-    return _test("wald", fit, null, alternative, method, n_resamples, Plan.of(key, run))
+    return _test("wald", fit, null, alternative, method, n_resamples, Plan.of(key, run, fit))
 
 
 def _test(
@@ -265,7 +265,8 @@ def _objection(kind: str, fit: Fit, null: Null, lost: tuple[int, ...]) -> str | 
             f"{join(fit.names[i] for i in lost)} has no meaning under the null, so every toy "
             "searches over it"
         )
-    if kind == "wald" and (not fit.estimator.model_based or not null.fit.success):
+    distrusts = not fit.estimator.model_based or fit.problem.likelihood.weighted_events
+    if kind == "wald" and (distrusts or not null.fit.success):
         return None  # toys from the model would defeat errors that distrust it
     return regularity.objection(fit, null.tested, null.theta(fit))
 

@@ -138,5 +138,5 @@ class Wald(Contrast):
 
 def _definite_information(problem: Problem, theta: Array, observed: Array) -> Array:
     """The observed information, or the empirical where that is not positive definite."""
-    empirical = outer_sum(*problem.scores(theta))
+    empirical = jnp.nan if problem.likelihood.summed else outer_sum(*problem.scores(theta))
     return jnp.where(jnp.isfinite(jnp.linalg.cholesky(observed)).all(), observed, empirical)

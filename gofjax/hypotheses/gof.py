@@ -26,6 +26,7 @@ from gofjax.hypotheses.calibration import (
 from gofjax.hypotheses.discrepancies import CellSum, Discrepancy, EdfDistance, OwnStatistic
 from gofjax.hypotheses.result import Calibration, TestResult
 from gofjax.hypotheses.tables import CELL_TESTS, press
+from gofjax.hypotheses.weighted import weighted_test
 from gofjax.likelihoods.cells import Cells, merging_groups
 from gofjax.likelihoods.problem import Problem
 from gofjax.numerics import tails
@@ -43,7 +44,7 @@ def gof(
     bins: Any = None,
     min_expected: float | None = None,
     n_resamples: int = 9999,
-    key: Any = 0,
+    key: Any = None,
     **run: Unpack[RunOptions],
 ) -> TestResult:
     """Test whether the data could have come from the fitted model.
@@ -56,13 +57,15 @@ def gof(
     `"auto"` uses a table only where theory says that it holds. Otherwise it simulates from the
     fit, and refits each replicate with the same estimator.
     """
-    refit, plan = Refit.of(fit), Plan.of(key, run)
+    refit, plan = Refit.of(fit), Plan.of(key, run, fit)
     require_choice("method", method, (*METHODS, "press"))
     likelihood = fit.problem.likelihood
     if statistic is None:
         statistic = likelihood.default_test if bins is None and min_expected is None else "pearson"
     if not callable(statistic):
         require_choice("statistic", statistic, [*CELL_TESTS, *_EDF_TESTS])
+    if likelihood.weighted_events:
+        return weighted_test(fit, statistic, method, bins, min_expected)
     if statistic in CELL_TESTS:
         return _cell_test(fit, refit, str(statistic), method, bins, min_expected, n_resamples, plan)
     if bins is not None or min_expected is not None or method == "press":

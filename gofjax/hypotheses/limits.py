@@ -78,14 +78,14 @@ def feldman_cousins(
     *,
     method: str = "auto",
     n_resamples: int | None = None,
-    key: Any = 0,
+    key: Any = None,
     **run: Unpack[RunOptions],
 ) -> Limits:
     """The interval from ordering by the likelihood ratio, which respects the parameter's bounds.
 
     Toys at each value are drawn with the other parameters profiled there.
     """
-    return _Inversion(fit, name, level, method, n_resamples, Plan.of(key, run), False).limits()
+    return _Inversion(fit, name, level, method, n_resamples, Plan.of(key, run, fit), False).limits()
 
 
 def upper_limit(
@@ -95,11 +95,11 @@ def upper_limit(
     *,
     method: str = "auto",
     n_resamples: int | None = None,
-    key: Any = 0,
+    key: Any = None,
     **run: Unpack[RunOptions],
 ) -> Limits:
     """The CLs upper limit, with its expected bands. The parameter's lower bound means no signal."""
-    return _Inversion(fit, name, level, method, n_resamples, Plan.of(key, run), True).limits()
+    return _Inversion(fit, name, level, method, n_resamples, Plan.of(key, run, fit), True).limits()
 
 
 class _Inversion:

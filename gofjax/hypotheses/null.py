@@ -88,7 +88,7 @@ def require_same_data(fit: Fit, null: Fit) -> None:
     def observed(one: Fit) -> list[Array]:
         likelihood = one.problem.likelihood
         errors = (likelihood.known_errors(), np.array(likelihood.estimates_scale))
-        return jax.tree.leaves((one.problem.data, one.problem.weights, errors))
+        return jax.tree.leaves((one.problem.observations(), errors))
 
     ours, theirs = observed(fit), observed(null)
     if len(ours) != len(theirs) or not all(

@@ -1,5 +1,6 @@
 """How likely a test is to detect a departure, and how much data that takes."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 
@@ -50,7 +51,7 @@ def power(
     bounds: PyTree = None,
     fixed: PyTree = None,
     n_resamples: int = 9999,
-    key: Any = 0,
+    key: Any = None,
     **run: Unpack[RunOptions],
 ) -> Power:
     """The chance of rejecting `null` at each true value and sample size.
@@ -65,7 +66,7 @@ def power(
     """
     require_level(alpha, "alpha")
     require_choice("method", method, ("simulate", "table", "asymptotic"))
-    plan, count = Plan.of(key, run), as_count("n_resamples", n_resamples, 100)
+    count = as_count("n_resamples", n_resamples, 100)
     tests = (
         {tests: tests}
         if isinstance(tests, str)
@@ -76,12 +77,8 @@ def power(
     axes = {
         name: np.atleast_1d(as_floats(f"truth[{name!r}]", values)) for name, values in truth.items()
     }
-    points = [
-        dict(zip(axes, values, strict=False))
-        for values in np.stack(np.meshgrid(*axes.values(), indexing="ij"), -1).reshape(
-            -1, len(axes)
-        )
-    ]
+    plan = Plan.of(key, run, list(axes.values()))
+    points = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
     rows: list[dict[str, Any]] = []
     for size in [None] if sizes is None else np.atleast_1d(sizes).tolist():
         nulls: dict[Any, np.ndarray] = {}

@@ -5,6 +5,7 @@ from typing import Any, Self
 import jax
 import numpy as np
 
+from gofjax.batch.origin import Origin
 from gofjax.core import formatting
 from gofjax.core.formatting import number, plural
 from gofjax.core.records import Array, is_traced, namespace, record, static
@@ -34,6 +35,7 @@ class Calibration:
     n_extreme: Array | None = None
     # Which replicates these are, as rows from `Plan.range_of`.
     ranges: Array | None = None
+    origin: Origin | None = None
 
 
 @record

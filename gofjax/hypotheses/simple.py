@@ -121,7 +121,7 @@ def neyman_pearson(
     alpha: float = 0.05,
     *,
     n_resamples: int = 200_000,
-    key: Any = 0,
+    key: Any = None,
     **run: Unpack[RunOptions],
 ) -> Decision:
     """The most powerful test between two models from `gj.assume`, by the log likelihood ratio."""
@@ -134,7 +134,7 @@ def error_curve(
     statistic: Callable[[PyTree], Array] | None = None,
     *,
     n_resamples: int = 200_000,
-    key: Any = 0,
+    key: Any = None,
     **run: Unpack[RunOptions],
 ) -> ErrorCurve:
     """The α-β curve of `statistic(data)`, large values of which speak for the alternative.
@@ -142,7 +142,7 @@ def error_curve(
     With no statistic it is that of the log likelihood ratio, which no other can beat.
     """
     plan, count, fits = (
-        Plan.of(key, run),
+        Plan.of(key, run, (null, alternative)),
         as_count("n_resamples", n_resamples, 100),
         (null, alternative),
     )

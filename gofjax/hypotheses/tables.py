@@ -9,8 +9,9 @@ from jax import lax
 
 from gofjax.batch.kernel import Job, Outcome
 from gofjax.batch.plan import Plan, RunOptions
+from gofjax.core.alignment import require_aligned
 from gofjax.core.compilation import compiled
-from gofjax.core.inputs import as_count, refuse_rows, require_choice
+from gofjax.core.inputs import NOT_COUNTS, as_count, require_choice, require_whole
 from gofjax.core.records import Array, is_traced, record, static, to_host
 from gofjax.hypotheses.calibration import (
     HIDDEN,
@@ -41,7 +42,7 @@ def chisquare(
     min_expected: float | None = None,
     constraints: int = 0,
     n_resamples: int = 9999,
-    key: Any = 0,
+    key: Any = None,
     **run: Unpack[RunOptions],
 ) -> TestResult:
     """Test counts against expected counts that were not fitted to them.
@@ -51,11 +52,19 @@ def chisquare(
     counts obey, each of which costs a degree of freedom. `method="press"` calibrates Pearson's
     sum by its small-count variance, without simulating.
     """
-    plan = Plan.of(key, run)
     require_choice("sampling", sampling, (None, "multinomial", "poisson"))
     require_choice("statistic", statistic, CELL_TESTS)
     require_choice("method", method, (*METHODS, "press"))
+    require_aligned(observed=observed, expected=expected)
+    if (
+        hasattr(observed, "iloc")
+        and hasattr(expected, "iloc")
+        and observed.ndim == expected.ndim == 2
+    ):
+        require_aligned(**{"observed.T": observed.T, "expected.T": expected.T})
     observed, expected = as_counts("observed", observed), as_counts("expected", expected)
+    require_whole("observed", observed, NOT_COUNTS)
+    plan = Plan.of(key, run, (observed, expected))
     shape, held = observed.shape, sampling != "poisson"
     if expected.shape != shape:
         raise ValueError(f"observed has shape {shape} but expected has {expected.shape}.")
@@ -119,19 +128,21 @@ def contingency(
     statistic: str = "pearson",
     method: str = "auto",
     n_resamples: int = 9999,
-    key: Any = 0,
+    key: Any = None,
     **run: Unpack[RunOptions],
 ) -> ContingencyResult:
     """Test whether the rows and columns of a table of counts are independent.
 
     There is no continuity correction. Simulation holds both margins, which makes it exact.
     """
-    plan = Plan.of(key, run)
     require_choice("statistic", statistic, CELL_TESTS)
     require_choice("method", method, METHODS)
     counts = as_counts("table", table)
     if counts.ndim != 2:
         raise ValueError(f"table must have rows and columns; got shape {counts.shape}.")
+    require_whole("table", counts, NOT_COUNTS)
+    _refuse_margins(table, counts)
+    plan = Plan.of(key, run, counts)
     rows, columns = counts.sum(1), counts.sum(0)
     expected = rows[:, None] * columns / total_of("table", counts)
     cells = to_host(_cells(counts.reshape(-1), expected.reshape(-1), constraints=0))
@@ -139,7 +150,6 @@ def contingency(
     df = ((rows > 0).sum() - 1) * ((columns > 0).sum() - 1)
 
     def simulation(why: str) -> Calibration:
-        refuse_rows(counts != counts.round(), "table is not a whole count", "Give counts.", "cell")
         job = _GivenMargins(rows, columns, statistic)
         return by_simulation(job, value, n_resamples, plan, f"with both margins held, {why}")
 
@@ -152,6 +162,16 @@ def contingency(
         value, df, calibration, name, cells, counts.shape, labels, cautions, True
     )
     return result.announced()
+
+
+def _refuse_margins(table: Any, counts: Array) -> None:
+    for axis, labels in enumerate(getattr(table, "axes", ())):
+        named = str(labels[-1]).strip().lower() in ("all", "total", "totals", "sum")
+        if named and np.array_equal(2 * counts.take(-1, axis), counts.sum(axis)):
+            raise ValueError(
+                f"The {('row', 'column')[axis]} {labels[-1]!r} holds the totals of the others, "
+                "which are not data. Drop it, as with margins=False."
+            )
 
 
 def press(statistic: str, value: Array, cells: Cells) -> Calibration:
@@ -177,7 +197,7 @@ def _objection(cells: Cells, statistic: str, df: Array) -> str | None:
 
 @compiled
 def _cells(observed: Array, expected: Array, *, constraints: int) -> Cells:
-    return Cells.of_counts(observed, expected, None, constraints)
+    return Cells.of_counts(observed, expected, constraints=constraints)
 
 
 class _Table(Job):

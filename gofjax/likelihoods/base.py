@@ -7,16 +7,32 @@ from typing import Any, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 
-from gofjax.core.inputs import as_key, as_tree, describe_rows, typed_key, with_promoted
+from gofjax.core.inputs import (
+    NOT_FREQUENCIES,
+    as_key,
+    describe_rows,
+    require_whole,
+    typed_key,
+)
 from gofjax.core.parameters import Space
-from gofjax.core.records import Array, PyTree
+from gofjax.core.records import Array, PyTree, replace
 from gofjax.likelihoods import expansion
 from gofjax.likelihoods.cells import Cells
-from gofjax.likelihoods.expansion import Expansion, Unpack, weigh
+from gofjax.likelihoods.expansion import Expansion, Unpack
+from gofjax.likelihoods.weights import Weights, weigh
 from gofjax.numerics import samplers
 
-# How many times each unit counts: an array, None for once each, or a tuple of these for a sum.
-Weights = Any
+NO_LAW_OF_WEIGHTS = (
+    "This needs a likelihood or new data drawn from one, and weighted events have neither, since "
+    "the law of their weights is unknown. Use standard errors, Wald intervals and tests, gj.gof, "
+    'or gj.bootstrap with kind="cases".'
+)
+
+
+SUMMED = (
+    "log_prob returns a single term, so the observations cannot be told apart. Return one term for "
+    "each observation, without summing them."
+)
 
 
 class Restated(NamedTuple):
@@ -49,6 +65,8 @@ class Likelihood(abc.ABC):
 
     def sample(self, key: Array, params: PyTree) -> PyTree:
         """A new data set."""
+        if self.weighted_events:
+            raise ValueError(NO_LAW_OF_WEIGHTS)
         raise ValueError(
             "This needs new data drawn from the model, but the likelihood cannot draw them. "
             "Pass sample=lambda key, params: ... to gj.mle."
@@ -106,14 +124,17 @@ class Likelihood(abc.ABC):
         """What an experiment expects to see, for planning before there are data."""
         return self.sample(typed_key(as_key(0)), params)
 
-    def prepare(self, space: Space, data: PyTree) -> tuple[Self, PyTree, Weights]:
+    def prepare(self, space: Space, data: PyTree) -> tuple["Likelihood", PyTree, Weights]:
         """Check and convert the data, and take a snapshot of any user's function."""
 
-        def usable(data: PyTree) -> PyTree:
-            jax.eval_shape(lambda data: self.log_prob(space.unpack(space.start), data), data)
-            return data
+        from gofjax.likelihoods.subclassed import Subclassed  # which is itself a Likelihood
 
-        return self, with_promoted("data", as_tree("data", data), space.dtype, usable), None
+        return Subclassed.of(self, space, data)
+
+    def require_whole(self, data: PyTree, weights: Weights) -> None:
+        """Refuse fractions where the user's data stand for numbers of observations."""
+        if weights.frequencies is not None:
+            require_whole("weights", weights.frequencies, NOT_FREQUENCIES)
 
     def fault(self, params: PyTree, data: PyTree) -> str | None:
         """What is not finite at `params`, in the user's terms."""
@@ -137,8 +158,8 @@ class Likelihood(abc.ABC):
         return len(jax.tree.leaves(data)[0])
 
     def rows(self, data: PyTree, weights: Weights) -> Array:
-        """The number of units, counting each by its weight."""
-        return self.units(data) if weights is None else weights.sum(-1)
+        """The number of observations."""
+        return self.units(data) if (count := weights.count) is None else count.sum(-1)
 
     def capacity(self, data: PyTree) -> float:
         """The most parameters that these data could determine."""
@@ -149,10 +170,10 @@ class Likelihood(abc.ABC):
         return -self.log_prob(params, data)
 
     def log_likelihood(self, params: PyTree, data: PyTree, weights: Weights) -> Array:
-        return jnp.sum(weigh(self.log_prob(params, data), weights))
+        return jnp.sum(weigh(self.log_prob(params, data), weights.factor))
 
     def total(self, params: PyTree, data: PyTree, weights: Weights) -> Array:
-        return jnp.sum(weigh(self.cost(params, data), weights)) + self.offset(params)
+        return jnp.sum(weigh(self.cost(params, data), weights.factor)) + self.offset(params)
 
     def offset(self, params: PyTree) -> Array:
         """The part of the cost that belongs to no unit."""
@@ -171,7 +192,7 @@ class Likelihood(abc.ABC):
             return expansion.exact(lambda t: self.total(unpack(t), data, weights), theta)
         rest = expansion.exact(lambda t: jnp.asarray(self.offset(unpack(t)), t.dtype), theta)
         return rest + expansion.in_blocks(
-            lambda t, d: block.cost(unpack(t), d), theta, data, weights, rows
+            lambda t, d: block.cost(unpack(t), d), theta, data, weights.factor, rows
         )
 
     def guess(self, space: Space, data: PyTree, weights: Weights) -> Array:
@@ -242,9 +263,23 @@ class Likelihood(abc.ABC):
 
     def scores(
         self, unpack: Unpack, theta: Array, data: PyTree, weights: Weights
-    ) -> tuple[Array, Weights]:
-        """Minus the gradient of each observation's cost, as rows, and each row's weight."""
-        return -expansion.jacobian(lambda t: self.cost(unpack(t), data), theta)[1].T, weights
+    ) -> tuple[Array, Array | None]:
+        """Minus the gradient of each observation's cost, as rows, and how many have each."""
+        slopes = expansion.jacobian(lambda t: self.cost(unpack(t), data), theta)[1]
+        return -weigh(slopes, weights.events).T, weights.count
+
+    @property
+    def weighted_events(self) -> bool:
+        """Whether it has them. The cost is then no log-likelihood, and only its minimum counts."""
+        return False
+
+    def score_variance(
+        self, unpack: Unpack, theta: Array, data: PyTree, weights: Weights
+    ) -> Array | None:
+        """The variance of the cost's gradient, if that is not the information."""
+        if weights.events is None:
+            return None
+        return expansion.outer_sum(*self.scores(unpack, theta, data, weights))
 
     @property
     def estimates_scale(self) -> bool:
@@ -264,6 +299,10 @@ class Likelihood(abc.ABC):
     @property
     def title(self) -> str:
         return "Maximum likelihood fit"
+
+    def composition(self, data: PyTree, weights: Weights) -> str | None:
+        """What the printout should say of how the rows were read."""
+        return None
 
     def sample_size(self, data: PyTree, weights: Weights) -> Array:
         """The number of observations, as BIC counts them."""
@@ -357,6 +396,11 @@ class Likelihood(abc.ABC):
         """Whether its units are independent rows, so that any of them may be left out."""
         return True
 
+    @property
+    def summed(self) -> bool:
+        """Whether many observations are hidden in one term."""
+        return False
+
     def cases(self, data: PyTree) -> int:
         """The number of rows that clusters, strata and the jackknife refer to."""
         return self.units(data)
@@ -366,12 +410,12 @@ class Likelihood(abc.ABC):
         return labels
 
     def case_weights(self, data: PyTree, weights: Weights) -> Array | None:
-        """How many times each case counts, or None for once each."""
-        return weights
+        """How many observations each case holds, or None for one each."""
+        return weights.count
 
-    def reweighted(self, data: PyTree, weights: Weights, factors: Array) -> Weights:
-        """The weights with each case counted `factors` times as often."""
-        return factors if weights is None else weights * factors
+    def reweighted(self, data: PyTree, weights: Weights, change: Weights) -> Weights:
+        """The weights times `change`, which has a value for each case."""
+        return weights * change
 
     def redraw(self, key: Array, params: PyTree, weights: Weights) -> tuple[PyTree, Weights]:
         """One parametric replicate."""
@@ -382,9 +426,12 @@ class Likelihood(abc.ABC):
     ) -> tuple[PyTree, Weights]:
         """One replicate of the cases bootstrap. Rows are weighted, and never gathered."""
         dtype = float_dtype(params)
-        if weights is None:
-            return data, samplers.resample_counts(key, self.units(data), dtype)
-        return data, samplers.multinomial(key, jnp.round(jnp.sum(weights)), weights).astype(dtype)
+        if (count := weights.count) is None:
+            return data, replace(
+                weights, resampled=samplers.resample_counts(key, self.units(data), dtype)
+            )
+        drawn = samplers.multinomial(key, jnp.round(jnp.sum(count)), count).astype(dtype)
+        return data, Weights(frequencies=drawn, events=weights.events)
 
 
 def float_dtype(params: PyTree) -> Any:
@@ -392,8 +439,8 @@ def float_dtype(params: PyTree) -> Any:
     return jnp.result_type(*(leaf for leaf in jax.tree.leaves(params) if hasattr(leaf, "dtype")))
 
 
-def picked(picks: Array, size: int, weights: Weights, dtype: Any) -> tuple[Array, Array]:
+def picked(picks: Array, size: int, weights: Weights, dtype: Any) -> tuple[Array, Weights]:
     """The rows of a minibatch, and the weights that make it stand for all `size` of them."""
     rows = (picks * size).astype(int)
     share = jnp.full(len(picks), size / len(picks), dtype)
-    return rows, share if weights is None else share * jnp.asarray(weights)[rows]
+    return rows, jax.tree.map(lambda w: jnp.asarray(w)[rows], weights) * Weights(resampled=share)

@@ -7,12 +7,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from gofjax.core.inputs import as_count, as_floats, refuse_rows
-from gofjax.core.records import Array, is_traced, record, static
+from gofjax.core.records import Array, is_traced, record, static, under_transform
 from gofjax.distributions.family import Family, Params
-from gofjax.likelihoods.cells import merging_groups
+from gofjax.likelihoods.cells import Cells, merging_groups
+from gofjax.likelihoods.sums import Totals, testable_groups
+from gofjax.likelihoods.weights import Weights
 
 _LEAST_EXPECTED = 5.0
 _MOST_CELLS = 100_000
+# Weighted events are first cut into this many cells.
+_FINE = 256
 # Edges are padded to a multiple of this, so that similar data sets share a compiled program.
 _PADDED_TO = 8
 
@@ -38,16 +42,29 @@ class Bins:
         counts = jnp.zeros_like(shares).at[place.astype(int)].add(1 if weights is None else weights)
         return counts, shares
 
+    def cells(
+        self, family: Family, p: Params, x: Array, weights: Weights, total: Array = None
+    ) -> Cells:
+        """The sample in these cells. With no expected `total`, only their shares are tested."""
+        seen, shares = self.tally(family, p, x, weights.factor)
+        expected = (seen.sum() if total is None else total) * shares
+        if weights.events is None:
+            return Cells.of_counts(seen, expected, constraints=int(total is None))
+        squares = self.tally(family, p, x, weights.factor * weights.events)[0]
+        return Cells.of_sums(seen, expected, squares, total is None)
 
-def choose(bins: Any, family: Family, p: Params, x: Array, weights: Array | None) -> Bins:
+
+def choose(bins: Any, family: Family, p: Params, x: Array, weights: Weights) -> Bins:
     """The cells for `bins`: edges, a number of equiprobable cells, or None for the default."""
     if bins is not None and not isinstance(bins, numbers.Real):
         return _with_edges(_covering(as_edges("bins", bins, x.dtype), x))
-    if is_traced(p, x, weights) and (family.discrete or (weights is not None and bins is None)):
+    if is_traced(p, x, weights) and (
+        family.discrete or (weights.count is not None and bins is None)
+    ):
         raise ValueError(
             "Under jit or vmap these cells cannot follow the data. Give bins as edges."
         )
-    total = len(x) if weights is None or is_traced(weights) else float(weights.sum())
+    total = len(x) if weights.count is None or is_traced(weights) else float(weights.count.sum())
     usual = int(max(min(2 * total**0.4, total / _LEAST_EXPECTED), len(p) + 2))
     count = usual if bins is None else as_count("bins", bins, 2)
     if count > _MOST_CELLS:
@@ -64,6 +81,25 @@ def choose(bins: Any, family: Family, p: Params, x: Array, weights: Array | None
     else:
         inner = np.unique(family.quantile(np.arange(1, count) / count, p)) + 1
     return _with_edges(np.concatenate([[-np.inf], inner, [np.inf]]).astype(x.dtype))
+
+
+def choose_for_events(bins: Any, family: Family, p: Params, x: Array, weights: Weights) -> Bins:
+    """Fixed cells, merged until each holds enough weighted events."""
+    if is_traced(p, x, weights) or under_transform():
+        raise ValueError("Under jit or vmap, weighted events cannot be cut into cells for a test.")
+    fine = choose(_FINE if bins is None and not family.discrete else bins, family, p, x, weights)
+    edges: Array = (
+        family.quantile(np.linspace(0, 1, fine.count + 1), p) if fine.count else fine.edges
+    )
+    edges = np.concatenate([[-np.inf], np.unique(edges)[1:-1], [np.inf]]).astype(x.dtype)
+    place = np.searchsorted(edges, x, side="right") - 1
+    assert weights.factor is not None
+    sums, squares = (
+        np.bincount(place, weights.factor * power, len(edges) - 1) for power in (1, weights.events)
+    )
+    expected = sums.sum() * np.diff(family.cdf(np.asarray(family.before(edges)), p))
+    groups = testable_groups(Totals(sums, squares), expected)
+    return _with_edges(edges[np.diff(groups, prepend=-1, append=len(groups)) > 0])
 
 
 def as_edges(name: str, values: Any, dtype: Any) -> Array:

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gofjax.core.records import Array, namespace, record, replace, static
+from gofjax.likelihoods.weights import ONCE, Weights
 from gofjax.numerics.counting import half_deviance
 
 # The χ² table is trusted where its error in a 5% test stays near a fifth of a percent.
@@ -30,7 +31,7 @@ class Cells:
 
     @staticmethod
     def of_counts(
-        observed: Array, expected: Array, weights: Array | None = None, constraints: int = 0
+        observed: Array, expected: Array, weights: Weights = ONCE, constraints: int = 0
     ) -> "Cells":
         possible = expected > 0
         safe = jnp.where(possible, expected, 1)
@@ -41,17 +42,32 @@ class Cells:
             expected,
             jnp.where(possible, (observed - expected) / jnp.sqrt(safe), impossible),
             2 * half_deviance(observed, expected),
-            live if weights is None else live * weights,
+            live if weights.count is None else live * weights.count,
             jnp.where(possible, 1 / safe, 0),
             constraints,
         )
 
     @staticmethod
     def of_measurements(
-        observed: Array, expected: Array, pulls: Array, weights: Array | None = None
+        observed: Array, expected: Array, pulls: Array, weights: Weights = ONCE
     ) -> "Cells":
-        weight = jnp.ones_like(pulls) if weights is None else weights
+        weight = jnp.ones_like(pulls) if weights.count is None else weights.count
         return Cells(observed, expected, pulls, pulls**2, weight, jnp.zeros_like(pulls))
+
+    @staticmethod
+    def of_sums(observed: Array, expected: Array, variances: Array, free_total: bool) -> "Cells":
+        """Sums of event weights. Each variance is rescaled to the expected sum, as Pearson's is."""
+        seen = variances > 0
+        each = variances / jnp.where(seen, jnp.maximum(jnp.abs(observed), variances**0.5), 1)
+        each = jnp.where(seen, each, jnp.max(each))
+        live = seen | (expected != 0)
+        variances = jnp.where(live, each * jnp.abs(expected), 1)
+        if free_total:
+            say = expected / variances
+            expected *= jnp.sum(say * observed) / jnp.sum(say * expected)
+        pulls, present = (observed - expected) / jnp.sqrt(variances), live.astype(expected.dtype)
+        cells = Cells.of_measurements(observed, expected, pulls, Weights(mask=present))
+        return replace(cells, constraints=int(free_total))
 
     @staticmethod
     def joined(parts: list["Cells"]) -> "Cells":
@@ -65,7 +81,7 @@ class Cells:
             jnp.zeros_like(counts).at[groups].add(counts)
             for counts in (self.observed, self.expected)
         )
-        return Cells.of_counts(observed, expected, None, self.constraints)
+        return Cells.of_counts(observed, expected, ONCE, self.constraints)
 
     def first(self, count: int) -> "Cells":
         return jax.tree.map(lambda values: values[:count], self)

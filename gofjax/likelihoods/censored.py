@@ -5,14 +5,15 @@ from typing import Any, NoReturn, Self
 import jax.numpy as jnp
 import numpy as np
 
+from gofjax.core.alignment import require_aligned
 from gofjax.core.inputs import as_column, refuse_rows, require_finite
 from gofjax.core.parameters import Space
 from gofjax.core.records import Array, is_traced, namespace, record, replace
 from gofjax.distributions import catalogue
 from gofjax.distributions.family import Params
-from gofjax.likelihoods.base import Weights
 from gofjax.likelihoods.expansion import Unpack, outer_sum
 from gofjax.likelihoods.sample import Sample
+from gofjax.likelihoods.weights import ONCE, Weights
 from gofjax.numerics import weighted
 
 Interval = tuple[Array, Array]
@@ -27,6 +28,7 @@ class Censored(Sample):
     lower: Any = None
 
     def prepare(self, space: Space, data: Any) -> tuple[Self, Interval, Weights]:
+        require_aligned(data=data, censored=self.above, lower=self.lower)
         x = as_column("data", data, space.dtype)
         low, high = x, x
         if self.lower is None:
@@ -44,8 +46,8 @@ class Censored(Sample):
             high = namespace(x, flags).where(flags == 1, np.inf, x).astype(x.dtype)
         if not is_traced(low, high):
             self._require_support(np.where(low == high, x, np.inf), space)
-        ready = replace(self, frequencies=None, above=None, lower=None, size=len(x))
-        return ready, (low, high), self._weights(x)
+        ready, weights = self._weighted(data, x)
+        return replace(ready, above=None, lower=None), (low, high), weights
 
     def log_prob(self, params: Params, data: Interval) -> Array:
         low, high = data
@@ -57,11 +59,11 @@ class Censored(Sample):
             exact, density, family.log_between(after, jnp.where(exact, jnp.inf, high), params)
         )
 
-    def points(self, data: Interval, weights: Weights) -> tuple[Array, Weights]:
+    def points(self, data: Interval, weights: Weights) -> tuple[Array, Array | None]:
         low, high = data
         return jnp.where(
             high == jnp.inf, low, jnp.where(low == -jnp.inf, high, (low + high) / 2)
-        ), weights
+        ), weights.factor
 
     def closed_form(self, space: Space, data: Interval, weights: Weights) -> None:
         return None
@@ -75,19 +77,35 @@ class Censored(Sample):
 
     @property
     def convention(self) -> str:
-        return "empirical information" if self._kinked else super().convention
+        return (
+            "empirical information"
+            if self._kinked and not self.weighted_events
+            else super().convention
+        )
 
     def information(self, unpack: Unpack, theta: Array, data: Interval, weights: Weights) -> Array:
         if not self._kinked:
             return None
-        return outer_sum(*self.scores(unpack, theta, data, weights))
+        return outer_sum(self.scores(unpack, theta, data, ONCE)[0], weights.factor)
 
     def expected_information(self, *_: Any) -> None:
         return None
 
     @property
     def title(self) -> str:
-        return f"{super().title} to censored data"
+        return f"Fit of the {self.family.name} distribution to censored data"
+
+    def composition(self, data: Interval, weights: Weights) -> str | None:
+        low, high = data
+        kinds = {
+            "observed (failed)": low == high,
+            "censored (the true value is higher)": high == np.inf,
+            "censored on the left": low == -np.inf,
+            "within an interval": (low < high) & np.isfinite(high - low),
+        }
+        count = 1 if weights.count is None else weights.count
+        totals = [(np.sum(count * rows), kind) for kind, rows in kinds.items()]
+        return ", ".join(f"{n:,.0f} {kind}" for i, (n, kind) in enumerate(totals) if n or i < 1)
 
     def _unknown(self, *_: Any) -> NoReturn:
         raise ValueError(
@@ -101,19 +119,25 @@ class Censored(Sample):
 
     def _extremes(self, data: Interval, weights: Weights) -> tuple[Array, Array]:
         low, high = data
-        shares = weighted.shares(low, weights)
+        shares = weighted.shares(low, weights.factor)
         return weighted.extremes(high, shares)[0], weighted.extremes(low, shares)[1]
 
 
 def sample(
-    family: Any, size: int = 0, *, weights: Any = None, censored: Any = None, lower: Any = None
+    family: Any,
+    size: int = 0,
+    *,
+    weights: Any = None,
+    event_weights: Any = None,
+    censored: Any = None,
+    lower: Any = None,
 ) -> Sample:
     """The likelihood of independent values from a family, for `gj.fit`.
 
     `size` is the number of values, and is needed only where there are no data yet.
     """
-    family = catalogue.family(family)
+    family, given = catalogue.family(family), Weights(frequencies=weights, events=event_weights)
     flags = np.ones(1) if is_traced(censored) else np.asarray(0 if censored is None else censored)
     if lower is None and not flags.any():
-        return Sample(family, weights, size)
-    return Censored(family, weights, size, above=censored, lower=lower)
+        return Sample(family, given, size)
+    return Censored(family, given, size, above=censored, lower=lower)

@@ -7,16 +7,18 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 
+from gofjax.core.alignment import require_in_order
 from gofjax.core.inputs import as_floats, require_finite
 from gofjax.core.parameters import Space
 from gofjax.core.records import Array, PyTree, namespace, record, replace, static
 from gofjax.core.signatures import Converted
 from gofjax.core.tracing import Program, trace
-from gofjax.likelihoods.base import Likelihood, Weights, float_dtype
+from gofjax.likelihoods.base import Likelihood, float_dtype
 from gofjax.likelihoods.cells import Cells
 from gofjax.likelihoods.expansion import Unpack
 from gofjax.likelihoods.gaussian import Gaussian
 from gofjax.likelihoods.noise import Noise
+from gofjax.likelihoods.weights import ONCE, Weights
 
 
 @record
@@ -28,6 +30,7 @@ class Constraint(Gaussian):
     names: tuple[str, ...] = static()
     variance: Array = 1.0
     auxiliary = True
+    kept = None
     separable = False  # leaving out rows would miss its scatter
     exchangeable = False
 
@@ -60,7 +63,7 @@ class Constraint(Gaussian):
         return (
             replace(self, values=None, noise=noise, variance=xp.ones((), space.dtype)),
             values,
-            None,
+            ONCE,
         )
 
     def mean(self, params: PyTree) -> Array:
@@ -77,7 +80,7 @@ class Prior(Likelihood):
     exchangeable = False
 
     def prepare(self, space: Space, data: None) -> tuple[Self, Any, Weights]:
-        return replace(self, density=trace_prior(self.density, space)), (), None
+        return replace(self, density=trace_prior(self.density, space)), (), ONCE
 
     def log_prob(self, params: PyTree, data: Any) -> Array:
         return self.density(params).reshape(1)
@@ -97,7 +100,7 @@ class Prior(Likelihood):
     def expected_information(
         self, unpack: Unpack, theta: Array, data: Any, weights: Weights
     ) -> Array:
-        return self.expand(unpack, theta, data, None, False).curvature
+        return self.expand(unpack, theta, data, ONCE, False).curvature
 
     def expected_product(
         self, unpack: Unpack, theta: Array, data: Any, weights: Weights, vector: Array
@@ -106,7 +109,7 @@ class Prior(Likelihood):
 
     def scores(
         self, unpack: Unpack, theta: Array, data: Any, weights: Weights
-    ) -> tuple[Array, Weights]:
+    ) -> tuple[Array, None]:
         return jnp.zeros((0, len(theta)), theta.dtype), None
 
     def cells(self, params: PyTree, data: Any, weights: Weights) -> Cells:
@@ -126,6 +129,7 @@ def constraint(measured: Mapping[str, Any], *, cov: Any = None) -> Constraint:
     With `cov`, their covariance matrix, give the values alone: `{"b": value, "t": value}`.
     """
     if cov is not None:
+        require_in_order("cov", cov, list(measured))
         return Constraint(list(measured.values()), as_floats("cov", cov), tuple(measured))
     if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in measured.values()):
         raise ValueError('Give each constraint as (value, sigma), as in {"b": (40, 2)}.')

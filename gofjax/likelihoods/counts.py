@@ -9,22 +9,25 @@ import jax.numpy as jnp
 import numpy as np
 
 from gofjax.core.inputs import (
+    NOT_COUNTS,
     as_floats,
     describe_rows,
     masks_of,
     refuse_rows,
     require_choice,
     require_finite,
+    require_whole,
 )
 from gofjax.core.parameters import Space
 from gofjax.core.records import Array, PyTree, is_traced, record, replace, static
 from gofjax.core.signatures import Arguments, Converted
 from gofjax.core.tracing import trace
-from gofjax.likelihoods import expansion
-from gofjax.likelihoods.base import Weights
+from gofjax.likelihoods.base import Likelihood
 from gofjax.likelihoods.cells import Cells
 from gofjax.likelihoods.expansion import Unpack
 from gofjax.likelihoods.response import Response
+from gofjax.likelihoods.sums import Sums
+from gofjax.likelihoods.weights import ONCE, Weights, weigh
 from gofjax.numerics import samplers
 from gofjax.numerics.counting import half_deviance, saturated_poisson
 
@@ -34,6 +37,8 @@ class Tally(Response):
 
     # The fixed number of observations, or None for Poisson counts.
     trials: Array | None
+    # Whether the user vouched that the counts have Poisson's variance, whole or not.
+    fractional: bool
 
     @abc.abstractmethod
     def mean(self, params: PyTree) -> Array:
@@ -61,6 +66,10 @@ class Tally(Response):
             return samplers.poisson(key, mean).astype(mean.dtype)
         return samplers.multinomial(key, jnp.round(self.trials), mean).astype(mean.dtype)
 
+    def require_whole(self, data: Array, weights: Weights) -> None:
+        if not self.fractional:
+            require_whole("counts", data, NOT_COUNTS)
+
     def capacity(self, data: Array) -> float:
         return len(data) - (self.trials is not None)
 
@@ -70,13 +79,13 @@ class Tally(Response):
     def information(self, unpack: Unpack, theta: Array, data: Array, weights: Weights) -> Array:
         def gradient(t: Array) -> Array:
             predicted, slopes = self._jacobian(unpack, t)
-            return slopes @ expansion.weigh(self.pull(predicted, data), weights)
+            return slopes @ weigh(self.pull(predicted, data), weights.factor)
 
         return jax.jacfwd(gradient)(theta)
 
     def scores(
         self, unpack: Unpack, theta: Array, data: Array, weights: Weights
-    ) -> tuple[Array, Weights]:
+    ) -> tuple[Array, Array | None]:
         if self.trials is None:
             return super().scores(unpack, theta, data, weights)
         # The observations are the trials: each cell's score occurs as often as its count.
@@ -133,6 +142,7 @@ class Counts(Tally):
     trials: Array | None = None
     sampling: str = static(default="poisson")
     shape: tuple[int, ...] = static(default=())
+    fractional: bool = static(default=False)
 
     @property
     def parameters(self) -> dict[str, bool] | None:
@@ -158,7 +168,7 @@ class Counts(Tally):
         return (
             ready,
             counts.reshape(-1),
-            (~masks[0]).reshape(-1).astype(space.dtype) if masks else None,
+            Weights(mask=(~masks[0]).reshape(-1).astype(space.dtype)) if masks else ONCE,
         )
 
     def typical_data(self, params: PyTree) -> Array:
@@ -168,7 +178,7 @@ class Counts(Tally):
         )
 
     def raw(self, data: Array, weights: Weights, count: int) -> Array:
-        if weights is not None:
+        if weights.count is not None:
             raise ValueError('An estimator of your own needs every cell. Use kind="parametric".')
         return data.reshape(self.shape)
 
@@ -181,14 +191,20 @@ class Counts(Tally):
 
 
 def counts(
-    expected: Callable[..., Array], *, sampling: str = "poisson", size: int | None = None
-) -> Counts:
+    expected: Callable[..., Array],
+    *,
+    sampling: str = "poisson",
+    size: int | None = None,
+    variances: Any = None,
+) -> Likelihood:
     """The likelihood of counts with means or probabilities `expected(a, b, ...)`, for `gj.fit`.
 
-    `size` is the multinomial total, and is needed only where there are no data yet.
+    `size` is the multinomial total, and is needed only where there are no data yet. With
+    `variances`, the data are sums of event weights, as for `gj.fit_counts`.
     """
     require_choice("sampling", sampling, ("poisson", "multinomial"))
-    return Counts(expected, size, sampling)
+    likelihood = Counts(expected, size, sampling)
+    return likelihood if variances is None else Sums(likelihood, variances)
 
 
 def planned(size: Array | None) -> Array:
@@ -199,7 +215,7 @@ def planned(size: Array | None) -> Array:
 
 
 def as_counts(name: str, values: Any, dtype: Any = None) -> Array:
-    """Counts as floats. They need not be whole, so that expected (Asimov) data can be fitted."""
+    """Counts as floats. Expected counts pass through here too, so fractions are let through."""
     counts = as_floats(name, values, dtype)
     if counts.ndim == 0 or counts.size == 0:
         raise ValueError(f"{name} must be an array with one count for each cell.")
@@ -207,7 +223,8 @@ def as_counts(name: str, values: Any, dtype: Any = None) -> Array:
     refuse_rows(
         counts < 0,
         f"{name} is negative",
-        "Give the raw counts, and put any background in the model instead of subtracting it.",
+        "Give the raw counts, and put any background in the model instead of subtracting it. For "
+        "sums of event weights, fit with variances=.",
     )
     return counts
 

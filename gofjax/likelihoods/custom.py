@@ -10,12 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from gofjax.core import rowwise
-from gofjax.core.inputs import as_tree, refuse_rows, typed_key, with_promoted, without_masked
+from gofjax.core.inputs import refuse_rows, typed_key, with_promoted
 from gofjax.core.parameters import Space
 from gofjax.core.records import Array, PyTree, is_traced, record, replace, static
-from gofjax.core.tracing import trace
-from gofjax.likelihoods.base import Likelihood, Weights, float_dtype, picked
-from gofjax.likelihoods.expansion import BLOCK, MANY_ROWS
+from gofjax.core.rowwise import BLOCK
+from gofjax.core.tracing import Program, trace
+from gofjax.likelihoods.base import SUMMED, Likelihood, float_dtype, picked
+from gofjax.likelihoods.expansion import MANY_ROWS
+from gofjax.likelihoods.masking import unmasked
+from gofjax.likelihoods.rows import Rows
+from gofjax.likelihoods.weights import ONCE, Weights
 
 
 @record
@@ -27,29 +31,39 @@ class Custom(Likelihood):
     size: int = static(default=0)
     # The density for a block of rows, where there are many and each stands by itself.
     block_density: Any = None
+    summed: bool = static(default=False)
 
-    def prepare(self, space: Space, data: Any) -> tuple["Custom", PyTree, Weights]:
-        data = as_tree("data", without_masked(data))
+    def prepare(
+        self, space: Space, data: Any, missing_allowed: bool = False
+    ) -> tuple["Custom", PyTree, Weights]:
+        params = space.unpack(space.start)
+
+        def snapshot(data: PyTree) -> tuple[Program, PyTree]:
+            def traced(data: PyTree) -> tuple[Program, PyTree]:
+                return trace(self.density, params, data, name="log_prob"), data
+
+            return with_promoted("data", data, space.dtype, traced)
+
+        data, present = unmasked(data, params, snapshot)
         for path, leaf in jax.tree.leaves_with_path(data):
-            if not is_traced(leaf):
+            if not (missing_allowed or is_traced(leaf)):
                 refuse_rows(
                     np.isnan(leaf).any(tuple(range(1, leaf.ndim))),
                     f"data{jax.tree_util.keystr(path)} is missing (NaN)",
                     "Remove or correct those rows.",
                 )
-        params = space.unpack(space.start)
-
-        def snapshot(data: PyTree) -> tuple[Custom, PyTree, Weights]:
-            density = trace(self.density, params, data, name="log_prob")
-            output = density.code.output_shapes
-            if not hasattr(output, "shape"):
-                raise TypeError("log_prob must return one array, with a term for each observation.")
-            sampler = self.sampler and _trace_sampler(self.sampler, params, data)
-            size = math.prod(output.shape[:1])
-            block = _for_block(density, params, data, size) if size >= MANY_ROWS else None
-            return Custom(density, sampler, size, block), data, None
-
-        return with_promoted("data", data, space.dtype, snapshot)
+        density, data = snapshot(data)
+        output = density.code.output_shapes
+        if not hasattr(output, "shape"):
+            raise TypeError("log_prob must return one array, with a term for each observation.")
+        sampler = self.sampler and _trace_sampler(self.sampler, params, data)
+        size = math.prod(output.shape[:1])
+        block = _for_block(density, params, data, size) if size >= MANY_ROWS else None
+        summed = size == 1 and (
+            output.size > 1 or any(leaf.size > 1 for leaf in jax.tree.leaves(data))
+        )
+        weights = ONCE if present is None else Weights(mask=present.astype(space.dtype))
+        return Custom(density, sampler, size, block, summed), data, weights
 
     def log_prob(self, params: PyTree, data: PyTree) -> Array:
         terms = self.density(params, data).astype(float_dtype(params))
@@ -73,26 +87,30 @@ class Custom(Likelihood):
     def capacity(self, data: PyTree) -> float:
         return math.inf  # a term may hold many observations, or a share of a penalty
 
+    def sample_size(self, data: PyTree, weights: Weights) -> Array:
+        return math.nan if self.summed else super().sample_size(data, weights)
+
     def minibatch(
         self, params: PyTree, data: PyTree, weights: Weights, picks: Array, like: Any = None
     ) -> tuple[Self, PyTree, Weights]:
-        rows, shares = picked(picks, self.size, weights, float_dtype(params))
-        data = jax.tree.map(
-            lambda a: jnp.asarray(a)[rows] if a.shape[:1] == (self.size,) else a, data
-        )
-        density = self.density.for_arguments(params, data) if like is None else like.density
-        if density.code.output_shapes.shape[:1] != rows.shape:
+        if self.summed:
             raise ValueError("For minibatches, log_prob must give one term for each row of data.")
+        if like is None:
+            whole = not Rows((self.size,)).stand_alone(self.density, params, data)
+        else:
+            whole = like.size != len(picks) or like.size == self.size
+        if whole:
+            return self, data, weights
+        rows, shares = picked(picks, self.size, weights, float_dtype(params))
+        data = Rows((self.size,)).take(data, rows)
+        density = self.density.for_arguments(params, data) if like is None else like.density
         return replace(self, density=density, size=len(rows), block_density=None), data, shares
 
     def resample(
         self, key: Array, params: PyTree, data: PyTree, weights: Weights
     ) -> tuple[PyTree, Weights]:
         if self.size == 1:
-            raise ValueError(
-                "log_prob returns a single term, so there are no observations to resample. "
-                "Return one term for each observation, without summing them."
-            )
+            raise ValueError(SUMMED)
         return super().resample(key, params, data, weights)
 
 

@@ -7,13 +7,13 @@ import jax.numpy as jnp
 from jax import lax
 
 from gofjax.core.records import Array, PyTree, record
+from gofjax.core.rowwise import BLOCK
+from gofjax.likelihoods.weights import weigh
 from gofjax.numerics.linalg import UNROLLED
 
 Unpack = Callable[[Array], PyTree]
 
-# Data with many more rows than this are expanded in blocks. It is prime, so that a function's
-# row axis can be told from its others.
-BLOCK = 4001
+# Data with this many rows are expanded a block at a time.
 MANY_ROWS = 8 * BLOCK
 _FEW = 5
 
@@ -42,11 +42,6 @@ class Expansion:
     def finite(self) -> Array:
         parts = (self.value, self.gradient, jnp.diag(self.curvature))
         return jnp.isfinite(sum(jnp.sum(part) for part in parts))
-
-
-def weigh(terms: Array, weights: Array | None) -> Array:
-    """Each term times its weight. A term of weight 0 is absent, even if it is not finite."""
-    return terms if weights is None else jnp.where(weights > 0, weights * terms, 0)
 
 
 def exact(total: Callable[[Array], Array], theta: Array) -> Expansion:
@@ -163,5 +158,5 @@ def triangle(tall: Array) -> Array:
 
 def outer_sum(rows: Array, weights: Array | None) -> Array:
     """The weighted sum of each row's outer product, as in the empirical information."""
-    rows = rows if weights is None else jnp.where(weights[:, None] > 0, rows, 0)
+    rows = rows if weights is None else jnp.where(weights[:, None] != 0, rows, 0)
     return weigh(rows.T, weights) @ rows

@@ -12,9 +12,10 @@ from gofjax.core.records import Array, PyTree, is_traced, record, replace, stati
 from gofjax.distributions import catalogue
 from gofjax.distributions.composite import Mixture, log_mix
 from gofjax.distributions.family import POSITIVE, Family, Limits, Params
-from gofjax.likelihoods.base import Likelihood, Weights, float_dtype
+from gofjax.likelihoods.base import NO_LAW_OF_WEIGHTS, Likelihood, float_dtype
 from gofjax.likelihoods.cells import Cells
 from gofjax.likelihoods.sample import Sample
+from gofjax.likelihoods.weights import Weights
 from gofjax.numerics import samplers
 
 
@@ -73,23 +74,22 @@ class Extended(Sample):
         return -self.total(params, data, weights)
 
     def offset(self, params: Params) -> Array:
-        return self.family.events(params)
+        return self.family.events(params) / (1 if self.event_unit is None else self.event_unit)
 
     def effective_count(self, params: Params, data: Array, weights: Weights) -> Array:
         return self.family.events(params) / 10  # a yield rests on the events under its own peak
 
     def expected_size(self, params: Params, data: Array, weights: Weights) -> Array:
-        return self.family.events(params)
+        return self.offset(params)
 
     @property
     def title(self) -> str:
-        return f"Extended fit of {self.family.name}"
+        return f"Extended fit of {self.family.name}{self._of_events}"
 
     def cells(self, params: Params, data: Array, weights: Weights) -> Cells | None:
         if self.bins is None:
             return None
-        counts, shares = self.bins.tally(self.family, params, data, weights)
-        return Cells.of_counts(counts, self.family.events(params) * shares)
+        return self.bins.cells(self.family, params, data, weights, self.offset(params))
 
     def ordered_tails(self, params: Params, data: Array) -> tuple[Array, Array]:
         return Likelihood.ordered_tails(self, params, data)
@@ -100,39 +100,46 @@ class Extended(Sample):
     def for_simulation(
         self, params: Params, data: Array, weights: Weights, raw: bool
     ) -> tuple[Self, Array, Weights]:
+        if self.weighted_events:
+            raise ValueError(NO_LAW_OF_WEIGHTS)
         events = self.family.events(params)
         usual = len(data) if is_traced(events) else max(len(data), float(events))
         size = 64 * int((usual + 9 * np.sqrt(usual) + 20) // 64 + 1)
         padding, xp = (0, size - len(data)), jnp if is_traced(data, weights) else np
-        weights = xp.ones_like(data) if weights is None else weights
+        present = xp.ones_like(data) if weights.count is None else weights.count
         return (
             replace(self, size=size),
             xp.pad(data, padding, mode="edge"),
-            xp.pad(weights, padding),
+            Weights(mask=xp.pad(present, padding)),
         )
 
     def redraw(self, key: Array, params: Params, weights: Weights) -> tuple[Array, Weights]:
         first, second = jax.random.split(key)
         count = samplers.poisson(first, self.family.events(params))
         x = jnp.where(count <= self.size, self.sample(second, params), jnp.nan)
-        return x, (jnp.arange(self.size) < count).astype(x.dtype)
+        return x, Weights(mask=(jnp.arange(self.size) < count).astype(x.dtype))
 
     def resample(
         self, key: Array, params: Params, data: Array, weights: Weights
     ) -> tuple[Array, Weights]:
-        counts = samplers.poisson(key, 1.0 if weights is None else weights, data.shape)
-        return data, counts.astype(float_dtype(params))
+        counts = samplers.poisson(key, 1.0 if weights.count is None else weights.count, data.shape)
+        return data, Weights(frequencies=counts.astype(float_dtype(params)), events=weights.events)
 
 
 def extended(
-    components: Mapping[str, Any], low: float | None = None, high: float | None = None
+    components: Mapping[str, Any],
+    low: float | None = None,
+    high: float | None = None,
+    *,
+    event_weights: Any = None,
 ) -> Extended:
     """The likelihood of events from several sources, seen from `low` to `high`, for `gj.fit`.
 
     `components` maps the name of each yield to its family. A family's parameters keep their names,
-    or take the yield's as a prefix (`signal_scale`) where two families have the same.
+    or take the yield's as a prefix (`signal_scale`) where two families have the same. With
+    `event_weights`, the yields are sums of weights.
     """
     families: list[Family] = [catalogue.family(family) for family in components.values()]
     if low is not None or high is not None:
         families = [catalogue.truncated(family, low, high) for family in families]
-    return Extended(Yields(tuple(families), tuple(components)))
+    return Extended(Yields(tuple(families), tuple(components)), Weights(events=event_weights))

@@ -1,11 +1,23 @@
 """Design matrices from formulas, by formulaic."""
 
+import contextlib
 import dataclasses
+import re
+import warnings
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gofjax.core.inputs import describe_rows, join
+from gofjax.core.inputs import join
+from gofjax.likelihoods import formula_checks
+from gofjax.likelihoods.table import as_frame, complete_rows, select
+
+# In an expression: a name in backticks or in Q(), quoted text to skip, or a name that is not being
+# called, given a value or looked up on something else.
+_NAME = re.compile(
+    r"""`([^`]+)`|Q\(\s*['"](.+?)['"]\s*\)|'[^']*'|"[^"]*"|(?<![\w.])([^\W\d]\w*)(?!\w|\s*\(|\s*=[^=])"""
+)
 
 
 class Term(NamedTuple):
@@ -23,20 +35,28 @@ class Terms:
     terms: tuple[Term, ...]
     state: str
     spec: Any = dataclasses.field(compare=False, repr=False)
+    # The columns that the terms read, each with whether it held labels.
+    reads: tuple[tuple[str, bool], ...] = ()
+    # The terms whose value in one row depends on the other rows.
+    mixing: tuple[str, ...] = ()
 
     def matrix_for(self, table: Any) -> np.ndarray:
         """The same columns for new rows."""
-        frame = as_frame(table)
-        _require_columns(self.spec.required_variables, frame)
-        for name, (_, state) in self.spec.encoder_state.items():
-            if "categories" in state and name in frame:
-                unseen = ~frame[name].isin(state["categories"]).to_numpy()
-                if unseen.any():
-                    raise ValueError(
-                        f"{name} has a level that was not fitted in {describe_rows(unseen)}. "
-                        f"Its levels are {join(state['categories'])}."
-                    )
-        return np.asarray(self.spec.get_model_matrix(frame, context={}), float)
+        if self.mixing:
+            raise ValueError(
+                f"{join(self.mixing)} depends on the other rows, so it would be worked out anew "
+                "from these. Use center(x) or scale(x), which remember the fitted table, or make "
+                "it a column of its own."
+            )
+        frame = select(as_frame(table), [name for name, _ in self.reads])
+        complete_rows(frame, "Give a value for each.")
+        for name, labelled in self.reads:
+            if not labelled and frame[name].dtype == object:
+                raise ValueError(f"{name} held numbers when it was fitted, but holds labels here.")
+            if labelled:  # as labels, numbers are matched to the fitted levels
+                frame[name] = frame[name].astype(object)
+        with _explained(self.formula, frame):
+            return _evaluate(self.spec, frame)
 
 
 class Materialised(NamedTuple):
@@ -48,71 +68,134 @@ class Materialised(NamedTuple):
     to_sum_contrasts: np.ndarray | None
 
 
-def as_frame(table: Any) -> Any:
-    import pandas as pd
-
-    if isinstance(table, pd.DataFrame):
-        return table.reset_index(drop=True)
-    if hasattr(table, "columns"):
-        table = {name: np.asarray(table[name]) for name in table.columns}
-    return pd.DataFrame(table)
-
-
-def materialise(formula: str, table: Any, nan_policy: str) -> Materialised:
+def materialise(formula: str, frame: Any, nan_policy: str) -> Materialised:
     import formulaic
 
-    frame = as_frame(table)
-    try:
+    with _explained(formula, frame):
         parsed: Any = formulaic.Formula(formula)
         if not hasattr(parsed, "lhs"):
             raise ValueError(f'formula needs a response, as in "y ~ x"; got {formula!r}.')
-        used = [name for name in frame.columns if name in parsed.required_variables]
-        frame, kept = _complete(frame, used, nan_policy)
-        with np.errstate(all="ignore"):  # what is not finite is reported by row later
-            y, matrix = parsed.get_model_matrix(
-                frame, context={}, na_action="ignore", output="numpy"
+        formula_checks.refuse_idle_operators(formula)
+        left, right = ([f for t in side for f in t.factors] for side in (parsed.lhs, parsed.rhs))
+        whole = select(frame, _columns_read(left + right, frame))
+        formula_checks.refuse_times(left + right, whole)
+        remedy = 'Correct or remove those rows, or pass nan_policy="omit".'
+        kept = complete_rows(whole, None if nan_policy == "omit" else remedy)
+        frame = _only(whole, kept)
+        formula_checks.refuse_too_wide([*parsed.lhs, *parsed.rhs], frame)
+        y, matrix = parsed.get_model_matrix(frame, context={}, na_action="ignore", output="numpy")
+        if y.shape[1] != 1 or _categorical(y.model_spec):
+            raise ValueError(
+                f"The response of {formula!r} must be one column of numbers. Put arithmetic "
+                "inside I(...)."
             )
-    except formulaic.errors.FormulaicError as error:
-        raise ValueError(
-            f"formula {formula!r} cannot be applied to the columns {join(frame.columns)}: {error}"
-        ) from None
-    if y.shape[1] != 1 or _categorical(y.model_spec):
-        raise ValueError(f"The response of {formula!r} must be one column of numbers.")
-    spec = matrix.model_spec
+        specs, values = (
+            [y.model_spec, matrix.model_spec],
+            [np.array(y, float), np.array(matrix, float)],
+        )
+        mixing = [_mixing(spec, frame, own) for spec, own in zip(specs, values, strict=True)]
+        for spec, own, mixed in zip(specs, values, mixing, strict=True):
+            own[_unlabelled(spec, frame)] = np.nan
+            # A running sum or a lag must see the rows that are left out, too.
+            for term in mixed if len(kept) < len(whole) else ():
+                own[:, spec.term_indices[term]] = _evaluate(spec, whole, kept)[
+                    :, spec.term_indices[term]
+                ]
+    spec = specs[1]
     terms = tuple(
         Term(str(term), frozenset(f.expr for f in term.factors) - {"1"}, tuple(columns))
         for term, columns in spec.term_indices.items()
     )
-    state = repr((spec.transform_state, spec.encoder_state))
-    described = Terms(formula, tuple(map(str, spec.column_names)), terms, state, spec)
-    matrix = np.asarray(matrix, float)
+    described = Terms(
+        formula,
+        tuple(map(str, spec.column_names)),
+        terms,
+        repr((spec.transform_state, spec.encoder_state)),
+        spec,
+        tuple((name, frame[name].dtype.kind == "O") for name in _columns_read(right, frame)),
+        tuple(map(str, mixing[1])),
+    )
     return Materialised(
-        described, matrix, np.asarray(y, float)[:, 0], kept, _to_sum(described, frame, matrix)
+        described,
+        values[1],
+        values[0][:, 0],
+        kept if len(kept) < len(whole) else None,
+        _to_sum(described, frame, values[1]),
     )
 
 
-def _require_columns(needed: Any, frame: Any) -> None:
-    if missing := sorted(set(needed) - set(frame.columns)):
-        raise ValueError(f"The table lacks {join(missing)}; it has {join(frame.columns)}.")
+@contextlib.contextmanager
+def _explained(formula: str, frame: Any) -> Iterator[None]:
+    """Turn formulaic's errors, and its warning that it takes a level for the first, into ours."""
+    from formulaic.errors import DataMismatchWarning, FormulaicError
 
-
-def _complete(frame: Any, used: list[str], nan_policy: str) -> tuple[Any, np.ndarray | None]:
-    blank = frame[used].isna()
-    kept = np.flatnonzero(~blank.any(axis=1))
-    if len(kept) < len(frame) and nan_policy != "omit":
-        found = [
-            f"{k} is missing in {describe_rows(blank[k].to_numpy())}"
-            for k in used
-            if blank[k].any()
-        ]
-        raise ValueError(
-            f'{"; ".join(found)}. Correct or remove those rows, or pass nan_policy="omit".'
+    try:
+        # What is not finite is reported by row later.
+        with np.errstate(all="ignore"), warnings.catch_warnings():
+            warnings.simplefilter("error", DataMismatchWarning)
+            yield
+    except DataMismatchWarning as warning:
+        levels = re.sub(
+            r"np\.\w+\((.*?)\)", r"\1", str(warning).partition("{")[2].rpartition("}")[0]
         )
-    complete = frame.iloc[kept].reset_index(drop=True)
-    for name in used:  # a level with no rows would be a column of zeros
-        if complete[name].dtype == "category":
-            complete[name] = complete[name].cat.remove_unused_categories()
-    return complete, kept if len(kept) < len(frame) else None
+        raise ValueError(
+            f"Among {join(frame.columns)} there is a level that was not fitted, or that "
+            f"{formula!r} does not list: {levels}."
+        ) from None
+    except FormulaicError as error:
+        raise ValueError(
+            f"formula {formula!r} cannot be applied to the columns {join(frame.columns)}: {error}"
+        ) from None
+
+
+def _columns_read(factors: list[Any], frame: Any) -> list[str]:
+    """formulaic's own list leaves out a column that is named like a function, as Treatment is."""
+    looked_up, mentioned = [], set()
+    for factor in factors:
+        if factor.eval_method.value == "lookup":
+            looked_up.append(factor.expr)
+        elif factor.eval_method.value == "python":
+            mentioned |= {"".join(groups) for groups in _NAME.findall(factor.expr)}
+    return list(dict.fromkeys([*looked_up, *(name for name in frame.columns if name in mentioned)]))
+
+
+def _only(frame: Any, rows: np.ndarray) -> Any:
+    some = frame.iloc[rows].reset_index(drop=True)
+    for name in some.select_dtypes("category"):  # a level with no rows would be a column of zeros
+        some[name] = some[name].cat.remove_unused_categories()
+    return some
+
+
+def _evaluate(spec: Any, frame: Any, rows: np.ndarray | None = None) -> np.ndarray:
+    """The matrix for a table, or for some `rows` of it, when the others may hold anything."""
+    with warnings.catch_warnings(action=None if rows is None else "ignore"):
+        matrix = np.array(spec.get_model_matrix(frame, context={}), float)
+    return matrix if rows is None else matrix[rows]
+
+
+def _computed(spec: Any) -> set[str]:
+    return {f.expr for t in spec.formula for f in t.factors if f.eval_method.value == "python"}
+
+
+def _mixing(spec: Any, frame: Any, matrix: np.ndarray) -> list[Any]:
+    """The terms that come out differently for a row that is given by itself."""
+    differs = np.zeros(matrix.shape[1], bool)
+    for i in {0, len(frame) // 2, len(frame) - 1} if _computed(spec) and len(frame) else ():
+        try:
+            alone = _evaluate(spec, frame.iloc[[i]].reset_index(drop=True), np.zeros(1, int))[0]
+        except Exception:  # a user's expression can fail in any way on a single row
+            alone = np.full_like(matrix[i], np.inf)
+        slack = 1e-9 * np.nan_to_num(np.abs(matrix[i]), posinf=0).max(initial=0) * (matrix[i] == 0)
+        differs |= ~np.isclose(alone, matrix[i], 1e-9, slack, equal_nan=True)
+    return [term for term, columns in spec.term_indices.items() if differs[columns].any()]
+
+
+def _unlabelled(spec: Any, frame: Any) -> list[int]:
+    """The rows where an expression gives no label, which would pass for the first level."""
+    rows: set[int] = set()
+    if _computed(spec) & _categorical(spec):
+        spec.update(na_action="drop").get_model_matrix(frame, context={}, drop_rows=rows)
+    return sorted(rows)
 
 
 def _categorical(spec: Any) -> set[str]:

@@ -8,10 +8,9 @@ import numpy as np
 
 from gofjax.core.inputs import describe_rows
 from gofjax.core.records import Array, PyTree, is_traced, replace
-from gofjax.likelihoods.base import Weights
 from gofjax.likelihoods.cells import Cells
-from gofjax.likelihoods.expansion import weigh
 from gofjax.likelihoods.response import Response
+from gofjax.likelihoods.weights import Weights, weigh
 from gofjax.numerics import random
 from gofjax.numerics.counting import LOG_2PI
 
@@ -21,6 +20,9 @@ class Gaussian(Response):
 
     noise: Any
     variance: Array
+    # If some of the user's `size` rows were left out, the positions of the others.
+    kept: Array | None
+    size: int
 
     @abc.abstractmethod
     def mean(self, params: PyTree) -> Array:
@@ -55,10 +57,7 @@ class Gaussian(Response):
         return self.mean(params) + self.noise.colour(residuals)
 
     def select_cases(self, labels: Array) -> Array:
-        kept = getattr(self, "kept", None)
-        return (
-            labels[kept] if kept is not None and len(labels) > max(len(kept), kept[-1]) else labels
-        )
+        return labels[self.kept] if self.kept is not None and len(labels) == self.size else labels
 
     def new_sigma(self, at_fitted_points: bool) -> Array | None:
         """The error of a new measurement, if the fitted ones say what it is."""
@@ -87,8 +86,10 @@ class Gaussian(Response):
     def total_squares(self, data: Array, weights: Weights) -> Array:
         """The weighted sum of squares about the weighted mean."""
         ones, shifted = self.noise.whiten(jnp.ones_like(data)), self.noise.whiten(data - data[0])
-        level = jnp.sum(weigh(ones * shifted, weights)) / jnp.sum(weigh(ones**2, weights))
-        return jnp.sum(weigh((shifted - level * ones) ** 2, weights))
+        level = jnp.sum(weigh(ones * shifted, weights.factor)) / jnp.sum(
+            weigh(ones**2, weights.factor)
+        )
+        return jnp.sum(weigh((shifted - level * ones) ** 2, weights.factor))
 
     @property
     def exchangeable(self) -> bool:
@@ -109,5 +110,7 @@ class Gaussian(Response):
         return super().resample(key, params, data, weights)
 
     def fault(self, params: PyTree, data: Array) -> str | None:
-        bad = ~jnp.isfinite(self.mean(params))
+        bad: Array = ~jnp.isfinite(self.mean(params))
+        if self.kept is not None:
+            bad = np.isin(np.arange(self.size), self.kept[bad])
         return f"the model is not finite in {describe_rows(bad)}" if bad.any() else None

@@ -6,13 +6,15 @@ import jax
 import jax.numpy as jnp
 
 from gofjax.core.parameters import Space
-from gofjax.core.records import Array, record, replace
+from gofjax.core.records import Array, record, replace, static
 from gofjax.distributions import catalogue
 from gofjax.distributions.family import Family, Params
-from gofjax.likelihoods.base import Weights
+from gofjax.likelihoods.base import Likelihood
 from gofjax.likelihoods.binning import as_edges
 from gofjax.likelihoods.counts import Tally, as_counts, planned, total_of
 from gofjax.likelihoods.of_family import OfFamily, central_moments
+from gofjax.likelihoods.sums import Sums
+from gofjax.likelihoods.weights import ONCE, Weights
 from gofjax.numerics import weighted
 
 
@@ -23,6 +25,7 @@ class Histogram(OfFamily, Tally):
     family: Family
     edges: Array
     trials: Array = None
+    fractional: bool = static(default=False)
 
     def prepare(self, space: Space, data: Any) -> tuple[Self, Array, Weights]:
         counts, edges = (
@@ -34,7 +37,7 @@ class Histogram(OfFamily, Tally):
                 f"counts has shape {counts.shape}, but {len(edges)} edges make {len(edges) - 1} "
                 "cells. Give one more edge than counts."
             )
-        return replace(self, edges=edges, trials=total_of("counts", counts)), counts, None
+        return replace(self, edges=edges, trials=total_of("counts", counts)), counts, ONCE
 
     def typical_data(self, params: Params) -> Array:
         edges = as_edges("edges", self.edges, None)
@@ -61,23 +64,27 @@ class Histogram(OfFamily, Tally):
         middles = midpoints(self.edges, self.family.discrete)
         return jnp.where(data > 0, middles, middles[jnp.argmax(data)]), data
 
-    def moments(self, params: Params, data: Array, weights: Weights) -> tuple[Array, ...]:
+    def moments(self, params: Params, data: Array, weights: Weights) -> tuple[Any, ...]:
         """The model is grouped as the data are, so no correction for grouping is needed."""
         middles = midpoints(self.edges, self.family.discrete)
         grouped = weighted.moments(middles, self.mean(params) / self.trials)
-        return central_moments(grouped), middles, data
+        return central_moments(grouped), middles, Weights(frequencies=data)
 
     @property
     def title(self) -> str:
         return f"Fit of the {self.family.name} distribution to a histogram"
 
 
-def histogram(family: Any, edges: Any, size: int | None = None) -> Histogram:
+def histogram(
+    family: Any, edges: Any, size: int | None = None, *, variances: Any = None
+) -> Likelihood:
     """The likelihood of counts between `edges`, for `gj.fit`.
 
-    `size` is the total count, and is needed only where there are no data yet.
+    `size` is the total count, and is needed only where there are no data yet. With
+    `variances`, the data are sums of event weights, as for `gj.fit_counts`.
     """
-    return Histogram(catalogue.family(family), edges, size)
+    likelihood = Histogram(catalogue.family(family), edges, size)
+    return likelihood if variances is None else Sums(likelihood, variances)
 
 
 def midpoints(edges: Array, discrete: bool = False) -> Array:

@@ -12,9 +12,13 @@ import numpy as np
 from gofjax.core.inputs import join
 from gofjax.core.parameters import Space
 from gofjax.core.records import Array, PyTree, record, replace, static
-from gofjax.likelihoods.base import Likelihood, Weights
+from gofjax.likelihoods.base import Likelihood
 from gofjax.likelihoods.cells import Cells
 from gofjax.likelihoods.expansion import Expansion, Unpack
+from gofjax.likelihoods.weights import ONCE, Weights
+
+# A tuple with the `Weights` of each part.
+Each = Any
 
 
 @record
@@ -102,7 +106,7 @@ class Joint(Likelihood):
         data = [part.likelihood.typical_data(part.view(params)) for part in self._observed]
         return data if len(data) > 1 else data[0]
 
-    def prepare(self, space: Space, data: Any) -> tuple[Self, PyTree, Weights]:
+    def prepare(self, space: Space, data: Any) -> tuple[Self, PyTree, Each]:
         count = len(self._observed)
         if count > 1 and not (isinstance(data, tuple | list) and len(data) == count):
             raise ValueError(
@@ -120,6 +124,10 @@ class Joint(Likelihood):
             ready.append(part.likelihood.prepare(part.within(space), own))
         return self._assembled(ready)
 
+    def require_whole(self, data: PyTree, weights: Each) -> None:
+        for one, d, w in self._with(data, weights):
+            one.require_whole(d, w)
+
     def fault(self, params: PyTree, data: PyTree) -> str | None:
         faults = enumerate(self._each("fault", params, data), 1)
         return next((f"in term {i} of the sum, {fault}" for i, fault in faults if fault), None)
@@ -127,14 +135,14 @@ class Joint(Likelihood):
     def log_prob(self, params: PyTree, data: PyTree) -> Array:
         return jnp.concatenate(self._each("log_prob", params, data))
 
-    def log_likelihood(self, params: PyTree, data: PyTree, weights: Weights) -> Array:
+    def log_likelihood(self, params: PyTree, data: PyTree, weights: Each) -> Array:
         return sum(self._each("log_likelihood", params, data, weights))
 
-    def total(self, params: PyTree, data: PyTree, weights: Weights) -> Array:
+    def total(self, params: PyTree, data: PyTree, weights: Each) -> Array:
         return sum(self._each("total", params, data, weights))
 
     def sample(self, key: Array, params: PyTree) -> PyTree:
-        return self.redraw(key, params, (None,) * len(self.parts))[0]
+        return self.redraw(key, params, (ONCE,) * len(self.parts))[0]
 
     @property
     def factored(self) -> bool:
@@ -143,7 +151,7 @@ class Joint(Likelihood):
     def units(self, data: PyTree) -> int:
         return sum(one.units(d) for one, d in self._with(data))
 
-    def rows(self, data: PyTree, weights: Weights) -> Array:
+    def rows(self, data: PyTree, weights: Each) -> Array:
         return sum(one.rows(d, w) for one, d, w in self._with(data, weights))
 
     def capacity(self, data: PyTree) -> float:
@@ -152,15 +160,15 @@ class Joint(Likelihood):
     def magnitude(self, data: PyTree) -> Array:
         return sum(one.magnitude(d) for one, d in self._with(data))
 
-    def sample_size(self, data: PyTree, weights: Weights) -> Array:
+    def sample_size(self, data: PyTree, weights: Each) -> Array:
         return sum(one.sample_size(d, w) for one, d, w in self._with(data, weights))
 
-    def guess(self, space: Space, data: PyTree, weights: Weights) -> Array:
+    def guess(self, space: Space, data: PyTree, weights: Each) -> Array:
         if (i := self._sole) is None:
             return super().guess(space, data, weights)
         return self.parts[i].likelihood.guess(self.parts[i].within(space), data[i], weights[i])
 
-    def confine(self, space: Space, data: PyTree, weights: Weights) -> Space:
+    def confine(self, space: Space, data: PyTree, weights: Each) -> Space:
         for part, d, w in zip(self.parts, data, weights, strict=True):
             view = part.within(space)
             confined = part.likelihood.confine(view, d, w)
@@ -174,7 +182,7 @@ class Joint(Likelihood):
         )
 
     def expand(
-        self, unpack: Unpack, theta: Array, data: PyTree, weights: Weights, stable: bool
+        self, unpack: Unpack, theta: Array, data: PyTree, weights: Each, stable: bool
     ) -> Expansion:
         stable &= self.factored
         return functools.reduce(
@@ -186,7 +194,7 @@ class Joint(Likelihood):
         return "; ".join(dict.fromkeys(part.likelihood.convention for part in self._observed))
 
     def information(
-        self, unpack: Unpack, theta: Array, data: PyTree, weights: Weights
+        self, unpack: Unpack, theta: Array, data: PyTree, weights: Each
     ) -> Array | None:
         own = self._at("information", unpack, theta, data, weights)
         if all(matrix is None for matrix in own):
@@ -195,25 +203,41 @@ class Joint(Likelihood):
         return sum(e.curvature if m is None else m for m, e in zip(own, local, strict=True))
 
     def expected_information(
-        self, unpack: Unpack, theta: Array, data: PyTree, weights: Weights
+        self, unpack: Unpack, theta: Array, data: PyTree, weights: Each
     ) -> Array | None:
         own = self._at("expected_information", unpack, theta, data, weights)
         return None if any(matrix is None for matrix in own) else sum(own)
 
     def expected_product(
-        self, unpack: Unpack, theta: Array, data: PyTree, weights: Weights, vector: Array
+        self, unpack: Unpack, theta: Array, data: PyTree, weights: Each, vector: Array
     ) -> Array | None:
         own = self._at("expected_product", unpack, theta, data, weights, vector)
         return None if any(product is None for product in own) else sum(own)
 
     def scores(
-        self, unpack: Unpack, theta: Array, data: PyTree, weights: Weights
-    ) -> tuple[Array, Weights]:
+        self, unpack: Unpack, theta: Array, data: PyTree, weights: Each
+    ) -> tuple[Array, Each]:
         every = zip(self.parts, self._at("scores", unpack, theta, data, weights), strict=True)
         # The cases come first, so that their labels line up wherever a constraint stands.
         own = [pair for _, pair in sorted(every, key=lambda item: item[0].likelihood.auxiliary)]
         counts = [jnp.ones(len(rows), rows.dtype) if w is None else w for rows, w in own]
         return jnp.concatenate([rows for rows, _ in own]), jnp.concatenate(counts)
+
+    @property
+    def weighted_events(self) -> bool:
+        return any(part.likelihood.weighted_events for part in self.parts)
+
+    def score_variance(
+        self, unpack: Unpack, theta: Array, data: PyTree, weights: Each
+    ) -> Array | None:
+        if not self.weighted_events:
+            return None
+        own, observed = (
+            self._at(m, unpack, theta, data, weights) for m in ("score_variance", "information")
+        )
+        local = self._at("expand", unpack, theta, data, weights, False)
+        choices = zip(own, observed, (e.curvature for e in local), strict=True)
+        return sum(next(matrix for matrix in three if matrix is not None) for three in choices)
 
     def known_errors(self) -> PyTree:
         return [part.likelihood.known_errors() for part in self.parts]
@@ -226,6 +250,11 @@ class Joint(Likelihood):
             else self.parts[0].likelihood.title
         )
 
+    def composition(self, data: PyTree, weights: Each) -> str | None:
+        return "; ".join(
+            filter(None, (one.composition(d, w) for one, d, w in self._with(data, weights)))
+        )
+
     def remarks(self, params: PyTree) -> list[str]:
         return [text for remarks in self._each("remarks", params) for text in remarks]
 
@@ -234,7 +263,7 @@ class Joint(Likelihood):
             return super().predictor(params, x)
         return self._observed[0].likelihood.predictor(params, x)
 
-    def r_squared(self, params: PyTree, data: PyTree, weights: Weights) -> Array:
+    def r_squared(self, params: PyTree, data: PyTree, weights: Each) -> Array:
         i = self._sole
         return jnp.nan if i is None else self._each("r_squared", params, data, weights)[i]
 
@@ -251,7 +280,7 @@ class Joint(Likelihood):
         likelihoods, ties = zip(*self._each("recorded_like", params, data), strict=True)
         return self._replaced(likelihoods), next(filter(None, ties), None)
 
-    def cells(self, params: PyTree, data: PyTree, weights: Weights) -> Cells | None:
+    def cells(self, params: PyTree, data: PyTree, weights: Each) -> Cells | None:
         own = self._each("cells", params, data, weights)
         return None if any(cells is None for cells in own) else Cells.joined(own)
 
@@ -259,7 +288,7 @@ class Joint(Likelihood):
     def fitted_to_cells(self) -> bool:
         return all(part.likelihood.fitted_to_cells for part in self.parts)
 
-    def binned(self, bins: Any, params: PyTree, data: PyTree, weights: Weights) -> Self:
+    def binned(self, bins: Any, params: PyTree, data: PyTree, weights: Each) -> Self:
         if bins is not None and all(part.likelihood.fitted_to_cells for part in self._observed):
             return super().binned(bins, params, data, weights)
         return self._replaced(
@@ -271,17 +300,15 @@ class Joint(Likelihood):
     def can_simulate(self) -> bool:
         return all(part.likelihood.can_simulate for part in self.parts)
 
-    def effective_count(self, params: PyTree, data: PyTree, weights: Weights) -> Array:
+    def effective_count(self, params: PyTree, data: PyTree, weights: Each) -> Array:
         return jnp.min(jnp.array(self._each("effective_count", params, data, weights)))
 
-    def asimov(
-        self, params: PyTree, data: PyTree, weights: Weights
-    ) -> tuple[Self, PyTree, Weights]:
+    def asimov(self, params: PyTree, data: PyTree, weights: Each) -> tuple[Self, PyTree, Each]:
         return self._assembled(self._each("asimov", params, data, weights))
 
     def for_simulation(
-        self, params: PyTree, data: PyTree, weights: Weights, raw: bool
-    ) -> tuple[Self, PyTree, Weights]:
+        self, params: PyTree, data: PyTree, weights: Each, raw: bool
+    ) -> tuple[Self, PyTree, Each]:
         return self._assembled(
             self._each("for_simulation", params, data, weights, (raw,) * len(self.parts))
         )
@@ -290,15 +317,15 @@ class Joint(Likelihood):
     def exchangeable(self) -> bool:
         return all(part.likelihood.exchangeable for part in self._observed)
 
-    def redraw(self, key: Array, params: PyTree, weights: Weights) -> tuple[PyTree, Weights]:
+    def redraw(self, key: Array, params: PyTree, weights: Each) -> tuple[PyTree, Each]:
         return self._drawn(key, lambda i, one, key, view: one.redraw(key, view, weights[i]), params)
 
     def resample(
-        self, key: Array, params: PyTree, data: PyTree, weights: Weights
-    ) -> tuple[PyTree, Weights]:
+        self, key: Array, params: PyTree, data: PyTree, weights: Each
+    ) -> tuple[PyTree, Each]:
         """Each data set keeps its size, and one whose rows are not exchangeable is redrawn."""
 
-        def draw(i: int, one: Likelihood, key: Array, view: PyTree) -> tuple[PyTree, Weights]:
+        def draw(i: int, one: Likelihood, key: Array, view: PyTree) -> tuple[PyTree, Each]:
             if one.exchangeable:
                 return one.resample(key, view, data[i], weights[i])
             return one.redraw(key, view, weights[i])
@@ -309,31 +336,38 @@ class Joint(Likelihood):
     def separable(self) -> bool:
         return all(part.likelihood.separable for part in self.parts)
 
+    @property
+    def summed(self) -> bool:
+        return any(part.likelihood.summed for part in self.parts)
+
     def cases(self, data: PyTree) -> int:
         return sum(one.cases(d) for one, d in self._with(data) if not one.auxiliary)
 
     def select_cases(self, labels: Array) -> Array:
         return labels if self._sole is None else self._observed[0].likelihood.select_cases(labels)
 
-    def case_weights(self, data: PyTree, weights: Weights) -> Array:
+    def case_weights(self, data: PyTree, weights: Each) -> Array | None:
         own = [
             (one.cases(d), one.case_weights(d, w))
             for one, d, w in self._with(data, weights)
             if not one.auxiliary
         ]
+        if all(w is None for _, w in own):
+            return None
         return jnp.concatenate([jnp.ones(count, int) if w is None else w for count, w in own])
 
-    def reweighted(self, data: PyTree, weights: Weights, factors: Array) -> Weights:
+    def reweighted(self, data: PyTree, weights: Each, change: Weights) -> Each:
         changed = []
         for one, d, w in self._with(data, weights):
             count = 0 if one.auxiliary else one.cases(d)
-            changed.append(one.reweighted(d, w, factors[:count]) if count else w)
-            factors = factors[count:]
+            own = jax.tree.map(operator.itemgetter(slice(count)), change)
+            changed.append(one.reweighted(d, w, own) if count else w)
+            change = jax.tree.map(operator.itemgetter(slice(count, None)), change)
         return tuple(changed)
 
     def minibatch(
-        self, params: PyTree, data: PyTree, weights: Weights, picks: Array, like: Any = None
-    ) -> tuple[Self, PyTree, Weights]:
+        self, params: PyTree, data: PyTree, weights: Each, picks: Array, like: Any = None
+    ) -> tuple[Self, PyTree, Each]:
         likes = (
             [None] * len(self.parts) if like is None else [part.likelihood for part in like.parts]
         )
@@ -360,16 +394,14 @@ class Joint(Likelihood):
         return [getattr(part.likelihood, method)(part.view(params), *own) for part, *own in rows]
 
     def _at(
-        self, method: str, unpack: Unpack, theta: Array, data: PyTree, weights: Weights, *more: Any
+        self, method: str, unpack: Unpack, theta: Array, data: PyTree, weights: Each, *more: Any
     ) -> list[Any]:
         rows = zip(self.parts, data, weights, strict=True)
         return [
             getattr(p.likelihood, method)(p.through(unpack), theta, d, w, *more) for p, d, w in rows
         ]
 
-    def _drawn(
-        self, key: Array, draw: Callable[..., Any], params: PyTree
-    ) -> tuple[PyTree, Weights]:
+    def _drawn(self, key: Array, draw: Callable[..., Any], params: PyTree) -> tuple[PyTree, Each]:
         keys = jax.random.split(key, len(self.parts))
         pairs = [draw(i, p.likelihood, keys[i], p.view(params)) for i, p in enumerate(self.parts)]
         data, weights = zip(*pairs, strict=True)
@@ -379,6 +411,6 @@ class Joint(Likelihood):
         pairs = zip(self.parts, likelihoods, strict=True)
         return replace(self, parts=tuple(replace(part, likelihood=one) for part, one in pairs))
 
-    def _assembled(self, triples: list[Any]) -> tuple[Self, PyTree, Weights]:
+    def _assembled(self, triples: list[Any]) -> tuple[Self, PyTree, Each]:
         likelihoods, data, weights = zip(*triples, strict=True)
         return self._replaced(likelihoods), data, weights

@@ -1,19 +1,21 @@
 """A mean that is linear in the parameters."""
 
+from collections.abc import Mapping
 from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.inputs import as_floats, masks_of, refuse_rows, require_choice
+from gofjax.core.inputs import as_floats, join, masks_of, refuse_rows, require_choice
 from gofjax.core.parameters import Space
-from gofjax.core.records import Array, PyTree, is_traced, namespace, record, replace, static
-from gofjax.likelihoods.base import Predictor, Weights
-from gofjax.likelihoods.expansion import weigh
+from gofjax.core.records import Array, PyTree, is_traced, record, replace, static
+from gofjax.likelihoods.base import Predictor
 from gofjax.likelihoods.formula import Terms
 from gofjax.likelihoods.gaussian import Gaussian
 from gofjax.likelihoods.noise import Noise
-from gofjax.likelihoods.rows import Rows
+from gofjax.likelihoods.rows import Rows, leave_out
+from gofjax.likelihoods.table import as_frame, require_columns
+from gofjax.likelihoods.weights import Weights, weigh
 
 
 @record
@@ -40,11 +42,14 @@ class Linear(Gaussian):
     terms_of: Terms | None = static(default=None)
     nan_policy: str = static(default="raise")
     kept: Array | None = None
+    size: int = static(default=0)
     # Whether the model can fit a constant, so that sums of squares are about the mean.
     centred: Array = None
     variance: Array = 1.0
     # Turns the columns into those of sum-to-zero contrasts, where that differs.
     to_sum_contrasts: Array | None = None
+    # The names of the matrix's columns, if it came as a table.
+    header: tuple[Any, ...] | None = static(default=None)
     quadratic = True
     estimates_scale = True
 
@@ -73,44 +78,48 @@ class Linear(Gaussian):
                 )
         refuse_rows(columns["weights"] < 0, "weights is negative", "Weights are inverse variances.")
         rows = Rows(y.shape)
-        columns, kept, mask = rows.complete(
-            columns, self.nan_policy, space.dtype, masks_of((data, self.matrix, self.noise))
-        )
-        xp, carries = namespace(columns), columns["weights"] > 0
-        if is_traced(columns["weights"]):
-            mask = carries.astype(space.dtype) * (1 if mask is None else mask)
-        elif not carries.all():
-            used = np.flatnonzero(carries)
-            columns = Rows(carries.shape).take(columns, used, used.shape)
-            kept, mask = used if kept is None else kept[used], None if mask is None else mask[used]
+        present = rows.present(columns, self.nan_policy, masks_of((data, self.matrix, self.noise)))
+        carries = columns["weights"] > 0
+        if is_traced(carries) or not carries.all():
+            present = carries if present is None else present & carries
+        kept, weights = leave_out(present, space.dtype)
+        if present is not None:
+            columns = (
+                rows.filled(columns, ~present, present)
+                if kept is None
+                else rows.take(columns, kept)
+            )
         if self.kept is not None:
             kept = self.kept if kept is None else self.kept[kept]
-        noise = Noise.independent(xp.where(columns["weights"] > 0, columns["weights"], 1) ** -0.5)
         matrix, one = columns["X"], np.ones((), space.dtype)
         ready = replace(
             self,
             matrix=matrix,
-            noise=noise,
+            noise=Noise.independent(columns["weights"] ** -0.5),
             kept=kept,
+            size=0 if kept is None else self.size or len(y),
             centred=_fits_constant(matrix),
             variance=one,
         )
-        return ready, columns["y"], mask
+        return ready, columns["y"], weights
 
     def mean(self, params: PyTree) -> Array:
         return self._combination(params, self.matrix)
 
     def total_squares(self, data: Array, weights: Weights) -> Array:
-        about_zero = jnp.sum(weigh(self.noise.whiten(data) ** 2, weights))
+        about_zero = jnp.sum(weigh(self.noise.whiten(data) ** 2, weights.factor))
         return jnp.where(self.centred, super().total_squares(data, weights), about_zero)
 
     def predictor(self, params: PyTree, x: Any) -> Predictor:
         if x is None:
             return Predictor(self._combination, self.matrix, self.new_sigma(True))
-        given = (
-            x if self.terms_of is None or isinstance(x, np.ndarray) else self.terms_of.matrix_for(x)
-        )
-        matrix = as_matrix("x", given, self.matrix.dtype)
+        if self.terms_of is not None and not isinstance(x, np.ndarray):
+            x = self.terms_of.matrix_for(x)
+        elif self.header is not None and (hasattr(x, "columns") or isinstance(x, Mapping)):
+            table = as_frame(x)
+            require_columns(self.header, table)
+            x = table[list(self.header)]
+        matrix = as_matrix("x", x, self.matrix.dtype)
         if matrix.shape[1] != self.matrix.shape[1]:
             raise ValueError(
                 f"x must have the {self.matrix.shape[1]} columns of X; got shape {matrix.shape}."
@@ -132,6 +141,14 @@ class Linear(Gaussian):
 
 def as_matrix(name: str, values: Any, dtype: Any) -> Array:
     """A design matrix; one column may be given as a vector."""
+    kinds = (
+        dict(getattr(values, "dtypes", {})) if hasattr(values, "iloc") and values.ndim == 2 else {}
+    )
+    if labelled := [column for column, kind in kinds.items() if kind == "category"]:
+        raise TypeError(
+            f"{name} has categories in {join(labelled)}, which are not numbers. Use gj.ols with a "
+            "formula, or give a column of 0 and 1 for each level."
+        )
     matrix = as_floats(name, values, dtype)
     if matrix.ndim not in (1, 2) or not matrix.size:
         raise ValueError(f"{name} must have a row for each observation; got shape {matrix.shape}.")

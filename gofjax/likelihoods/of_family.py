@@ -10,7 +10,8 @@ from gofjax.core.inputs import join
 from gofjax.core.parameters import Space
 from gofjax.core.records import Array, PyTree, is_traced, replace
 from gofjax.distributions.family import AT_INFINITY, Family, Limits, Params, Settle
-from gofjax.likelihoods.base import Likelihood, Restated, Weights
+from gofjax.likelihoods.base import Likelihood, Restated
+from gofjax.likelihoods.weights import Weights
 from gofjax.numerics import weighted
 
 
@@ -20,8 +21,8 @@ class OfFamily(Likelihood):
     family: Family
 
     @abc.abstractmethod
-    def points(self, data: PyTree, weights: Weights) -> tuple[Array, Weights]:
-        """Values and frequencies that stand for the sample."""
+    def points(self, data: PyTree, weights: Weights) -> tuple[Array, Array | None]:
+        """Values, and how much each counts, that stand for the sample."""
 
     @property
     def limits(self) -> Limits:
@@ -58,9 +59,12 @@ class OfFamily(Likelihood):
         return {name: given[name] for name in names}
 
     def guess(self, space: Space, data: PyTree, weights: Weights) -> Array:
-        x, frequencies = self.points(data, weights)
-        found = self.family.estimate(x, weighted.shares(x, frequencies), settler(space))
-        return flat(space, found)
+        x, factor = self.points(data, weights)
+        # Negative weights could take a starting formula out of its domain.
+        return self._estimate(space, x, None if factor is None else jnp.maximum(factor, 0))
+
+    def _estimate(self, space: Space, x: Array, factor: Array | None) -> Array:
+        return flat(space, self.family.estimate(x, weighted.shares(x, factor), settler(space)))
 
     def restate(self, space: Space) -> Restated | None:
         easier, names = self.family.easier(), space.layout.names

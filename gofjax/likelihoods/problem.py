@@ -5,9 +5,10 @@ import jax.numpy as jnp
 
 from gofjax.core.parameters import Space
 from gofjax.core.records import Array, PyTree, record, replace
-from gofjax.likelihoods.base import Likelihood, Weights
+from gofjax.likelihoods.base import Likelihood
 from gofjax.likelihoods.cells import Cells
 from gofjax.likelihoods.expansion import Expansion
+from gofjax.likelihoods.weights import Weights
 
 
 @record
@@ -27,7 +28,7 @@ class Problem:
 
     @property
     def rows(self) -> Array:
-        """The number of units, counting each by its weight."""
+        """The number of observations."""
         return self.likelihood.rows(self.data, self.weights)
 
     def given(self, data: PyTree, weights: Weights) -> "Problem":
@@ -82,13 +83,31 @@ class Problem:
     def residuals(self, theta: Array) -> Array:
         """Their squares sum to twice the cost."""
         plain = self.likelihood.residuals(self.space.unpack(theta), self.data)
-        return plain if self.weights is None else plain * jnp.sqrt(self.weights)
+        return plain if (factor := self.weights.factor) is None else plain * jnp.sqrt(factor)
 
     def reweighted(self, factors: Array) -> "Problem":
-        factors = factors.astype(self.space.dtype)
-        return self.given(self.data, self.likelihood.reweighted(self.data, self.weights, factors))
+        """The problem with each case taken so many times."""
+        return self._times(Weights(resampled=factors.astype(self.space.dtype)))
 
-    def scores(self, theta: Array) -> tuple[Array, Weights]:
+    def masked(self, present: Array) -> "Problem":
+        return self._times(Weights(mask=present.astype(self.space.dtype)))
+
+    def _times(self, change: Weights) -> "Problem":
+        return self.given(self.data, self.likelihood.reweighted(self.data, self.weights, change))
+
+    def observations(self) -> list[Array]:
+        """The data and their weights as plain arrays, by which data sets are told apart."""
+        return jax.tree.leaves((self.data, [weights.factor for weights in self.all_weights]))
+
+    @property
+    def all_weights(self) -> list[Weights]:
+        """The weights of each term of a sum."""
+        return jax.tree.leaves(self.weights, is_leaf=lambda node: isinstance(node, Weights))
+
+    def score_variance(self, theta: Array) -> Array | None:
+        return self.likelihood.score_variance(self.space.unpack, theta, self.data, self.weights)
+
+    def scores(self, theta: Array) -> tuple[Array, Array | None]:
         return self.likelihood.scores(self.space.unpack, theta, self.data, self.weights)
 
     def cells(self, theta: Array) -> Cells | None:
@@ -108,3 +127,12 @@ class Problem:
         """The problem with its observations resampled."""
         params = self.space.unpack(theta)
         return self.given(*self.likelihood.resample(key, params, self.data, self.weights))
+
+
+def observations_in(tree: PyTree) -> list[Array]:
+    """The observations of the problems in a tree, or if it has none, all its arrays."""
+    nodes = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, Problem))
+    problems = [node for node in nodes if isinstance(node, Problem)]
+    return (
+        [array for problem in problems for array in problem.observations()] if problems else nodes
+    )

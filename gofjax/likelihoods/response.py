@@ -7,8 +7,9 @@ import jax.numpy as jnp
 
 from gofjax.core.records import Array, PyTree
 from gofjax.likelihoods import expansion
-from gofjax.likelihoods.base import Likelihood, Weights
-from gofjax.likelihoods.expansion import Expansion, Unpack, weigh
+from gofjax.likelihoods.base import Likelihood
+from gofjax.likelihoods.expansion import Expansion, Unpack
+from gofjax.likelihoods.weights import Weights, weigh
 
 
 class Response(Likelihood):
@@ -51,8 +52,8 @@ class Response(Likelihood):
     ) -> Expansion:
         differentiate = expansion.jacobian if stable else expansion.columns
         predicted, slopes = differentiate(lambda t: self.linear_predictor(unpack(t)), theta)
-        value = jnp.sum(weigh(self.terms(predicted, data), weights))
-        pull = weigh(self.pull(predicted, data), weights)
+        value = jnp.sum(weigh(self.terms(predicted, data), weights.factor))
+        pull = weigh(self.pull(predicted, data), weights.factor)
         return expansion.gauss_newton(value, slopes, pull, self._weight(predicted, weights), stable)
 
     def expected_information(
@@ -73,13 +74,13 @@ class Response(Likelihood):
 
     def scores(
         self, unpack: Unpack, theta: Array, data: Array, weights: Weights
-    ) -> tuple[Array, Weights]:
+    ) -> tuple[Array, Array | None]:
         predicted, slopes = self._jacobian(unpack, theta)
-        return -(slopes * self.pull(predicted, data)).T, weights
+        return -(slopes * self.pull(predicted, data)).T, weights.count
 
     def _jacobian(self, unpack: Unpack, theta: Array) -> tuple[Array, Array]:
         return expansion.jacobian(lambda t: self.linear_predictor(unpack(t)), theta)
 
     def _weight(self, predicted: Array, weights: Weights) -> Array | None:
         stiffness = self.stiffness(predicted)
-        return weights if stiffness is None else weigh(stiffness, weights)
+        return weights.factor if stiffness is None else weigh(stiffness, weights.factor)

@@ -1,4 +1,4 @@
-"""Finding and dropping incomplete rows in data of any shape."""
+"""Finding incomplete rows in data of any shape."""
 
 import dataclasses
 import functools
@@ -8,81 +8,123 @@ from typing import Any
 import jax
 import numpy as np
 
+from gofjax.core import rowwise
 from gofjax.core.inputs import describe_rows
 from gofjax.core.records import Array, PyTree, is_traced, namespace
+from gofjax.core.tracing import Program
+from gofjax.likelihoods.weights import ONCE, Weights
 
 
 @dataclasses.dataclass(frozen=True)
 class Rows:
-    """Observations laid out in `shape`. An array belongs to them if it starts or ends with it."""
+    """Observations laid out in `shape`. An array belongs to them if an end of its shape matches
+    an end of theirs, as one time for each row of several outputs does.
+    """
 
     shape: tuple[int, ...]
 
-    def complete(
-        self, columns: dict[str, PyTree], nan_policy: str, dtype: Any, masks: list[Array]
-    ) -> tuple[dict[str, PyTree], Array | None, Array | None]:
-        """The columns without missing or masked rows, the rows kept, and weights.
-
-        Shapes cannot change under a transform, so there such a row takes the values of a
-        complete one, and a weight of 0.
-        """
-        masked = self._any(masks, np.asarray)
+    def present(
+        self, columns: dict[str, PyTree], nan_policy: str, masks: list[Array]
+    ) -> Array | None:
+        """Which observations are neither missing nor masked, or None if all are known to be."""
+        masked = self.any(masks, np.asarray)
         faults = ("NaN", "infinite") if nan_policy == "raise" else ("infinite",)
         self._refuse({k: v for k, v in columns.items() if not is_traced(v)}, faults, masked)
-        if nan_policy == "raise" and not masks:
-            return columns, None, None
-        xp = namespace(columns)
-        present = ~(masked if nan_policy == "raise" else self._any(columns, xp.isnan)).reshape(-1)
-        if is_traced(present):
-            rows = xp.where(present, xp.arange(len(present)), xp.argmax(present))
-            return self.take(columns, rows, self.shape), None, present.astype(dtype)
-        kept = np.flatnonzero(present)
-        if len(kept) == len(present):
-            return columns, None, None
-        return self.take(columns, kept, kept.shape), kept, None
+        present = ~(
+            masked if nan_policy == "raise" else self.any(columns, namespace(columns).isnan)
+        )
+        return present if is_traced(present) or not present.all() else None
 
-    def spread(self, kept: Array) -> Array:
-        """The kept rows as a mask."""
-        return np.isin(np.arange(np.prod(self.shape)), kept).reshape(self.shape)
+    def any(self, tree: PyTree, test: Any) -> Array:
+        """The observations that have an entry for which `test` is true."""
+        found = [np.zeros(self.shape, bool)]
+        for leaf in jax.tree.leaves(tree):
+            if axes := self._shared(leaf):
+                found.append(_carried(test(leaf), *axes, self.shape))
+        return functools.reduce(operator.or_, found)
+
+    def filled(self, tree: PyTree, wanted: Array, present: Array) -> PyTree:
+        """The tree with a `present` row's values in each row that serves only `wanted` ones."""
+
+        def fill(leaf: Array) -> Array:
+            if not (axes := self._shared(leaf)):
+                return leaf
+            xp, (own, ours) = namespace(leaf, wanted, present), axes
+            kept, usable = (_carried(rows, ours, own, leaf.shape) for rows in (~wanted, present))
+            first = xp.unravel_index(xp.argmax(usable), usable.shape)
+            donor = tuple(first[i] if i in own else slice(None) for i in range(leaf.ndim))
+            return xp.where(kept, leaf, xp.expand_dims(xp.asarray(leaf)[donor], own))
+
+        return jax.tree.map(fill, tree)
+
+    def take(self, tree: PyTree, rows: Array) -> PyTree:
+        """Some of the rows, where they lie along one axis."""
+
+        def take(leaf: Array) -> Array:
+            axes = self._shared(leaf)
+            return namespace(rows, leaf).take(leaf, rows, axes[0][0]) if axes else leaf
+
+        return jax.tree.map(take, tree)
+
+    def stand_alone(self, program: Program, params: PyTree, data: PyTree) -> bool | None:
+        """Whether `program(params, data)` gives each row the same whatever other rows it is with.
+
+        The rows lie along one axis. None if the function cannot be tried on fewer.
+        """
+        (count,) = self.shape
+        if count < 2 or rowwise.is_proved(program, count, params, data):
+            return True
+        whole = rowwise.probe(program, params, data)
+        # Two rows at a time, since a larger share can have the mean or the least value of them all.
+        for some in np.array([[count - 1, 2 * count // 3], [count // 3, 0]]):
+            fewer = self.take(data, some)
+            try:
+                part = rowwise.probe(program.for_arguments(params, fewer), params, fewer)
+            except (TypeError, ValueError, IndexError, AssertionError):
+                return None
+            if whole is None or part is None or (part.shape == whole.shape and count > 2):
+                return None
+            if not rowwise.agree(np.stack(self.take(list(whole), some)), part):
+                return False
+        return True
 
     def _refuse(self, columns: dict[str, PyTree], faults: tuple[str, ...], masked: Array) -> None:
         if all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(columns)):
             return
         tests = {"NaN": np.isnan, "infinite": np.isinf}
         for fault in faults:
-            masks = {
-                name: self._any(tree, tests[fault]) & ~masked for name, tree in columns.items()
-            }
+            masks = {name: self.any(tree, tests[fault]) & ~masked for name, tree in columns.items()}
             found = [f"{k} is {fault} in {describe_rows(m)}" for k, m in masks.items() if m.any()]
             if found:
                 omit = ', or pass nan_policy="omit"' * (fault == "NaN")
                 raise ValueError(f"{'; '.join(found)}. Correct or remove those rows{omit}.")
 
-    def _leading(self, leaf: Array) -> bool | None:
-        """Whether the rows are a leaf's first axes or its last; None if they are neither."""
-        rank = len(self.shape)
-        if leaf.shape[:rank] == self.shape:
-            return True
-        return False if leaf.shape[-rank:] == self.shape else None
+    def _shared(self, leaf: Array) -> tuple[tuple[int, ...], tuple[int, ...]] | None:
+        """The leaf's axes that run along the observations, and which of their axes those are."""
+        for count in range(min(leaf.ndim, len(self.shape)), 0, -1):
+            for own in (0, leaf.ndim - count):
+                for ours in (0, len(self.shape) - count):
+                    along = leaf.shape[own : own + count]
+                    # An axis of length 1 matches by chance, unless it is the only row.
+                    if along == self.shape[ours : ours + count] and max(along) > (
+                        max(self.shape) > 1
+                    ):
+                        return tuple(range(own, own + count)), tuple(range(ours, ours + count))
+        return None
 
-    def _any(self, tree: PyTree, test: Any) -> Array:
-        masks = [np.zeros(self.shape, bool)]
-        for leaf in jax.tree.leaves(tree):
-            if (leading := self._leading(leaf)) is not None:
-                others = np.arange(leaf.ndim - len(self.shape)) + leading * len(self.shape)
-                masks.append(test(leaf).any(tuple(others.tolist())))
-        return functools.reduce(operator.or_, masks)
 
-    def take(self, tree: PyTree, rows: Array, shape: tuple[int, ...]) -> PyTree:
-        rank, xp = len(self.shape), namespace(rows, tree)
+def leave_out(present: Array | None, dtype: Any) -> tuple[Array | None, Weights]:
+    """The flat positions to keep; or under a transform, where shapes cannot change, a mask."""
+    if present is None:
+        return None, ONCE
+    if is_traced(present):
+        return None, Weights(mask=present.reshape(-1).astype(dtype))
+    return np.flatnonzero(present), ONCE
 
-        def take(leaf: Array) -> Array:
-            leading, leaf = self._leading(leaf), xp.asarray(leaf)
-            if leading is None:
-                return leaf
-            if leading:
-                return leaf.reshape(-1, *leaf.shape[rank:])[rows].reshape(shape + leaf.shape[rank:])
-            rest = leaf.shape[:-rank]
-            return leaf.reshape(*rest, -1)[..., rows].reshape(rest + shape)
 
-        return jax.tree.map(take, tree)
+def _carried(
+    flags: Array, axes: tuple[int, ...], onto: tuple[int, ...], shape: tuple[int, ...]
+) -> Array:
+    """Whether any flag along the other axes is true, ready to broadcast against `shape`."""
+    reduced = flags.any(tuple(i for i in range(flags.ndim) if i not in axes))
+    return reduced.reshape([length if i in onto else 1 for i, length in enumerate(shape)])

@@ -6,17 +6,33 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.inputs import as_column, describe_rows, refuse_rows, require_finite
+from gofjax.core.alignment import require_aligned
+from gofjax.core.inputs import (
+    NOT_FREQUENCIES,
+    as_column,
+    describe_rows,
+    refuse_rows,
+    require_finite,
+)
 from gofjax.core.parameters import Space
-from gofjax.core.records import Array, is_traced, record, replace, static, under_transform
+from gofjax.core.records import (
+    Array,
+    is_traced,
+    namespace,
+    record,
+    replace,
+    static,
+    under_transform,
+)
 from gofjax.distributions import numerical
 from gofjax.distributions.family import Family, Params
 from gofjax.likelihoods import binning, expansion, recording
-from gofjax.likelihoods.base import Likelihood, Weights, float_dtype
+from gofjax.likelihoods.base import NO_LAW_OF_WEIGHTS, Likelihood, float_dtype
 from gofjax.likelihoods.cells import Cells
 from gofjax.likelihoods.counts import planned
 from gofjax.likelihoods.expansion import Expansion, Unpack
 from gofjax.likelihoods.of_family import OfFamily, central_moments
+from gofjax.likelihoods.weights import ONCE, Weights
 from gofjax.numerics import samplers, weighted
 from gofjax.numerics.elementary import sort
 
@@ -30,22 +46,29 @@ class Sample(OfFamily):
     """The data are the values. See `gj.fit_distribution`."""
 
     family: Family
-    # The user's frequencies, until `prepare` hands them over as weights.
-    frequencies: Any = None
+    # The user's frequencies and event weights, until `prepare` hands them over.
+    given: Weights = ONCE
     size: int = static(default=0)
     bins: binning.Bins | None = None
     rounding: recording.Rounding | None = None
     # If present, a replicate is a table: the frequency of each of these whole numbers.
     grid: Array | None = None
+    # For weighted events, Σw² / Σw. Weights are kept in this unit, in which their sum is as
+    # precise as a count, so that the cost has its due say in a sum.
+    event_unit: Array | None = None
 
     def prepare(self, space: Space, data: Any) -> tuple[Self, Any, Weights]:
         x = as_column("data", data, space.dtype)
         require_finite("data", x)
-        weights = self._weights(x)
-        if weights is not None and not is_traced(x, weights):
-            x = np.where(weights > 0, x, x[np.argmax(weights)])  # an unseen value may be anything
+        ready, weights = self._weighted(data, x)
+        if (factor := weights.factor) is not None and not is_traced(x, factor):
+            x = np.where(factor != 0, x, x[np.argmax(factor)])  # an unseen value may be anything
         self._require_support(x, space)
-        return replace(self, frequencies=None, size=len(x)), x, weights
+        return ready, x, weights
+
+    @property
+    def weighted_events(self) -> bool:
+        return self.event_unit is not None
 
     def typical_data(self, params: Params) -> Array:
         size = planned(self.size)
@@ -64,11 +87,11 @@ class Sample(OfFamily):
     def for_block(self) -> Likelihood:
         return self
 
-    def points(self, data: Array, weights: Weights) -> tuple[Array, Weights]:
-        return data, weights
+    def points(self, data: Array, weights: Weights) -> tuple[Array, Array | None]:
+        return data, weights.factor
 
     def closed_form(self, space: Space, data: Any, weights: Weights) -> Array | None:
-        return self.guess(space, data, weights) if self.family.exact else None
+        return self._estimate(space, data, weights.factor) if self.family.exact else None
 
     def confine(self, space: Space, data: Any, weights: Weights) -> Space:
         if not any(name in space.names for name in self.family.edges):
@@ -90,6 +113,8 @@ class Sample(OfFamily):
 
     @property
     def convention(self) -> str:
+        if self.weighted_events:
+            return "sandwich, from the squares of the event weights"
         return "expected information" if self._kinked else super().convention
 
     def information(self, unpack: Unpack, theta: Array, data: Any, weights: Weights) -> Array:
@@ -108,14 +133,14 @@ class Sample(OfFamily):
         return information.astype(theta.dtype)
 
     def expected_size(self, params: Params, data: Array, weights: Weights) -> Array:
-        return self.rows(data, weights)
+        return self.units(data) if (factor := weights.factor) is None else factor.sum()
 
     @property
     def title(self) -> str:
-        return f"Fit of the {self.family.name} distribution"
+        return f"Fit of the {self.family.name} distribution{self._of_events}"
 
     def fault(self, params: Params, data: Any) -> str | None:
-        x, _ = self.points(data, None)
+        x, _ = self.points(data, ONCE)
         if np.all(x == x[0]):
             return "every value is the same, so the likelihood is unbounded"
         poles = self.log_prob(params, data) == np.inf
@@ -124,11 +149,11 @@ class Sample(OfFamily):
         return super().fault(params, data)
 
     def raw(self, data: Array, weights: Weights, count: int) -> Array:
-        if weights is None:
+        if weights.count is None:
             return data
-        return jnp.repeat(data, weights.astype(int), total_repeat_length=count)
+        return jnp.repeat(data, jnp.round(weights.count).astype(int), total_repeat_length=count)
 
-    def moments(self, params: Params, data: Array, weights: Weights) -> tuple[Array, ...]:
+    def moments(self, params: Params, data: Array, weights: Weights) -> tuple[Any, ...]:
         own = self._own(params)
         values, limit = (
             central_moments(self.family.shape_moments(own)),
@@ -138,22 +163,20 @@ class Sample(OfFamily):
 
     @property
     def default_test(self) -> str:
-        return "pearson" if self.family.discrete else "ad"
+        return "pearson" if self.family.discrete or self.weighted_events else "ad"
 
     @property
     def fitted_to_cells(self) -> bool:
         return False
 
     def binned(self, bins: Any, params: Params, data: Array, weights: Weights) -> Self:
-        return replace(
-            self, bins=binning.choose(bins, self.family, self._own(params), data, weights)
-        )
+        choose = binning.choose_for_events if self.weighted_events else binning.choose
+        return replace(self, bins=choose(bins, self.family, self._own(params), data, weights))
 
     def cells(self, params: Params, data: Array, weights: Weights) -> Cells | None:
         if self.bins is None:
             return None
-        counts, shares = self.bins.tally(self.family, params, data, weights)
-        return Cells.of_counts(counts, counts.sum() * shares, None, 1)
+        return self.bins.cells(self.family, params, data, weights)
 
     def ordered_tails(self, params: Params, data: Array) -> tuple[Array, Array]:
         if self.family.discrete:
@@ -165,6 +188,10 @@ class Sample(OfFamily):
             return self, None
         rounding = recording.detect(self.family, self._own(params), data)
         return replace(self, rounding=rounding), None if rounding is None else str(rounding)
+
+    @property
+    def can_simulate(self) -> bool:
+        return not self.weighted_events
 
     @property
     def whole_numbers(self) -> bool:
@@ -180,21 +207,23 @@ class Sample(OfFamily):
         x, chance = numerical.nodes(self.family, self._own(params))
         usable = (chance > 0) & jnp.isfinite(self.log_prob(params, x))
         counts = jnp.where(usable, chance, 0) * self.expected_size(params, data, weights)
-        return replace(self, size=len(x)), jnp.where(usable, x, x[jnp.argmax(counts)]), counts
+        return (
+            replace(self, size=len(x)),
+            jnp.where(usable, x, x[jnp.argmax(counts)]),
+            Weights(frequencies=counts),
+        )
 
     def for_simulation(
         self, params: Params, data: Array, weights: Weights, raw: bool
     ) -> tuple[Likelihood, Array, Weights]:
+        if self.weighted_events:
+            raise ValueError(NO_LAW_OF_WEIGHTS)
         if is_traced(self, params, data, weights) or under_transform():
-            if weights is not None:
+            if weights.count is not None:
                 raise ValueError("Under jit or vmap, a sample with weights cannot be simulated.")
-            return self, data, None
-        counts = np.ones(len(data)) if weights is None else weights
-        refuse_rows(
-            counts != np.round(counts),
-            "weights are not whole numbers",
-            "Simulation draws as many values as the weights sum to, so it needs true frequencies.",
-        )
+            return self, data, ONCE
+        self.require_whole(data, weights)
+        counts = np.ones(len(data)) if weights.count is None else np.round(weights.count)
         total = int(counts.sum())
         if self.family.discrete and not raw:
             first, last = (
@@ -205,23 +234,25 @@ class Sample(OfFamily):
                 size = _GRID_STEP * int((last - first) // _GRID_STEP + 1)
                 table = np.bincount((data - first).astype(int), counts, size).astype(data.dtype)
                 grid = (first + np.arange(size)).astype(data.dtype)
-                return replace(self, grid=grid, size=size), grid, table
-        if weights is None:
-            return self, data, None
+                return replace(self, grid=grid, size=size), grid, Weights(frequencies=table)
+        if weights.count is None:
+            return self, data, ONCE
         if total > _MOST_EXPANDED:
             raise ValueError(
                 f"The weights sum to {total:,}, and at most {_MOST_EXPANDED:,} values can be "
                 "simulated one by one. Fit the counts with gj.fit_histogram."
             )
-        return replace(self, size=total), np.repeat(data, counts.astype(int)), None
+        return replace(self, size=total), np.repeat(data, counts.astype(int)), ONCE
 
     def redraw(self, key: Array, params: Params, weights: Weights) -> tuple[Array, Weights]:
         if self.grid is None:
-            return self.sample(key, params), None
-        assert weights is not None
+            return self.sample(key, params), ONCE
+        assert weights.count is not None
         shares = jnp.exp(self.family.masked_density(self.grid, params))
-        counts = samplers.multinomial(key, weights.sum(), shares).astype(weights.dtype)
-        return jnp.where(counts > 0, self.grid, self.grid[jnp.argmax(counts)]), counts
+        counts = samplers.multinomial(key, weights.count.sum(), shares).astype(self.grid.dtype)
+        return jnp.where(counts > 0, self.grid, self.grid[jnp.argmax(counts)]), Weights(
+            frequencies=counts
+        )
 
     @property
     def _kinked(self) -> bool:
@@ -232,16 +263,35 @@ class Sample(OfFamily):
 
     def _extremes(self, data: Any, weights: Weights) -> tuple[Array, Array]:
         """The support must start by the first of these, and end no sooner than the second."""
-        return weighted.extremes(data, weighted.shares(data, weights))
+        return weighted.extremes(data, weighted.shares(data, weights.factor))
 
-    def _weights(self, x: Array) -> Weights:
-        if self.frequencies is None:
-            return None
-        weights = as_column("weights", self.frequencies, x.dtype, len(x))
-        require_finite("weights", weights)
-        refuse_rows(weights < 0, "weights is negative", "Weights are frequencies.")
-        refuse_rows(weights.sum() == 0, "weights are all zero", "There is nothing to fit.")
-        return weights
+    @property
+    def _of_events(self) -> str:
+        return " to weighted events" * self.weighted_events
+
+    def _weighted(self, data: Any, x: Array) -> tuple[Self, Weights]:
+        """The likelihood for the values `x`, which the user gave as `data`; and their weights."""
+        given = {"weights": self.given.frequencies, "event_weights": self.given.events}
+        require_aligned(data=data, **given)
+        columns = {k: as_column(k, v, x.dtype, len(x)) for k, v in given.items() if v is not None}
+        for name, column in columns.items():
+            require_finite(name, column)
+        frequencies, events, unit = columns.get("weights"), columns.get("event_weights"), None
+        if frequencies is not None:
+            refuse_rows(frequencies < 0, "weights is negative", NOT_FREQUENCIES)
+            refuse_rows(frequencies.sum() == 0, "weights are all zero", "There is nothing to fit.")
+        if events is not None:
+            factor = Weights(frequencies=frequencies, events=events).factor
+            assert factor is not None
+            refuse_rows(
+                factor.sum() <= 0,
+                "event_weights do not have a positive sum",
+                "There is nothing to fit.",
+            )
+            unit = namespace(factor).asarray((factor * events).sum() / factor.sum())
+            events = events / unit
+        ready = replace(self, given=ONCE, size=len(x), event_unit=unit)
+        return ready, Weights(frequencies=frequencies, events=events)
 
     def _require_support(self, x: Array, space: Space, name: str = "data") -> None:
         if is_traced(x, space):

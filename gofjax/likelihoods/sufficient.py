@@ -4,14 +4,14 @@ from typing import Any, NoReturn, Self
 
 import jax.numpy as jnp
 
-from gofjax.core.inputs import as_floats, join, refuse_rows, require_finite
+from gofjax.core.inputs import as_floats, join, refuse_rows, require_finite, require_whole
 from gofjax.core.parameters import Space
 from gofjax.core.records import Array, record, replace
 from gofjax.distributions import catalogue
 from gofjax.distributions.family import Family, Params
-from gofjax.likelihoods.base import Weights
 from gofjax.likelihoods.expansion import Unpack, exact
 from gofjax.likelihoods.of_family import OfFamily, flat, settler
+from gofjax.likelihoods.weights import Weights
 
 
 @record
@@ -33,7 +33,8 @@ class Sufficient(OfFamily):
             refuse_rows("variance" in name and value < 0, f"{name} is negative", "Correct it.")
         size = as_floats("n", self.size, space.dtype)
         refuse_rows(~(size > 0), "n is not positive", "Give the number of observations.")
-        return replace(self, size=size), means, size.reshape(1)
+        require_whole("n", size, "Give the number of observations.")
+        return replace(self, size=size), means, Weights(frequencies=size.reshape(1))
 
     def log_prob(self, params: Params, data: Params) -> Array:
         return jnp.reshape(self.family.mean_density(data, params), (1,))

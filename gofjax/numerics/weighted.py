@@ -18,19 +18,19 @@ def shares(x: Array, weights: Array | None) -> Array:
 def moments(x: Array, w: Array) -> tuple[Array, Array, Array, Array]:
     """Mean, variance, skewness and excess kurtosis of weighted points."""
     centre = mean(x, w)
-    second, third, fourth = (jnp.sum(w * jnp.where(w > 0, x - centre, 0) ** k) for k in (2, 3, 4))
+    second, third, fourth = (jnp.sum(w * jnp.where(w != 0, x - centre, 0) ** k) for k in (2, 3, 4))
     return centre, second, third / second**1.5, fourth / second**2 - 3
 
 
 def mean(x: Array, w: Array) -> Array:
     """Taken about one of the values, so that equal values give exactly that value."""
     origin = lax.stop_gradient(x[0] if w.ndim == 0 else x[jnp.argmax(w)])
-    return origin + jnp.sum(jnp.where(w > 0, w * (x - origin), 0))
+    return origin + jnp.sum(jnp.where(w != 0, w * (x - origin), 0))
 
 
 def variance(x: Array, w: Array, centre: Array = None) -> Array:
     centre = mean(x, w) if centre is None else centre
-    return jnp.sum(jnp.where(w > 0, w * (x - centre) ** 2, 0))
+    return jnp.sum(jnp.where(w != 0, w * (x - centre) ** 2, 0))
 
 
 def quantile(x: Array, w: Array, share: float) -> Array:
@@ -47,4 +47,4 @@ def quantile(x: Array, w: Array, share: float) -> Array:
 
 
 def extremes(x: Array, w: Array) -> tuple[Array, Array]:
-    return jnp.min(jnp.where(w > 0, x, jnp.inf)), jnp.max(jnp.where(w > 0, x, -jnp.inf))
+    return jnp.min(jnp.where(w != 0, x, jnp.inf)), jnp.max(jnp.where(w != 0, x, -jnp.inf))

@@ -77,9 +77,24 @@ def legend(ax: Axes, **options: Any) -> None:
     ax.legend(**{"frameon": False, "fontsize": "small"} | options)
 
 
+def keep_in_view(ax: Axes, x: np.ndarray, y: np.ndarray, *sharing_x: Axes) -> None:
+    """Give a log axis a linear stretch about 0 if it would drop points, as it would controls."""
+    for values, axis, axes in ((x, "x", (ax, *sharing_x)), (y, "y", (ax,))):
+        sizes = np.abs(values[np.isfinite(values) & (values != 0)])
+        if getattr(ax, f"get_{axis}scale")() == "log" and np.any(values <= 0):
+            least = 10 ** np.floor(np.log10(sizes.min())) if len(sizes) else 1
+            for one in axes:
+                getattr(one, f"set_{axis}scale")("symlog", linthresh=least, linscale=0.6)
+
+
 def span(ax: Axes, low: float, high: float, count: int = 300) -> np.ndarray:
     """Points that are evenly spaced as the x axis shows them."""
-    return (np.geomspace if ax.get_xscale() == "log" and low > 0 else np.linspace)(low, high, count)
+    if ax.get_xscale() == "log" and low <= 0:
+        return np.linspace(low, high, count)
+    scale = ax.xaxis.get_transform()
+    first, last = scale.transform(np.array([low, high], float))
+    inner = scale.inverted().transform(np.linspace(first, last, count))
+    return np.concatenate([[low], inner[1:-1], [high]])
 
 
 def marks(count: int) -> dict[str, Any]:

@@ -10,13 +10,16 @@ from gofjax.core.formatting import percent
 from gofjax.core.records import Array, PyTree, to_host
 from gofjax.estimation.fit import Fit
 from gofjax.likelihoods.base import Likelihood
-from gofjax.likelihoods.counts import Counts
+from gofjax.likelihoods.censored import Censored
+from gofjax.likelihoods.counts import Counts, Tally
 from gofjax.likelihoods.curve import Curve
 from gofjax.likelihoods.gaussian import Gaussian
 from gofjax.likelihoods.histogram import Histogram, midpoints
 from gofjax.likelihoods.joint import Joint
 from gofjax.likelihoods.linear import Linear
 from gofjax.likelihoods.sample import Sample
+from gofjax.likelihoods.sums import Sums
+from gofjax.likelihoods.weights import Weights
 from gofjax.plots import canvas
 from gofjax.plots.canvas import BLUE, Axes
 from gofjax.plots.samples import is_long_tailed
@@ -29,13 +32,19 @@ class Scene:
 
     params: PyTree
     data: PyTree
-    weights: Array | None
+    weights: Weights
     fit: Fit | None
     main: Axes
     pulls: Axes
     x: Array | None
     bins: Any
     level: float
+    # For sums of event weights.
+    variances: Array | None = None
+    expected: Array | None = None
+
+    def mean(self, likelihood: Tally) -> np.ndarray:
+        return np.asarray(likelihood.mean(self.params) if self.expected is None else self.expected)
 
 
 def plot_fit(
@@ -59,7 +68,7 @@ def plot_fit(
         xscale = yscale = "log"
     parts = [(problem.likelihood, fit.params, problem.data, problem.weights)]
     if isinstance(problem.likelihood, Joint):
-        every = zip(problem.likelihood.parts, problem.data, problem.weights, strict=True)
+        every = zip(problem.likelihood.parts, problem.data, problem.all_weights, strict=True)
         parts = [
             (p.likelihood, p.view(fit.params), d, w)
             for p, d, w in every
@@ -93,6 +102,7 @@ def _(likelihood: Gaussian, scene: Scene) -> tuple[str, str]:
     scale = np.sqrt(likelihood.variance) if likelihood.variance > 0 else np.nan
     abscissa, at = _abscissa(likelihood)
     x = cells.expected if abscissa is None else abscissa
+    canvas.keep_in_view(scene.main, x, cells.observed, scene.pulls)
     errors = None if likelihood.estimates_scale else likelihood.noise.sigma
     scene.main.errorbar(
         x, cells.observed, errors, fmt="o", linewidth=0.8, label="data", **canvas.marks(len(x))
@@ -101,9 +111,7 @@ def _(likelihood: Gaussian, scene: Scene) -> tuple[str, str]:
     if abscissa is None:
         scene.main.plot(np.sort(x), np.sort(x), color=BLUE, label="perfect agreement")
         return "fitted value", "observed value"
-    smooth = canvas.span(
-        scene.main, x[x > 0].min() if scene.main.get_xscale() == "log" else x.min(), x.max()
-    )
+    smooth = canvas.span(scene.main, x.min(), x.max())
     try:
         predictor = likelihood.predictor(scene.params, at(smooth))
         curve = np.broadcast_to(
@@ -125,9 +133,8 @@ def _(likelihood: Gaussian, scene: Scene) -> tuple[str, str]:
 
 def _abscissa(likelihood: Gaussian) -> tuple[np.ndarray | None, Any]:
     """The one variable that the mean depends on, if there is one, and how to pass other values."""
-    rows = likelihood.noise.sigma.shape
-    if isinstance(likelihood, Curve) and getattr(likelihood.x, "shape", None) == rows:
-        return likelihood.x, np.asarray
+    if isinstance(likelihood, Curve):
+        return likelihood.abscissa, np.asarray
     if isinstance(likelihood, Linear):
         varies = np.ptp(likelihood.matrix, axis=0) > 0
         if varies.sum() == 1:
@@ -138,14 +145,26 @@ def _abscissa(likelihood: Gaussian) -> tuple[np.ndarray | None, Any]:
 
 
 @draw.register
+def _(likelihood: Sums, scene: Scene) -> tuple[str, str]:
+    (sums, variances), fitted = scene.data, np.asarray(likelihood.fitted(scene.params, scene.data))
+    inner = dataclasses.replace(scene, data=sums, variances=variances, expected=fitted)
+    x, y = draw(likelihood.counts, inner)
+    return x, y.replace("count", "sum of weights")
+
+
+@draw.register
 def _(likelihood: Counts, scene: Scene) -> tuple[str, str]:
     x = np.arange(len(scene.data)) if scene.x is None else np.asarray(scene.x, float)
     if x.shape != scene.data.shape:
         raise ValueError(f"x must place each of the {len(scene.data)} cells; got shape {x.shape}.")
-    _counts(scene, x, scene.data, np.asarray(likelihood.mean(scene.params)), 1.0)
-    scene.main.plot(
-        x, likelihood.mean(scene.params), color=BLUE, drawstyle="steps-mid", label="fit"
+    expected = scene.mean(likelihood)
+    observed = (
+        scene.data
+        if scene.weights.mask is None
+        else np.where(scene.weights.mask, scene.data, np.nan)
     )
+    _counts(scene, x, observed, expected, 1.0)
+    scene.main.plot(x, expected, color=BLUE, drawstyle="steps-mid", label="fit")
     return "cell" if scene.x is None else "x", "count"
 
 
@@ -157,7 +176,7 @@ def _(likelihood: Histogram, scene: Scene) -> tuple[str, str]:
     )
     edges = np.ceil(edges) - 0.5 if likelihood.family.discrete else edges
     edges[0], edges[-1] = 2 * middles[0] - edges[1], 2 * middles[-1] - edges[-2]
-    expected, widths = np.asarray(likelihood.mean(scene.params)), np.diff(edges)
+    expected, widths = scene.mean(likelihood), np.diff(edges)
     even = np.allclose(widths, widths[0])
     _counts(scene, middles, scene.data, expected, 1.0 if even else widths)
     name = canvas.as_text(likelihood.family.name, 30)
@@ -176,7 +195,7 @@ def _(likelihood: Histogram, scene: Scene) -> tuple[str, str]:
 
 @draw.register
 def _(likelihood: Sample, scene: Scene) -> tuple[str, str]:
-    if not likelihood.can_simulate:
+    if isinstance(likelihood, Censored):
         raise TypeError("A histogram cannot show censored values. Use gj.plot_cdf(fit).")
     family, x = likelihood.family, scene.data
     params = {name: scene.params[name] for name in family.limits}
@@ -192,8 +211,12 @@ def _(likelihood: Sample, scene: Scene) -> tuple[str, str]:
             - 0.5
         )
     else:
+        canvas.keep_in_view(scene.main, x, x[:0], scene.pulls)
         edges = canvas.span(scene.main, x.min(), x.max(), count + 1)
-    observed, widths = np.histogram(x, edges, weights=scene.weights)[0], np.diff(edges)
+    factor, events = scene.weights.factor, scene.weights.events
+    observed, widths = np.histogram(x, edges, weights=factor)[0], np.diff(edges)
+    if events is not None:
+        scene.variances = np.histogram(x, edges, weights=factor * events)[0]
     expected = total * np.exp(family.log_cells(edges, params))
     logarithmic = scene.main.get_xscale() == "log" and edges[0] > 0
     middles = np.sqrt(edges[1:] * edges[:-1]) if logarithmic else (edges[1:] + edges[:-1]) / 2
@@ -218,6 +241,14 @@ def _counts(scene: Scene, x: Array, observed: Array, expected: Array, per: Array
         np.where(observed > 0, gammaincinv(np.maximum(observed, 1e-9), 0.1587), 0),
         gammaincinv(observed + 1, 0.8413),
     )
+    with np.errstate(divide="ignore", invalid="ignore"):
+        deviance = 2 * (xlogy(observed, observed / expected) + expected - observed)
+        pulls = np.sign(observed - expected) * np.sqrt(np.maximum(deviance, 0))
+        if scene.variances is not None:
+            error = np.sqrt(scene.variances)
+            low, high = observed - error, observed + error
+            pulls = np.where(error > 0, (observed - expected) / error, np.nan)
+    canvas.keep_in_view(scene.main, x, observed[observed < 0] / np.max(per), scene.pulls)
     shown = (observed > 0) | (scene.main.get_yscale() != "log")
     bars = (np.array([observed - low, high - observed]) / per)[:, shown]
     scene.main.errorbar(
@@ -229,9 +260,7 @@ def _counts(scene: Scene, x: Array, observed: Array, expected: Array, per: Array
         label="data",
         **canvas.marks(len(x)),
     )
-    with np.errstate(divide="ignore", invalid="ignore"):
-        deviance = 2 * (xlogy(observed, observed / expected) + expected - observed)
-    _pulls(scene.pulls, x, np.sign(observed - expected) * np.sqrt(np.maximum(deviance, 0)))
+    _pulls(scene.pulls, x, pulls)
 
 
 def _pulls(ax: Axes, x: Array, pulls: Array) -> None:

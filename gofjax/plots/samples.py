@@ -6,7 +6,7 @@ import numpy as np
 
 from gofjax.distributions.frozen import Distribution
 from gofjax.estimation.fit import Fit
-from gofjax.estimation.summaries import Ecdf, ecdf
+from gofjax.estimation.summaries import Ecdf
 from gofjax.likelihoods.censored import Censored
 from gofjax.likelihoods.sample import Sample
 from gofjax.plots import canvas
@@ -20,10 +20,13 @@ def plot_cdf(fit: Fit, ax: Axes = None, *, upper: bool = False, xlabel: str = "x
     """
     ax, law, data = canvas.axes_or_new(ax), _fitted(fit), fit.problem.data
     if isinstance(fit.problem.likelihood, Censored):
-        x, below, name = *_kaplan_meier(data[0], data[1], fit.problem.weights), "Kaplan-Meier"
+        x, below, name = (
+            *_kaplan_meier(data[0], data[1], fit.problem.weights.factor),
+            "Kaplan-Meier",
+        )
     else:
-        table = ecdf(data, weights=fit.problem.weights)
-        x, below, name = table["x"], table["cdf"], "data"
+        x, below, name = *_empirical(fit)[:2], "data"
+    canvas.keep_in_view(ax, x, x[:0])
     ax.step(
         np.append(x[0], x),
         np.abs(upper - np.append(0, below)),
@@ -109,9 +112,17 @@ def _ranked(fit: Fit) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The distinct values, the share of the sample up to the middle of each, and a band for it."""
     if isinstance(fit.problem.likelihood, Censored):
         raise TypeError("Censored values have no ranks. Use gj.plot_cdf(fit).")
-    table, n = ecdf(fit.problem.data, weights=fit.problem.weights), float(fit.n)
-    share = table["cdf"] - np.diff(table["cdf"], prepend=0) / 2
-    return table["x"], share, _band(share * n + 0.5, n)
+    x, below, n = _empirical(fit)
+    share = np.clip(below - np.diff(below, prepend=0) / 2, 0.1 / n, 1 - 0.1 / n)
+    return x, share, _band(share * n + 0.5, n)
+
+
+def _empirical(fit: Fit) -> tuple[np.ndarray, np.ndarray, float]:
+    """The distinct values, the share of the sample up to each, and its effective size."""
+    data, factor = fit.problem.data, fit.problem.weights.factor
+    factor = np.ones(len(data)) if factor is None else factor
+    x, place = np.unique(data[factor != 0], return_inverse=True)
+    return x, np.cumsum(np.bincount(place, factor[factor != 0])) / factor.sum(), float(factor.sum())
 
 
 def _band(ranks: np.ndarray, n: float) -> np.ndarray:

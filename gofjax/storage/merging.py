@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gofjax.batch.origin import Origin
 from gofjax.core.records import replace
 from gofjax.hypotheses.calibration import DRAWS_KEPT, from_counts
 from gofjax.hypotheses.result import TestResult
@@ -42,6 +43,17 @@ def _require_alike(alike: bool) -> None:
         )
 
 
+def _common_origin(origins: list[Origin | None]) -> Origin | None:
+    known = [origin for origin in origins if origin is not None]
+    latest = {origin.release.tobytes(): origin for origin in known}
+    for origin in known:
+        peer = latest[origin.release.tobytes()]
+        _require_alike(
+            np.array_equal(origin.data, known[0].data) and origin.same_model(peer) is not False
+        )
+    return known[0] if known else None
+
+
 def _merge_draws(parts: list[Draws]) -> Draws:
     first = parts[0]
     for part in parts:
@@ -49,12 +61,17 @@ def _merge_draws(parts: list[Draws]) -> Draws:
         _require_alike(
             np.allclose(part.centre, first.centre, 1e-9, 1e-6 * np.nan_to_num(first.flat_stderr))
         )
+        if part.wald is not None and first.wald is not None:
+            _require_alike(
+                np.allclose(np.diag(part.wald), np.diag(first.wald), 1e-4, 0, equal_nan=True)
+            )
+    origin = _common_origin([part.source.origin() for part in parts if part.source])
     return replace(
         first,
         values=np.concatenate([part.values for part in parts]),
         success=np.concatenate([part.success for part in parts]),
         ranges=np.concatenate([part.ranges for part in parts]),
-        source=first.remembered(),
+        source=replace(first.remembered(), made_from=origin),
     )
 
 
@@ -65,15 +82,14 @@ def _merge_tests(parts: list[TestResult]) -> TestResult:
         _require_alike(
             part.name == first.name and np.allclose(part.statistic, first.statistic, 1e-7, 1e-9)
         )
+    origin = _common_origin([calibration.origin for calibration in calibrations])
     draws = np.concatenate([c.null_distribution for c in calibrations])[:DRAWS_KEPT]
     above, below, valid, failed = np.sum(
         [[*c.n_extreme, c.n_valid, c.n_failed] for c in calibrations], 0
     )
     why = first.method.split(" replicates, ", 1)[1]
     ranges = np.concatenate([c.ranges for c in calibrations])
-    return replace(
-        first,
-        calibration=from_counts(
-            first.statistic, above, below, valid, int(valid + failed), why, draws, ranges
-        ),
+    joined = from_counts(
+        first.statistic, above, below, valid, int(valid + failed), why, draws, ranges
     )
+    return replace(first, calibration=replace(joined, origin=origin))

@@ -9,22 +9,27 @@ import jax
 import numpy as np
 
 from gofjax.batch import store
+from gofjax.batch.origin import Origin
 from gofjax.core.layout import Layout
 from gofjax.core.records import replace
 from gofjax.core.report import Result
 from gofjax.core.tabular import Tabular
 from gofjax.estimation.regression import Regression
 from gofjax.estimation.study import Study
+from gofjax.estimation.summaries import Description, Ecdf
+from gofjax.hypotheses.bayes import BayesFactor
 from gofjax.hypotheses.comparison import Comparison
 from gofjax.hypotheses.limits import Limits
 from gofjax.hypotheses.power import Power
 from gofjax.hypotheses.result import Calibration, TestResult
+from gofjax.hypotheses.simple import Decision, ErrorCurve
 from gofjax.hypotheses.tables import ContingencyResult
 from gofjax.likelihoods.cells import Cells
 from gofjax.uncertainty.draws import Draws, Remembered
 from gofjax.uncertainty.jackknife import Jackknife
 from gofjax.uncertainty.posterior import Posterior
 from gofjax.uncertainty.prediction import Prediction
+from gofjax.uncertainty.propagation import Linearised
 from gofjax.uncertainty.scan import Scan
 
 _ARRAYS = "arrays.npz"
@@ -47,12 +52,19 @@ _TYPES: dict[str, Any] = {
         Prediction,
         Power,
         Limits,
+        Origin,
+        Description,
+        Ecdf,
+        Linearised,
+        BayesFactor,
+        ErrorCurve,
+        Decision,
     )
 }
 
 
 def save(result: Result, path: str | os.PathLike[str]) -> None:
-    """Write draws, a test, a scan, limits or a table to a new folder. Nothing is overwritten."""
+    """Write any result but a fit or a region to a new folder. Nothing is overwritten."""
     if isinstance(result, Draws) and result.source is not None:
         result = replace(result, source=result.remembered())
     if isinstance(result, Comparison):  # its fits hold functions, which are code

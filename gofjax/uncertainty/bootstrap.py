@@ -8,13 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from gofjax.batch.kernel import Job, Outcome
+from gofjax.batch.origin import Origin
 from gofjax.batch.plan import Plan, RunOptions
 from gofjax.batch.replicate import replicate
 from gofjax.core.compilation import compiled, in_full_precision
 from gofjax.core.inputs import as_count, as_key, require_choice
 from gofjax.core.records import Array, PyTree, namespace, record, replace, static, to_host
 from gofjax.estimation.fit import Fit
-from gofjax.estimation.refit import Refit
+from gofjax.estimation.refit import Refit, require_observations
 from gofjax.estimation.robust import case_codes
 from gofjax.likelihoods.problem import Problem
 from gofjax.solvers.solution import Solution
@@ -37,7 +38,7 @@ def bootstrap(
     clusters: Any = None,
     strata: Any = None,
     block: int | None = None,
-    key: Any = 0,
+    key: Any = None,
     **run: Unpack[RunOptions],
 ) -> Draws:
     """Refit `n_resamples` replicates of the data, and keep the parameters or `statistic(params)`.
@@ -47,10 +48,10 @@ def bootstrap(
     `"wild"` flips their signs. `clusters` and `strata` give a label for each row; `block` is the
     length of the runs of rows to keep together.
     """
-    refit, plan = Refit.of(fit), Plan.of(key, run)
+    refit, plan = Refit.of(fit), Plan.of(key, run, fit.problem)
     count, design = (
         as_count("n_resamples", n_resamples, 2),
-        _design(fit.problem, clusters, strata, block),
+        _design(fit, clusters, strata, block),
     )
     kind = kind or (
         "cases" if fit.problem.likelihood.exchangeable or not design.plain else "parametric"
@@ -62,7 +63,7 @@ def bootstrap(
     )
     values, success = replicate(job, count, plan)
     title = f"{kind.capitalize()} bootstrap{design.label}"
-    source = _FitSource(job, as_key(key), plan.first)
+    source = _FitSource(job, as_key(plan.key), plan.first)
     centre = to_host(_evaluate(job.quantity, fit.theta))
     return Draws(
         values,
@@ -84,7 +85,8 @@ def jackknife(
     **run: Unpack[RunOptions],
 ) -> Jackknife:
     """Refit with each row, or each cluster, left out in turn."""
-    refit, design = Refit.of(fit), _design(fit.problem, clusters, None, None)
+    refit, design = Refit.of(fit), _design(fit, clusters, None, None)
+    require_observations(fit)
     if not _has_cases(fit.problem):
         raise ValueError(
             "The jackknife needs exchangeable rows without frequencies. Use gj.bootstrap."
@@ -99,7 +101,8 @@ def jackknife(
     ).announced()
 
 
-def _design(problem: Problem, clusters: Any, strata: Any, block: int | None) -> Design:
+def _design(fit: Fit, clusters: Any, strata: Any, block: int | None) -> Design:
+    problem = fit.problem
     rows = problem.likelihood.cases(problem.data)
     if clusters is None and strata is None and block is None:
         return Design(rows)
@@ -107,14 +110,17 @@ def _design(problem: Problem, clusters: Any, strata: Any, block: int | None) -> 
         raise ValueError(
             'These rows are not independent, so they cannot be resampled. Use kind="parametric".'
         )
+    require_observations(fit)
+    if block is not None and any(w.frequencies is not None for w in problem.all_weights):
+        raise ValueError("block is for a series in order, which a table of frequencies is not.")
     named = {"clusters": clusters, "strata": strata}
-    codes = [None if v is None else case_codes(k, v, problem) for k, v in named.items()]
+    codes = [None if v is None else case_codes(k, v, fit) for k, v in named.items()]
     return Design.of(rows, codes[0], codes[1], block)
 
 
 def _has_cases(problem: Problem) -> bool:
     """Whether leaving out a row is leaving out one observation."""
-    return problem.likelihood.separable and not jax.tree.leaves(problem.weights)
+    return problem.likelihood.separable and all(w.count is None for w in problem.all_weights)
 
 
 @in_full_precision
@@ -217,6 +223,9 @@ class _FitSource(Source):
     @property
     def repeats_rows(self) -> bool:
         return isinstance(self.job.scheme, Cases)
+
+    def origin(self) -> Origin:
+        return Origin.of(self.job)
 
     def acceleration(self) -> Array:
         """From the jackknife where there are cases, and otherwise from the skewness of the

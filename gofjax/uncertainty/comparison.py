@@ -30,7 +30,7 @@ def compare_intervals(
     *,
     methods: Sequence[str] = ("wald", "profile", "percentile", "bca", "gaussian"),
     n_resamples: int = 9999,
-    key: Any = 0,
+    key: Any = None,
     **run: Unpack[RunOptions],
 ) -> Tabular:
     """Each free parameter's interval by each method; "gaussian" and "nuts" are posteriors."""
@@ -73,7 +73,7 @@ def compare_propagation(
     level: float = 0.95,
     *,
     n_resamples: int = 9999,
-    key: Any = 0,
+    key: Any = None,
     **run: Unpack[RunOptions],
 ) -> Tabular:
     """`g(params)` by linearisation, posterior draws and the bootstrap, and where they disagree."""

@@ -2,12 +2,14 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from gofjax.core.inputs import as_count
-from gofjax.core.records import Array, record, static
-from gofjax.numerics import random
+from gofjax.core.records import Array, record, static, widest_float
+from gofjax.numerics import random, samplers
 
 # With more groups than this, the jackknife leaves out several at a time.
 MOST_DELETIONS = 2000
@@ -82,6 +84,25 @@ class Design:
     def counts(self, key: Array) -> Array:
         """How often each row appears."""
         return self.to_rows(jnp.zeros(self.count, np.int32).at[self.draw(key)].add(1))
+
+    def redistribute(self, key: Array, counts: Array) -> Array:
+        """Each row's new count, when each stratum's observations are drawn with replacement."""
+        assert self.lookup is not None and self.strata is not None
+        order, first, size = self.lookup
+        ordered = jnp.asarray(counts, widest_float())[order]
+        before = jnp.append(0, jnp.cumsum(ordered))
+        start, end = before[first[order]], before[(first + size)[order]]
+        chances = ordered / jnp.maximum(end - before[:-1], 1)
+        opens = first[order] == jnp.arange(self.count)
+
+        def next_row(left: Array, row: tuple[Array, ...]) -> tuple[Array, Array]:
+            key, chance, opens, total = row
+            left = jnp.where(opens, total, left)
+            drawn = samplers.binomial(key, left, jnp.minimum(chance, 1))
+            return left - drawn, drawn
+
+        rows = (jax.random.split(key, self.count), chances, opens, jnp.round(end - start))
+        return jnp.zeros_like(ordered).at[order].set(lax.scan(next_row, before[0], rows)[1])
 
     def signs(self, key: Array) -> Array:
         """A random sign for each row, shared within a cluster or a block."""

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from gofjax.batch.origin import Origin
 from gofjax.core.export import by_name
 from gofjax.core.formatting import percent, plural, rounded_like
 from gofjax.core.inputs import join, require_choice, require_level
@@ -33,6 +34,10 @@ class Source(abc.ABC):
     def standard_errors(self, count: int) -> tuple[Array | None, Array]:
         """The estimate's standard error, or None for the draws' own, and each replicate's."""
 
+    @abc.abstractmethod
+    def origin(self) -> Origin | None:
+        """What the draws were made from. Format version 1 did not keep it."""
+
     @property
     def repeats_rows(self) -> bool:
         return False
@@ -44,6 +49,10 @@ class Remembered(Source):
 
     value: Array
     repeated: bool = static()
+    made_from: Origin | None = None
+
+    def origin(self) -> Origin | None:
+        return self.made_from
 
     @property
     def repeats_rows(self) -> bool:
@@ -214,7 +223,9 @@ class Draws(Result):
         return replace(self, **figures, source=None, wald=None)
 
     def remembered(self) -> Remembered:
-        return Remembered(self._acceleration, self._resampler.repeats_rows)
+        return Remembered(
+            self._acceleration, self._resampler.repeats_rows, self._resampler.origin()
+        )
 
     def announced(self) -> Self:
         """The draws, after warning of their concerns if the call was direct."""

@@ -14,8 +14,9 @@ from gofjax.distributions.real_line import normal_quantile
 from gofjax.estimation.errors import Errors
 from gofjax.likelihoods.base import Likelihood
 from gofjax.likelihoods.problem import Problem
+from gofjax.likelihoods.weights import ONCE
 from gofjax.numerics import random, special
-from gofjax.numerics.linalg import covariance_root
+from gofjax.numerics.linalg import Spectrum, covariance_root
 from gofjax.solvers.minimize import minimize
 from gofjax.solvers.solution import Effort
 
@@ -119,13 +120,20 @@ def approximate(
     pressure = jnp.where(space.on_bound(theta), jax.grad(problem.cost)(theta) / dispersion, 0)
     loose = _UNDETERMINED * errors.null / errors.scale[:, None]
     rough = jnp.where(errors.unavailable, jnp.where(pressure != 0, pressure**-2, 1), 0)
-    root = covariance_root((errors.inverse + loose @ loose.T) * dispersion + jnp.diag(rough))
+    # The draws feel the bounds for themselves, so the errors' allowance for them is taken out.
+    pushed = errors.inverse * errors.pressure**0.5
+    spare = jnp.eye(len(theta), dtype=theta.dtype) - errors.pressure[:, None] ** 0.5 * pushed
+    spare = Spectrum.of(spare, None, jnp.ones_like(theta), jnp.ones(len(theta), bool))
+    released = pushed @ spare.whitener
+    root = covariance_root(
+        (errors.inverse + released @ released.T + loose @ loose.T) * dispersion + jnp.diag(rough)
+    )
     target = Target(theta, root, -pressure @ root, prior, space)
     offset, spread = target.peak, jnp.eye(len(theta), dtype=theta.dtype)
     if prior is not None:
         zeros = jnp.zeros_like(theta)
         found = minimize(
-            Problem(target, None, None, make_space(zeros)), zeros, Effort(True, 1e-3, 200)
+            Problem(target, None, ONCE, make_space(zeros)), zeros, Effort(True, 1e-3, 200)
         )
         assert found.expansion is not None
         narrowed = covariance_root(jnp.linalg.inv(found.expansion.curvature))

@@ -15,7 +15,7 @@ from gofjax.core.parameters import Space
 from gofjax.core.records import Array, PyTree, is_traced, record, replace, static, to_host
 from gofjax.core.tracing import Program
 from gofjax.estimation.fit import Fit
-from gofjax.estimation.refit import require_usable
+from gofjax.estimation.refit import require_unweighted, require_usable
 from gofjax.likelihoods.constraints import trace_prior
 from gofjax.uncertainty import nuts
 from gofjax.uncertainty.draws import Draws
@@ -103,7 +103,7 @@ def posterior(
     log_prior: Callable[[PyTree], Array] | None = None,
     chains: int = 4,
     warmup: int = 500,
-    key: Any = 0,
+    key: Any = None,
     **run: Unpack[RunOptions],
 ) -> Posterior:
     """Draw parameters under `log_prior(params)`, or a flat prior, and within the fit's bounds.
@@ -113,7 +113,9 @@ def posterior(
     """
     require_usable(fit)
     require_choice("method", method, ("gaussian", "nuts"))
-    count, plan, space = as_count("n_draws", n_draws, 2), Plan.of(key, run), fit.space
+    if method == "nuts":
+        require_unweighted(fit)
+    count, plan, space = as_count("n_draws", n_draws, 2), Plan.of(key, run, fit.problem), fit.space
     prior = None if log_prior is None else trace_prior(log_prior, space)
     _require_proper(fit, method, prior)
     job = to_host(approximate(fit.problem, fit.theta, fit.errors, fit.summary.dispersion, prior))
@@ -123,7 +125,7 @@ def posterior(
         job = replace(job, candidates=1)
     wanted = count if method == "gaussian" else _ROUGH_DRAWS
     (thetas, effective), ok = replicate(
-        job, wanted, plan if method == "gaussian" else Plan(key), "draws"
+        job, wanted, plan if method == "gaussian" else Plan(plan.key), "draws"
     )
     if not is_traced(ok) and not ok.any():
         raise ValueError(

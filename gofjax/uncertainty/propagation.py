@@ -103,7 +103,7 @@ def propagate(
     *,
     method: str = "delta",
     n_resamples: int = 9999,
-    key: Any = 0,
+    key: Any = None,
     **run: Unpack[RunOptions],
 ) -> Linearised | Draws:
     """The value and error of `g(params)`, a scalar, array or pytree.
@@ -121,7 +121,7 @@ def propagate(
 
 
 def linearise(fit: Fit, quantity: Quantity) -> Linearised:
-    if fit.estimator.dense:
+    if fit.estimator.dense or fit.problem.likelihood.weighted_events:
         value, left, right, state = to_host(_dense(quantity, fit.theta, fit.errors))
     else:
         value, right = to_host(_slopes(quantity, fit.theta))

@@ -9,12 +9,12 @@ import numpy as np
 from gofjax.batch.kernel import Job, Outcome
 from gofjax.batch.plan import Plan, RunOptions
 from gofjax.batch.replicate import replicate
-from gofjax.batch.resources import require_room
 from gofjax.core.compilation import in_full_precision
 from gofjax.core.export import by_name
 from gofjax.core.formatting import number, percent, plural
 from gofjax.core.inputs import as_floats, require_finite
 from gofjax.core.layout import Layout
+from gofjax.core.memory import require_room
 from gofjax.core.records import Array, PyTree, is_traced, namespace, record, replace, static
 from gofjax.core.report import Report, Result, Table
 from gofjax.core.status import Status, warn

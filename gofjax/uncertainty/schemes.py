@@ -32,7 +32,13 @@ class Cases(Scheme):
     def __call__(self, key: Array, problem: Problem, theta: Array) -> Problem:
         if self.design.plain:
             return problem.resampled(key, theta)
-        return problem.reweighted(self.design.counts(key))
+        held = problem.likelihood.case_weights(problem.data, problem.weights)
+        if held is None or self.design.clusters is not None or self.design.strata is None:
+            return problem.reweighted(self.design.counts(key))
+        # The observations are what is drawn, and a row holds several of them, or none.
+        return problem.reweighted(
+            self.design.redistribute(key, held) / jnp.where(held > 0, held, 1)
+        )
 
 
 @record
@@ -59,7 +65,9 @@ def make_scheme(kind: str, refit: Refit, design: Design) -> tuple[Scheme, Refit]
         if not design.plain:
             raise ValueError('clusters, strata and block do not apply to kind="parametric".')
         return Parametric(), refit.for_simulation()
-    if kind == "residuals" and (design.clusters is not None or refit.problem.weights is not None):
+    if kind == "residuals" and (
+        design.clusters is not None or any(w.count is not None for w in refit.problem.all_weights)
+    ):
         raise ValueError(
             'Residuals cannot be swapped between clusters or masked rows. Use kind="wild".'
         )

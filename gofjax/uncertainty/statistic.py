@@ -9,8 +9,10 @@ import numpy as np
 from jax import lax
 
 from gofjax.batch.kernel import Job, Outcome
+from gofjax.batch.origin import Origin
 from gofjax.batch.plan import Plan, RunOptions
 from gofjax.batch.replicate import replicate
+from gofjax.core.alignment import require_aligned
 from gofjax.core.compilation import compiled
 from gofjax.core.inputs import (
     as_array,
@@ -52,7 +54,7 @@ def bootstrap_statistic(
     clusters: Any = None,
     strata: Any = None,
     block: int | None = None,
-    key: Any = 0,
+    key: Any = None,
     **run: Unpack[RunOptions],
 ) -> Draws:
     """Bootstrap a JAX function of the data, or "mean", "median", "std", "var" or "correlation".
@@ -60,9 +62,10 @@ def bootstrap_statistic(
     A tuple of arrays is passed as separate arguments. They are resampled together by rows, or
     with `paired=False`, as independent samples. "std" and "var" divide by n, as NumPy's do.
     """
-    plan, count = Plan.of(key, run), as_count("n_resamples", n_resamples, 2)
+    count = as_count("n_resamples", n_resamples, 2)
     several = isinstance(data, tuple) and all(np.ndim(entry) for entry in data)
     if paired:
+        require_aligned(data=data, clusters=clusters, strata=strata)
         data, clusters, strata = without_masked((data, clusters, strata))
     else:
         data = tuple(map(without_masked, data)) if several else without_masked(data)
@@ -72,7 +75,7 @@ def bootstrap_statistic(
         if array.ndim == 0 or len(array) < 2:
             raise ValueError(f"{name} must have at least two rows to resample.")
         require_finite(name, array)
-    lengths = [len(array) for array in arrays]
+    plan, lengths = Plan.of(key, run, arrays), [len(array) for array in arrays]
     if paired and len(set(lengths)) > 1:
         raise ValueError(
             f"The arrays have lengths {lengths}. For independent samples, pass paired=False."
@@ -113,7 +116,7 @@ def bootstrap_statistic(
             "statistic is NaN or infinite on the data themselves, so there is nothing to bootstrap."
         )
     values, success = replicate(job, count, plan)
-    source = _StatisticSource(job, as_key(key), plan.first, left_out)
+    source = _StatisticSource(job, as_key(plan.key), plan.first, left_out)
     return Draws(
         values,
         success,
@@ -231,6 +234,9 @@ class _StatisticSource(Source):
     # The jackknife's values, where they came cheaply.
     left_out: Array | None
     repeats_rows = True
+
+    def origin(self) -> Origin:
+        return Origin.of(self.job)
 
     def acceleration(self) -> Array:
         influence = []

@@ -17,8 +17,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import gofjax as gj
-from gofjax.batch import cgroups, executors, resources, runner
-from gofjax.core import compilation
+from gofjax.batch import executors, resources, runner
+from gofjax.core import cgroups, compilation, memory
 from gofjax.hypotheses import calibration
 from tests.reference import CONC, RATE, ROOT
 
@@ -128,7 +128,7 @@ def test_a_containers_limits_count(files, tmp_path, monkeypatch):
     monkeypatch.delenv("GOFJAX_THREADS", raising=False)
     assert resources.thread_count() == 2
     with pytest.raises(ValueError, match=r"2\.0 GB"):
-        resources.require_room(1.1e9, "It", "")
+        memory.require_room(1.1e9, "It", "")
 
 
 def test_float32_products_keep_their_bits_on_a_gpu():
@@ -223,11 +223,11 @@ def test_calls_from_many_threads_do_not_interfere(fit):
         own = gj.curve_fit(
             lambda x, Vm, K: Vm * x / (K + x), CONC, RATE * scale, [200, 0.1], sigma=10 * scale
         )
-        return draws(own, 2000) / [scale, 1]
+        return draws(own, 2000, key=0) / [scale, 1]
 
     with ThreadPoolExecutor(6) as pool:
         for found in pool.map(job, range(1, 13)):
-            assert_allclose(found, draws(fit, 2000), rtol=1e-8)
+            assert_allclose(found, draws(fit, 2000, key=0), rtol=1e-8)
 
 
 def test_a_long_simulation_keeps_counts_and_not_draws(monkeypatch):

@@ -173,10 +173,10 @@ def test_only_our_own_batches_on_a_cpu_become_loops():
     def shapes(function, platform="cpu"):
         traced = jax.jit(jax.vmap(function)).trace(np.zeros((64, 40, 40)))
         text = traced.lower(lowering_platforms=(platform,)).as_text()
-        return set(re.findall(r"(?:potrf|cholesky).*?tensor<(\w+)>", text))
+        return set(re.findall(r"(?:potrf|stablehlo.cholesky).*tensor<(\w+xf64)>", text))
 
     ours = compiled(lambda matrix: jnp.linalg.cholesky(matrix))
-    assert "40x40xf64" in shapes(ours)
+    assert shapes(ours) == {"40x40xf64"}
     assert shapes(jnp.linalg.cholesky) == shapes(ours, "cuda") == {"64x40x40xf64"}
 
 

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -202,3 +203,31 @@ def test_a_truncated_family(run):
     command = ["distribution", "data.csv", "--column", "rate", "--family", "exponential"]
     found = run(*command, "--truncate", "40:", "--resamples", 99, "--json")
     assert_allclose(found["fit"]["loglik"], -12 * (np.log(RATE.mean() - 40) + 1))
+
+
+def test_event_weights_are_told_from_frequencies(run):
+    rng = np.random.default_rng(0)
+    x, w = rng.normal(size=500), rng.uniform(-0.2, 2, 500)
+    pd.DataFrame({"x": x, "w": w, "size": abs(w)}).to_csv("events.csv", index=False)
+    command = ["distribution", "events.csv", "--column", "x", "--family", "normal"]
+    assert "--event-weights" in run(*command, "--weights", "size", code=2)
+    found = run(*command, "--event-weights", "w", "--json")
+    error = np.linalg.norm(w * (x - np.average(x, weights=w))) / w.sum()
+    assert_allclose(found["fit"]["stderr"]["loc"], error)
+    assert found["test"]["pvalue"] > 0.001
+
+
+def test_output_survives_a_code_page_that_has_no_greek():
+    script = """
+import gofjax as gj, gofjax_command
+print(gj.chisquare([50, 50], [40, 60], method="simulate", n_resamples=10), flush=True)
+gofjax_command.main(["counts", "-"])
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", script],
+        input=b"n\n900\n950\n1000\n",
+        env=os.environ | {"PYTHONIOENCODING": "cp1252", "JAX_COMPILATION_CACHE_DIR": ""},
+        capture_output=True,
+        check=True,
+    )
+    assert "Pearson's chi²".encode("cp1252") in done.stdout and "χ²".encode() in done.stdout

@@ -76,3 +76,8 @@ def test_excel_and_parquet(tmp_path):
         frame.to_excel(book, sheet_name="data", startrow=2, startcol=1, index=False)
     for name in ("data.parquet", "data.xlsx"):
         assert read(tmp_path / name, "conc", "rate") == [X, Y]
+
+
+def test_a_parquet_column_that_was_the_index_is_read(tmp_path):
+    pd.DataFrame({"conc": X, "rate": Y}).set_index("conc").to_parquet(tmp_path / "data.parquet")
+    assert read(tmp_path / "data.parquet", "conc", "rate") == [X, Y]

@@ -204,7 +204,7 @@ def test_a_count_far_in_a_tail_keeps_its_cost():
 def test_a_binned_gamma_has_errors_in_its_shape():
     edges = np.array([0, 0.5, 1, 2, 4, np.inf])
     counts = 1e4 * np.diff(stats.gamma.cdf(edges, 0.7, scale=2))
-    fit = gj.fit_histogram("gamma", counts, edges)
+    fit = gj.fit_histogram("gamma", counts, edges, variances=counts)
     assert_allclose(fit.theta, [0.7, 2], rtol=1e-9)
     assert_allclose(fit.cov, np.linalg.inv(gj.fisher_information(fit, "expected")), rtol=1e-8)
 

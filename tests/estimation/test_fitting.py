@@ -181,7 +181,7 @@ def test_a_symmetric_start_is_not_mistaken_for_an_optimum():
             gj.Status.UNBOUNDED,
             lambda: gj.mle(lambda m, d: -0.5 * jnp.log(d - m) - (d - m) / 100, X, -1.0),
         ),
-        (gj.Status.STALLED, lambda: gj.mle(lambda m, d: -jnp.abs(d - m), X[:19], 0.3)),
+        (gj.Status.STALLED, lambda: gj.mle(lambda m, d: m * d + 0 * jnp.sqrt(1 - m), X, 0.3)),
     ],
 )
 def test_failures_say_why(status, attempt):

@@ -121,3 +121,24 @@ def test_masked_rows_stay_out():
         lambda x, y: gj.describe(y)["mean"],
     ):
         assert_allclose(analysis(CONC, masked), analysis(CONC[~hidden], RATE[~hidden]))
+
+
+def test_a_log_axis_keeps_the_controls_in_view():
+    dose = np.append([0, 0], CONC)
+    ax = gj.plot(
+        gj.curve_fit(enzyme, dose, np.append([2, -3], RATE), [200, 0.1]), xscale="log", yscale="log"
+    )
+    ax.figure.canvas.draw()
+    places = ax.transAxes.inverted().transform(
+        ax.transData.transform([[0, -3], [0.02, 47], [1.1, 207]])
+    )
+    assert np.all((places > 0) & (places < 1)) and np.all(np.diff(places[:, 0]) > 0.15)
+    plt.close("all")
+
+
+def test_sums_of_weights_are_drawn_with_their_own_errors():
+    sums, variances = np.array([30.0, -4, 42]), np.array([100.0, 81, 121])
+    ax = gj.plot(gj.fit_counts(flat, sums, [1], variances=variances))
+    bars = np.array(ax.containers[0].lines[2][0].get_segments())[:, :, 1]
+    assert_allclose(bars, sums[:, None] + np.outer([10, 9, 11], [-1, 1]))
+    plt.close("all")

@@ -1,4 +1,5 @@
 import errno
+import json
 import shutil
 import subprocess
 import sys
@@ -175,6 +176,80 @@ def test_files_of_format_version_1_are_still_read(fit, tmp_path, computed):
     assert_array_equal(resumed.values, saved.values)
 
 
+def tail_share(fit, sigmas, **options):
+    cut = float(fit.params["K"] + sigmas * fit.stderr["K"])
+    return draws(fit, 4000, statistic=lambda p: 1.0 * (p["K"] > cut), **options).values.mean()
+
+
+def as_version_1(folder):
+    manifest = json.loads((folder / "manifest.json").read_text())
+    old = {name: manifest[name] for name in ("format", "kind", "key", "data")} | {"version": 1}
+    (folder / "manifest.json").write_text(json.dumps(old))
+
+
+@pytest.mark.parametrize("age", [lambda folder: None, as_version_1])
+@pytest.mark.parametrize(("made", "asked"), [(3, 4), (4, 3)])
+def test_a_statistic_that_rarely_differs_is_another_run(fit, tmp_path, age, made, asked):
+    share = tail_share(fit, made, checkpoint=tmp_path, key=1)
+    age(tmp_path)
+    with pytest.raises(ValueError, match="another model"):
+        tail_share(fit, asked, checkpoint=tmp_path)
+    assert tail_share(fit, made, checkpoint=tmp_path) == share  # it supplies its own key
+
+
+def test_a_bound_that_rarely_bites_is_another_run_and_another_start_is_not(tmp_path, computed):
+    def run(p0, high):
+        bounded = gj.curve_fit(enzyme, CONC, RATE, p0, sigma=10, bounds={"K": (0, high)})
+        draws(bounded, 2000, checkpoint=tmp_path)
+
+    run([200, 0.05], 0.09)
+    computed.clear()
+    run([150, 0.02], 0.09)
+    assert not computed
+    with pytest.raises(ValueError, match="another model"):
+        run([200, 0.05], 0.095)
+
+
+def test_a_damaged_probe_is_made_again_from_the_replicates(fit, tmp_path, computed):
+    expected = draws(fit, 500, checkpoint=tmp_path).values
+    (tmp_path / "probe.npz").write_bytes(b"PK")
+    with pytest.raises(ValueError, match="another model"):
+        gj.bootstrap(fit, 500, kind="wild", checkpoint=tmp_path)
+    computed.clear()
+    assert_array_equal(draws(fit, 500, checkpoint=tmp_path).values, expected)
+    assert not computed and np.load(tmp_path / "probe.npz")["success"].all()
+
+
+def test_a_folder_that_exists_is_used_and_not_replaced(fit, tmp_path, monkeypatch):
+    tmp_path.chmod(0o700)
+    monkeypatch.chdir(tmp_path)
+    draws(fit, 100, checkpoint=".")
+    assert Path("manifest.json").exists() and tmp_path.stat().st_mode & 0o777 == 0o700
+
+
+def test_runs_of_different_fits_do_not_merge(fit, tmp_path):
+    def run(**options):
+        other = gj.curve_fit(enzyme, CONC, RATE, [200, 0.05], **{"sigma": 10} | options)
+        return draws(other, 50, key=0, first=100 * bool(options), statistic=lambda p: p["K"])
+
+    gj.save(run(), tmp_path / "ours")
+    for theirs in (run(sigma=100), run(bounds={"K": (0, 0.07)})):
+        with pytest.raises(ValueError, match="different fits"):
+            gj.merge([gj.load(tmp_path / "ours"), theirs])
+    tests = [
+        gj.chisquare(seen, mean, n_resamples=50)
+        for seen, mean in (([1, 3], [2, 2]), ([6, 10], [8, 8]))
+    ]
+    assert tests[0].statistic == tests[1].statistic
+    with pytest.raises(ValueError, match="different fits"):
+        gj.merge(tests)
+
+
+def test_version_1_results_merge_with_new_ones(fit):
+    merged = gj.merge([gj.load(STORED / "bootstrap"), draws(fit, 10, key=0, first=24)])
+    assert_allclose(merged.values, draws(fit, 34, key=0).values, rtol=1e-9)
+
+
 def test_a_comparison_of_routes_keeps_its_bootstrap(fit, tmp_path):
     first, again = (
         gj.compare_propagation(fit, lambda p: p["K"], n_resamples=500, checkpoint=tmp_path / "run")
@@ -186,6 +261,12 @@ def test_a_comparison_of_routes_keeps_its_bootstrap(fit, tmp_path):
 def test_every_kind_of_table_is_saved(fit, tmp_path):
     regression = gj.regression(gj.ols("y ~ x", {"x": CONC, "y": RATE}))
     ranked = gj.compare_families(["normal"], RATE, tested=0)
-    for i, table in enumerate([regression, gj.predict(fit), ranked]):
+    others = [
+        gj.describe(RATE),
+        gj.ecdf(RATE),
+        gj.propagate(fit, lambda p: p["K"]),
+        gj.separation(CONC, RATE).at(),
+    ]
+    for i, table in enumerate([regression, gj.predict(fit), ranked, *others]):
         gj.save(table, tmp_path / str(i))
         assert str(gj.load(tmp_path / str(i))) == str(table)

@@ -171,11 +171,11 @@ def test_replicates_share_one_curvature_only_where_that_is_safe(rare_column):
     y = x @ np.ones(9) + rng.logistic(size=3000)
     fit = gj.mle(lambda b, d: jax.scipy.stats.logistic.logpdf(d[1] - d[0] @ b), (x, y), np.ones(9))
     with warnings.catch_warnings(action="ignore"):
-        draws = gj.bootstrap(fit, 200)
+        draws = gj.bootstrap(fit, 200, key=0)
     assert (draws.source.job.refit.problem.anchor is None) == rare_column
     assert (draws.n_failed > 12) == rare_column
     weights = np.asarray(
-        fit.problem.resampled(jax.random.fold_in(jax.random.key(0), 1), fit.theta).weights
+        fit.problem.resampled(jax.random.fold_in(jax.random.key(0), 1), fit.theta).weights.count
     )
     if draws.success[1]:
         best = optimize.root(lambda b: (weights * np.tanh((y - x @ b) / 2)) @ x, fit.theta).x

@@ -1,0 +1,83 @@
+"""A user's table, with each column that a formula reads as plain numbers or plain labels."""
+
+import numbers
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from gofjax.core.inputs import describe_rows, is_blank, join
+
+
+def as_frame(table: Any) -> Any:
+    import pandas as pd
+
+    if isinstance(table, pd.DataFrame):
+        return table
+    if hasattr(table, "to_pandas"):
+        return table.to_pandas()
+    if hasattr(table, "columns"):
+        table = {name: np.asarray(table[name]) for name in table.columns}
+    return pd.DataFrame(table)
+
+
+def require_columns(needed: Iterable[Any], frame: Any) -> None:
+    names = list(frame.columns)
+    if missing := [name for name in needed if name not in names]:
+        raise ValueError(f"The table lacks the column {join(missing)}; it has {join(names)}.")
+    if twice := [name for name in needed if names.count(name) > 1]:
+        raise ValueError(f"The table has more than one column called {join(twice)}. Rename them.")
+
+
+def select(frame: Any, names: list[str]) -> Any:
+    """These columns, numbered from 0, with NaN for every kind of missing value."""
+    import pandas as pd
+
+    require_columns(names, frame)
+    columns = {name: _plain(name, frame[name].reset_index(drop=True)) for name in names}
+    return pd.DataFrame(columns, index=pd.RangeIndex(len(frame)))
+
+
+def complete_rows(frame: Any, remedy: str | None) -> np.ndarray:
+    """The rows with no missing value. With a `remedy`, any other row is refused."""
+    blank = frame.isna()
+    if remedy and blank.any(axis=None):
+        found = [
+            f"{name} is missing in {describe_rows(blank[name].to_numpy())}"
+            for name in frame
+            if blank[name].any()
+        ]
+        raise ValueError(f"{'; '.join(found)}. {remedy}")
+    return np.flatnonzero(~blank.any(axis=1))
+
+
+def is_time(column: Any) -> bool:
+    from pandas.api.types import infer_dtype
+
+    return infer_dtype(column).startswith(("date", "time", "period"))
+
+
+def _plain(name: str, column: Any) -> Any:
+    """formulaic goes by how a column is stored, which need not be what it holds."""
+    import pandas as pd
+
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return column.cat.remove_categories(list(filter(is_blank, column.cat.categories)))
+    if (isinstance(column.dtype, np.dtype) and column.dtype != object) or is_time(column):
+        return column
+    values = column.astype(object)
+    distinct = values.dropna().unique()
+    values = values.mask(values.isna() | values.isin(list(filter(is_blank, distinct))), np.nan)
+    kinds = {isinstance(v, numbers.Number | np.bool_): v for v in distinct if not is_blank(v)}
+    if len(kinds) > 1:
+        raise ValueError(
+            f"{name} mixes numbers, such as {kinds[True]}, with labels, such as {kinds[False]!r}. "
+            "Convert it with pd.to_numeric, or with .astype(str) if all are labels."
+        )
+    if False in kinds:
+        return values
+    return (
+        values.infer_objects()
+        if values.notna().all() and values.infer_objects().dtype != object
+        else values.astype(float)
+    )
