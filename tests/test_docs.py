@@ -11,7 +11,7 @@ import pytest
 
 from tests.reference import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCKS = [
     (page, language, "\n".join(blocks))
     for page in PAGES
