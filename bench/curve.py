@@ -61,7 +61,7 @@ def jaxopt_batch(model, x, start, sigma):
 def main():
     fits = {name: fitted(name) for name in CASES}
     timings = {
-        name: timed(lambda fit=fit: gj.bootstrap(fit, REPLICATES, kind="parametric"), 5)
+        name: timed(lambda fit=fit: gj.bootstrap(fit, REPLICATES, kind="parametric", key=0), 5)
         for name, (fit, _, _) in fits.items()
     }
     for name, (make, _, _, sigma, targets) in CASES.items():

@@ -20,7 +20,7 @@ def main():
     x = np.column_stack([np.ones(ROWS), rng.normal(size=(ROWS, PARAMETERS - 1))])
     y = 1.0 * (rng.logistic(size=ROWS) < x @ rng.normal(0, 0.4, PARAMETERS))
     fit = gj.mle(log_prob, {"x": x, "y": y}, np.zeros(PARAMETERS))
-    ours = timed(lambda: gj.bootstrap(fit, REPLICATES))
+    ours = timed(lambda: gj.bootstrap(fit, REPLICATES, key=0))
 
     from statsmodels.api import Logit
 

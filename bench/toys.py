@@ -39,7 +39,7 @@ def iminuit_loop(start, datasets):
 def main():
     counts = np.random.default_rng(0).poisson(expected(0, 40, 4))
     fit = gj.fit_counts(expected, counts, [1, 40, 4], bounds={"s": (0, None)})
-    ours = timed(lambda: gj.lr_test(fit, {"s": 0}, method="simulate", n_resamples=TOYS), 5)
+    ours = timed(lambda: gj.lr_test(fit, {"s": 0}, method="simulate", n_resamples=TOYS, key=0), 5)
     null = gj.fit_counts(expected, counts, [40, 4], fixed={"s": 0})
     keys = jax.vmap(lambda i: jax.random.fold_in(jax.random.key(0), i))(np.arange(PEER_TOYS))
     same = np.asarray(jax.vmap(null.problem.likelihood.sample, (0, None))(keys, null.params))

@@ -244,6 +244,11 @@ def contingency(
         )
         first, *others = numbered.header
         labelled = not table.header[0] or not numbered.is_numeric(first)
+        if labelled and table.header == [str(i + 1) for i in range(len(places))]:
+            raise ValueError(
+                f"Row {table.cells.index[0]} could be counts, or titles that are numbers. Give the "
+                "table a first row of titles that have letters in them."
+            )
         crossed = pd.DataFrame(
             {name: _counts(numbered, name) for name in (others if labelled else numbered.header)}
         )

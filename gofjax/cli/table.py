@@ -88,7 +88,17 @@ class Table:
 
     def labels(self, name: str) -> np.ndarray:
         if numbers.look_numeric(self._column(name)).all():
-            return np.array([f"{value:.15g}" for value in self.numbers(name)])
+            values, cells = self.numbers(name), self._column(name)
+            long = cells.str.fullmatch(r"\d{16,}").to_numpy(bool)  # more digits than a float has
+            labels = np.where(long, cells.to_numpy(str), [f"{value:.15g}" for value in values])
+            spelled = cells.str.replace(r"[.,]0+$", "", regex=True)[~self.exact[self._place(name)]]
+            first = spelled.groupby(labels[~self.exact[self._place(name)]]).transform("first")
+            problem = (
+                "is the same number as an earlier label, written differently. Write them alike, or "
+                "add a letter to each"
+            )
+            self.refuse(cells.index.isin(spelled.index[spelled != first]), problem, name)
+            return labels
         cells = self._present(name, ("", "na", "n/a", "nan", "#n/a")).map(
             lambda text: unicodedata.normalize("NFC", text)
         )

@@ -126,7 +126,9 @@ def regression(fit: Fit) -> Regression:
         float(compiled(Linear.total_squares)(likelihood, fit.problem.data, fit.problem.weights)),
         float(fit.chi2),
     )
-    ssm = float(_explained(fit.problem, fit.theta))
+    # With a coefficient held, the residuals are not orthogonal to the fitted values.
+    held = fit.space.held or fit.flat_at_bound.any()
+    ssm = sst - sse if held else float(_explained(fit.problem, fit.theta))
     t, log_p = coefficient_tests(fit)
     columns = {
         "term": np.array(fit.names),
@@ -136,7 +138,7 @@ def regression(fit: Fit) -> Regression:
         "pvalue": np.exp(log_p),
     }
     df_model, df = int(fit.rank - likelihood.centred), int(fit.df)
-    testable = df_model > 0 and df > 0 and not fit.summary.exact and not fit.space.held
+    testable = df_model > 0 and df > 0 and not fit.summary.exact and not held
     f = ssm / df_model / (sse / df) if testable else np.nan
     return Regression(
         likelihood.title,

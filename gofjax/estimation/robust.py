@@ -95,6 +95,8 @@ class Sandwich(MaximumLikelihood):
         theta = solution.theta
         plain = invert_information(problem.confined(), theta, solution.expansion)
         rows, weights = problem.scores(theta)
+        cases = problem.likelihood.cases(problem.data)  # any further rows are constraints
+        rows, weights = rows[:cases], None if weights is None else weights[:cases]
         influence = (
             rows if weights is None else jnp.where(weights[:, None] > 0, rows, 0)
         ) @ plain.inverse
@@ -107,13 +109,14 @@ class Sandwich(MaximumLikelihood):
         if self.clusters is None:
             spread = weigh(influence.T, weights) @ influence
         else:
-            # Rows past the labelled ones are constraints, each a cluster of its own.
-            weighted, labelled = weigh(influence.T, weights).T, len(self.clusters)
-            sums = jax.ops.segment_sum(weighted[:labelled], self.clusters, self.count)
-            spread = sums.T @ sums + weighted[labelled:].T @ weighted[labelled:]
+            sums = jax.ops.segment_sum(weigh(influence.T, weights).T, self.clusters, self.count)
+            spread = sums.T @ sums
             factor *= self.count / (self.count - 1) * (n - 1) / n if self.kind == "HC1" else 1.0
         dispersion = problem.dispersion(problem.cost(theta), plain.rank)
-        held = (plain.inverse * plain.pressure) @ plain.inverse
+        known = problem.likelihood.auxiliary_information(
+            problem.space.unpack, theta, problem.data, problem.weights
+        )
+        held = plain.inverse @ (known + jnp.diag(plain.pressure)) @ plain.inverse
         return replace(plain, inverse=(factor * spread / dispersion + held).astype(theta.dtype))
 
 

@@ -177,9 +177,9 @@ def _findings(
         if np.any(own & ~departs & (np.abs(columns["power"] - alpha) > slack)):
             notes.append(f"{label} does not have size α.")
         first, last = (own & departs & (sizes == size) for size in (sizes.min(), sizes.max()))
-        stalls = (columns["power"][last] < columns["power"][first] + slack[first]) & (
-            columns["power"][last] < 0.9
-        )
+        stalls = (
+            columns["power"][last] < columns["power"][first] + np.hypot(slack[first], slack[last])
+        ) & (columns["power"][last] < 0.9)
         if sizes.max() >= 2 * sizes.min() and stalls.any():
             notes.append(
                 f"{label} may be inconsistent: at some alternatives its power does not "

@@ -273,6 +273,12 @@ class Likelihood(abc.ABC):
         """Whether it has them. The cost is then no log-likelihood, and only its minimum counts."""
         return False
 
+    def auxiliary_information(
+        self, unpack: Unpack, theta: Array, data: PyTree, weights: Weights
+    ) -> Array:
+        """The information in constraints and priors, which have no rows to show their scatter."""
+        return jnp.zeros((len(theta), len(theta)), theta.dtype)
+
     def score_variance(
         self, unpack: Unpack, theta: Array, data: PyTree, weights: Weights
     ) -> Array | None:

@@ -15,6 +15,7 @@ _LEAST_EXPECTED_ONE_DF = 1000.0
 # The deviance's mean is too high by 1 / (6 mean) for each cell; this is the shift allowed, in
 # standard deviations.
 _SHIFT_ALLOWED = 0.02
+_LEAST_OF_NEIGHBOURS = 0.7
 
 
 @record
@@ -61,6 +62,10 @@ class Cells:
         each = variances / jnp.where(seen, jnp.maximum(jnp.abs(observed), variances**0.5), 1)
         each = jnp.where(seen, each, jnp.max(each))
         live = seen | (expected != 0)
+        # Rare large weights may have missed a cell, so its own may not be far below both sides'.
+        sides = jnp.pad(jnp.where(live, each, jnp.inf), 1, constant_values=jnp.inf)
+        least = jnp.minimum(sides[:-2], sides[2:])
+        each = jnp.maximum(each, jnp.where(least < jnp.inf, _LEAST_OF_NEIGHBOURS * least, 0))
         variances = jnp.where(live, each * jnp.abs(expected), 1)
         if free_total:
             say = expected / variances

@@ -78,7 +78,7 @@ class Tally(Response):
 
     def information(self, unpack: Unpack, theta: Array, data: Array, weights: Weights) -> Array:
         def gradient(t: Array) -> Array:
-            predicted, slopes = self._jacobian(unpack, t)
+            predicted, slopes = self._jacobian(unpack, t, weights)
             return slopes @ weigh(self.pull(predicted, data), weights.factor)
 
         return jax.jacfwd(gradient)(theta)
@@ -89,7 +89,7 @@ class Tally(Response):
         if self.trials is None:
             return super().scores(unpack, theta, data, weights)
         # The observations are the trials: each cell's score occurs as often as its count.
-        predicted, slopes = self._jacobian(unpack, theta)
+        predicted, slopes = self._jacobian(unpack, theta, weights)
         gain = self.pull(predicted, 0 * data) - self.pull(predicted, jnp.ones_like(data))
         return jnp.where(data > 0, slopes * gain, 0).T, data
 

@@ -11,13 +11,18 @@ import numpy as np
 
 from gofjax.core.inputs import join
 from gofjax.likelihoods import formula_checks
-from gofjax.likelihoods.table import as_frame, complete_rows, select
+from gofjax.likelihoods.table import as_frame, complete_rows, is_flag, select
 
 # In an expression: a name in backticks or in Q(), quoted text to skip, or a name that is not being
 # called, given a value or looked up on something else.
 _NAME = re.compile(
     r"""`([^`]+)`|Q\(\s*['"](.+?)['"]\s*\)|'[^']*'|"[^"]*"|(?<![\w.])([^\W\d]\w*)(?!\w|\s*\(|\s*=[^=])"""
 )
+
+
+# Expressions that make labels or use logic need whole numbers and booleans as they are. In any
+# other those become floats, whose products cannot overflow.
+_NEEDS_WHOLE = re.compile(r"\bC\(|astype|[&|~\[]")
 
 
 class Term(NamedTuple):
@@ -35,8 +40,9 @@ class Terms:
     terms: tuple[Term, ...]
     state: str
     spec: Any = dataclasses.field(compare=False, repr=False)
-    # The columns that the terms read, each with whether it held labels.
+    # The columns that the terms read, each with whether it held labels; and those kept whole.
     reads: tuple[tuple[str, bool], ...] = ()
+    whole: tuple[str, ...] = ()
     # The terms whose value in one row depends on the other rows.
     mixing: tuple[str, ...] = ()
 
@@ -48,7 +54,7 @@ class Terms:
                 "from these. Use center(x) or scale(x), which remember the fitted table, or make "
                 "it a column of its own."
             )
-        frame = select(as_frame(table), [name for name, _ in self.reads])
+        frame = select(as_frame(table), [name for name, _ in self.reads], self.whole)
         complete_rows(frame, "Give a value for each.")
         for name, labelled in self.reads:
             if not labelled and frame[name].dtype == object:
@@ -72,12 +78,16 @@ def materialise(formula: str, frame: Any, nan_policy: str) -> Materialised:
     import formulaic
 
     with _explained(formula, frame):
+        formula_checks.refuse_idle_operators(formula)
         parsed: Any = formulaic.Formula(formula)
         if not hasattr(parsed, "lhs"):
             raise ValueError(f'formula needs a response, as in "y ~ x"; got {formula!r}.')
-        formula_checks.refuse_idle_operators(formula)
         left, right = ([f for t in side for f in t.factors] for side in (parsed.lhs, parsed.rhs))
-        whole = select(frame, _columns_read(left + right, frame))
+        exact = _columns_read([f for f in left + right if _NEEDS_WHOLE.search(f.expr)], frame)
+        flags = [
+            name for name in _columns_read(right, frame) if name in frame and is_flag(frame[name])
+        ]
+        whole = select(frame, _columns_read(left + right, frame), exact)
         formula_checks.refuse_times(left + right, whole)
         remedy = 'Correct or remove those rows, or pass nan_policy="omit".'
         kept = complete_rows(whole, None if nan_policy == "omit" else remedy)
@@ -113,6 +123,7 @@ def materialise(formula: str, frame: Any, nan_policy: str) -> Materialised:
         repr((spec.transform_state, spec.encoder_state)),
         spec,
         tuple((name, frame[name].dtype.kind == "O") for name in _columns_read(right, frame)),
+        tuple(exact),
         tuple(map(str, mixing[1])),
     )
     return Materialised(
@@ -120,7 +131,7 @@ def materialise(formula: str, frame: Any, nan_policy: str) -> Materialised:
         values[1],
         values[0][:, 0],
         kept if len(kept) < len(whole) else None,
-        _to_sum(described, frame, values[1]),
+        _to_sum(described, frame, values[1], flags),
     )
 
 
@@ -202,13 +213,26 @@ def _categorical(spec: Any) -> set[str]:
     return {name for name, (kind, _) in spec.encoder_state.items() if kind.value == "categorical"}
 
 
-def _to_sum(terms: Terms, frame: Any, matrix: np.ndarray) -> np.ndarray | None:
+def _to_sum(
+    terms: Terms, frame: Any, matrix: np.ndarray, flags: list[str] | None
+) -> np.ndarray | None:
     """M such that `matrix @ M` has sum-to-zero contrasts. It matters only under interactions."""
     import formulaic
     from formulaic.parser.types import Factor
     from formulaic.parser.types import Term as FormulaTerm
 
-    categorical = _categorical(terms.spec)
+    def is_comparison(factor: Any) -> bool:
+        if factor.eval_method.value != "python" or not re.search("[<>]|[=!]=", factor.expr):
+            return False
+        alone: Any = formulaic.Formula([FormulaTerm([factor])])
+        return bool(np.isin(alone.get_model_matrix(frame, context={}), (0, 1)).all())
+
+    # True and false are two levels, though they have one column like a number.
+    crossed = {f for term in terms.spec.formula if len(term.factors) > 1 for f in term.factors}
+    two_levels = {
+        f.expr for f in crossed if flags is not None and (f.expr in flags or is_comparison(f))
+    } - _categorical(terms.spec)
+    categorical = _categorical(terms.spec) | two_levels
     if (
         not any(len(t.factors) > 1 and t.factors & categorical for t in terms.terms)
         or not np.isfinite(matrix).all()
@@ -219,10 +243,16 @@ def _to_sum(terms: Terms, frame: Any, matrix: np.ndarray) -> np.ndarray | None:
         if factor.expr not in categorical:
             return factor
         inner = f"Q({factor.expr!r})" if factor.eval_method.value == "lookup" else factor.expr
-        return Factor(f"C({inner}, contr.sum)", eval_method="python")
+        coding = "I(2 * ({}) - 1)" if factor.expr in two_levels else "C({}, contr.sum)"
+        return Factor(coding.format(inner), eval_method="python")
 
     recoded_terms = [FormulaTerm(map(recoded, term.factors)) for term in terms.spec.formula]
     formula: Any = formulaic.Formula(recoded_terms, _ordering="none")
     wanted = formula.get_model_matrix(frame, context={}, na_action="ignore", output="numpy")
     norms = np.linalg.norm(matrix, axis=0) + (matrix == 0).all(0)
-    return np.linalg.lstsq(matrix / norms, np.asarray(wanted, float))[0] / norms[:, None]
+    change = np.linalg.lstsq(matrix / norms, np.asarray(wanted, float))[0] / norms[:, None]
+    # Without its main effects, an interaction in another coding is another model.
+    same = np.allclose(matrix @ change, wanted, 0, 1e-6 * np.abs(wanted).max(0))
+    if two_levels and not same:
+        return _to_sum(terms, frame, matrix, None)
+    return change

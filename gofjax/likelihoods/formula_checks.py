@@ -24,6 +24,8 @@ def refuse_idle_operators(formula: str) -> None:
         operands = getattr(node, "args", [])
         for operand in operands:
             visit(operand)
+        if getattr(getattr(node, "operator", None), "symbol", None) == ".":
+            raise ValueError(f'The formula {formula!r} has "." for all columns. Name each of them.')
         symbol = node.operator.symbol if len(operands) == 2 else None
         if symbol not in ("**", "^", "*", ":", "/", "-"):
             return

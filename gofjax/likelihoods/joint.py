@@ -113,6 +113,15 @@ class Joint(Likelihood):
                 f"data must be a list of {count} data sets, one for each likelihood "
                 "that takes data."
             )
+        if count == 1 and isinstance(data, list) and len(data) == 1 and not np.isscalar(data[0]):
+            try:
+                return self._prepared(space, data)
+            except (ValueError, TypeError):  # it is a list of one data set, and not the data set
+                data = data[0]
+        return self._prepared(space, data)
+
+    def _prepared(self, space: Space, data: Any) -> tuple[Self, PyTree, Each]:
+        count = len(self._observed)
         supply, ready = iter(data if count > 1 else [data]), []
         for part in self.parts:
             if part.likelihood.estimates_scale:
@@ -226,6 +235,19 @@ class Joint(Likelihood):
     @property
     def weighted_events(self) -> bool:
         return any(part.likelihood.weighted_events for part in self.parts)
+
+    def auxiliary_information(
+        self, unpack: Unpack, theta: Array, data: PyTree, weights: Each
+    ) -> Array:
+        rows = [
+            row
+            for row in zip(self.parts, data, weights, strict=True)
+            if row[0].likelihood.auxiliary
+        ]
+        own = (
+            p.likelihood.expand(p.through(unpack), theta, d, w, False).curvature for p, d, w in rows
+        )
+        return sum(own, super().auxiliary_information(unpack, theta, data, weights))
 
     def score_variance(
         self, unpack: Unpack, theta: Array, data: PyTree, weights: Each

@@ -1,6 +1,7 @@
 """Likelihoods that predict one number for each observation: curves and counts."""
 
 import abc
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -51,7 +52,7 @@ class Response(Likelihood):
         self, unpack: Unpack, theta: Array, data: Array, weights: Weights, stable: bool
     ) -> Expansion:
         differentiate = expansion.jacobian if stable else expansion.columns
-        predicted, slopes = differentiate(lambda t: self.linear_predictor(unpack(t)), theta)
+        predicted, slopes = differentiate(self._predictor(unpack, weights), theta)
         value = jnp.sum(weigh(self.terms(predicted, data), weights.factor))
         pull = weigh(self.pull(predicted, data), weights.factor)
         return expansion.gauss_newton(value, slopes, pull, self._weight(predicted, weights), stable)
@@ -59,14 +60,14 @@ class Response(Likelihood):
     def expected_information(
         self, unpack: Unpack, theta: Array, data: PyTree, weights: Weights
     ) -> Array:
-        predicted, slopes = self._jacobian(unpack, theta)
+        predicted, slopes = self._jacobian(unpack, theta, weights)
         weight = self._weight(predicted, weights)
         return (slopes if weight is None else slopes * weight) @ slopes.T
 
     def expected_product(
         self, unpack: Unpack, theta: Array, data: Array, weights: Weights, vector: Array
     ) -> Array:
-        predicted, forward = jax.linearize(lambda t: self.linear_predictor(unpack(t)), theta)
+        predicted, forward = jax.linearize(self._predictor(unpack, weights), theta)
         weight, change = self._weight(predicted, weights), forward(vector)
         return jax.linear_transpose(forward, theta)(change if weight is None else change * weight)[
             0
@@ -75,11 +76,20 @@ class Response(Likelihood):
     def scores(
         self, unpack: Unpack, theta: Array, data: Array, weights: Weights
     ) -> tuple[Array, Array | None]:
-        predicted, slopes = self._jacobian(unpack, theta)
+        predicted, slopes = self._jacobian(unpack, theta, weights)
         return -(slopes * self.pull(predicted, data)).T, weights.count
 
-    def _jacobian(self, unpack: Unpack, theta: Array) -> tuple[Array, Array]:
-        return expansion.jacobian(lambda t: self.linear_predictor(unpack(t)), theta)
+    def _predictor(self, unpack: Unpack, weights: Weights) -> Callable[[Array], Array]:
+        """A masked unit is made a constant, since the model need not be finite there."""
+
+        def predict(theta: Array) -> Array:
+            predicted = self.linear_predictor(unpack(theta))
+            return predicted if weights.mask is None else jnp.where(weights.mask > 0, predicted, 1)
+
+        return predict
+
+    def _jacobian(self, unpack: Unpack, theta: Array, weights: Weights) -> tuple[Array, Array]:
+        return expansion.jacobian(self._predictor(unpack, weights), theta)
 
     def _weight(self, predicted: Array, weights: Weights) -> Array | None:
         stiffness = self.stiffness(predicted)

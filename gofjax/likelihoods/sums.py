@@ -23,11 +23,12 @@ from gofjax.likelihoods.weights import Weights, weigh
 from gofjax.numerics import samplers
 from gofjax.numerics.counting import half_deviance
 
-# A cell's scale comes from neighbours that hold this many effective events, (Σw)² / Σw².
+# A cell's scale comes from neighbours that hold at least this many effective events, (Σw)² / Σw².
 _EVENTS_FOR_A_SCALE = 100
 # Its variance, where weights cancel, comes from at least this many neighbours that have events.
 _CELLS_FOR_A_VARIANCE = 4
-# A cell with this many times the root of all the effective events can go by its own figures.
+# A cell with this many times the root of all the effective events can go by its own figures,
+# and its neighbours must hold as many. With fewer, rare large weights could all be absent.
 _SELF_SUFFICIENT = 10
 # A tested cell expects at least this many effective events, and twice the root of them all.
 _EVENTS_FOR_A_TEST = 25
@@ -92,7 +93,8 @@ class Sums(Likelihood):
         remedy = "Give each cell's sum of squared weights, which is 0 only for an empty cell."
         refuse_rows(totals.variances < 0, "variances is negative", remedy, "cell")
         refuse_rows((totals.variances == 0) & (totals.sums != 0), "variances is 0", remedy, "cell")
-        if not is_traced(totals) and np.array_equal(*totals):  # which is Poisson's own law
+        # Variances that equal the means are Poisson's own law.
+        if self.variances is data or (not is_traced(totals) and np.array_equal(*totals)):
             return replace(counts, fractional=True), totals.sums, weights
         scale, signed = to_host(_scales(totals))
         return Sums(counts, None, scale, signed), totals, weights
@@ -220,9 +222,10 @@ def _scales(totals: Totals) -> tuple[Array, Array]:
 @compiled
 def _typical_weights(totals: Totals) -> Array:
     """Σw² / Σw about each cell."""
-    own = jnp.stack(totals)
-    near = _neighbours(own, lambda near: effective_events(*near) >= _EVENTS_FOR_A_SCALE)
-    sums, variances = jnp.where(_stands_alone(totals) | (near[1] == 0), own, near)
+    own = jnp.stack([*totals, effective_events(*totals)])
+    wanted = jnp.maximum(_EVENTS_FOR_A_SCALE, _SELF_SUFFICIENT * jnp.sum(own[2]) ** 0.5)
+    near = _neighbours(own, lambda near: near[2] >= wanted)
+    sums, variances, _ = jnp.where(_stands_alone(totals) | (near[1] == 0), own, near)
     return variances / jnp.maximum(jnp.abs(sums), variances**0.5)
 
 

@@ -1,7 +1,7 @@
 """A user's table, with each column that a formula reads as plain numbers or plain labels."""
 
 import numbers
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,8 @@ def as_frame(table: Any) -> Any:
         return table.to_pandas()
     if hasattr(table, "columns"):
         table = {name: np.asarray(table[name]) for name in table.columns}
-    return pd.DataFrame(table)
+    one_row = isinstance(table, Mapping) and all(map(np.isscalar, table.values()))
+    return pd.DataFrame([table] if one_row else table)
 
 
 def require_columns(needed: Iterable[Any], frame: Any) -> None:
@@ -29,12 +30,19 @@ def require_columns(needed: Iterable[Any], frame: Any) -> None:
         raise ValueError(f"The table has more than one column called {join(twice)}. Rename them.")
 
 
-def select(frame: Any, names: list[str]) -> Any:
-    """These columns, numbered from 0, with NaN for every kind of missing value."""
+def select(frame: Any, names: list[str], whole: Collection[str]) -> Any:
+    """These columns, numbered from 0, with NaN for every kind of missing value.
+
+    Numbers become float64, but in the columns `whole`, integers and booleans stay what they are.
+    """
     import pandas as pd
 
     require_columns(names, frame)
     columns = {name: _plain(name, frame[name].reset_index(drop=True)) for name in names}
+    for name, column in columns.items():
+        kind = column.dtype.kind
+        if kind in "iuf" or (kind == "b" and name not in whole):
+            columns[name] = column.astype(np.int64 if kind != "f" and name in whole else float)
     return pd.DataFrame(columns, index=pd.RangeIndex(len(frame)))
 
 
@@ -49,6 +57,12 @@ def complete_rows(frame: Any, remedy: str | None) -> np.ndarray:
         ]
         raise ValueError(f"{'; '.join(found)}. {remedy}")
     return np.flatnonzero(~blank.any(axis=1))
+
+
+def is_flag(column: Any) -> bool:
+    from pandas.api.types import infer_dtype
+
+    return column.ndim == 1 and infer_dtype(column) == "boolean"
 
 
 def is_time(column: Any) -> bool:

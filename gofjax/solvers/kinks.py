@@ -9,8 +9,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import lax
 
-from gofjax.core.records import Array, select
-from gofjax.likelihoods.expansion import Expansion
+from gofjax.core.records import Array, replace, select
+from gofjax.likelihoods.expansion import Expansion, outer_sum
 from gofjax.likelihoods.problem import Problem
 from gofjax.numerics.linalg import epsilon
 from gofjax.solvers import steps
@@ -41,18 +41,26 @@ class _Bundle(NamedTuple):
 
 def follow_kinks(problem: Problem, end: Descent, yardstick: Yardstick) -> tuple[Descent, Array]:
     """The descent, carried on if it stuck; and whether it is now at an optimum on a kink."""
-    scale = steps.natural_scale(end.local)
-    moving = steps.movable(problem.space, end.theta, end.local, scale)
-    whitener = steps.spectral(end.local, scale, moving).whitener
-    whitener = jnp.where(moving[:, None], whitener, 0) * jnp.sqrt(yardstick.unit)
-    curved = jnp.all((jnp.diag(end.local.curvature) > 0) | ~moving)
-    curvature = jnp.where(curved, whitener.T @ end.local.curvature @ whitener / yardstick.unit, 0)
+    local, space = end.local, problem.space
+    metric = replace(local, curvature=stand_in_curvature(problem, end.theta, local))
+    scale = steps.natural_scale(metric)
+    moving = steps.movable(space, end.theta, local, scale)
+    bends = jnp.diag(local.curvature) != 0
+    # A sum of straight pieces is in the units of the data, which its mean term shows.
+    size = jnp.abs(local.value) / problem.rows
+    straight = ~bends.any() & (size > 0)
+    unit = jnp.where(straight, size, yardstick.unit)
+    whitener = steps.spectral(metric, scale, moving).whitener
+    whitener = jnp.where(moving[:, None], whitener, 0) * jnp.where(straight, unit, jnp.sqrt(unit))
+    curvature = jnp.where(
+        jnp.all(bends | ~moving), whitener.T @ local.curvature @ whitener / unit, 0
+    )
     enough, eps = yardstick.close_enough / yardstick.unit, epsilon(end.theta)
     kept = min(len(scale) + 3, _MOST_KEPT)
 
     def measured(local: Expansion) -> tuple[Array, Array]:
-        rise = (local.value - end.local.value) / yardstick.unit
-        return rise, local.gradient @ whitener / yardstick.unit
+        rise = (local.value - end.local.value) / unit
+        return rise, local.gradient @ whitener / unit
 
     def iterate(now: _Bundle) -> _Bundle:
         # Each side is taken for a quadratic, which carries its gradient to the centre.
@@ -83,7 +91,11 @@ def follow_kinks(problem: Problem, end: Descent, yardstick: Yardstick) -> tuple[
         return _Bundle(points, values, gradients, *best, now.reach * stretch, polished, count, done)
 
     gradient, zero = measured(end.local)[1], jnp.zeros((), jnp.int32)
-    stuck = end.local.finite & (gradient @ gradient > enough) & ~end.converged
+    stuck = (
+        end.local.finite
+        & (gradient @ gradient > enough)
+        & ~(end.converged & jnp.all(bends | ~moving))
+    )
     origin = jnp.zeros_like(gradient)
     first = (jnp.tile(origin, (kept, 1)), jnp.tile(origin[0], kept), jnp.tile(gradient, (kept, 1)))
     start = _Bundle(*first, origin, end.theta, end.local, origin[0] + 1, zero, zero, ~stuck)
@@ -93,6 +105,17 @@ def follow_kinks(problem: Problem, end: Descent, yardstick: Yardstick) -> tuple[
         theta=last.theta, local=last.local, iterations=end.iterations + found * last.count
     )
     return moved, found
+
+
+def stand_in_curvature(problem: Problem, theta: Array, local: Expansion) -> Array:
+    """The curvature, with the scatter of the rows' slopes for parameters that have none."""
+    if problem.likelihood.factored:
+        return local.curvature
+    straight = jnp.diag(local.curvature) == 0
+    scatter = outer_sum(*problem.scores(theta))
+    return jnp.where(
+        straight == straight[:, None], jnp.where(straight, scatter, local.curvature), 0
+    )
 
 
 def _least_mixture(products: Array, errors: Array) -> Array:

@@ -8,7 +8,7 @@ from gofjax.core.tracing import may_have_kinks
 from gofjax.likelihoods.problem import Problem
 from gofjax.numerics.linalg import epsilon
 from gofjax.solvers import runaway, steps
-from gofjax.solvers.kinks import follow_kinks
+from gofjax.solvers.kinks import follow_kinks, stand_in_curvature
 from gofjax.solvers.newton import Descent, Yardstick, predicted_fall
 from gofjax.solvers.solution import Effort, Solution
 
@@ -26,7 +26,9 @@ def careful_verdict(problem: Problem, start: Array, end: Descent, effort: Effort
         )
     theta, local, space = end.theta, end.local, problem.space
     scale = steps.natural_scale(local)
-    moving = steps.movable(space, theta, local, scale)
+    moving, responds = steps.movable(space, theta, local, scale), scale
+    if may_have_kinks(problem):  # the rows' slopes may cancel exactly, as they do at a median
+        responds = scale + jnp.abs(jnp.diag(stand_in_curvature(problem, theta, local)))
     spectrum = steps.spectral(local, scale, moving)
     pulls = jnp.where(moving, local.gradient, 0) @ spectrum.whitener
     decrement = jnp.sum(pulls**2)
@@ -55,7 +57,7 @@ def careful_verdict(problem: Problem, start: Array, end: Descent, effort: Effort
             ~close,
             concave & ~stopped & ~endless,
             endless,
-            _on_plateau(problem, theta, scale),
+            _on_plateau(problem, theta, responds),
         ],
         [
             Status.NOT_FINITE,
@@ -68,7 +70,7 @@ def careful_verdict(problem: Problem, start: Array, end: Descent, effort: Effort
         ],
         Status.CONVERGED,
     )
-    rank = spectrum.rank + jnp.sum((scale > 0) & ~moving)
+    rank = spectrum.rank + jnp.sum((responds > 0) & ~moving)
     return Solution(theta, local.value, _int(status), end.iterations, _int(rank), local)
 
 

@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import time
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
@@ -85,6 +86,19 @@ def posterior(m):
     assert_allclose(draws.stderr["mu"], m.error, rtol=0.2)
 
 
+def nuts(m):
+    with warnings.catch_warnings(action="ignore"):  # such short chains need not have mixed
+        draws = gj.posterior(m.fit, 2 * DRAWS, method="nuts", chains=2, warmup=100)
+    assert_allclose(draws.stderr["mu"], m.error, rtol=0.3)
+
+
+def error_curve(m):
+    null, other = (
+        gj.assume(m.likelihood, m.p0 | {"mu": mu}) for mu in (0, 1 / np.linalg.norm(m.X[:, 0]))
+    )
+    assert_allclose(gj.neyman_pearson(null, other, 0.5, n_resamples=2000).power, 0.8413, atol=0.04)
+
+
 def gof(m):
     found = gj.gof(m.fit, method="simulate", n_resamples=DRAWS)
     assert_allclose(found.null_distribution.mean(), m.fit.df, rtol=0.1)
@@ -128,7 +142,19 @@ def bayes_factor(m):
 
 
 ANALYSES = [
-    *(bootstrap, cases, jackknife, fit_many, vmap, profiles, scan, posterior, gof),
+    *(
+        bootstrap,
+        cases,
+        jackknife,
+        fit_many,
+        vmap,
+        profiles,
+        scan,
+        posterior,
+        nuts,
+        error_curve,
+        gof,
+    ),
     *(
         toys(gj.lr_test),
         toys(gj.score_test),

@@ -231,3 +231,11 @@ gofjax_command.main(["counts", "-"])
         check=True,
     )
     assert "Pearson's chi²".encode("cp1252") in done.stdout and "χ²".encode() in done.stdout
+
+
+def test_numbers_that_are_labels_or_titles_are_not_misread(run):
+    command = ["regression", "-", "--formula", "y ~ C(g)"]
+    assert "written differently" in run(*command, code=2, input="g,y\n1.1,1\n1.10,2\n2,4\n2,6\n")
+    ids = "".join(f"{10**17 + i // 2},{i**2}\n" for i in range(6))
+    assert len(run(*command, "--json", input=f"g,y\n{ids}")["regression"]["rows"]) == 3
+    assert "titles" in run("contingency", "-", code=2, input="g,2020,2021\nx,12,5\ny,3,9\n")

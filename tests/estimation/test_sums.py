@@ -81,3 +81,10 @@ def test_frequencies_count_in_a_sums_empirical_information():
         gj.fisher_information(repeated, kind="empirical") @ vector,
         1e-6,
     )
+
+
+def test_robust_errors_keep_a_constraints_uncertainty():
+    y = np.random.default_rng(0).poisson(50, 200)
+    model = gj.counts(lambda a, b: a + b) + gj.constraint({"b": (20, 5)})
+    fit = gj.robust(gj.fit(model, [y], {"a": 1, "b": 1}))
+    assert_allclose(fit.flat_stderr, [(25 + y.var() / 200) ** 0.5, 5])

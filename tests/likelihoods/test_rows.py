@@ -79,6 +79,12 @@ def test_a_masked_row_may_be_one_where_the_model_is_infinite():
     assert_allclose([fit.params["a"], gj.score(fit)[0]], [2, 0], atol=1e-8)
 
 
+def test_so_may_a_masked_cell():
+    counts = np.ma.array([0, 10, 5, 5], mask=[1, 0, 0, 0])
+    fit = gj.fit_counts(lambda a: a * np.array([np.inf, 2, 1, 1]), counts, [1])
+    assert_allclose([fit.params["a"], fit.stderr["a"]], [5, 20**0.5 / 4])
+
+
 def test_a_log_density_keeps_masked_rows_that_others_count_on():
     y = with_gaps(running, X)
     data = (X, np.ma.masked_invalid(y))

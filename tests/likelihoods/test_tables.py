@@ -52,6 +52,25 @@ def test_numbers_are_a_slope_however_they_are_stored(store):
     assert_allclose(fit.theta, np.polyfit(X, Y, 1)[::-1])
 
 
+@pytest.mark.parametrize(("kind", "unit"), [("int8", 1), ("uint8", 1), ("int64", 10**6)])
+def test_whole_numbers_do_not_overflow(kind, unit):
+    age = unit * np.arange(20, 80, 5)
+    fit = gj.ols("y ~ I(age**3)", {"y": Y, "age": age.astype(kind)})
+    line = np.polyfit((age / unit) ** 3, Y, 1)
+    assert_allclose(gj.predict(fit, {"age": 50 * unit}).value, np.polyval(line, 50**3))
+    assert gj.ols("y ~ C(g)", {"y": Y, "g": LABELS.astype(kind)}).names[1] == "C(g)[T.2]"
+
+
+def test_booleans_add_up_and_are_two_levels_in_an_anova():
+    table = {"y": Y, "x": X, "g": LABELS, "b": np.arange(12) % 3 == 0, "c": X > 4}
+    assert_allclose(
+        gj.ols("y ~ I(b + c)", table).theta[1], np.polyfit(1 * table["b"] + table["c"], Y, 1)[0]
+    )
+    for plain, levels in (("g * b", "g * C(b)"), ("b * I(x > 4)", "C(b) * C(c)")):
+        found, wanted = (gj.anova(gj.ols(f"y ~ {terms}", table), 3) for terms in (plain, levels))
+        assert_allclose(found.sum_sq, wanted.sum_sq)
+
+
 TABLE = pd.DataFrame(
     {"y": Y, "x": X, "z": X**0.5, "g": LABELS.astype(int), "mixed": [*X[:-1], "n/a"]}
     | {"visit": pd.date_range("2024-01-01", periods=12)}
@@ -70,6 +89,7 @@ TABLE = pd.DataFrame(
         ("y ~ mixed", "mixed mixes numbers"),
         ("y ~ C(g, levels=[1, 2])", "does not list: 7"),
         ("y ~ C(g.map({1: 'a', 2: 'b'}))", "NaN in rows 8"),
+        ("y ~ .", "Name each"),
         ("y ~ w", "lacks the column w"),
     ],
 )

@@ -118,6 +118,17 @@ def test_weighted_terms_have_their_due_say_beside_a_constraint():
         assert_allclose(fit.stderr["loc"], 0.05 / 2**0.5, rtol=0.05)
 
 
+def test_a_few_large_weights_do_not_fool_the_test():
+    rng, trials = default_rng(6), 400
+    fits = [
+        binned(rng.normal(5, 1, 5000), np.where(rng.random(5000) < 0.01, 50, 1.0))
+        for _ in range(trials)
+    ]
+    pvalues = np.array([gj.gof(fit).pvalue for fit in fits])
+    for level in (0.05, 0.005):
+        assert_rate(np.sum(pvalues < level), trials, level, at_most=True)
+
+
 def test_masked_sums_are_left_out():
     sums = np.ma.array([30.0, 1e6, 42.5, 27], mask=[0, 1, 0, 0])
     fit = gj.fit_counts(lambda m: m, sums, [1], variances=[60, 5, 85, 54])

@@ -100,14 +100,16 @@ def test_a_broken_stick_converges_wherever_its_break_falls():
     assert gj.bootstrap(fit, 300, kind="residuals").n_failed == 0
 
 
-def test_a_median_regression_is_verified_and_has_no_false_errors():
+@pytest.mark.parametrize(("rows", "size"), [(50, 2), (200, 6)])
+def test_a_median_regression_is_verified_and_has_no_false_errors(rows, size):
     rng = default_rng(3)
-    X = np.c_[np.ones(31), rng.normal(size=(31, 2))]
-    y = X @ [1, 2, -1] + rng.laplace(size=31)
-    fit = gj.mle(lambda b, d: -jnp.abs(d[1] - d[0] @ b), (X, y), np.zeros(3))
-    dual = optimize.linprog(-y, A_eq=X.T, b_eq=np.zeros(3), bounds=(-1, 1))
-    assert fit.success and np.isnan(fit.flat_stderr).all()
-    assert_allclose(fit.theta, -dual.eqlin.marginals, atol=1e-6)
+    for unit in [1e-3, 1, 1e3] * 7:
+        X = np.c_[np.ones(rows), rng.normal(size=(rows, size - 1))]
+        y = X @ np.arange(size) + rng.laplace(size=rows)
+        fit = gj.mle(lambda b, d: -jnp.abs(d[1] - d[0] @ b), (X, unit * y), np.zeros(size))
+        dual = optimize.linprog(-y, A_eq=X.T, b_eq=np.zeros(size), bounds=(-1, 1))
+        assert fit.success and np.isnan(fit.flat_stderr).all()
+        assert_allclose(fit.loglik, unit * dual.fun, rtol=1e-8)
 
 
 def test_a_jump_is_no_optimum():
