@@ -6,20 +6,18 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
 from gofjax.core.records import Array, record, replace, select, static
 from gofjax.distributions.family import ANY, Family, Limits, Params, Settle
 from gofjax.distributions.numerical import is_open
+from gofjax.distributions.partitions import partitions, thinned
 from gofjax.distributions.real_line import Moments
 from gofjax.numerics import random, weighted
 from gofjax.numerics.elementary import both_tails
 from gofjax.numerics.special import Tails
 
 _EM_STEPS = 60
-_STARTS = 32
-_MOST_VALUES = 1000
 _SAME_FIT = 1e-4
 
 
@@ -204,10 +202,10 @@ class Mixture(Family):
 
     def estimate(self, x: Array, w: Array, settle: Settle) -> Params:
         """Expectation-maximisation, from the best of several ways to cut the values into blocks."""
-        few, shares = _thinned(x, w)
+        few, shares = thinned(x, w)
         found = jax.vmap(
             lambda blocks: self._expectation_maximisation(few, shares, blocks, settle)
-        )(_partitions(few, shares, len(self.components)))
+        )(partitions(few, shares, len(self.components)))
         merits = jax.vmap(lambda p: self._merit(few, shares, p, 0.0 if w.ndim else w))(found)
         # Of equal fits the first is taken, which has its components in rising order.
         best = jnp.argmax(merits >= jnp.max(merits) - _SAME_FIT)
@@ -276,46 +274,6 @@ class Mixture(Family):
         given = [p[f"weight_{i}"] for i in range(1, len(self.components))]
         rest = 1 - sum(given)
         return [*given, jnp.where(rest >= 0, rest, jnp.nan)]
-
-
-def _thinned(x: Array, w: Array) -> tuple[Array, Array]:
-    """The values in order with their weights; evenly spaced quantiles if there are many."""
-    order = jnp.argsort(x)
-    x, w = x[order], jnp.broadcast_to(w, x.shape)[order]
-    if len(x) <= _MOST_VALUES:
-        return x, w
-    shares = ((np.arange(_MOST_VALUES) + 0.5) / _MOST_VALUES).astype(x.dtype)
-    return x[jnp.searchsorted(jnp.cumsum(w), shares)], jnp.full_like(shares, 1 / _MOST_VALUES)
-
-
-def _partitions(x: Array, w: Array, count: int) -> Array:
-    """Rows that put each of the sorted values in one of `count` blocks.
-
-    Blocks are equal in mass or in width, lie between the widest gaps, are nested about the middle,
-    or are cut at random. Half of those are shuffled, for components of different families.
-    """
-    rng = np.random.default_rng(0)
-    least, most = weighted.extremes(x, w)
-    ranks, places = jnp.cumsum(w) - w / 2, (x - least) / (most - least)
-    even, anywhere = np.arange(1, count) / count, rng.uniform(size=(_STARTS // 2 - 2, count - 1))
-    gaps = jnp.diff(x, prepend=x[0])
-    widest = jnp.sort(gaps)[-min(count - 1, len(x))]
-
-    def cut(values: Array, cuts: np.ndarray) -> Array:
-        return jnp.sum(values > cuts[..., None], -2)
-
-    fixed = [
-        cut(ranks, even),
-        cut(places, even),
-        jnp.cumsum(gaps >= widest),
-        cut(abs(2 * ranks - 1), even),
-    ]
-    drawn = jnp.stack([cut(ranks, anywhere), cut(places, anywhere)], 1).reshape(-1, len(x))
-    labels = np.tile(np.arange(count), (len(drawn), 1))
-    labels[len(drawn) // 2 :] = rng.permuted(labels[len(drawn) // 2 :], axis=1)
-    return jnp.concatenate(
-        [jnp.minimum(jnp.stack(fixed), count - 1), jnp.take_along_axis(labels, drawn, 1)]
-    )
 
 
 def log_mix(shares: Sequence[Array], logs: Sequence[Array]) -> Array:

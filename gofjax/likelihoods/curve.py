@@ -34,6 +34,7 @@ from gofjax.core.records import (
 )
 from gofjax.core.signatures import Arguments
 from gofjax.core.tracing import Program, arrays_in, trace
+from gofjax.likelihoods import grids
 from gofjax.likelihoods.base import Predictor, picked
 from gofjax.likelihoods.gaussian import Gaussian
 from gofjax.likelihoods.noise import Noise
@@ -175,7 +176,6 @@ class Curve(Gaussian):
 
     def _same_curve(self, params: PyTree, new: Predictor) -> bool:
         """Whether predictions on a new grid pass through the fitted values."""
-        grids = (self.x, new.inputs)
         assert isinstance(new.mean, Program)
         old, fresh = (
             rowwise.probe(self.model, params, self.x),
@@ -183,25 +183,8 @@ class Curve(Gaussian):
         )
         if old is None or fresh is None:
             return False
-        if any(np.ndim(x) != 1 or isinstance(x, dict | tuple | list) for x in grids):
-            same = jax.tree.map(np.array_equal, *grids)
-            return all(jax.tree.leaves(same))
-        before, after = (
-            np.moveaxis(y[0], y[0].shape.index(len(x)), 0)
-            for x, y in zip(grids, (old, fresh), strict=True)
-        )
-        order = np.argsort(new.inputs)
-        x, after = new.inputs[order], after[order]
-        inside = (self.x >= x[0]) & (self.x <= x[-1])
-        left = np.searchsorted(x, self.x[inside], side="right") - 1
-        right = np.searchsorted(x, self.x[inside])
-        if not (left == right).any() and len(x) < 2 * len(self.x):  # nothing pins it down
-            return False
-        slack = _SAME_CURVE * np.median(self.noise.sigma) * np.sqrt(np.nan_to_num(self.variance))
-        slack += 1e-6 * np.nanmax(np.abs(before))
-        ends = np.stack([after[left], after[right]])
-        beyond = np.maximum(ends.min(0) - before[inside], before[inside] - ends.max(0))
-        return bool(inside.any() and not np.any(beyond > slack))
+        error = np.median(self.noise.sigma) * np.sqrt(np.nan_to_num(self.variance))
+        return grids.same_curve(self.x, old[0], new.inputs, fresh[0], error)
 
     @property
     def estimates_scale(self) -> bool:
@@ -221,8 +204,6 @@ class Curve(Gaussian):
         return Arguments(self.model, 1, "the model")
 
 
-# Two grids give the same curve if they agree to this share of a measurement's error.
-_SAME_CURVE = 0.25
 _ESTIMATED = "scale estimated from the residuals (relative), so t applies"
 
 

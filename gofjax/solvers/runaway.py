@@ -19,6 +19,9 @@ _ONWARD = np.array([0.1, 1e-2, 1e-3, 1e-4, 1.0, 10.0])
 # Probes along a stretch that the search has covered, in its own length: back to its start, on the
 # way there, and on.
 _ALONG = np.array([-1.0, -0.9, -0.6, -0.3, 1.0, 4.0])
+# One row for the way downhill, and two for each stretch, since going back along only part of the
+# way may fall short of where the cost rises.
+_PROBES = np.stack([_ONWARD, _ALONG, 3 * _ALONG, _ALONG, 3 * _ALONG])
 # A stretch has lost its curvature if it now counts as less than this many standard errors.
 _COLLAPSED = 3e-3
 
@@ -30,64 +33,62 @@ def way_to_infinity(
     spectrum: Spectrum,
     pulls: Array,
     yardstick: Yardstick,
-) -> Array:
-    """A direction in which the cost never rises, or zeros if none is found.
+) -> tuple[Array, Array]:
+    """Whether the cost never rises in some direction; and theta, moved on if a bound lies that way.
 
     `pulls` is the gradient in the coordinates of the spectrum's whitener.
     """
-    theta, local, unit = end.theta, end.local, yardstick.unit
-    lower, upper = problem.space.box
-    rounding = 1e3 * (yardstick.rounding + epsilon(theta) * jnp.abs(local.value))
+    theta, local, unit, space = end.theta, end.local, yardstick.unit, problem.space
+    if problem.likelihood.quadratic:
+        return jnp.zeros((), bool), theta
     onward = -(spectrum.whitener @ pulls) * jnp.sqrt(unit / jnp.sum(pulls**2))
     # When data are separated, the gradient has rounded away and no longer shows the direction.
     # Then it is the part of the way so far, or of the way from 0, that has stopped mattering.
-    radial = jnp.where(end.first_scale > 0, theta, 0)
-    stretches = [_collapsed(way, end, spectrum, unit) for way in (theta - start, radial)]
-    # Going back along only part of the way may fall short of where the cost rises.
-    directions = jnp.stack([onward, *stretches, *(3 * stretch for stretch in stretches)])
-    count = len(directions)
-    directions = jnp.where((theta > lower) & (theta < upper), directions, 0)
-    lengths = jnp.asarray(np.stack([_ONWARD, *[_ALONG] * (count - 1)]), theta.dtype)
-    curved = jnp.abs(jnp.sum(directions @ local.curvature * directions, 1))
-    expected = curved[:, None] * lengths**2 / 2
-    worth = jnp.isfinite(directions).all(1) & (directions != 0).any(1)
-    worth = worth.at[0].set(worth[0] & (expected[0, 0] > rounding))
+    ways = jnp.stack([theta - start, jnp.where(end.first_scale > 0, theta, 0)])
+    directions = jnp.concatenate([onward[None], _collapsed(ways, end, spectrum, unit)])
+    rounding = 1e3 * (yardstick.rounding + epsilon(theta) * jnp.abs(local.value))
+    level, count = yardstick.close_enough + rounding, _PROBES.shape[1]
 
-    def next_after(i: Array) -> Array:
-        return jnp.min(jnp.where(worth & (np.arange(count) > i), np.arange(count), count)).astype(
-            jnp.int32
+    def reach(direction: Array) -> tuple[Array, Array]:
+        """The direction less what is on a bound, and how often it can be added before one."""
+        if not space.bounded:
+            return direction, jnp.inf
+        lower, upper = space.box
+        direction = jnp.where(space.on_bound(theta), 0, direction)
+        gaps = (jnp.where(direction > 0, upper, lower) - theta) / direction
+        return direction, jnp.min(jnp.where(direction != 0, gaps, jnp.inf))
+
+    def probe(step: Array) -> Array:
+        """The next probe of this row if this one passes, and otherwise the first of the next."""
+        row, j = step // count, step % count
+        direction, room = reach(directions[(row + 1) // 2])
+        length = jnp.asarray(_PROBES.ravel(), theta.dtype)[step]
+        point = theta + jnp.minimum(length, room) * direction
+        rise = problem.cost(jnp.clip(point, *space.box) if space.bounded else point) - local.value
+        usual = jnp.abs(direction @ local.curvature @ direction) * length**2 / 2
+        first = (usual > rounding) & (rise < 1e-6 * usual)
+        onward = jnp.where(j == 0, first, ~(rise > 1e-6 * usual + rounding))
+        back = ~(rise < jnp.where(j == 0, 1e-3 * unit + 1e3 * usual + level, -level - usual))
+        passed = jnp.where(
+            row == 0, onward, jnp.where(length < 0, back, rise <= level + 1.01 * usual)
         )
+        return jnp.where(passed, jnp.where(j == count - 1, -1 - row, step + 1), step - j + count)
 
-    def probe(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        i, j = state
-        length, usual = lengths[i, j], expected[i, j]
-        point = theta + jnp.minimum(length, room(problem, theta, directions[i])) * directions[i]
-        rise = problem.cost(jnp.clip(point, lower, upper)) - local.value
-        level = yardstick.close_enough + rounding
-        if_onward = ~(rise > 1e-6 * usual + rounding * (j > 0)) & ((j > 3) | ~jnp.isnan(rise))
-        if_back = ~(rise < jnp.where(j == 0, 1e-3 * unit + 1e3 * usual + level, -level - usual))
-        if_on = rise <= level + usual * (1 + 1e-2)
-        passed = jnp.where(i == 0, if_onward, jnp.where(length < 0, if_back, if_on))
-        return jnp.where(passed, i, next_after(i)), jnp.where(passed, j + 1, 0)
-
-    zero = jnp.zeros((), jnp.int32)
-    i, _ = lax.while_loop(
-        lambda s: (s[0] < count) & (s[1] < len(_ALONG)), probe, (next_after(zero - 1), zero)
-    )
-    return jnp.where(i < count, directions[jnp.minimum(i, count - 1)], 0)
+    # It ends past the last probe, or with the row that passed them all as a negative number.
+    last = jnp.where(jnp.any(directions[1:] != 0), _PROBES.size, count)
+    step = lax.while_loop(lambda step: (step >= 0) & (step < last), probe, jnp.zeros((), jnp.int32))
+    if not space.bounded:
+        return step < 0, theta
+    direction, room = reach(directions[-step // 2])
+    stopped = (step < 0) & (room < jnp.inf)
+    moved = jnp.clip(theta + room * (1 + 1e-6) * direction, *space.box)
+    return (step < 0) & ~stopped, jnp.where(stopped, moved, theta)
 
 
-def room(problem: Problem, theta: Array, direction: Array) -> Array:
-    """How many times `direction` can be added before a bound is met."""
-    lower, upper = problem.space.box
-    gaps = (jnp.where(direction > 0, upper, lower) - theta) / direction
-    return jnp.min(jnp.where(direction != 0, gaps, jnp.inf))
-
-
-def _collapsed(way: Array, end: Descent, spectrum: Spectrum, unit: Array) -> Array:
-    """The part of `way` along parameters, and then combinations, that cost next to nothing."""
+def _collapsed(ways: Array, end: Descent, spectrum: Spectrum, unit: Array) -> Array:
+    """The part of each row along parameters, and then combinations, that cost next to nothing."""
     least = _COLLAPSED**2 * unit
-    alone = way**2 * jnp.abs(jnp.diag(end.local.curvature)) < least
-    parts = (jnp.where(alone, 0, way) * spectrum.scale) @ spectrum.vectors
-    faint = parts**2 * jnp.abs(spectrum.values) < least
-    return jnp.where(alone, way, spectrum.vectors @ jnp.where(faint, parts, 0) / spectrum.scale)
+    alone = ways**2 * jnp.abs(jnp.diag(end.local.curvature)) < least
+    parts = (jnp.where(alone, 0, ways) * spectrum.scale) @ spectrum.vectors
+    faint = jnp.where(parts**2 * jnp.abs(spectrum.values) < least, parts, 0)
+    return jnp.where(alone, ways, faint @ spectrum.vectors.T / spectrum.scale)

@@ -7,9 +7,10 @@ from gofjax.core.status import Status
 from gofjax.core.tracing import may_have_kinks
 from gofjax.likelihoods.problem import Problem
 from gofjax.numerics.linalg import epsilon
-from gofjax.solvers import runaway, steps
+from gofjax.solvers import steps
 from gofjax.solvers.kinks import follow_kinks, stand_in_curvature
 from gofjax.solvers.newton import Descent, Yardstick, predicted_fall
+from gofjax.solvers.runaway import way_to_infinity
 from gofjax.solvers.solution import Effort, Solution
 
 # A scale that has grown by this much, with no optimum in sight, marks a pole of the likelihood.
@@ -39,14 +40,10 @@ def careful_verdict(problem: Problem, start: Array, end: Descent, effort: Effort
     close = on_kink | (decrement + jnp.sum(stray**2) <= wanted)
     concave = ~on_kink & jnp.any(spectrum.kept & (spectrum.values < -(epsilon(theta) ** 0.5)))
 
-    away = runaway.way_to_infinity(
-        problem, start, end, spectrum, jnp.where(on_kink, 0, pulls), yardstick
-    )
-    # If a bound stands in the way, the optimum is there.
-    room = runaway.room(problem, theta, away)
-    stopped = close & (room < jnp.inf)
-    endless = jnp.any(away != 0) & ~stopped
-    theta = jnp.where(stopped, jnp.clip(theta + room * (1 + 1e-6) * away, *space.box), theta)
+    pulls = jnp.where(on_kink, 0, pulls)
+    endless, moved = way_to_infinity(problem, start, end, spectrum, pulls, yardstick)
+    concave &= ~endless & jnp.all(moved == theta)
+    theta = jnp.where(close, moved, theta)
 
     pole = jnp.any((scale > _BLOWN_UP * end.first_scale) & (end.first_scale > 0))
     status = jnp.select(
@@ -55,7 +52,7 @@ def careful_verdict(problem: Problem, start: Array, end: Descent, effort: Effort
             (~close | concave) & pole & (not problem.likelihood.factored),
             ~close & (end.iterations >= effort.iterations),
             ~close,
-            concave & ~stopped & ~endless,
+            concave,
             endless,
             _on_plateau(problem, theta, responds),
         ],
