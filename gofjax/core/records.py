@@ -1,6 +1,7 @@
 """Immutable pytrees, and telling a direct call from one under `jit`, `vmap` or `grad`."""
 
 import dataclasses
+import functools
 from typing import Any, TypeAlias, TypeVar, dataclass_transform
 
 import jax
@@ -14,6 +15,8 @@ PyTree: TypeAlias = Any
 
 T = TypeVar("T")
 
+_register_once: Any = functools.cache(jax.tree_util.register_dataclass)
+
 
 def static(*, default: Any = dataclasses.MISSING) -> Any:
     """A field that is part of a record's structure: hashable, and never traced."""
@@ -24,7 +27,14 @@ def static(*, default: Any = dataclasses.MISSING) -> Any:
 def record(cls: type[T]) -> type[T]:
     """Make a class a frozen dataclass that JAX treats as a pytree."""
     frozen = dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
-    return jax.tree_util.register_dataclass(frozen)
+    frozen.__setstate__ = _unpickle  # type: ignore[attr-defined]
+    return _register_once(frozen)
+
+
+def _unpickle(instance: Any, state: dict[str, Any]) -> None:
+    """A class from a script or a notebook reaches a worker as a copy that JAX has not met."""
+    _register_once(type(instance))
+    vars(instance).update(state)
 
 
 def replace(instance: T, **changes: Any) -> T:

@@ -176,9 +176,18 @@ def test_workers_that_join_late_get_work_and_the_wait_is_announced(fit, monkeypa
 
 
 def test_a_process_pool_serves_every_analysis(fit):
+    @gj.record
+    class Local(gj.Likelihood):
+        x: jax.Array
+
+        def log_prob(self, params, data):
+            return -((data - params * self.x) ** 2) / 2
+
+    own = gj.fit(Local(CONC), RATE, 1.0)
     with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
         assert_allclose(draws(fit, executor=pool), draws(fit), rtol=1e-10)
         for analysis in (
+            lambda **o: gj.bootstrap(own, 100, **o).values,
             lambda **o: gj.scan(fit, {"K": [0.05, 0.07]}, **o).delta_chi2,
             lambda **o: gj.chisquare([3, 1, 5], [3, 3, 3], **o).null_distribution,
             lambda **o: gj.bootstrap_statistic("median", RATE, 300, **o).values,
