@@ -49,7 +49,7 @@ def read_table(
         grid = _sheet(content, path, wanted, sheet)
     else:
         text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
-        if not text.strip() or "\0" in text:
+        if not content or not text.strip() or "\0" in text:
             raise ValueError(f"{path} is empty, or is not text, Excel or Parquet.")
         separator = _separator(text, wanted)
         grid = _split(text, separator)
