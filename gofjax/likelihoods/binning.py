@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gofjax.core.inputs import as_count, as_floats, refuse_rows
-from gofjax.core.records import Array, is_traced, record, static, under_transform
+from gofjax.core.records import Array, is_traced, record, static
 from gofjax.distributions.family import Family, Params
 from gofjax.likelihoods.cells import Cells, merging_groups
 from gofjax.likelihoods.sums import Totals, testable_groups
@@ -85,8 +85,6 @@ def choose(bins: Any, family: Family, p: Params, x: Array, weights: Weights) -> 
 
 def choose_for_events(bins: Any, family: Family, p: Params, x: Array, weights: Weights) -> Bins:
     """Fixed cells, merged until each holds enough weighted events."""
-    if is_traced(p, x, weights) or under_transform():
-        raise ValueError("Under jit or vmap, weighted events cannot be cut into cells for a test.")
     fine = choose(_FINE if bins is None and not family.discrete else bins, family, p, x, weights)
     edges: Array = (
         family.quantile(np.linspace(0, 1, fine.count + 1), p) if fine.count else fine.edges

@@ -199,8 +199,6 @@ def testable_groups(totals: Totals, expected: Array) -> np.ndarray:
 
     A cell's own variance is not used: cells where it is low by chance would then stand alone.
     """
-    if is_traced(totals, expected):
-        raise ValueError("Under jit or vmap, cells of weighted events cannot be merged for a test.")
     events = np.abs(expected) / to_host(_typical_weights(totals))
     return merging_groups(events, max(_EVENTS_FOR_A_TEST, 2 * events.sum() ** 0.5))
 

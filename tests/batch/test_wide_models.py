@@ -118,6 +118,21 @@ def limits(m):
     assert_allclose([found.low, found.high], m.at([-1, 1]), atol=0.4 * m.error)
 
 
+def upper_limit(m):
+    p0 = m.p0 | {"mu": m.mu}
+    fit = gj.fit(m.likelihood, m.y, p0, bounds={"mu": (m.at(-1e-3), None)})
+    found = gj.upper_limit(fit, "mu", 0.6827, method="simulate", n_resamples=100)
+    assert_allclose(found.high, m.at(1), atol=0.5 * m.error)
+
+
+def find_start(m):
+    names = dict.fromkeys(f"w{i:03}" for i in range(m.X.shape[1]))
+    found = gj.find_start(
+        lambda X, **w: X @ jnp.stack([w[k] for k in names]), m.X, m.y, names, n_starts=16
+    )
+    assert_allclose(list(found.values()), m.solver @ m.y, atol=0.05 * m.error)
+
+
 def power(m):
     def likelihood(_):
         return gj.curve(lambda X, mu, **w: X @ jnp.stack([mu, *w.values()]), m.X, 1.0)
@@ -160,6 +175,8 @@ ANALYSES = [
         toys(gj.score_test),
         toys(gj.wald_test),
         limits,
+        upper_limit,
+        find_start,
         power,
         study,
         bayes_factor,

@@ -154,6 +154,7 @@ def test_what_needs_a_likelihood_refuses_weighted_events(fit_one):
         functools.partial(gj.feldman_cousins, name="loc"),
         gj.fisher_information,
         gj.one_step,
+        jax.jit(gj.gof),
     ):
         with pytest.raises(ValueError, match="eighted events"):
             analysis(fit)
