@@ -67,7 +67,7 @@ def main():
     for name, (make, _, _, sigma, targets) in CASES.items():
         (fit, x, _), ours = fits[name], timings[name]
         keys = jax.vmap(lambda i: jax.random.fold_in(jax.random.key(0), i))(np.arange(2000))
-        same = np.asarray(jax.vmap(fit.problem.likelihood.sample, (0, None))(keys, fit.params))
+        same = np.asarray(jax.vmap(fit.problem.terms[0].model.sample, (0, None))(keys, fit.params))
         loop = timed(lambda: scipy_loop(make(np), x, fit.theta, same), 2)
         require_close(ours.result.values[:2000], loop.result, 0.01 * fit.flat_stderr, "replicates")
         report(name, ours, REPLICATES, "scipy loop", loop.warm / 2000, targets[0])

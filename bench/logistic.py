@@ -6,6 +6,7 @@ import numpy as np
 
 import gofjax as gj
 from bench.harness import report, require_close, timed
+from gofjax.likelihoods.capabilities.cases import resampled
 
 ROWS, PARAMETERS, REPLICATES, PEER_REPLICATES = 10_000, 20, 2000, 100
 
@@ -25,7 +26,10 @@ def main():
     from statsmodels.api import Logit
 
     keys = [jax.random.fold_in(jax.random.key(0), i) for i in range(PEER_REPLICATES)]
-    counts = [np.asarray(fit.problem.resampled(key, fit.theta).weights.count, int) for key in keys]
+    counts = [
+        np.asarray(resampled(fit.problem, key, fit.theta).terms[0].observed.count, int)
+        for key in keys
+    ]
     resamples = [np.repeat(np.arange(ROWS), each) for each in counts]
 
     def refit(rows):

@@ -42,7 +42,7 @@ def main():
     ours = timed(lambda: gj.lr_test(fit, {"s": 0}, method="simulate", n_resamples=TOYS, key=0), 5)
     null = gj.fit_counts(expected, counts, [40, 4], fixed={"s": 0})
     keys = jax.vmap(lambda i: jax.random.fold_in(jax.random.key(0), i))(np.arange(PEER_TOYS))
-    same = np.asarray(jax.vmap(null.problem.likelihood.sample, (0, None))(keys, null.params))
+    same = np.asarray(jax.vmap(null.problem.terms[0].model.sample, (0, None))(keys, null.params))
     theirs = timed(iminuit_loop(list(null.params.values()), same), 2)
     gaps = np.abs(ours.result.null_distribution[:PEER_TOYS] - theirs.result)
     require_close(np.quantile(gaps, 0.99), 0, 0.01, "statistics")

@@ -40,9 +40,13 @@ def entry(name):
     if inspect.isfunction(thing):
         lines += [f"`{call_form(name, thing)}`", ""]
     lines.append(inspect.cleandoc(thing.__doc__))
-    if inspect.isclass(thing) and thing is not gj.Likelihood:
+    if inspect.isclass(thing):
         members = [
-            (k, getattr(v, "fget", v)) for k, v in vars(thing).items() if not k.startswith("_")
+            (k, getattr(v, "fget", getattr(v, "__func__", v)))
+            for kind in thing.__mro__
+            if kind.__module__.startswith("gofjax") and kind.__name__ not in ("Result", "Stored")
+            for k, v in vars(kind).items()
+            if not k.startswith("_")
         ]
         told = [(k, v.__doc__) for k, v in members if inspect.isfunction(v) and v.__doc__]
         lines += [""] * bool(told) + [f"- `{k}`: {' '.join(text.split())}" for k, text in told]

@@ -10,11 +10,10 @@ from .distributions.catalogue import shifted as shifted
 from .distributions.catalogue import truncated as truncated
 from .distributions.custom import custom_family as custom_family
 from .distributions.family import Family as Family
-from .estimation.engine import fit as fit
 from .estimation.family_fitting import fit_distribution as fit_distribution
 from .estimation.family_fitting import fit_histogram as fit_histogram
 from .estimation.family_fitting import fit_sufficient as fit_sufficient
-from .estimation.fit import Fit as Fit
+from .estimation.fit import fit as fit
 from .estimation.fitting import curve_fit as curve_fit
 from .estimation.fitting import fit_counts as fit_counts
 from .estimation.fitting import mle as mle
@@ -32,6 +31,7 @@ from .estimation.regression import linear_fit as linear_fit
 from .estimation.regression import ols as ols
 from .estimation.regression import r_squared as r_squared
 from .estimation.regression import regression as regression
+from .estimation.result import Fit as Fit
 from .estimation.robust import robust as robust
 from .estimation.robust import sandwich as sandwich
 from .estimation.starts import find_start as find_start
@@ -58,7 +58,7 @@ from .hypotheses.simple import separation as separation
 from .hypotheses.tables import chisquare as chisquare
 from .hypotheses.tables import contingency as contingency
 from .likelihoods.base import Likelihood as Likelihood
-from .likelihoods.censored import sample as sample
+from .likelihoods.cells import Cells as Cells
 from .likelihoods.constraints import constraint as constraint
 from .likelihoods.constraints import prior as prior
 from .likelihoods.counts import counts as counts
@@ -66,6 +66,7 @@ from .likelihoods.curve import curve as curve
 from .likelihoods.custom import custom as custom
 from .likelihoods.extended import extended as extended
 from .likelihoods.histogram import histogram as histogram
+from .likelihoods.sample import sample as sample
 from .plots.dispatch import plot as plot
 from .plots.fits import plot_fit as plot_fit
 from .plots.regression import plot_diagnostics as plot_diagnostics
@@ -80,6 +81,7 @@ from .storage.merging import merge as merge
 from .storage.saving import load as load
 from .storage.saving import save as save
 from .uncertainty.bootstrap import bootstrap as bootstrap
+from .uncertainty.bootstrap import bootstrap_statistic as bootstrap_statistic
 from .uncertainty.bootstrap import jackknife as jackknife
 from .uncertainty.comparison import compare_intervals as compare_intervals
 from .uncertainty.comparison import compare_propagation as compare_propagation
@@ -91,4 +93,3 @@ from .uncertainty.prediction import predict as predict
 from .uncertainty.propagation import propagate as propagate
 from .uncertainty.propagation import transform as transform
 from .uncertainty.scan import scan as scan
-from .uncertainty.statistic import bootstrap_statistic as bootstrap_statistic

@@ -28,6 +28,10 @@ SECONDS_PER_FILE = 1.0
 _BYTES_PER_FILE = 2**26
 
 
+class CheckpointError(ValueError):
+    """A folder holds another run."""
+
+
 class Checkpoint:
     """A folder of files, each with the outcomes of a range of replicates."""
 
@@ -48,16 +52,14 @@ class Checkpoint:
             or (stored and not _agree(stored, _columns(probe)))
             or (not (same and stored) and not self._repeats(runner))
         ):
-            raise ValueError(_refusal(self.folder, "model or analysis"))
+            raise CheckpointError(_refusal(self.folder, "model or analysis"))
         if not stored:
             store.write_arrays(self.folder / _PROBE_FILE, _columns(probe))
         self._waiting: list[tuple[Span, Outcome]] = []
         self._bytes, self._written = 0, time.monotonic()
 
     def stored(self, start: int, stop: int) -> Finished:
-        """What is on disk of these replicates, in order and once each. Damaged files are
-        skipped.
-        """
+        """What is on disk of these replicates, in order and once each, less damaged files."""
         for first, last, name in self._files():
             low, high = max(first, start), min(last, stop)
             columns = self._read(name, last - first) if low < high else None
@@ -95,7 +97,7 @@ class Checkpoint:
         matches = (_CHUNK_FILE.fullmatch(path.name) for path in self.folder.iterdir())
         return sorted((int(m[1]), int(m[2]), m[0]) for m in matches if m)
 
-    def _read(self, name: str, count: int) -> dict[str, np.ndarray] | None:
+    def _read(self, name: str, count: int) -> dict[str, Any] | None:
         columns = store.read_arrays(self.folder / name)
         return columns if columns and {len(c) for c in columns.values()} == {count} else None
 
@@ -125,7 +127,7 @@ def _open(folder: Path, identity: dict[str, Any], arrays: dict[str, Any]) -> dic
     manifest = store.read_manifest(folder)
     for field, what in (("kind", "kind of analysis"), ("key", "key"), ("data", "data set")):
         if field in manifest and manifest[field] != identity.get(field):
-            raise ValueError(_refusal(folder, what))
+            raise CheckpointError(_refusal(folder, what))
     return manifest
 
 
@@ -140,14 +142,14 @@ def _refusal(folder: Path, what: str) -> str:
     )
 
 
-def _columns(outcome: Outcome) -> dict[str, np.ndarray]:
+def _columns(outcome: Outcome) -> dict[str, Any]:
     results, success = outcome
     return {f"result_{i}": leaf for i, leaf in enumerate(jax.tree.leaves(results))} | {
         "success": success
     }
 
 
-def _agree(stored: dict[str, np.ndarray], fresh: dict[str, np.ndarray]) -> bool:
+def _agree(stored: dict[str, Any], fresh: dict[str, Any]) -> bool:
     if list(stored) != list(fresh):
         return False
     for old, new in zip(stored.values(), fresh.values(), strict=True):

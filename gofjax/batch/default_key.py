@@ -7,7 +7,7 @@ under one fixed key. A direct call and one under a transform get the same key.
 import numpy as np
 from jax import lax
 
-from gofjax.core.records import Array, PyTree, is_traced, namespace, widest_float
+from gofjax.core.records import Array, PyTree, namespace, widest_float
 from gofjax.likelihoods.problem import observations_in
 
 _SALTS = np.array([0x9E3779B9, 0x7F4A7C15], np.uint32)
@@ -28,7 +28,7 @@ def _words(array: Array) -> Array:
     xp = namespace(array)
     flat = xp.ravel(xp.asarray(array, widest_float()))
     flat = xp.where(flat == 0, 0, flat)  # whatever its sign
-    if not is_traced(flat):
+    if xp is np:
         return flat.view(np.uint32)
     return lax.bitcast_convert_type(lax.stop_gradient(flat), np.uint32).reshape(-1)
 

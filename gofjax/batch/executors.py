@@ -52,6 +52,16 @@ def worker_count(executor: Any) -> int:
     return getattr(executor, "_max_workers", None) or resources.thread_count()
 
 
+def is_running(executor: Any) -> bool:
+    if _is_dask(executor):
+        return executor.status == "running"
+    try:
+        executor.submit(int).cancel()
+    except RuntimeError:  # it has been shut down, or its pool is broken
+        return False
+    return True
+
+
 def least_tasks(executor: Any) -> int:
     return _CLUSTER_TASKS if _is_dask(executor) else 1
 
@@ -59,9 +69,7 @@ def least_tasks(executor: Any) -> int:
 def on_executor(
     executor: Any, arguments: tuple[Any, ...], x64: bool, spans: Iterable[Span]
 ) -> Finished:
-    """`arguments` make a `Runner` on each worker. They travel once, and tasks carry only a
-    token.
-    """
+    """`arguments` make a `Runner` on each worker. They travel once; tasks carry a token."""
     import cloudpickle
 
     token, workers = uuid.uuid4().hex, worker_count(executor)

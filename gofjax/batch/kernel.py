@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 from collections.abc import Callable
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +13,7 @@ from jax import lax
 from gofjax.core.compilation import compiled
 from gofjax.core.inputs import typed_key
 from gofjax.core.records import Array, PyTree
-from gofjax.likelihoods.problem import observations_in
+from gofjax.likelihoods.problem import observations_in, problems_in
 
 Outcome = tuple[PyTree, Array]
 
@@ -20,24 +21,22 @@ Outcome = tuple[PyTree, Array]
 class Job(abc.ABC):
     """A pure function of a key and an index, as a pytree that holds everything it reads."""
 
-    @abc.abstractmethod
-    def run(self, key: Array, index: Array, careful: bool) -> Outcome:
-        """One replicate's result, and whether it succeeded."""
-
-    @property
-    @abc.abstractmethod
-    def size(self) -> int:
-        """Roughly how many numbers one replicate works on, which sizes the chunks."""
+    # Whether a replicate is made from its key, and not looked up by its index.
+    random: ClassVar[bool] = True
 
     @property
     def retries(self) -> bool:
         """Whether a replicate that fails should be run again with `careful`."""
         return True
 
+    @abc.abstractmethod
+    def run(self, key: Array, index: Array, careful: bool) -> Outcome:
+        """One replicate's result, and whether it succeeded."""
+
     @property
-    def random(self) -> bool:
-        """Whether a replicate is made from its key, and not looked up by its index."""
-        return True
+    def size(self) -> int:
+        """Roughly how many numbers one replicate works on, which sizes the chunks."""
+        return problems_in(self)[0].units
 
     def inputs(self) -> list[Array]:
         """The data, by which a checkpoint tells this run from others."""

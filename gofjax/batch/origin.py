@@ -10,19 +10,20 @@ import numpy as np
 from gofjax.batch.kernel import Job
 from gofjax.core.parameters import Space
 from gofjax.core.records import Array, record
+from gofjax.core.result import Stored
 from gofjax.core.tracing import Program
-from gofjax.likelihoods.base import Likelihood
+from gofjax.likelihoods.model import Model
 
 # Raise this whenever the operations or the leaves of any job change. Runs from before are then
 # known by their results, and not refused.
-SCHEME = 1
+SCHEME = 2
 _FRACTION = re.compile(r"(?<![\w.])\d+(?:\.\d+(?:e[-+]\d+)?|e[-+]\d+)\b")
 # Numbers that come from a fit differ in their last digits from one machine or start to another.
 _SAME = {8: 1e-7, 4: 1e-4}
 
 
 @record
-class Origin:
+class Origin(Stored):
     """`data`, `operations` and `release` are SHA-256 digests, as bytes.
 
     `numbers` sums up the rest of what the user said: x, errors, bounds, held values, labels, and
@@ -85,7 +86,7 @@ class Origin:
 
 def _gather(tree: Any, stated: bool, programs: list[Program], arrays: list[np.ndarray]) -> None:
     """Collect what the user `stated`. Floats elsewhere are estimates, and follow from that."""
-    kinds = (Program, Space) if stated else (Program, Space, Likelihood)
+    kinds = (Program, Space) if stated else (Program, Space, Model)
     for node in jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, kinds)):
         if isinstance(node, Program):
             programs.append(node)
@@ -94,7 +95,7 @@ def _gather(tree: Any, stated: bool, programs: list[Program], arrays: list[np.nd
             arrays += map(
                 np.asarray, (node.lower, node.upper, node.values[np.array(node.held, int)])
             )
-        elif isinstance(node, Likelihood):
+        elif isinstance(node, Model):
             _gather(node, True, programs, arrays)
         elif (array := np.asarray(node)).dtype.kind in ("biuf" if stated else "biu"):
             arrays.append(array)

@@ -10,8 +10,10 @@ import numpy as np
 
 from gofjax.batch import store
 from gofjax.batch.default_key import key_for
+from gofjax.batch.executors import is_running
 from gofjax.core.inputs import as_count, as_key, join, typed_key
-from gofjax.core.records import PyTree, is_traced
+from gofjax.core.records import Array, PyTree
+from gofjax.core.shell import inspects
 
 _SEEDS = {"seed", "rng", "random_state"}
 
@@ -66,15 +68,8 @@ class Plan:
             )
 
     def range_of(self, count: int) -> Any:
-        """A row that says which replicates a run holds: the key's two words, its first and its
-        end.
-        """
-        words = as_key(self.key)
-        return (
-            None
-            if is_traced(words)
-            else np.array([[*np.asarray(words), self.first, self.first + count]], np.uint32)
-        )
+        """Which replicates a run holds, as a row: the key's two words, its first and its end."""
+        return _range(as_key(self.key), self.first, self.first + count)
 
     def part(self, number: int, same_key: bool = False) -> "Plan":
         """The plan for one of the runs that make up an analysis; independent unless `same_key`."""
@@ -87,3 +82,34 @@ def _key_in(folder: Path) -> np.ndarray | None:
         return None
     # Version 1 did not record the key of an analysis in parts, and its default was 0.
     return np.array(store.read_manifest(folder).get("key", [0, 0]), np.uint32)
+
+
+@inspects(otherwise=None)
+def _range(words: Array, first: int, end: int) -> np.ndarray:
+    return np.array([[*np.asarray(words), first, end]], np.uint32)
+
+
+def for_step(options: RunOptions, name: str | None = None) -> RunOptions:
+    """The options for a further run within an analysis, which is always run whole.
+
+    Its checkpoint is the folder `name` within the analysis's own; with no name, it has none.
+    """
+    folder = options.get("checkpoint")
+    return options | {"first": 0, "checkpoint": Path(folder, name) if folder and name else None}
+
+
+@dataclasses.dataclass(frozen=True)
+class Venue:
+    """Where a result was run, for later steps to run there too. It is no part of the result."""
+
+    options: RunOptions = dataclasses.field(default_factory=RunOptions, compare=False)
+
+    def still_open(self) -> RunOptions:
+        """The options, less an executor that has been shut down or a folder that has gone."""
+        executor, folder = self.options.get("executor"), self.options.get("checkpoint")
+        usable = folder is not None and os.access(folder, os.W_OK)
+        executor = executor if executor is not None and is_running(executor) else None
+        return self.options | {"executor": executor, "checkpoint": folder if usable else None}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Venue, ()

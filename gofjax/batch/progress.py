@@ -23,13 +23,8 @@ class Progress:
         elif self._watched and time.monotonic() - self._began > QUIET_SECONDS:
             from tqdm.auto import tqdm
 
-            self._bar = tqdm(
-                total=self._total,
-                initial=self._done,
-                desc=self._label,
-                unit_scale=True,
-                leave=False,
-            )
+            style = {"desc": self._label, "unit_scale": True, "leave": False}
+            self._bar = tqdm(total=self._total, initial=self._done, **style)
 
     def close(self) -> None:
         if self._bar is not None:

@@ -111,12 +111,8 @@ class Run:
                 executors.least_tasks(executor),
             )
             spans = self._spans(gaps, tasks, _CALLS_PER_TASK * runner.capacity)
-            arguments = (
-                jax.device_get(self._job),
-                np.asarray(self._words),
-                self._count,
-                self._plan.batch,
-            )
+            job, words = jax.device_get(self._job), np.asarray(self._words)
+            arguments = (job, words, self._count, self._plan.batch)
             return executors.on_executor(executor, arguments, widest_float() == np.float64, spans)
         # Several devices, or an accelerator, need only a second thread to keep them fed.
         alone = [device.platform for device in runner.program.devices] == ["cpu"]

@@ -123,7 +123,7 @@ class Runner:
                 whole[failed] = part
         return outcome
 
-    def _program(self, operands: list[Array], lanes: int) -> Program:
+    def _program(self, operands: list[Any], lanes: int) -> Program:
         structure, devices = self._structure, self._devices
         key = (Program, structure, signature(operands), lanes, widest_float(), devices)
         return remember(key, lambda: Program(structure, operands, lanes, devices))
@@ -168,8 +168,6 @@ class Runner:
 def _devices() -> tuple[Any, ...]:
     """Every local device, unless `jax.default_device` has picked one."""
     chosen = getattr(jax.config, "jax_default_device", None)
-    return (
-        tuple(jax.local_devices(backend=chosen))
-        if chosen is None or isinstance(chosen, str)
-        else (chosen,)
-    )
+    if chosen is None or isinstance(chosen, str):
+        return tuple(jax.local_devices(backend=chosen))
+    return (chosen,)

@@ -18,6 +18,9 @@ FORMAT, VERSION = "gofjax", 2
 MANIFEST = "manifest.json"
 
 
+_SIGNS_OF_DAMAGE = (ValueError, EOFError, FileNotFoundError, NotImplementedError, TypeError)
+
+
 def create(
     folder: Path, manifest: Mapping[str, Any], arrays: Mapping[str, Mapping[str, Any]]
 ) -> bool:
@@ -87,14 +90,7 @@ def read_arrays(path: Path) -> dict[str, np.ndarray] | None:
     try:
         with open(path, "rb") as file, np.load(file, allow_pickle=False) as archive:
             return dict(archive)
-    except (
-        zipfile.BadZipFile,
-        ValueError,
-        EOFError,
-        FileNotFoundError,
-        NotImplementedError,
-        TypeError,
-    ):
+    except (zipfile.BadZipFile, *_SIGNS_OF_DAMAGE):
         return None
 
 

@@ -17,22 +17,24 @@ from gofjax.core.records import Array, replace
 from gofjax.core.tabular import Tabular
 from gofjax.distributions import catalogue
 from gofjax.estimation.family_fitting import fit_distribution
-from gofjax.estimation.fit import Fit
 from gofjax.estimation.fitting import curve_fit
 from gofjax.estimation.regression import ols
 from gofjax.estimation.regression import regression as regression_table
+from gofjax.estimation.result import Fit
 from gofjax.estimation.robust import robust as with_robust_errors
 from gofjax.estimation.starts import find_start
 from gofjax.hypotheses import tables
 from gofjax.hypotheses.anova import anova
 from gofjax.hypotheses.comparison import compare_families
 from gofjax.hypotheses.gof import gof
+from gofjax.likelihoods.capabilities.drawing import Drawing
+from gofjax.likelihoods.capabilities.support import edge_parameters
 from gofjax.plots import canvas
 from gofjax.plots.dispatch import plot
 from gofjax.plots.regression import plot_diagnostics
 from gofjax.uncertainty.bootstrap import bootstrap as bootstrap_fit
+from gofjax.uncertainty.bootstrap import bootstrap_statistic
 from gofjax.uncertainty.comparison import compare_intervals
-from gofjax.uncertainty.statistic import bootstrap_statistic
 
 _CONTINUOUS = "normal logistic student_t gumbel".split()
 _POSITIVE = "lognormal exponential gamma weibull pareto lomax".split()
@@ -75,10 +77,8 @@ def curve(
             f"--sigma {sigma} could be a column or a constant. Write --sigma column:{sigma} or "
             f"--sigma {sigma}.0."
         )
-    columns, measured = (
-        np.squeeze([table.numbers(name) for name in x], 0 if len(x) == 1 else ()),
-        table.numbers(y),
-    )
+    columns = np.squeeze([table.numbers(name) for name in x], 0 if len(x) == 1 else ())
+    measured = table.numbers(y)
     errors: Any = constant if sigma is None or constant is not None else table.numbers(sigma)
     if np.ndim(errors):
         table.refuse(errors <= 0, "is not positive, as an error must be", sigma)
@@ -129,13 +129,8 @@ def distribution(
         fractional = options["weights"] != np.round(options["weights"])
         table.refuse(fractional, "is not a whole number of times (see --event-weights)", weights)
     names = [name for given in family for name in given.split(",")]
-    names = names or (
-        _DISCRETE
-        if discrete
-        else _CONTINUOUS
-        + _POSITIVE * bool(x.min() > 0)
-        + ["beta"] * bool(0 < x.min() <= x.max() < 1)
-    )
+    bounded = _POSITIVE * bool(x.min() > 0) + ["beta"] * bool(0 < x.min() <= x.max() < 1)
+    names = names or (_DISCRETE if discrete else _CONTINUOUS + bounded)
     families = [catalogue.family(name) for name in names]
     families = [catalogue.truncated(one, *truncate) for one in families] if truncate else families
     if unknown := [name for name in fix if not any(name in one.limits for one in families)]:
@@ -147,7 +142,7 @@ def distribution(
     table_of: Any
     if len(families) == 1:
         best = table_of = _shown(session, fit_distribution(families[0], x, fixed=fix, **options))
-        if best.problem.likelihood.can_simulate or (event_weights and not censored):
+        if best.problem.offers(Drawing) or (event_weights and not censored):
             session.show("test", gof(best, n_resamples=resamples, key=session.seed))
         else:
             session.note(
@@ -156,18 +151,11 @@ def distribution(
     else:
         session.progress(f"Fitting and testing {', '.join(names)}. A first run compiles each.")
         tested = None if family else _FAMILIES_TESTED
-        table_of = compare_families(
-            families,
-            x,
-            fixed=fix,
-            tested=tested,
-            n_resamples=resamples,
-            key=session.seed,
-            **options,
-        )
+        options |= {"fixed": fix, "tested": tested, "n_resamples": resamples, "key": session.seed}
+        table_of = compare_families(families, x, **options)
         session.show("comparison", table_of)
         best = _shown(session, table_of.best)
-        if not truncate and best.problem.likelihood.edge_parameters:
+        if not truncate and edge_parameters(best.problem):
             session.note(
                 f"The best family starts at the least value. If values below {x.min():g} were not "
                 f"recorded, pass --truncate {x.min():g}: to compare the others fairly."
@@ -200,14 +188,8 @@ def counts(
             f"{wanted.sum():.10g}. Pass --sampling "
             "poisson to test the totals too, or --sampling multinomial to test only the shape."
         )
-    test = tables.chisquare(
-        seen,
-        wanted,
-        sampling=sampling,
-        statistic=statistic,
-        n_resamples=resamples,
-        key=session.seed,
-    )
+    draws: dict[str, Any] = {"n_resamples": resamples, "key": session.seed}
+    test = tables.chisquare(seen, wanted, sampling=sampling, statistic=statistic, **draws)
     session.show(
         "test", replace(test, cell_labels=(tuple(f"row {row}" for row in table.cells.index),))
     )
@@ -229,11 +211,8 @@ def contingency(
     table = session.read(rows, columns, counts)
     if rows and columns:
         tally = pd.Series(_counts(table, counts) if counts else np.ones(len(table)))
-        crossed = (
-            tally.groupby([_levels(table, rows), _levels(table, columns)], sort=False)
-            .sum()
-            .unstack(fill_value=0)
-        )
+        levels = [_levels(table, rows), _levels(table, columns)]
+        crossed = tally.groupby(levels, sort=False).sum().unstack(fill_value=0)
     else:
         if any(TOTAL.match(title) for title in table.header):
             raise ValueError("The table has a column of totals, which is not data. Delete it.")
@@ -282,20 +261,11 @@ def regression(
             raise ValueError(f"{name} has more than {_MOST_LEVELS} categories, which is the limit.")
     fit = ols(parsed.text, frame, weights=weights and _counts(table, weights))
     summary = regression_table(with_robust_errors(fit) if robust else fit)
-    session.show(
-        "regression",
-        dataclasses.replace(
-            summary, title=f"Linear fit of {formula}" + ", with robust errors" * robust
-        ),
-    )
+    title = f"Linear fit of {formula}" + ", with robust errors" * robust
+    session.show("regression", dataclasses.replace(summary, title=title))
     sums = anova(fit, anova_type).rename_axis("term").reset_index()
-    session.show(
-        "anova",
-        Tabular(
-            f"Analysis of variance, type {anova_type}",
-            {k: np.array(sums[k].tolist()) for k in sums},
-        ),
-    )
+    columns = {k: np.array(sums[k].tolist()) for k in sums}
+    session.show("anova", Tabular(f"Analysis of variance, type {anova_type}", columns))
     _uncertainty(session, fit, bootstrap, False)
     session.finish(summary, lambda: plot_diagnostics(fit))
 
@@ -312,17 +282,10 @@ def bootstrap(
     columns = tuple(table.numbers(name) for name in column or [_only_column(table)])
     draws = bootstrap_statistic(statistic, columns, resamples, key=session.seed)
     ends, errors, notes = draws.flat_intervals(level, interval)
-    figures = {
-        "statistic": np.array([statistic]),
-        "estimate": draws.centre,
-        "stderr": draws.flat_stderr,
-    }
-    figures |= {
-        "low": ends[:, 0],
-        "low_error": errors[:, 0],
-        "high": ends[:, 1],
-        "high_error": errors[:, 1],
-    }
+    figures = {"statistic": np.array([statistic]), "estimate": draws.centre}
+    figures["stderr"] = draws.flat_stderr
+    for i, end in enumerate(("low", "high")):
+        figures |= {end: ends[:, i], f"{end}_error": errors[:, i]}
     facts = {
         "interval": f"{percent(level)}, {interval}; ± is the Monte Carlo error",
         "replicates": f"{resamples:,} of {len(table):,} rows",
@@ -384,11 +347,8 @@ def _levels(table: Table, name: str) -> np.ndarray:
 def _flags(table: Table, name: str) -> np.ndarray:
     words = np.char.lower(table.labels(name))
     yes, no = np.isin(words, ["1", "true", "yes"]), np.isin(words, ["0", "false", "no"])
-    table.refuse(
-        ~yes & ~no,
-        "is not 1, true or yes for a lower limit, or 0, false or no for an exact value",
-        name,
-    )
+    problem = "is not 1, true or yes for a lower limit, or 0, false or no for an exact value"
+    table.refuse(~yes & ~no, problem, name)
     return yes
 
 

@@ -20,13 +20,8 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
     for name in "abs exp expm1 log log2 log10 log1p sqrt sin cos tan sinh cosh tanh arcsin "
     "arccos arctan".split()
 } | {"ln": jnp.log, "asin": jnp.arcsin, "acos": jnp.arccos, "atan": jnp.arctan}
-FUNCTIONS |= {
-    "erf": special.erf,
-    "erfc": special.erfc,
-    "lgamma": special.gammaln,
-    "min": jnp.minimum,
-    "max": jnp.maximum,
-}
+FUNCTIONS |= {"erf": special.erf, "erfc": special.erfc, "lgamma": special.gammaln}
+FUNCTIONS |= {"min": jnp.minimum, "max": jnp.maximum}
 _OF_TWO = ("min", "max")
 _OPERATORS = {
     ast.Add: operator.add,

@@ -36,11 +36,8 @@ class Formula:
 
     @property
     def needs(self) -> list[str]:
-        used = [
-            *self.plain,
-            *self.factors,
-            *(name for e in self.derived.values() for name in e.names),
-        ]
+        read = (name for expression in self.derived.values() for name in expression.names)
+        used = [*self.plain, *self.factors, *read]
         return list(dict.fromkeys(used))
 
     def frame(self, table: Table) -> dict[str, Any]:

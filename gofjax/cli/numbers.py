@@ -26,11 +26,8 @@ def read_as(cells: Any, decimal: str) -> np.ndarray:
 def evidence(cells: Any) -> set[str]:
     """The decimal marks that some cell can only be read with. "1,234" shows neither."""
     point, comma = (~np.isnan(read_as(cells, mark)) for mark in ".,")
-    return {
-        mark
-        for mark, only in zip(".,", (point & ~comma, comma & ~point), strict=True)
-        if only.any()
-    }
+    alone = {".": point & ~comma, ",": comma & ~point}
+    return {mark for mark, cells in alone.items() if cells.any()}
 
 
 def look_numeric(cells: Any) -> np.ndarray:

@@ -73,15 +73,8 @@ def _binary(read: Callable[..., Any], content: bytes, path: str, **options: Any)
 
 
 def _sheet(content: bytes, path: str, wanted: Sequence[str], sheet: str | None) -> Any:
-    sheets = _binary(
-        pd.read_excel,
-        content,
-        path,
-        sheet_name=None,
-        header=None,
-        dtype=object,
-        keep_default_na=False,
-    )
+    as_typed = {"header": None, "dtype": object, "keep_default_na": False}
+    sheets = _binary(pd.read_excel, content, path, sheet_name=None, **as_typed)
     filled = {name: grid for name, grid in sheets.items() if grid.size}
     named = [
         name
@@ -165,10 +158,8 @@ def _locate(cells: Any, wanted: Sequence[str]) -> tuple[int | None, int]:
     if (named := _named_header(cells, wanted)) is not None:
         return named, named + 1
     top = cells[:_TOP]
-    filled, numeric = (
-        (top != "").to_numpy(),
-        np.column_stack([numbers.look_numeric(top[i]) for i in top]),
-    )
+    filled = (top != "").to_numpy()
+    numeric = np.column_stack([numbers.look_numeric(top[i]) for i in top])
     comment = top[0].str.startswith(_COMMENT).to_numpy()
     usual = np.median(filled.sum(1)[filled.any(1)]) if filled.any() else 0
     data = numeric.any(1) & ~comment & (filled.sum(1) >= usual)

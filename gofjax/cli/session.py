@@ -101,7 +101,7 @@ def run(command: Callable[..., None], common: dict[str, Any], options: dict[str,
             note for result in described.values() for note in result["notes"]
         ):
             session.progress(f"Note: {note}")
-        print(json.dumps(export.plain(described | {"notes": session.notes}), indent=2))
+        print(json.dumps(export.as_json(described | {"notes": session.notes}), indent=2))
     return code
 
 

@@ -67,23 +67,13 @@ class Table:
             else numbers.evidence(cells[~exact]) or self._evidence_anywhere()
         )
         if len(marks) != 1:
-            doubtful = (
-                ~exact
-                & (point != comma)
-                & (cells.str.contains(",").to_numpy(bool) | self.continental)
-            )
-            self.refuse(
-                doubtful,
-                'has a mark that could be decimal or not. Pass --decimal "." or --decimal ","',
-                name,
-            )
+            either = cells.str.contains(",").to_numpy(bool) | self.continental
+            doubtful = ~exact & (point != comma) & either
+            problem = 'has a mark that could be decimal or not. Pass --decimal "." or --decimal ","'
+            self.refuse(doubtful, problem, name)
         values = np.where(exact | (marks != {","}), point, comma)
-        self.refuse(
-            ~np.isfinite(values),
-            "is not a finite number with "
-            f"{'a decimal comma' if marks == {','} else 'a decimal point'}",
-            name,
-        )
+        mark = "comma" if marks == {","} else "point"
+        self.refuse(~np.isfinite(values), f"is not a finite number with a decimal {mark}", name)
         return values
 
     def labels(self, name: str) -> np.ndarray:
@@ -130,11 +120,8 @@ class Table:
 
     def _present(self, name: str, missing: Sequence[str] = MISSING) -> Any:
         cells = self._column(name)
-        self.refuse(
-            cells.str.casefold().isin(missing).to_numpy(),
-            "is missing. Fill it in, or pass --omit-missing",
-            name,
-        )
+        blank = cells.str.casefold().isin(missing).to_numpy()
+        self.refuse(blank, "is missing. Fill it in, or pass --omit-missing", name)
         return cells
 
     def _evidence_anywhere(self) -> set[str]:

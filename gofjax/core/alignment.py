@@ -5,7 +5,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from gofjax.core.records import Array, is_traced
+from gofjax.core.records import Array
+from gofjax.core.shell import check
 
 
 def require_aligned(**inputs: Any) -> None:
@@ -26,10 +27,11 @@ def row_labels(data: Any) -> np.ndarray | None:
     return _hashed(indexes[0]).view(np.uint32).reshape(-1, 2)
 
 
+@check
 def require_aligned_with(labels: Array | None, name: str, given: Any) -> None:
     """`require_aligned`, against the data that `row_labels` was given."""
     for place, index in _indexes(name, given):
-        if labels is not None and not is_traced(labels) and len(index) == len(labels):
+        if labels is not None and len(index) == len(labels):
             known = np.ascontiguousarray(labels).view(np.uint64)[:, 0]
             _require_same_order("the fitted data", known, place, _hashed(index))
 

@@ -55,7 +55,7 @@ class Assembler:
         self._slots += 1
         return self._slots
 
-    def add(self, closed: Any, inputs: Sequence[int]) -> list[int]:
+    def add(self, closed: Any, inputs: Sequence[int], prune: bool = False) -> list[int]:
         jaxpr = closed.jaxpr
         slots = dict(zip(jaxpr.invars, inputs, strict=True))
         slots.update(zip(jaxpr.constvars, map(self._constant, closed.consts), strict=True))
@@ -65,7 +65,7 @@ class Assembler:
                 self._constant(atom.val, inline=True) if isinstance(atom, Literal) else slots[atom]
             )
 
-        for equation in jaxpr.eqns:
+        for equation in _needed(jaxpr) if prune else jaxpr.eqns:
             operands = tuple(map(read, equation.invars))
             if equation.primitive.name == "jit":
                 results = self.add(equation.params["jaxpr"], operands)
@@ -189,3 +189,13 @@ def _rule(call: _Call, depth: int) -> tuple[Any, list[Any]]:
         return _text(jax.make_jaxpr(derivative)(*operands), findings, depth - 1), findings.opaque
     except Exception:  # a rule may refuse inputs that a fit would never differentiate in
         return "", [call]
+
+
+def _needed(jaxpr: Any) -> list[Any]:
+    """The equations that the outputs depend on."""
+    wanted, kept = set(map(id, jaxpr.outvars)), []
+    for equation in reversed(jaxpr.eqns):
+        if wanted.intersection(map(id, equation.outvars)):
+            wanted.update(map(id, equation.invars))
+            kept.append(equation)
+    return kept[::-1]

@@ -9,14 +9,14 @@ import numpy as np
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-def plain(value: Any) -> Any:
+def as_json(value: Any) -> Any:
     """Lists, dicts, text and numbers. JSON has no NaN or infinity, so those become None."""
     if isinstance(value, Mapping):
-        return {str(key): plain(item) for key, item in value.items()}
+        return {str(key): as_json(item) for key, item in value.items()}
     if hasattr(value, "dtype"):
         value = np.asarray(value).tolist()
     if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
+        return [as_json(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 

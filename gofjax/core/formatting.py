@@ -2,8 +2,10 @@
 
 import math
 
+from gofjax.core.records import Number
 
-def number(value: float, digits: int = 4) -> str:
+
+def number(value: Number, digits: int = 4) -> str:
     """`digits` significant figures, without an exponent for whole numbers of ordinary size."""
     value = float(value)
     if math.isnan(value):
@@ -13,7 +15,7 @@ def number(value: float, digits: int = 4) -> str:
     return f"{value:.{digits}g}"
 
 
-def rounded_like(value: float, error: float) -> str:
+def rounded_like(value: Number, error: Number) -> str:
     """`value` to the decimal place of the second significant figure of `error`."""
     value, error = float(value), float(error)
     if not (math.isfinite(value) and math.isfinite(error) and error > 0):
@@ -27,7 +29,7 @@ def rounded_like(value: float, error: float) -> str:
     return f"{value / 10.0**size:.{max(size - place, 0)}f}e{size:+03d}"
 
 
-def exponential(log_value: float, digits: int = 3) -> str:
+def exponential(log_value: Number, digits: int = 3) -> str:
     """A number from its logarithm, so that one beyond the range of floats still prints."""
     log_value = float(log_value)
     if not 700 < abs(log_value) < math.inf:
@@ -40,7 +42,7 @@ def percent(level: float) -> str:
     return f"{100 * level:.6g}%"
 
 
-def plural(count: float, noun: str) -> str:
+def plural(count: Number, noun: str) -> str:
     """'1 row', '1,200 rows'."""
     whole = float(count).is_integer()
     return f"{f'{int(count):,}' if whole else number(count)} {noun}{'s' * bool(count != 1)}"

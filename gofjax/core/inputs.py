@@ -10,6 +10,7 @@ import numpy as np
 
 from gofjax.core.alignment import require_aligned
 from gofjax.core.records import Array, PyTree, is_traced, widest_float
+from gofjax.core.shell import check, holds
 
 T = TypeVar("T")
 
@@ -35,7 +36,7 @@ def join(items: Iterable[Any], word: str = "and") -> str:
     return f"{', '.join(texts[:-1])} {word} {texts[-1]}" if len(texts) > 1 else "".join(texts)
 
 
-def describe_rows(bad: Array, unit: str = "row") -> str:
+def describe_rows(bad: Any, unit: str = "row") -> str:
     """'rows 6 and 8 (counting from 0)', for the true entries of `bad`."""
     bad = np.atleast_1d(bad)
     places = np.argwhere(bad)
@@ -46,26 +47,24 @@ def describe_rows(bad: Array, unit: str = "row") -> str:
     return f"{unit}{'s' * (len(places) > 1)} {listed} (counting from 0)"
 
 
-def refuse_rows(bad: Array, problem: str, remedy: str, unit: str = "row") -> None:
+def refuse_rows(bad: Array | bool, problem: str, remedy: str, unit: str = "row") -> None:
     """Raise if any entry of `bad` is true. Traced values pass: their status will tell."""
-    if not is_traced(bad) and np.any(bad):
+    if holds(bad):
         place = f" in {describe_rows(bad, unit)}" if np.ndim(bad) else ""
         raise ValueError(f"{problem}{place}. {remedy}")
 
 
+@check
 def require_finite(name: str, values: Array, remedy: str = "Remove or correct them.") -> None:
     """Refuse NaN and infinity."""
-    if not is_traced(values):
-        refuse_rows(~np.isfinite(values), f"{name} is missing (NaN or masked) or infinite", remedy)
+    refuse_rows(~np.isfinite(values), f"{name} is missing (NaN or masked) or infinite", remedy)
 
 
+@check
 def require_whole(name: str, values: Array, remedy: str) -> None:
     """Refuse fractions. Rounding error, as in a share times a total, is let through."""
-    if not is_traced(values):
-        slack = 16 * np.finfo(values.dtype).eps * np.abs(values)
-        refuse_rows(
-            np.abs(values - np.round(values)) > slack, f"{name} is not a whole number", remedy
-        )
+    slack = 16 * np.finfo(values.dtype).eps * np.abs(values)
+    refuse_rows(np.abs(values - np.round(values)) > slack, f"{name} is not a whole number", remedy)
 
 
 def require_choice(name: str, value: Any, choices: Collection[Any]) -> None:
@@ -127,7 +126,7 @@ def without_masked(columns: T) -> T:
     )
 
 
-def masks_of(tree: PyTree) -> list[Array]:
+def masks_of(tree: PyTree) -> list[Any]:
     """The masks of the masked arrays in a tree."""
     return [np.ma.getmaskarray(a) for a in jax.tree.leaves(tree, is_leaf=is_column) if _has_mask(a)]
 
@@ -225,7 +224,7 @@ def as_key(key: Any) -> Array:
 
 def typed_key(words: Array) -> Array:
     """The JAX key for the words that `as_key` gave."""
-    return jax.random.wrap_key_data(words, impl="threefry2x32")
+    return jax.random.wrap_key_data(jnp.asarray(words), impl="threefry2x32")
 
 
 def as_column(name: str, values: Any, dtype: Any, length: int | None = None) -> Array:

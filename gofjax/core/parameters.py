@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from gofjax.core.inputs import as_array, join
-from gofjax.core.layout import Layout
+from gofjax.core.layout import Layout, Leaf
 from gofjax.core.records import (
     Array,
+    Number,
     PyTree,
     is_traced,
     namespace,
@@ -20,10 +21,12 @@ from gofjax.core.records import (
     static,
     widest_float,
 )
+from gofjax.core.result import Stored
+from gofjax.core.shell import check, holds
 
 
 @record
-class Space:
+class Space(Stored):
     """Where a fit may search. Solvers see only `theta`, the vector of the free entries.
 
     `values`, `lower` and `upper` cover every entry of the layout, free or held.
@@ -69,7 +72,7 @@ class Space:
         """The free entries of a full vector."""
         return full[..., self.free] if self.held else full
 
-    def fill(self, theta: Array, held: Array = None) -> Array:
+    def fill(self, theta: Array, held: Number | np.bool_ | None = None) -> Array:
         """The full vector for `theta`, with held entries at their values, or at `held`."""
         if not self.held:
             return theta
@@ -94,14 +97,13 @@ class Space:
         entries = [
             self.values[i] if i in self.held else next(supply) for i in range(self.layout.size)
         ]
-        return self.layout.build(
-            [
-                jnp.stack(entries[leaf.span]).reshape(leaf.shape)
-                if leaf.shape
-                else entries[leaf.offset]
-                for leaf in self.layout.leaves
-            ]
-        )
+
+        def gathered(leaf: Leaf) -> Array:
+            if leaf.shape:
+                return jnp.stack(entries[leaf.span]).reshape(leaf.shape)
+            return entries[leaf.offset]
+
+        return self.layout.build(list(map(gathered, self.layout.leaves)))
 
     def on_bound(self, theta: Array) -> Array:
         lower, upper = self.box
@@ -111,7 +113,9 @@ class Space:
         """The same space, starting from `theta`."""
         return replace(self, values=self.fill(theta))
 
-    def holding(self, positions: Sequence[int] | np.ndarray, values: Array = None) -> "Space":
+    def holding(
+        self, positions: Sequence[int] | np.ndarray, values: Array | None = None
+    ) -> "Space":
         """The space with these entries of the full vector held too, at `values` if given."""
         full = (
             self.values if values is None else _assign(self.values, np.asarray(positions), values)
@@ -177,7 +181,7 @@ def narrow(space: Space, bounds: PyTree) -> Space:
             for end, default in zip(pair, (-np.inf, np.inf), strict=True)
         )
         xp = namespace(low, high, lower, upper)
-        if xp is np and not np.all(low < high):
+        if holds(~(low < high)):
             raise ValueError(
                 f"bounds[{at!r}] is {tuple(pair)!r}, but low must be below high. To hold a "
                 "parameter at one value, use fixed=."
@@ -188,10 +192,10 @@ def narrow(space: Space, bounds: PyTree) -> Space:
     return replace(space, lower=lower, upper=upper, bounded=bounded)
 
 
+@check
 def check_start(space: Space, held_by: str = "fixed") -> None:
     """Refuse a start, or a fixed value, that is not finite or is outside its bounds."""
-    if is_traced(space):
-        return
+
     values, lower, upper = space.values, space.lower, space.upper
     for i in np.flatnonzero(~(np.isfinite(values) & (values >= lower) & (values <= upper))):
         where = f"{held_by if i in space.held else 'p0'}[{space.layout.names[i]!r}]"
@@ -211,18 +215,13 @@ def _interned(layout: Layout) -> Layout:
 
 def _dtype(arrays: list[Array]) -> np.dtype:
     """float32 if every floating-point array is narrow; Python numbers follow the arrays."""
-    sizes = [
-        a.dtype.itemsize
-        for a in arrays
-        if hasattr(a, "dtype")
-        and jnp.issubdtype(a.dtype, jnp.floating)
-        and not getattr(a, "weak_type", False)
-    ]
+    typed = [a for a in arrays if hasattr(a, "dtype") and not getattr(a, "weak_type", False)]
+    sizes = [a.dtype.itemsize for a in typed if jnp.issubdtype(a.dtype, jnp.floating)]
     return np.dtype(np.float32) if sizes and max(sizes) <= 4 else widest_float()
 
 
 def _assign(array: Array, where: np.ndarray, values: Array) -> Array:
-    if is_traced(array, values):
+    if namespace(array, values) is jnp:
         return jnp.asarray(array).at[where].set(jnp.asarray(values, array.dtype))
     changed = np.array(array)
     changed[where] = values
@@ -236,11 +235,8 @@ def _is_value(node: Any) -> bool:
 def _is_pair(node: Any) -> bool:
     if hasattr(node, "shape"):
         return node.shape[:1] == (2,)
-    return (
-        isinstance(node, tuple | list)
-        and len(node) == 2
-        and all(end is None or _is_value(end) or isinstance(end, list) for end in node)
-    )
+    two = isinstance(node, tuple | list) and len(node) == 2
+    return two and all(end is None or _is_value(end) or isinstance(end, list) for end in node)
 
 
 def _walk(

@@ -10,7 +10,10 @@ import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
 # A NumPy array in a direct call, a JAX array or tracer under a transform.
-Array: TypeAlias = Any
+Array: TypeAlias = jax.Array | np.ndarray
+# The same, or a Python number, which broadcasts against either.
+Number: TypeAlias = Array | float
+# Nested containers of those, in whatever shape the user chose.
 PyTree: TypeAlias = Any
 
 T = TypeVar("T")
@@ -18,9 +21,9 @@ T = TypeVar("T")
 _register_once: Any = functools.cache(jax.tree_util.register_dataclass)
 
 
-def static(*, default: Any = dataclasses.MISSING) -> Any:
+def static(*, default: Any = dataclasses.MISSING, **options: Any) -> Any:
     """A field that is part of a record's structure: hashable, and never traced."""
-    return dataclasses.field(default=default, metadata={"static": True})
+    return dataclasses.field(default=default, metadata={"static": True}, **options)
 
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(static,))

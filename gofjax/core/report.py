@@ -1,32 +1,12 @@
 """What a result says about itself, laid out for a terminal or a notebook."""
 
-import abc
 import dataclasses
 import html
-import json
-import sys
 import textwrap
 from collections.abc import Sequence
-from typing import Any
-
-import numpy as np
-
-from gofjax.core import export
-from gofjax.core.records import is_traced
 
 ROWS_SHOWN = 40
 _WIDTH = 100
-_SPELLED = {
-    "χ": "chi",
-    "σ": "sigma",
-    "α": "alpha",
-    "β": "beta",
-    "Δ": "delta ",
-    "≤": "<=",
-    "²": "2",
-    "±": "+/-",
-    "×": "x",
-}
 
 
 @dataclasses.dataclass
@@ -81,69 +61,6 @@ class Report:
         ]
         # These classes keep MathJax from reading dollar signs in users' names as mathematics.
         return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
-
-
-class Result(abc.ABC):
-    """Something that gofjax returns. It prints itself, and converts to a DataFrame and to JSON."""
-
-    @abc.abstractmethod
-    def report(self) -> Report:
-        """The content of the printout."""
-
-    @property
-    def batch_shape(self) -> tuple[int, ...]:
-        """The leading axes that `vmap` has added, if any."""
-        return ()
-
-    @abc.abstractmethod
-    def exported(self) -> dict[str, Any]:
-        """The figures, by name."""
-
-    def to_dict(self) -> dict[str, Any]:
-        """The figures and the printout's notes, as plain Python values. NaN and infinity are
-        None.
-        """
-        report = self._shown()
-        return export.plain({"title": report.title} | self.exported() | {"notes": report.notes})
-
-    def to_json(self, **options: Any) -> str:
-        return json.dumps(self.to_dict(), allow_nan=False, **options)
-
-    def to_frame(self) -> Any:
-        """A pandas DataFrame."""
-        import pandas as pd
-
-        return pd.DataFrame(self._columns())
-
-    def to_csv(self, path: Any) -> None:
-        """Write `to_frame()`. Text that a spreadsheet would run as a formula gets a leading
-        quote.
-        """
-        export.write_csv(self.to_frame(), path)
-
-    def _columns(self) -> dict[str, Any]:
-        """The table; by default, one row of the figures that are single values."""
-        figures = self.exported().items()
-        return {k: [v] for k, v in figures if np.ndim(v) == 0 and not isinstance(v, dict)}
-
-    def _shown(self) -> Report:
-        if is_traced(self):
-            return Report(f"{type(self).__name__} (traced)")
-        if self.batch_shape:
-            return Report(f"{type(self).__name__}, a batch of shape {self.batch_shape}")
-        return self.report()
-
-    def __repr__(self) -> str:
-        return self._shown().text()
-
-    def __str__(self) -> str:
-        """The printout in characters that `print` can write, as into a file on Windows."""
-        encoding, text = getattr(sys.stdout, "encoding", None) or "utf-8", repr(self)
-        lacking = {ord(c): name for c, name in _SPELLED.items() if not c.encode(encoding, "ignore")}
-        return text.translate(lacking).encode(encoding, "backslashreplace").decode(encoding)
-
-    def _repr_html_(self) -> str:
-        return self._shown().html()
 
 
 def _text_table(table: Table) -> list[str]:

@@ -71,6 +71,6 @@ def _is_inexact(array: Array) -> bool:
     return bool(jnp.issubdtype(array.dtype, jnp.inexact))
 
 
-def _split(flat: Array, like: list[Array]) -> list[Array]:
+def _split(flat: Any, like: list[Array]) -> list[Array]:
     pieces = jnp.split(flat, np.cumsum([array.size for array in like])[:-1])
     return [p.reshape(a.shape).astype(a.dtype) for p, a in zip(pieces, like, strict=True)]

@@ -7,7 +7,8 @@ import numpy as np
 from jax.extend.core import jaxprs_in_params
 
 from gofjax.core.compilation import compiled
-from gofjax.core.records import Array, PyTree, is_traced, namespace
+from gofjax.core.records import Array, PyTree, namespace
+from gofjax.core.shell import inspects
 from gofjax.core.tracing import Program, arrays_in
 
 _CALLS = frozenset({"jit", "custom_jvp_call"})
@@ -36,13 +37,12 @@ def is_proved(whole: Program, rows: int, params: PyTree, data: PyTree) -> bool:
     return block is not None and BLOCK in getattr(block.code.output_shapes, "shape", ())
 
 
+@inspects(otherwise=None)
 def probe(program: Program, params: PyTree, data: PyTree) -> np.ndarray | None:
     """The function at `params` and at a point nearby, since a start of 0 can hide much of a model.
 
     None if the values are traced.
     """
-    if is_traced(program, params, data):
-        return None
 
     arrays = list(map(np.asarray, arrays_in(params)))
     with jax.core.eval_context():
@@ -86,11 +86,9 @@ def for_block(whole: Program, rows: int, *args: PyTree) -> Program | None:
 
     arrays = arrays_in(args)
     same = outline(block) == outline(whole)  # not so if it uses the number of rows
-    return (
-        block
-        if same and _keeps_rows(jax.make_jaxpr(lambda *arrays: block(*arrays))(*arrays).jaxpr, rows)
-        else None
-    )
+    if same and _keeps_rows(jax.make_jaxpr(lambda *arrays: block(*arrays))(*arrays).jaxpr, rows):
+        return block
+    return None
 
 
 def _keeps_rows(jaxpr: Any, rows: int) -> bool:

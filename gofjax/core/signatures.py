@@ -60,11 +60,9 @@ class Arguments:
     @property
     def required(self) -> dict[str, bool] | None:
         """Each parameter, and whether it has no default; None if any name will do."""
-        return (
-            None
-            if self.takes_any_name
-            else {n: p.default is p.empty for n, p in self.named.items()}
-        )
+        if self.takes_any_name:
+            return None
+        return {n: p.default is p.empty for n, p in self.named.items()}
 
     def arrange(self, p0: PyTree, fixed: PyTree) -> PyTree:
         """`p0` as a dict in the order of the signature, completed from `fixed`."""

@@ -1,28 +1,37 @@
 """Results that are a table."""
 
-import dataclasses
+import collections
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from gofjax.core.formatting import number, rounded_like
-from gofjax.core.report import Report, Result, Table
+from gofjax.core.records import record, static
+from gofjax.core.report import Report, Table
+from gofjax.core.result import Result
 
 # Figures that are read by their differences, so that their decimals matter and not their digits.
 _DIFFERENCES = ("loglik", "aic", "bic", "delta_aic")
 
 
-@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+# An array of numbers or of text.
+Column: TypeAlias = Any
+
+
+@record
 class Tabular(Result):
     """Named columns: `result["bias"]`. A column "x_error" holds the standard error of "x"."""
 
-    title: str
-    columns: dict[str, np.ndarray]
-    facts: dict[str, str] = dataclasses.field(default_factory=dict)
-    notes: tuple[str, ...] = ()
+    title: str = static()
+    columns: dict[str, Column]
+    facts: dict[str, str] = static(default_factory=dict)
+    notes: tuple[str, ...] = static(default=())
 
-    def __getitem__(self, name: str) -> np.ndarray:
+    def __post_init__(self) -> None:
+        vars(self)["columns"] = collections.OrderedDict(self.columns)  # JAX would sort a dict
+
+    def __getitem__(self, name: str) -> Column:
         return self.columns[name]
 
     def row(self, **where: Any) -> dict[str, Any]:
@@ -33,11 +42,8 @@ class Tabular(Result):
         return {name: column[matches[0]] for name, column in self.columns.items()}
 
     def report(self) -> Report:
-        names = [
-            name
-            for name in self.columns
-            if name.removesuffix("_error") not in set(self.columns) - {name}
-        ]
+        errors = {f"{name}_error" for name in self.columns}
+        names = [name for name in self.columns if name not in errors]
         rows = [[self._cell(name, i) for name in names] for i in range(len(self[names[0]]))]
         return Report(self.title, [Table(names, rows)], dict(self.facts), list(self.notes))
 
@@ -46,7 +52,7 @@ class Tabular(Result):
             dict(zip(self.columns, row, strict=True))
             for row in zip(*self.columns.values(), strict=True)
         ]
-        return {"rows": rows} | self.facts
+        return {"rows": rows} | self.facts | super().exported()
 
     def _columns(self) -> dict[str, Any]:
         return self.columns
@@ -63,7 +69,7 @@ class Tabular(Result):
         )
 
 
-def columns_of(rows: Sequence[Mapping[str, Any]]) -> dict[str, np.ndarray]:
+def columns_of(rows: Sequence[Mapping[str, Any]]) -> dict[str, Column]:
     """Rows as columns, with NaN where a row lacks a value."""
     names = {name: None for row in rows for name in row}
     return {name: np.array([row.get(name, np.nan) for row in rows]) for name in names}

@@ -18,7 +18,7 @@ import numpy as np
 from gofjax.core.assembly import Assembler, Findings, Operation
 from gofjax.core.compilation import in_full_precision
 from gofjax.core.limits import apply
-from gofjax.core.records import Array, PyTree, T, record, static
+from gofjax.core.records import Array, PyTree, T, record, replace, static
 from gofjax.core.reverse_only import with_forward_mode
 
 CHANGED = (
@@ -47,6 +47,7 @@ class Code:
     output_shapes: PyTree
     source: Callable[..., Any]
     arguments: PyTree
+    pruned: bool
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Code) and (self.digest, self.findings.opaque) == (
@@ -61,7 +62,7 @@ class Code:
         return f"Code({self.digest})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (self.source, self.arguments, self.digest)
+        return _restore, (self.source, self.arguments, self.digest, self.pruned)
 
 
 @record
@@ -96,8 +97,13 @@ class Program:
         return trace(self.code.source, *args)
 
 
-def trace(function: Callable[..., Any], *args: PyTree, name: str = "the model") -> Program:
-    """Snapshot `function` for arguments shaped like `args`. `name` appears in errors."""
+def trace(
+    function: Callable[..., Any], *args: PyTree, name: str = "the model", prune: bool = False
+) -> Program:
+    """Snapshot `function` for arguments shaped like `args`. `name` appears in errors.
+
+    With `prune`, whatever it computes and does not return is left out.
+    """
     leaves, structure = jax.tree.flatten(args)
     leaves = [_abstract(leaf) if _is_array(leaf) else leaf for leaf in leaves]
 
@@ -131,7 +137,7 @@ def trace(function: Callable[..., Any], *args: PyTree, name: str = "the model") 
             "Write it with jax.numpy: `import jax.numpy as jnp`, then jnp.exp for np.exp or "
             "math.exp, and jnp.asarray(table)[i] to index a NumPy array."
         ) from error
-    return _assemble(closed, shapes, function, jax.tree.unflatten(structure, leaves))
+    return _assemble(closed, shapes, function, jax.tree.unflatten(structure, leaves), prune)
 
 
 def may_have_kinks(tree: PyTree) -> bool:
@@ -141,19 +147,20 @@ def may_have_kinks(tree: PyTree) -> bool:
 
 
 def unguarded(tree: T) -> T:
-    """`tree` with plain derivatives in all its programs. Where those are finite, they are right."""
+    """`tree` with no guards on its programs' derivatives, which are right where finite."""
 
-    return jax.tree.map(
-        lambda n: Program(n.constants, n.code, False) if _is_program(n) else n,
-        tree,
-        is_leaf=_is_program,
+    nodes, structure = jax.tree.flatten(tree, is_leaf=_is_program)
+    return jax.tree.unflatten(
+        structure, [replace(n, guarded=False) if _is_program(n) else n for n in nodes]
     )
 
 
-def _assemble(closed: Any, shapes: PyTree, source: Callable[..., Any], args: PyTree) -> Program:
+def _assemble(
+    closed: Any, shapes: PyTree, source: Callable[..., Any], args: PyTree, prune: bool
+) -> Program:
     assembler = Assembler(Findings())
     inputs = [assembler.slot() for _ in closed.jaxpr.invars]
-    outputs = assembler.add(closed, inputs)
+    outputs = assembler.add(closed, inputs, prune)
     tree = jax.tree.structure(shapes)
     text = assembler.text(outputs, str(tree), closed.in_avals)
     code = Code(
@@ -168,12 +175,13 @@ def _assemble(closed: Any, shapes: PyTree, source: Callable[..., Any], args: PyT
         shapes,
         source,
         args,
+        prune,
     )
     return Program(tuple(assembler.constants.values()), code)
 
 
-def _restore(source: Callable[..., Any], arguments: PyTree, digest: str) -> Code:
-    code = trace(source, *arguments).code
+def _restore(source: Callable[..., Any], arguments: PyTree, digest: str, prune: bool) -> Code:
+    code = trace(source, *arguments, prune=prune).code
     if code.digest != digest:
         raise ValueError("The model has changed since this result was pickled; fit it again.")
     return code

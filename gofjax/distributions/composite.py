@@ -8,11 +8,10 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from gofjax.core.records import Array, record, replace, select, static
-from gofjax.distributions.family import ANY, Family, Limits, Params, Settle
+from gofjax.core.records import Array, Number, record, replace, select, static
+from gofjax.distributions.family import ANY, Family, Limits, Moments, Params, Settle
 from gofjax.distributions.numerical import is_open
 from gofjax.distributions.partitions import partitions, thinned
-from gofjax.distributions.real_line import Moments
 from gofjax.numerics import random, weighted
 from gofjax.numerics.elementary import both_tails
 from gofjax.numerics.special import Tails
@@ -63,7 +62,7 @@ class Truncated(Wrapper):
     def tail_parameter(self) -> str | None:
         return self.inner.tail_parameter if is_open(self.low) or is_open(self.high) else None
 
-    def support(self, p: Params) -> tuple[Array, Array]:
+    def support(self, p: Params) -> tuple[Number, Number]:
         low, high = self.inner.support(p)
         return _tighter(low, self.low, max), _tighter(high, self.high, min)
 
@@ -81,7 +80,7 @@ class Truncated(Wrapper):
         x = self.inner.invert(jnp.exp(lower[0]) + below * mass, jnp.exp(upper[1]) + above * mass, p)
         return jnp.clip(x, *self.support(p))
 
-    def moment_limit(self, p: Params) -> Array:
+    def moment_limit(self, p: Params) -> Number:
         return self.inner.moment_limit(p) if any(map(is_open, self.support(p))) else math.inf
 
     def estimate(self, x: Array, w: Array, settle: Settle) -> Params:
@@ -118,7 +117,7 @@ class Shifted(Wrapper):
     def tail_parameter(self) -> str | None:
         return self.inner.tail_parameter
 
-    def support(self, p: Params) -> tuple[Array, Array]:
+    def support(self, p: Params) -> tuple[Number, Number]:
         return p["loc"], math.inf
 
     def density(self, x: Array, p: Params) -> Array:
@@ -168,7 +167,7 @@ class Mixture(Family):
     def known(self) -> tuple[str, ...]:
         return tuple(self.outer(i, name) for i, c in self._numbered for name in c.known)
 
-    def support(self, p: Params) -> tuple[Array, Array]:
+    def support(self, p: Params) -> tuple[Number, Number]:
         lows, highs = zip(*(c.support(q) for c, q in self._parts(p)), strict=True)
         return _widest(lows, min), _widest(highs, max)
 
@@ -182,7 +181,8 @@ class Mixture(Family):
 
     def draw(self, key: Array, p: Params, shape: random.Shape) -> Array:
         chooser, *keys = jax.random.split(key, len(self.components) + 1)
-        u, below = random.uniform(chooser, shape), 0.0
+        u = random.uniform(chooser, shape)
+        below: Number = 0.0
         x = jnp.full_like(u, jnp.nan)
         for share, (component, q), own in zip(self._shares(p), self._parts(p), keys, strict=True):
             x, below = jnp.where(u >= below, component.draw(own, q, shape), x), below + share
@@ -197,7 +197,7 @@ class Mixture(Family):
         fourth = w @ ((kurt + 3) * v**2 + 4 * m3 * d + 6 * v * d**2 + d**4)
         return w @ mean, second, third / second**1.5, fourth / second**2 - 3
 
-    def moment_limit(self, p: Params) -> Array:
+    def moment_limit(self, p: Params) -> Number:
         return jnp.min(jnp.array([c.moment_limit(q) for c, q in self._parts(p)]))
 
     def estimate(self, x: Array, w: Array, settle: Settle) -> Params:
@@ -211,7 +211,7 @@ class Mixture(Family):
         best = jnp.argmax(merits >= jnp.max(merits) - _SAME_FIT)
         return {name: values[best] for name, values in found.items()}
 
-    def _merit(self, x: Array, w: Array, p: Params, one_value: Array) -> Array:
+    def _merit(self, x: Array, w: Array, p: Params, one_value: Number) -> Array:
         """The mean log-density, unless a component is closing in on a value or two.
 
         The likelihood grows without limit there. A few values can also lie close by chance, so what
@@ -286,7 +286,7 @@ def log_mix(shares: Sequence[Array], logs: Sequence[Array]) -> Array:
     return top + jnp.log(jnp.where(empty, 1, total))
 
 
-def _tighter(end: Array, cut: float, pick: Any) -> Array:
+def _tighter(end: Number, cut: float, pick: Any) -> Number:
     if isinstance(end, float):
         return pick(end, cut)
     return (jnp.minimum if pick is min else jnp.maximum)(end, cut)

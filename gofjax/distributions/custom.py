@@ -11,7 +11,8 @@ import numpy as np
 
 from gofjax.core.compilation import compiled
 from gofjax.core.inputs import as_floats, join
-from gofjax.core.records import Array, is_traced, record, replace, static, widest_float
+from gofjax.core.records import Array, Number, record, replace, static, widest_float
+from gofjax.core.shell import check
 from gofjax.core.signatures import Arguments
 from gofjax.core.tracing import Program, trace
 from gofjax.distributions import quadrature
@@ -65,7 +66,7 @@ class CustomFamily(Family):
             self, log_density=again(self.log_density), distribution=again(self.distribution)
         )
 
-    def support(self, p: Params) -> tuple[Array, Array]:
+    def support(self, p: Params) -> tuple[Number, Number]:
         low, high = (p[end] if isinstance(end, str) else end for end in self.ends)
         return low, high
 
@@ -86,11 +87,11 @@ class CustomFamily(Family):
     def mass(self, p: Params) -> Array:
         """The integral of the density as the user wrote it."""
         inside = from_line(jnp.zeros((), jnp.result_type(*p.values())), *self.support(p))
-        return sum(self._masses(inside, p))
+        return jnp.add(*self._masses(inside, p))
 
-    def moment_limit(self, p: Params) -> Array:
+    def moment_limit(self, p: Params) -> Number:
         """From the slope of the log-density far out, which is exact for a power law."""
-        limit: Array = jnp.inf
+        limit: Number = jnp.inf
         for end in filter(is_open, self.support(p)):
             far = self._apply(
                 self.log_density, math.copysign(_FAR_OUT, end) * np.array([1, math.e]), p
@@ -148,7 +149,7 @@ def custom_family(
         far if end is None else end if isinstance(end, str) else float(end)
         for end, far in zip(support, (-math.inf, math.inf), strict=True)
     )
-    if discrete and is_open(low):
+    if discrete and is_open(float(low)):
         raise ValueError("A discrete family needs a least value: give support=(0, None), say.")
     one = np.zeros((), widest_float())
     family = CustomFamily(
@@ -166,17 +167,16 @@ def custom_family(
     return family
 
 
+@check
 def _check_mass(family: CustomFamily) -> None:
     mass = _mass(family)
-    if is_traced(mass):
-        return
     if family.discrete and np.isnan(mass):
         raise ValueError(
             "At p0 the probabilities cannot be summed. log_pdf must be a number at each value, "
             f"and if the tail reaches past the first {quadrature.LATTICE:,}, smooth between whole "
             "numbers there. Otherwise normalise it yourself and give cdf=."
         )
-    if not family.normalize and not abs(mass - 1) < _MASS_TOLERANCE:
+    if not family.normalize and not np.abs(mass - 1) < _MASS_TOLERANCE:
         raise ValueError(
             f"At p0 the density has a total mass of {mass:.4g}, not 1. Check log_pdf and support, "
             "or pass normalize=True. If the density is right but too rough to integrate, give cdf=."

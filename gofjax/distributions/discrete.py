@@ -6,10 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.special import xlog1py
 
-from gofjax.core.records import Array, record
-from gofjax.distributions.family import POSITIVE, Family, Params, Settle
+from gofjax.core.records import Array, Number, record
+from gofjax.distributions.family import POSITIVE, Family, Moments, Params, Settle
 from gofjax.distributions.positive import OfMean
-from gofjax.distributions.real_line import Moments
 from gofjax.numerics import random, samplers, special, weighted
 from gofjax.numerics.counting import half_deviance, log_binomial, log_poisson, log_rising_excess
 from gofjax.numerics.elementary import complement, log1p, log1p_ratio
@@ -19,7 +18,7 @@ from gofjax.numerics.special import Tails
 class Counting(Family):
     discrete = True
 
-    def support(self, p: Params) -> tuple[Array, Array]:
+    def support(self, p: Params) -> tuple[Number, Number]:
         return 0.0, math.inf
 
 
@@ -53,7 +52,7 @@ class Binomial(Counting, OfMean):
     limits = {"n": (1.0, None), "p": (0.0, 1.0)}
     known = ("n",)
 
-    def support(self, p: Params) -> tuple[Array, Array]:
+    def support(self, p: Params) -> tuple[Number, Number]:
         return 0.0, p["n"]
 
     def density(self, x: Array, p: Params) -> Array:
@@ -85,7 +84,7 @@ class Geometric(Counting, OfMean):
     name = "geometric"
     limits = {"p": (0.0, 1.0)}
 
-    def support(self, p: Params) -> tuple[Array, Array]:
+    def support(self, p: Params) -> tuple[Number, Number]:
         return 1.0, math.inf
 
     def density(self, x: Array, p: Params) -> Array:

@@ -11,7 +11,8 @@ import numpy as np
 
 from gofjax.core.compilation import compiled
 from gofjax.core.inputs import as_floats, as_key, join, refuse_rows, typed_key
-from gofjax.core.records import Array, is_traced, to_host
+from gofjax.core.records import Array, Number, namespace, to_host
+from gofjax.core.shell import holds
 from gofjax.distributions import numerical
 from gofjax.distributions.frozen import Distribution
 from gofjax.numerics import random, weighted
@@ -21,7 +22,8 @@ from gofjax.numerics.special import Tails
 Params = dict[str, Array]
 Limits = dict[str, tuple[float | None, float | None]]
 # Turns a proposed value into the one to use: the held value, or the proposal within its bounds.
-Settle = Callable[[str, Array], Array]
+Settle = Callable[[str, Number], Array]
+Moments = tuple[Number, Number, Number, Number]
 
 POSITIVE = (0.0, None)
 ANY = (None, None)
@@ -148,7 +150,7 @@ class Family(abc.ABC):
         """The family that this one becomes when a parameter is `AT_INFINITY`."""
         return ""
 
-    def support(self, p: Params) -> tuple[Array, Array]:
+    def support(self, p: Params) -> tuple[Number, Number]:
         """The ends of the support. One that is infinite is a Python float."""
         return -math.inf, math.inf
 
@@ -161,11 +163,11 @@ class Family(abc.ABC):
         u = random.uniform(key, shape)
         return self.invert(u, 1 - u, p)
 
-    def shape_moments(self, p: Params) -> tuple[Array, Array, Array, Array]:
+    def shape_moments(self, p: Params) -> Moments:
         """Mean, variance, skewness and excess kurtosis, where they exist."""
         return weighted.moments(*numerical.nodes(self, p))
 
-    def moment_limit(self, p: Params) -> Array:
+    def moment_limit(self, p: Params) -> Number:
         """Moments of this order and above do not exist."""
         return math.inf if self.tail_parameter is None else p[self.tail_parameter]
 
@@ -243,7 +245,7 @@ class Family(abc.ABC):
         lower, upper = self.masked_tails(self.before(edges), p)
         return log_difference((lower[:-1], upper[:-1]), (lower[1:], upper[1:]))
 
-    def _interior(self, p: Params) -> Array:
+    def _interior(self, p: Params) -> Number:
         low, high = self.support(p)
         if self.discrete:
             return 0.0 if numerical.is_open(low) else low
@@ -254,13 +256,13 @@ class Family(abc.ABC):
 
     def _moment(self, order: int, params: Mapping[str, Any]) -> Array:
         limit = self._call("moment_limit", params)
-        if not is_traced(limit) and np.any(limit <= order):
+        if holds(limit <= order):
             raise ValueError(
                 f"The {_MOMENTS[order - 1]} of this {self.name} distribution does not exist: its "
                 f"tail is too heavy for moments of order {np.min(limit):.3g} and above."
             )
         value = self._call("shape_moments", params)[order - 1]
-        return jnp.where(limit > order, value, jnp.nan) if is_traced(limit) else value
+        return namespace(limit).where(limit > order, value, np.nan)[()]
 
     def _checked(self, params: Mapping[str, Any]) -> Params:
         if not isinstance(params, Mapping) or set(params) != set(self.limits):

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gofjax.core.records import Array
+from gofjax.core.records import Array, Number, PyTree
 from gofjax.numerics.linalg import epsilon
 
 _MOST_STEPS = 200
@@ -20,19 +20,19 @@ _SHARE = 1 / (1 + np.exp(-np.pi * np.sinh(_T)))
 _WEIGHT = _STEP * np.pi / 2 * np.cosh(_T) * _SHARE / (1 + np.exp(np.pi * np.sinh(_T)))
 
 
-def is_open(end: Array) -> bool:
+def is_open(end: Number) -> bool:
     """Whether an end of a support is at infinity."""
     return isinstance(end, float) and math.isinf(end)
 
 
-def from_line(t: Array, low: Array, high: Array) -> Array:
+def from_line(t: Number, low: Number, high: Number) -> Array:
     """A smooth map from the real line onto a support, exponential towards each end."""
     if is_open(low):
         return jnp.sinh(t) if is_open(high) else high - jnp.exp(-t)
     return low + (jnp.exp(t) if is_open(high) else (high - low) * jax.nn.sigmoid(t))
 
 
-def to_line(x: Array, low: Array, high: Array) -> Array:
+def to_line(x: Array, low: Number, high: Number) -> Array:
     if is_open(low):
         return jnp.arcsinh(x) if is_open(high) else -jnp.log(high - x)
     return jnp.log(x - low) - (0 if is_open(high) else jnp.log(high - x))
@@ -47,14 +47,16 @@ def continuous_quantile(family: Any, below: Array, above: Array, p: dict[str, Ar
     """Newton's method on the log-odds, inside a bracket that bisection falls back on."""
     goal = jnp.log(below) - jnp.log(above) + 0 * sum(p.values())
 
-    def error_and_slope(x: Array, family: Any, p: dict[str, Array], goal: Array) -> Array:
+    def error_and_slope(
+        x: Array, family: Any, p: dict[str, Array], goal: Array
+    ) -> tuple[Array, Array]:
         lower, upper = family.masked_tails(x, p)
         return lower - upper - goal, jnp.exp(family.masked_density(x, p) - lower - upper)
 
     still = lax.stop_gradient((family, p, goal))
     support = [end if is_open(end) else lax.stop_gradient(end) for end in family.support(p)]
 
-    def narrow(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def narrow(state: PyTree) -> PyTree:
         count, t, left, right, last, done = state
         x, stretch = jax.jvp(lambda t: from_line(t, *support), (t,), (jnp.ones_like(t),))
         error, slope = error_and_slope(x, *still)
@@ -63,14 +65,8 @@ def continuous_quantile(family: Any, below: Array, above: Array, p: dict[str, Ar
         good = (newton >= left) & (newton <= right) & (jnp.abs(newton - t) < last / 2)
         moved = jnp.where(done, t, jnp.where(good, newton, (left + right) / 2))
         settled = good & (jnp.abs(error) < epsilon(t) ** 0.4) | (moved == t) | jnp.isnan(error)
-        return (
-            count + 1,
-            moved,
-            left,
-            right,
-            jnp.where(good, jnp.abs(moved - t), right - left),
-            settled,
-        )
+        change = jnp.where(good, jnp.abs(moved - t), right - left)
+        return count + 1, moved, left, right, change, settled
 
     far = jnp.full_like(still[2], reach(goal.dtype))
     start = (0, jnp.zeros_like(far), -far, far, far, jnp.zeros(far.shape, bool))
@@ -90,7 +86,7 @@ def discrete_quantile(family: Any, below: Array, above: Array, p: dict[str, Arra
     family, below, above, p = lax.stop_gradient((family, below, above, p))
     slack = 64 * epsilon(jnp.asarray(below))
 
-    def search(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def search(state: PyTree) -> PyTree:
         count, short, step, growing = state
         lower, upper = family.masked_tails(short + step, p)
         reached = jnp.where(

@@ -36,12 +36,8 @@ def partitions(x: Array, w: Array, count: int) -> Array:
     def cut(values: Array, cuts: np.ndarray) -> Array:
         return jnp.sum(values > cuts[..., None], -2)
 
-    fixed = [
-        cut(ranks, even),
-        cut(places, even),
-        jnp.cumsum(gaps >= widest),
-        cut(abs(2 * ranks - 1), even),
-    ]
+    fixed = [cut(ranks, even), cut(places, even), jnp.cumsum(gaps >= widest)]
+    fixed.append(cut(abs(2 * ranks - 1), even))
     drawn = jnp.stack([cut(ranks, anywhere), cut(places, anywhere)], 1).reshape(-1, len(x))
     labels = np.tile(np.arange(count), (len(drawn), 1))
     labels[len(drawn) // 2 :] = rng.permuted(labels[len(drawn) // 2 :], axis=1)

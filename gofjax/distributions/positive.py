@@ -7,10 +7,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import betaln, gammaln
 
-from gofjax.core.records import Array, record
-from gofjax.distributions.family import ANY, AT_INFINITY, POSITIVE, Easier, Family, Params, Settle
-from gofjax.distributions.real_line import (
+from gofjax.core.records import Array, Number, record
+from gofjax.distributions.family import (
+    ANY,
+    AT_INFINITY,
+    POSITIVE,
+    Easier,
+    Family,
     Moments,
+    Params,
+    Settle,
+)
+from gofjax.distributions.real_line import (
     Normal,
     log_one_minus_exp_minus_exp,
     minus_log,
@@ -23,7 +31,7 @@ from gofjax.numerics.special import Tails
 
 
 class Positive(Family):
-    def support(self, p: Params) -> tuple[Array, Array]:
+    def support(self, p: Params) -> tuple[Number, Number]:
         return 0.0, math.inf
 
 
@@ -189,7 +197,7 @@ class Pareto(Family):
     tail_parameter = "shape"
     exact = True
 
-    def support(self, p: Params) -> tuple[Array, Array]:
+    def support(self, p: Params) -> tuple[Number, Number]:
         return p["scale"], math.inf
 
     def density(self, x: Array, p: Params) -> Array:
@@ -268,7 +276,7 @@ class Beta(Family):
     name = "beta"
     limits = {"a": POSITIVE, "b": POSITIVE}
 
-    def support(self, p: Params) -> tuple[Array, Array]:
+    def support(self, p: Params) -> tuple[Number, Number]:
         return 0.0, 1.0
 
     def density(self, x: Array, p: Params) -> Array:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gofjax.core.records import Array
+from gofjax.core.records import Array, Number
 from gofjax.distributions.numerical import from_line, is_open, reach, to_line
 
 # A discrete family with no CDF is summed over this many values, and integrated beyond them.
@@ -22,7 +22,7 @@ LogDensity = Callable[[Array], Array]
 
 
 def summed_masses(
-    density: LogDensity, support: tuple[Array, Array], x: Array
+    density: LogDensity, support: tuple[Number, Number], x: Array
 ) -> tuple[Array, Array]:
     """The probability at or below x, and above it. NaN if the far values cannot be summed."""
     low, high = support
@@ -35,10 +35,8 @@ def summed_masses(
 
     def far() -> tuple[Array, Array]:
         """A sum is the integral between half-way points, less a 24th of the change in slope."""
-        start, stop = (
-            low + LATTICE - 0.5,
-            high if is_open(high) else jnp.maximum(high, low + LATTICE) + 0.5,
-        )
+        start = low + LATTICE - 0.5
+        stop = high if is_open(high) else jnp.maximum(high, low + LATTICE) + 0.5
         cut = jnp.clip(x + 0.5, start, stop)
         before, after = integrated_masses(density, (start, stop), cut)
 
@@ -76,7 +74,7 @@ def _is_smooth(density: LogDensity, mass: Array, values: Array, total: Array, fa
 
 
 def integrated_masses(
-    density: LogDensity, support: tuple[Array, Array], x: Array
+    density: LogDensity, support: tuple[Number, Number], x: Array
 ) -> tuple[Array, Array]:
     """The mass below x and above it, by Gauss-Legendre panels that crowd round the peak."""
 
@@ -96,7 +94,7 @@ def integrated_masses(
     t = jnp.clip(to_line(x, *support), knots[0], knots[-1])
     place = jnp.clip(jnp.searchsorted(knots, t) - 1, 0, _PANELS - 1)
     before = jnp.append(0, jnp.cumsum(panels))[place]
-    after = jnp.append(lax.cumsum(panels, reverse=True), 0)[place + 1]
+    after = jnp.append(lax.cumsum(jnp.asarray(panels), reverse=True), 0)[place + 1]
     return before + between(knots[place], t), after + between(t, knots[place + 1])
 
 
@@ -104,7 +102,7 @@ def _knots(log_mass: LogDensity, dtype: np.dtype) -> Array:
     """Zoom in on the peak; then spread knots from it, geometrically, as far as there is mass."""
     grid, far = jnp.linspace(0, 1, 257, dtype=dtype), reach(dtype)
 
-    def zoom(_: int, ends: tuple[Array, Array]) -> tuple[Array, Array]:
+    def zoom(_: int, ends: tuple[Number, Number]) -> tuple[Array, Array]:
         t = ends[0] + grid * (ends[1] - ends[0])
         values = log_mass(t)
         high, step = values >= values.max() - 0.5, t[1] - t[0]

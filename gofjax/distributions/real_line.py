@@ -2,13 +2,14 @@
 
 import abc
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import ndtri
 
-from gofjax.core.records import Array, record, static
+from gofjax.core.records import Array, Number, record, static
 from gofjax.distributions.family import (
     ANY,
     AT_INFINITY,
@@ -16,6 +17,7 @@ from gofjax.distributions.family import (
     Easier,
     Family,
     Limits,
+    Moments,
     Params,
     Settle,
 )
@@ -24,7 +26,7 @@ from gofjax.numerics.counting import LOG_2PI
 from gofjax.numerics.elementary import both_tails, complement, far_exp, log, log1p
 from gofjax.numerics.special import Tails
 
-Moments = tuple[Array, Array, Array, Array]
+_STANDARD: dict[str, Any] = {"loc": 0.0, "scale": 1.0}
 
 
 def minus_log(p: Array, other: Array) -> Array:
@@ -116,7 +118,7 @@ class Logistic(LocationScale):
     name = "logistic"
 
     def standard_density(self, z: Array, p: Params) -> Array:
-        return sum(self.standard_tails(z, p))
+        return jnp.add(*self.standard_tails(z, p))
 
     def standard_tails(self, z: Array, p: Params) -> Tails:
         distance = jnp.where(z < 0, -z, z)
@@ -175,7 +177,7 @@ class Cauchy(LocationScale):
     def standard_moments(self, p: Params) -> Moments:
         return math.nan, math.nan, math.nan, math.nan
 
-    def moment_limit(self, p: Params) -> Array:
+    def moment_limit(self, p: Params) -> Number:
         return 1.0
 
     def estimate(self, x: Array, w: Array, settle: Settle) -> Params:
@@ -223,7 +225,7 @@ class StudentT(LocationScale):
         return special.student_tails(self._inverse_df(p), z)
 
     def standard_inverse(self, below: Array, above: Array, p: Params) -> Array:
-        return Family.invert(self, below, above, p | {"loc": 0.0, "scale": 1.0})
+        return Family.invert(self, below, above, p | _STANDARD)
 
     def standard_moments(self, p: Params) -> Moments:
         u = self._inverse_df(p)
@@ -256,7 +258,7 @@ class Uniform(Family):
     edges = ("low", "high")
     exact = True
 
-    def support(self, p: Params) -> tuple[Array, Array]:
+    def support(self, p: Params) -> tuple[Number, Number]:
         return p["low"], p["high"]
 
     def density(self, x: Array, p: Params) -> Array:

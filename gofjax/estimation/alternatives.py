@@ -6,15 +6,21 @@ import numpy as np
 from jax import lax
 
 from gofjax.core.inputs import as_key, typed_key
+from gofjax.core.parameters import Space
 from gofjax.core.records import Array, PyTree, record, replace, static
 from gofjax.core.status import Status
 from gofjax.core.tracing import Program
 from gofjax.estimation.errors import Errors, invert_information
 from gofjax.estimation.estimators import Estimator, MaximumLikelihood, settled
-from gofjax.likelihoods.base import Likelihood
+from gofjax.likelihoods.capabilities.curvature import expand, magnitude_of
+from gofjax.likelihoods.capabilities.drawing import raw_data, redrawn
+from gofjax.likelihoods.capabilities.expectation import expected_information
+from gofjax.likelihoods.capabilities.moments import moments_at
+from gofjax.likelihoods.capabilities.tabulation import cells_at
+from gofjax.likelihoods.expansion import Expansion
+from gofjax.likelihoods.observations import Observations, weigh
 from gofjax.likelihoods.problem import Problem
 from gofjax.likelihoods.response import Response
-from gofjax.likelihoods.weights import ONCE, Weights, weigh
 from gofjax.numerics import weighted
 from gofjax.solvers.solution import Effort, Solution
 
@@ -24,30 +30,39 @@ _SIMULATED_VALUES = 40_000_000
 
 
 class _Residuals(Response):
-    """Half a sum of squares, so that the one solver can drive residuals towards zero."""
+    """Half a sum of squares, so that the one solver can drive `mean` towards zero."""
 
-    def terms(self, predicted: Array, data: Array) -> Array:
+    separable = exchangeable = False
+
+    def loss(self, predicted: Array, values: Array) -> Array:
         return predicted**2 / 2
 
-    def pull(self, predicted: Array, data: Array) -> Array:
+    def loss_slope(self, predicted: Array, values: Array) -> Array:
         return predicted
 
-    def stiffness(self, predicted: Array) -> None:
+    def working_weights(self, predicted: Array) -> None:
         return None
 
-    def log_prob(self, params: PyTree, data: Array) -> Array:
-        return -self.cost(params, data)
+    def log_prob(self, params: PyTree, values: Array) -> Array:
+        return -self.costs(params, values)
 
-    def magnitude(self, data: Array) -> Array:
-        return jnp.sum(data)
+    def magnitude(self, observed: Observations) -> Array:
+        return jnp.sum(observed.values)
+
+    def over(self, space: Space, magnitude: Array) -> Problem:
+        return Problem.of(self, Observations(jnp.reshape(magnitude, 1)), space)
+
+
+def _theta(problem: Problem, params: PyTree) -> Array:
+    return problem.space.restrict(problem.space.layout.flatten(params, problem.space.dtype))
 
 
 @record
 class _PearsonResiduals(_Residuals):
     of: Problem
 
-    def linear_predictor(self, params: PyTree) -> Array:
-        cells = self.of.likelihood.cells(params, self.of.data, self.of.weights)
+    def mean(self, params: PyTree) -> Array:
+        cells = cells_at(self.of, _theta(self.of, params))
         assert cells is not None
         return jnp.where(cells.expected < 0, jnp.nan, cells.residuals * jnp.sqrt(cells.weight))
 
@@ -57,15 +72,14 @@ class MinimumChi2(Estimator):
     name = "minimum χ²"
 
     def solve(self, problem: Problem, start: Array, effort: Effort) -> Solution:
-        size = jnp.reshape(problem.likelihood.magnitude(problem.data), 1)
-        residuals = Problem(_PearsonResiduals(problem), size, ONCE, problem.space)
+        residuals = _PearsonResiduals(problem).over(problem.space, magnitude_of(problem))
         found = MaximumLikelihood().solve(residuals, start, effort)
         return replace(found, cost=problem.cost(found.theta), expansion=None)
 
-    def errors(self, problem: Problem, solution: Solution) -> Errors:
-        return invert_information(problem, solution.theta, observed=False)
+    def errors(self, problem: Problem, theta: Array, local: Expansion | None = None) -> Errors:
+        return invert_information(problem, theta, observed=False)
 
-    def convention(self, likelihood: Likelihood) -> str:
+    def convention(self, problem: Problem) -> str:
         return "expected information"
 
 
@@ -78,8 +92,8 @@ class _MomentResiduals(_Residuals):
     units_of: Array
     orders: tuple[int, ...] = static()
 
-    def linear_predictor(self, params: PyTree) -> Array:
-        model = self.of.likelihood.moments(params, self.of.data, self.of.weights)[0]
+    def mean(self, params: PyTree) -> Array:
+        model = moments_at(self.of, _theta(self.of, params))[0]
         return (jnp.stack([model[k - 1] for k in self.orders]) - self.seen) / self.units_of
 
 
@@ -94,7 +108,8 @@ class Moments(Estimator):
     efficient = False
 
     def solve(self, problem: Problem, start: Array, effort: Effort) -> Solution:
-        residuals = self._equations(problem, start)[0]
+        equations, size, *_ = self._equations(problem, start)
+        residuals = equations.over(problem.space, size)
         if self.tail is not None:
             least = max(self.orders)
             start = jnp.asarray(start)
@@ -107,24 +122,24 @@ class Moments(Estimator):
         cost = problem.cost(found.theta)
         return replace(found, cost=cost, status=status.astype(jnp.int32), expansion=None)
 
-    def errors(self, problem: Problem, solution: Solution) -> Errors:
+    def errors(self, problem: Problem, theta: Array, local: Expansion | None = None) -> Errors:
         """The sandwich: the spread of the moments' influence values, through the equations."""
-        residuals, influence, squares = self._equations(problem, solution.theta)
-        likelihood, unpack = residuals.likelihood, problem.space.unpack
-        assert isinstance(likelihood, _MomentResiduals)
-        slopes = jax.jacfwd(lambda t: likelihood.linear_predictor(unpack(t)))(solution.theta)
-        moved = jnp.linalg.solve(slopes, influence / likelihood.units_of[:, None])
-        return Errors.given(weigh(moved, squares) @ moved.T / residuals.data[0])
+        equations, size, influence, squares = self._equations(problem, theta)
+        slopes = jax.jacfwd(lambda t: equations.mean(problem.space.unpack(t)))(theta)
+        moved = jnp.linalg.solve(slopes, influence / equations.units_of[:, None])
+        return Errors.given(weigh(moved, squares) @ moved.T / size)
 
-    def convention(self, likelihood: Likelihood) -> str:
+    def convention(self, problem: Problem) -> str:
         return "sandwich"
 
-    def _equations(self, problem: Problem, theta: Array) -> tuple[Problem, Array, Array]:
-        params = problem.space.unpack(theta)
-        _, x, weights = problem.likelihood.moments(params, problem.data, problem.weights)
-        shares = weighted.shares(x, weights.factor)
-        squares = shares if weights.events is None else shares * weights.events
-        size = jnp.asarray(len(x) if weights.factor is None else jnp.sum(weights.factor), x.dtype)
+    def _equations(
+        self, problem: Problem, theta: Array
+    ) -> tuple[_MomentResiduals, Array, Array, Array]:
+        observed = moments_at(problem, theta)[1]
+        x = observed.values
+        shares = weighted.shares(x, observed.factor)
+        squares = shares if observed.events is None else shares * observed.events
+        size = jnp.asarray(len(x) if observed.factor is None else jnp.sum(observed.factor), x.dtype)
         mean = weighted.mean(x, shares)
         gap = x - mean
         central = [jnp.sum(shares * gap**k) for k in range(5)]
@@ -134,8 +149,7 @@ class Moments(Estimator):
         )
         spread = lax.stop_gradient(jnp.sqrt(jnp.where(central[2] > 0, central[2], 1)))
         units = jnp.stack([spread**k for k in self.orders]) / jnp.sqrt(size)
-        likelihood = _MomentResiduals(problem, seen, units, self.orders)
-        return Problem(likelihood, size.reshape(1), ONCE, problem.space), influence, squares
+        return _MomentResiduals(problem, seen, units, self.orders), size, influence, squares
 
 
 @record
@@ -155,32 +169,29 @@ class FromFunction(Estimator):
         return f"the estimator {self.label}"
 
     def solve(self, problem: Problem, start: Array, effort: Effort) -> Solution:
-        theta = self._apply(problem.likelihood, problem.data, problem.weights)
+        theta = self.function(raw_data(problem, self.count))
         lower, upper = problem.space.box
         valid = jnp.all(jnp.isfinite(theta) & (theta >= lower) & (theta <= upper))
         return settled(theta, problem.cost(theta), valid, Status.NO_SOLUTION)
 
-    def errors(self, problem: Problem, solution: Solution) -> Errors:
+    def errors(self, problem: Problem, theta: Array, local: Expansion | None = None) -> Errors:
         def again(key: Array) -> Array:
-            drawn = self.simulated.redrawn(key, solution.theta)
-            return self._apply(drawn.likelihood, drawn.data, drawn.weights)
+            drawn = redrawn(self.simulated, key, theta)
+            return self.function(raw_data(drawn, self.count))
 
         keys = jax.random.split(typed_key(as_key(0)), self._simulations)
         thetas = lax.map(again, keys, batch_size=8)
         shares = weighted.shares(thetas, jnp.isfinite(thetas).all(1).astype(thetas.dtype))
-        gaps = jnp.where(shares > 0, (thetas - solution.theta).T, 0)
+        gaps = jnp.where(shares > 0, (thetas - theta).T, 0)
         gaps -= (gaps @ shares)[:, None]
         return Errors.given((gaps * shares) @ gaps.T)
 
-    def convention(self, likelihood: Likelihood) -> str:
+    def convention(self, problem: Problem) -> str:
         return f"the spread of {self._simulations:,} simulated estimates"
 
     @property
     def _simulations(self) -> int:
         return 8 * int(np.clip(_SIMULATED_VALUES // self.simulated.units, *_SIMULATIONS) // 8)
-
-    def _apply(self, likelihood: Likelihood, data: PyTree, weights: Weights) -> Array:
-        return self.function(likelihood.raw(data, weights, self.count))
 
 
 @record
@@ -204,14 +215,14 @@ class OneStep(Estimator):
         cost = problem.cost(theta)
         return settled(theta, cost, found.success & jnp.isfinite(cost), Status.NO_SOLUTION)
 
-    def errors(self, problem: Problem, solution: Solution) -> Errors:
-        return Errors.given(self._inverse(problem, solution.theta))
+    def errors(self, problem: Problem, theta: Array, local: Expansion | None = None) -> Errors:
+        return Errors.given(self._inverse(problem, theta))
 
-    def convention(self, likelihood: Likelihood) -> str:
+    def convention(self, problem: Problem) -> str:
         return "expected information"
 
     def _inverse(self, problem: Problem, theta: Array) -> Array:
-        matrix = problem.expected_information(theta)
-        matrix = problem.expand(theta, False).curvature if matrix is None else matrix
+        matrix = expected_information(problem, theta)
+        matrix = expand(problem, theta, False).curvature if matrix is None else matrix
         scale = jnp.sqrt(jnp.outer(jnp.diag(matrix), jnp.diag(matrix)))
         return jnp.linalg.inv(matrix / scale) / scale

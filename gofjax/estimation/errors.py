@@ -9,7 +9,12 @@ from jax import lax
 
 from gofjax.core.compilation import in_full_precision
 from gofjax.core.records import Array, record, replace, select
+from gofjax.core.result import Stored
 from gofjax.core.tracing import may_have_kinks
+from gofjax.likelihoods.capabilities.cases import score_variance, scores_at
+from gofjax.likelihoods.capabilities.curvature import expand, is_factored, observed_information
+from gofjax.likelihoods.capabilities.residuals import dispersion_of
+from gofjax.likelihoods.capabilities.support import irregular
 from gofjax.likelihoods.expansion import Expansion
 from gofjax.likelihoods.problem import Problem
 from gofjax.numerics.linalg import Spectrum, epsilon, solve_definite
@@ -26,7 +31,7 @@ class Quality(enum.IntEnum):
 
 
 @record
-class Errors:
+class Errors(Stored):
     """`inverse` is a generalised inverse of the information, before any estimated scale.
 
     It is right for every combination of parameters that the data determine. The others have a
@@ -68,7 +73,7 @@ class Errors:
         return leak <= epsilon(self.scale) ** 0.7 * jnp.sum(scaled**2, -1)
 
 
-def pressure_on_bounds(problem: Problem, theta: Array, local: Expansion) -> Array:
+def pressure_on_bounds(problem: Problem, theta: Array, local: Expansion) -> jax.Array:
     """The information that a bound gives about a parameter which the data push against it.
 
     The likelihood falls away from the bound as exp(-slope × distance), whose variance is
@@ -79,7 +84,7 @@ def pressure_on_bounds(problem: Problem, theta: Array, local: Expansion) -> Arra
     pressed = ((theta <= lower) & (slope > 0) | (theta >= upper) & (slope < 0)) & (
         slope**2 < jnp.inf
     )
-    dispersion = problem.dispersion(local.value, len(theta))
+    dispersion = dispersion_of(problem, local.value, len(theta))
     return jnp.where(pressed, slope, 0) ** 2 / jnp.where(dispersion > 0, dispersion, 1)
 
 
@@ -98,20 +103,19 @@ def invert_information(
     if not problem.space.size:
         return Errors.given(jnp.zeros((0, 0), theta.dtype))
     still, point = lax.stop_gradient((problem, theta))
-    local = still.expand(point) if local is None else local
-    matrix = still.information(point) if observed else None
+    local = expand(still, point) if local is None else local
+    matrix = observed_information(still, point) if observed else None
     if matrix is not None and local.root is None:
         local, matrix = replace(local, curvature=matrix), None
     regular, pressure = jnp.ones(len(point), bool), jnp.zeros_like(point)
-    if may_have_kinks(still) and not still.likelihood.factored:
+    if may_have_kinks(still) and not is_factored(still):
         # A cost made of straight pieces, as for a median, has a minimum but no curvature there.
-        regular = (jnp.diag(local.curvature) != 0) | jnp.all(still.scores(point)[0] == 0, 0)
+        regular = (jnp.diag(local.curvature) != 0) | jnp.all(scores_at(still, point)[0] == 0, 0)
     if still.space.bounded:
         on_bound = still.space.on_bound(point)
         curvature = jnp.abs(jnp.diag(local.curvature))
         regular &= ~(on_bound & ~((curvature > 0) & (curvature < jnp.inf)))
-        if (irregular := still.likelihood.irregular(still.space, point)) is not None:
-            regular &= ~irregular
+        regular &= ~irregular(still, point)
         pressure = pressure_on_bounds(still, point, local)
         root = (
             None if local.root is None else jnp.concatenate([local.root, jnp.diag(pressure**0.5)])
@@ -131,7 +135,7 @@ def invert_information(
 
 
 def _sandwiched(errors: Errors, problem: Problem, theta: Array) -> Errors:
-    spread = problem.score_variance(theta) if len(theta) else None
+    spread = score_variance(problem, theta) if len(theta) else None
     if spread is None:
         return errors
     spread = jnp.where(errors.unavailable | errors.unavailable[:, None], 0, spread)
@@ -192,7 +196,7 @@ def _inverse_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[A
     _, problem, theta, preferred = primals
 
     def information(problem: Problem, theta: Array) -> Array:
-        local, matrix = problem.expand(theta, False), problem.information(theta)
+        local, matrix = expand(problem, theta, False), observed_information(problem, theta)
         matrix = (
             local.curvature if matrix is None else jnp.where(preferred, matrix, local.curvature)
         )
@@ -215,8 +219,8 @@ def from_information(matrix: Array) -> Errors:
 
 
 def assess_quickly(problem: Problem, theta: Array) -> tuple[Errors, Array]:
-    """Errors by a plain inverse, and whether the case was plain enough for that to be right."""
-    local, matrix = problem.expand(theta, False), problem.information(theta)
+    """Errors by a direct inverse, and whether the case was regular enough for that to be right."""
+    local, matrix = expand(problem, theta, False), observed_information(problem, theta)
     matrix, pressure = local.curvature if matrix is None else matrix, jnp.zeros_like(theta)
     curved = jnp.all(jnp.diag(matrix) > 0)
     if problem.space.bounded:
@@ -226,7 +230,6 @@ def assess_quickly(problem: Problem, theta: Array) -> tuple[Errors, Array]:
     units = scale * scale[:, None]
     basis = jnp.eye(len(theta), dtype=theta.dtype)
     inverse, pivot = jax.vmap(solve_definite, (None, 0), (0, None))(matrix / units, basis)
-    irregular = problem.likelihood.irregular(problem.space, theta)
-    plain = (pivot > epsilon(theta) ** 0.4) & ~jnp.any(False if irregular is None else irregular)
+    regular = (pivot > epsilon(theta) ** 0.4) & ~jnp.any(irregular(problem, theta))
     errors = replace(Errors.given(inverse / units), scale=scale, pressure=pressure)
-    return _sandwiched(errors, problem, theta), plain & curved
+    return _sandwiched(errors, problem, theta), regular & curved

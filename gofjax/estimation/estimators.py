@@ -1,7 +1,7 @@
 """The estimator interface, and maximum likelihood."""
 
 import abc
-from typing import Any
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 from jax import lax
@@ -9,7 +9,10 @@ from jax import lax
 from gofjax.core.records import Array, record, replace, static
 from gofjax.core.status import Status
 from gofjax.estimation.errors import Errors, assess
-from gofjax.likelihoods.base import Likelihood
+from gofjax.likelihoods.capabilities.curvature import convention_of
+from gofjax.likelihoods.capabilities.shortcuts import closed_form, guess, restated
+from gofjax.likelihoods.capabilities.support import confined
+from gofjax.likelihoods.expansion import Expansion
 from gofjax.likelihoods.problem import Problem
 from gofjax.solvers.external import verdict_without_matrix
 from gofjax.solvers.implicit import as_optimum
@@ -22,32 +25,24 @@ _FINISH = Effort(careful=True, tolerance=None, iterations=15)
 class Estimator(abc.ABC):
     """A rule from data to parameters. A `Fit` keeps it, so that replicates use the same one."""
 
+    # Whether it is as precise as maximum likelihood in large samples.
+    efficient: ClassVar[bool] = True
+    # Whether it finds the maximum of the likelihood, as profiles and ratio tests need.
+    maximises: ClassVar[bool] = False
+    # Whether its errors take the model's word for the scatter.
+    model_based: ClassVar[bool] = True
+
     @abc.abstractmethod
     def solve(self, problem: Problem, start: Array, effort: Effort) -> Solution:
         """The estimate."""
 
     @abc.abstractmethod
-    def errors(self, problem: Problem, solution: Solution) -> Errors:
-        """Its covariance."""
+    def errors(self, problem: Problem, theta: Array, local: Expansion | None = None) -> Errors:
+        """The covariance of an estimate. `local` is the expansion there, if it is known."""
 
     @property
     @abc.abstractmethod
     def name(self) -> str: ...
-
-    @property
-    def efficient(self) -> bool:
-        """Whether it is as precise as maximum likelihood in large samples."""
-        return True
-
-    @property
-    def maximises(self) -> bool:
-        """Whether it finds the maximum of the likelihood, as profiles and ratio tests need."""
-        return False
-
-    @property
-    def model_based(self) -> bool:
-        """Whether its errors take the model's word for the scatter."""
-        return True
 
     @property
     def needs_rows(self) -> bool:
@@ -68,9 +63,9 @@ class Estimator(abc.ABC):
         """The same estimator in its quickest form, for a start near the answer."""
         return self
 
-    def convention(self, likelihood: Likelihood) -> str:
+    def convention(self, problem: Problem) -> str:
         """Where its standard errors come from."""
-        return likelihood.convention
+        return convention_of(problem)
 
 
 @record
@@ -81,27 +76,24 @@ class MaximumLikelihood(Estimator):
     maximises = True
 
     def solve(self, problem: Problem, start: Array, effort: Effort) -> Solution:
-        confined = problem.confined()
-        exact = problem.likelihood.closed_form(confined.space, problem.data, problem.weights)
-        if exact is not None:
+        inside = confined(problem)
+        if (exact := closed_form(inside)) is not None:
             cost = problem.cost(exact)
             return settled(exact, cost, jnp.isfinite(cost), Status.NOT_FINITE)
-        if confined.space is not problem.space:
-            lower, upper = confined.space.box
+        if inside is not problem:
+            lower, upper = inside.space.box
             strays = jnp.any((start < lower) | (start > upper))
-            start = jnp.where(strays, confined.guess(), start)
-        still, start = lax.stop_gradient((confined, start))
-        restated = still.likelihood.restate(still.space)
-        if restated is None:
+            start = jnp.where(strays, jnp.clip(guess(inside), lower, upper), start)
+        still, start = lax.stop_gradient((inside, start))
+        if (easier := restated(still)) is None:
             found = minimize(still, start, effort)
         else:
-            easier = replace(still, likelihood=restated.likelihood, space=restated.space)
-            found = minimize(easier, restated.there(start), effort)
-            found = replace(found, theta=restated.back(found.theta), expansion=None)
-        return replace(found, theta=as_optimum(confined, found.theta))
+            found = minimize(easier.problem, easier.there(start), effort)
+            found = replace(found, theta=easier.back(found.theta), expansion=None)
+        return replace(found, theta=as_optimum(inside, found.theta))
 
-    def errors(self, problem: Problem, solution: Solution) -> Errors:
-        return assess(problem.confined(), solution.theta, solution.expansion)
+    def errors(self, problem: Problem, theta: Array, local: Expansion | None = None) -> Errors:
+        return assess(confined(problem), theta, local)
 
 
 def settled(theta: Array, cost: Array, valid: Array, otherwise: Status) -> Solution:
@@ -129,12 +121,12 @@ class External(MaximumLikelihood):
         return MaximumLikelihood() if self.small else self
 
     def solve(self, problem: Problem, start: Array, effort: Effort) -> Solution:
-        confined = problem.confined()
-        search, still, start = lax.stop_gradient((self.search, confined, jnp.asarray(start)))
+        inside = confined(problem)
+        search, still, start = lax.stop_gradient((self.search, inside, jnp.asarray(start)))
         theta, steps = search(still, start)
         if self.small:
             found = minimize(still, theta, _FINISH)
             found = replace(found, iterations=found.iterations + steps)
         else:
             found = verdict_without_matrix(still, theta, steps)
-        return replace(found, theta=as_optimum(confined, found.theta))
+        return replace(found, theta=as_optimum(inside, found.theta))

@@ -3,14 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-from gofjax.core.alignment import require_aligned
-from gofjax.core.inputs import without_masked
 from gofjax.core.records import Array, PyTree
 from gofjax.distributions import catalogue
-from gofjax.estimation.engine import fit
-from gofjax.estimation.fit import Fit
-from gofjax.likelihoods.censored import sample as sample_likelihood
+from gofjax.estimation.fit import fit
+from gofjax.estimation.result import Fit
 from gofjax.likelihoods.histogram import histogram
+from gofjax.likelihoods.sample import sample
 from gofjax.likelihoods.sufficient import sufficient
 
 
@@ -39,26 +37,12 @@ def fit_distribution(
     minus infinity for no lower limit, and the two equal where it is known exactly. `method` is
     "mle", "moments", or a JAX function from the sample to the parameters.
     """
-    columns = {
-        "weights": weights,
-        "event_weights": event_weights,
-        "censored": censored,
-        "lower": lower,
-    }
-    require_aligned(data=data, **columns)  # dropping masked rows would drop the labels too
-    data, columns = without_masked((data, columns))
     fixed = _held(family, fixed)
-    likelihood = sample_likelihood(family, **columns)
-    return fit(
-        likelihood,
-        data,
-        p0,
-        method=method,
-        solver=solver,
-        log_prior=log_prior,
-        bounds=bounds,
-        fixed=fixed,
+    likelihood = sample(
+        family, weights=weights, event_weights=event_weights, censored=censored, lower=lower
     )
+    options = {"solver": solver, "log_prior": log_prior, "bounds": bounds, "fixed": fixed}
+    return fit(likelihood, data, p0, method=method, **options)
 
 
 def fit_histogram(
@@ -80,16 +64,8 @@ def fit_histogram(
     cell's sum of squared weights, `counts` are sums of event weights and may be negative.
     """
     fixed = _held(family, fixed)
-    return fit(
-        histogram(family, edges, variances=variances),
-        counts,
-        p0,
-        method=method,
-        solver=solver,
-        log_prior=log_prior,
-        bounds=bounds,
-        fixed=fixed,
-    )
+    options = {"solver": solver, "log_prior": log_prior, "bounds": bounds, "fixed": fixed}
+    return fit(histogram(family, edges, variances=variances), counts, p0, method=method, **options)
 
 
 def fit_sufficient(

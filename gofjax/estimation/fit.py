@@ -1,229 +1,178 @@
-"""The result of every fitting function."""
+"""`fit`, which every fitting function calls."""
 
-import functools
-import itertools
+from collections.abc import Callable
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
+from gofjax.core.alignment import row_labels
 from gofjax.core.compilation import compiled
-from gofjax.core.export import by_name
-from gofjax.core.memory import require_room
-from gofjax.core.parameters import Space
-from gofjax.core.records import Array, PyTree, namespace, record, static, to_host
-from gofjax.core.report import Report, Result
+from gofjax.core.inputs import describe_rows, join
+from gofjax.core.parameters import Space, check_start, make_space, narrow
+from gofjax.core.records import Array, Number, PyTree, namespace, replace, to_host
+from gofjax.core.shell import check, inspects, warns
 from gofjax.core.status import Status
-from gofjax.estimation import printout
-from gofjax.estimation.errors import Errors, assess
+from gofjax.core.tracing import unguarded
+from gofjax.estimation.errors import Errors, Quality
 from gofjax.estimation.estimators import Estimator
-from gofjax.estimation.summary import Summary
+from gofjax.estimation.methods import choose
+from gofjax.estimation.result import Fit
+from gofjax.estimation.summary import Summary, Traits, summarise
+from gofjax.likelihoods.base import Likelihood
+from gofjax.likelihoods.capabilities.cases import scores_at
+from gofjax.likelihoods.capabilities.reporting import capacity_of, fault_at, require_whole_counts
+from gofjax.likelihoods.capabilities.residuals import with_variance
+from gofjax.likelihoods.capabilities.shortcuts import Shortcuts, guess
+from gofjax.likelihoods.capabilities.support import confined
+from gofjax.likelihoods.constraints import prior
+from gofjax.likelihoods.custom import specified
 from gofjax.likelihoods.problem import Problem
+from gofjax.solvers.solution import THOROUGH, Effort
 
-_assess = compiled(assess)
 
+def fit(
+    likelihood: Likelihood,
+    data: PyTree,
+    p0: PyTree = None,
+    *,
+    method: Any = "mle",
+    solver: Any = None,
+    log_prior: Callable[[PyTree], Array] | None = None,
+    bounds: PyTree = None,
+    fixed: PyTree = None,
+) -> Fit:
+    """Fit any likelihood to data, starting from `p0`.
 
-@record
-class Fit(Result):
-    """Estimates with their errors, and everything needed to repeat the fit on other data.
-
-    It is a pytree, so it passes through `jit`, `vmap` and `grad`. `theta` is the flat vector of
-    the free parameters, in the order of `names`.
+    `bounds` gives (low, high) for some parameters, with None for no limit, and `fixed` gives
+    values to hold. Each is a dict by name, or a partial tree shaped like `p0`. `method` is "mle",
+    "min_chi2", "moments", a JAX function from the data to the parameters, or `gj.one_step` of one.
+    `solver` is an optax or jaxopt optimiser to use in place of Newton's method, and
+    `log_prior(params)` is added to the log-likelihood.
     """
+    likelihood = (
+        specified(likelihood) if log_prior is None else specified(likelihood) + prior(log_prior)
+    )
+    problem = pose(likelihood, data, p0, bounds, fixed)
+    return labelled(solve(problem, choose(method, problem, solver)), data)
 
-    problem: Problem
-    estimator: Estimator
-    theta: Array
-    status: Array
-    iterations: Array
-    summary: Summary
-    # None for a large model, until `errors` is first asked for.
-    eager_errors: Errors | None
-    # Whether the model's derivatives were finite without guards, so that replicates can try so too.
-    plain: bool = static(default=False)
-    # The data's pandas index, hashed, for columns that are given later to be checked against.
-    row_labels: Array | None = None
 
-    @property
-    def space(self) -> Space:
-        return self.problem.space
+def labelled(fit: Fit, data: PyTree) -> Fit:
+    """The fit, knowing the row labels of any pandas objects in `data`."""
+    labels = row_labels(data)
+    return fit if labels is None else replace(fit, row_labels=labels)
 
-    @functools.cached_property
-    def errors(self) -> Errors:
-        if self.eager_errors is not None:
-            return self.eager_errors
-        require_room(
-            8 * self.space.size**2 * self.theta.dtype.itemsize,
-            f"The covariance of {self.space.size:,} parameters",
-            "Use gj.propagate or gj.information_product, which form no matrix.",
+
+def pose(
+    likelihood: Likelihood, data: PyTree, p0: PyTree, bounds: PyTree, fixed: PyTree
+) -> Problem:
+    """Check what the user gave, and make a problem of it. With no `p0`, the model guesses."""
+    space = space_for(likelihood, p0, bounds, fixed)
+    problem = specified(likelihood).bind(space, data)
+    require_whole_counts(problem)
+    _require_enough(capacity_of(problem), space)
+    if p0 is None and problem.sole_offers(Shortcuts):
+        return problem.within(space.at(to_host(_guess(problem))))
+    return problem
+
+
+def space_for(likelihood: Likelihood, p0: PyTree, bounds: PyTree, fixed: PyTree) -> Space:
+    likelihood = specified(likelihood)
+    space = narrow(make_space(likelihood.arrange(p0, fixed), fixed), likelihood.limits)
+    if bounds is not None:
+        space = replace(narrow(space, bounds), narrowed=True)
+    if p0 is None:
+        space = space.at(namespace(space).clip(space.start, *space.box))
+    check_start(space)
+    return space
+
+
+@compiled
+def _guess(problem: Problem) -> Array:
+    return jax.lax.stop_gradient(guess(confined(problem)))
+
+
+@warns
+def solve(problem: Problem, estimator: Estimator) -> Fit:
+    """Estimate. A direct call raises if the start was unusable."""
+    result = _solved_unguarded(problem, estimator) or solved(problem, estimator)
+    _require_usable_start(result)
+    return result
+
+
+def solved(problem: Problem, estimator: Estimator) -> Fit:
+    """The pure core of a fit: it runs under any transform, and nothing raises or warns."""
+    return assemble(problem, estimator, to_host(estimate(problem, estimator)))
+
+
+@inspects(otherwise=None)
+def _solved_unguarded(problem: Problem, estimator: Estimator) -> Fit | None:
+    """The fit by the quicker derivatives, if they were finite and nothing else went wrong."""
+    fit = assemble(problem, estimator, to_host(estimate(unguarded(problem), estimator)))
+    accurate = fit.eager_errors is None or fit.eager_errors.quality == Quality.ACCURATE
+    return replace(fit, unguarded=True) if fit.success and accurate else None
+
+
+@check
+def _require_usable_start(fit: Fit) -> None:
+    problem = fit.problem
+    if fit.traits.dense and (not fit.success or fit.rank < problem.space.size):
+        # A log-density may hide a penalty, so too few rows are blamed only after the fact.
+        longest = max((np.size(leaf) for leaf in jax.tree.leaves(problem.data)), default=0)
+        _require_enough(fit.n if problem.units > 1 else max(longest, fit.n), problem.space)
+    if fit.status == Status.NOT_FINITE:
+        raise ValueError(_why_not_finite(problem))
+
+
+def assemble(problem: Problem, estimator: Estimator, estimated: tuple[Any, ...]) -> Fit:
+    """The `Fit` for what `estimate` returned."""
+    theta, status, iterations, summary, errors = estimated
+    problem = with_variance(problem, summary.dispersion)
+    traits = Traits.of(problem, estimator)
+    return Fit(problem, estimator, theta, status, iterations, summary, errors, traits)
+
+
+@compiled
+def estimate(
+    problem: Problem, estimator: Estimator, *, effort: Effort = THOROUGH
+) -> tuple[Array, Array, Array, Summary, Errors | None]:
+    solution = estimator.solve(problem, problem.space.start, effort)
+    errors = (
+        estimator.errors(problem, solution.theta, solution.expansion) if estimator.dense else None
+    )
+    rank, scale = (solution.rank, None) if errors is None else (errors.rank, errors.scale)
+    summary = summarise(problem, solution.theta, rank, scale)
+    # A lane that could not start has no estimate, and its start must not pass for one.
+    theta = jnp.where(solution.status == Status.NOT_FINITE, jnp.nan, solution.theta)
+    return theta, solution.status, solution.iterations, summary, errors
+
+
+def _require_enough(capacity: Number, space: Space) -> None:
+    if capacity < max(space.size, 1):
+        raise ValueError(
+            f"The data hold {capacity:g} independent observations, fewer than the {space.size} "
+            "free parameters. Add data, drop parameters, or hold some with fixed=."
         )
-        return to_host(_assess(self.problem, self.theta))
 
-    @property
-    def error_df(self) -> Array | None:
-        """The degrees of freedom for t and F, or None where the normal and χ² apply."""
-        own = self.estimator.error_df
-        return self.df if own is None and self.problem.likelihood.estimates_scale else own
 
-    @property
-    def batch_shape(self) -> tuple[int, ...]:
-        return np.shape(self.status)
-
-    @property
-    def params(self) -> PyTree:
-        """The estimates, fixed parameters included."""
-        return self.space.unpack(self.theta)
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        """The free parameters, in the order of `cov`."""
-        return self.space.names
-
-    @property
-    def stderr(self) -> PyTree:
-        """Standard errors: 0 for a fixed parameter, infinite for an undetermined one."""
-        return self.shaped(self.flat_stderr, 0.0)
-
-    @property
-    def flat_stderr(self) -> Array:
-        """The standard errors of `theta`."""
-        errors, xp = self.errors, namespace(self)
-        variance = xp.diagonal(errors.inverse, axis1=-2, axis2=-1)
-        # Masked before the root, whose derivative at 0 would spoil the others' gradients.
-        variance = xp.where(errors.undetermined | errors.unavailable, 1, variance)
-        root = xp.sqrt(variance * xp.asarray(self.summary.dispersion)[..., None])
-        return xp.where(errors.undetermined, np.inf, xp.where(errors.unavailable, np.nan, root))
-
-    @property
-    def cov(self) -> Array:
-        """The covariance of the free parameters; not finite where one is undetermined."""
-        errors, xp = self.errors, namespace(self)
-        unknown = errors.undetermined | errors.unavailable
-        known = errors.inverse * xp.asarray(self.summary.dispersion)[..., None, None]
-        infinite = errors.undetermined[..., None] & np.eye(self.space.size, dtype=bool)
-        masked = xp.where(unknown[..., None] | unknown[..., None, :], np.nan, known)
-        return xp.where(infinite, np.inf, masked)
-
-    @property
-    def full_cov(self) -> Array | None:
-        """`cov` with rows of zeros for fixed parameters, or None if it has not been computed."""
-        if self.eager_errors is None:
-            return None
-        return self.space.fill(self.space.fill(self.cov, 0.0).swapaxes(-1, -2), 0.0)
-
-    @property
-    def corr(self) -> Array:
-        stderr = self.flat_stderr
-        with np.errstate(invalid="ignore"):
-            return self.cov / stderr[..., None] / stderr[..., None, :]
-
-    @property
-    def success(self) -> Array:
-        """Whether the search ended at a verified optimum."""
-        return self.status == Status.CONVERGED.value
-
-    @property
-    def message(self) -> str:
-        """The status in words."""
-        return Status(int(self.status)).message
-
-    @property
-    def at_bound(self) -> PyTree:
-        return self.shaped(self.flat_at_bound, False)
-
-    @property
-    def flat_at_bound(self) -> Array:
-        return self.summary.at_lower | self.summary.at_upper
-
-    @property
-    def undetermined(self) -> tuple[str, ...]:
-        """The names of the parameters that the data cannot determine."""
-        return tuple(itertools.compress(self.names, self.errors.undetermined))
-
-    @property
-    def loglik(self) -> Array:
-        """The log-likelihood, with all constants."""
-        return self.summary.loglik
-
-    @property
-    def aic(self) -> Array:
-        return 2 * self._counted - 2 * self.loglik
-
-    @property
-    def bic(self) -> Array:
-        return namespace(self).log(self.summary.sample_size) * self._counted - 2 * self.loglik
-
-    @property
-    def chi2(self) -> Array:
-        """The weighted residual sum of squares, or Pearson's sum. NaN where there is neither."""
-        return self.summary.chi2
-
-    @property
-    def df(self) -> Array:
-        """Degrees of freedom: informative rows, less constraints, less `rank`."""
-        return self.summary.df
-
-    @property
-    def n(self) -> Array:
-        """The rows used."""
-        return self.summary.n
-
-    @property
-    def rank(self) -> Array:
-        """How many independent combinations of the parameters the data determine."""
-        return self.summary.rank
-
-    @property
-    def r_squared(self) -> Array:
-        return self.summary.r_squared
-
-    @property
-    def scale(self) -> Array:
-        """The estimated factor on sigma (the residual scatter, with no sigma), or else 1."""
-        return self.summary.dispersion**0.5
-
-    def shaped(self, flat: Array, held: Any) -> PyTree:
-        """A vector like `theta` in the shape of `params`, with `held` for fixed parameters."""
-        return self.space.layout.unflatten(self.space.fill(flat, np.asarray(held, flat.dtype)))
-
-    def exported(self) -> dict[str, Any]:
-        names, space = self.space.layout.names, self.space
-        figures = (
-            "success",
-            "status",
-            "loglik",
-            "aic",
-            "bic",
-            "chi2",
-            "df",
-            "n",
-            "rank",
-            "r_squared",
-            "scale",
+def _why_not_finite(problem: Problem) -> str:
+    space = problem.space
+    start = jnp.asarray(space.start)
+    shown = join(f"{name} = {value:g}" for name, value in zip(space.names, start, strict=True))
+    where = f"At the start p0 ({shown})," if space.size else "At the fixed values,"
+    if not np.isfinite(start).all():
+        where = "No starting values could be found:"
+    if fault := fault_at(problem, start):
+        return f"{where} {fault}. Choose another p0, or correct the model or the data."
+    bad = ~np.isfinite(scores_at(problem, start)[0])
+    if bad.any():
+        names = join(space.names[i] for i in np.flatnonzero(bad.any(0)))
+        return (
+            f"{where} the derivative of the model in {names} is NaN or infinite in "
+            f"{describe_rows(bad.any(1))}. Choose another p0, or rewrite the model there."
         )
-        found: dict[str, Any] = {"params": by_name(names, space.fill(self.theta))}
-        if self.estimator.dense:
-            found["stderr"] = by_name(names, space.fill(self.flat_stderr, 0.0))
-            found |= {"names": self.names, "cov": self.cov}
-        return found | {name: getattr(self, name) for name in figures}
-
-    def _columns(self) -> dict[str, Any]:
-        """A row for each parameter; for a batch, a row for each fit."""
-        space = self.space
-        if self.batch_shape:
-            errors = by_name(tuple(f"{name}_stderr" for name in self.names), self.flat_stderr)
-            columns = by_name(self.names, self.theta) | errors | {"success": self.success}
-            return {name: np.ravel(column) for name, column in columns.items()}
-        return {
-            "parameter": space.layout.names,
-            "estimate": space.fill(self.theta),
-            "stderr": space.fill(self.flat_stderr, 0.0) if self.estimator.dense else np.nan,
-            "fixed": np.isin(np.arange(space.layout.size), space.held),
-            "at_bound": space.fill(self.flat_at_bound, np.False_),
-        }
-
-    def report(self) -> Report:
-        return printout.describe(self)
-
-    @property
-    def _counted(self) -> Array:
-        return (self.rank + self.problem.likelihood.estimates_scale).astype(self.theta.dtype)
+    return (
+        f"{where} the cost or its derivatives overflow or are NaN. Choose a p0 nearer the data. "
+        "If the model uses jnp.where, keep the branch that is not taken finite as well."
+    )

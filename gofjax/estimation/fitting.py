@@ -5,10 +5,10 @@ from typing import Any
 
 from gofjax.core.records import Array, PyTree
 from gofjax.estimation.alternatives import OneStep
-from gofjax.estimation.engine import fit, solve
-from gofjax.estimation.fit import Fit
+from gofjax.estimation.fit import fit, solve
 from gofjax.estimation.methods import Corrected
-from gofjax.estimation.refit import require_unweighted
+from gofjax.estimation.requirements import require_unweighted
+from gofjax.estimation.result import Fit
 from gofjax.likelihoods.counts import counts as counts_likelihood
 from gofjax.likelihoods.curve import curve
 from gofjax.likelihoods.custom import custom
@@ -62,16 +62,8 @@ def fit_counts(
     may be negative.
     """
     likelihood = counts_likelihood(expected, sampling=sampling, variances=variances)
-    return fit(
-        likelihood,
-        counts,
-        p0,
-        method=method,
-        log_prior=log_prior,
-        solver=solver,
-        bounds=bounds,
-        fixed=fixed,
-    )
+    options = {"solver": solver, "log_prior": log_prior, "bounds": bounds, "fixed": fixed}
+    return fit(likelihood, counts, p0, method=method, **options)
 
 
 def one_step(first: Any) -> Any:
@@ -100,12 +92,5 @@ def mle(
 
     `p0` is any pytree. `sample(key, params)` draws a data set, for parametric replicates.
     """
-    return fit(
-        custom(log_prob, sample=sample),
-        data,
-        p0,
-        solver=solver,
-        log_prior=log_prior,
-        bounds=bounds,
-        fixed=fixed,
-    )
+    options = {"solver": solver, "log_prior": log_prior, "bounds": bounds, "fixed": fixed}
+    return fit(custom(log_prob, sample=sample), data, p0, **options)

@@ -1,24 +1,29 @@
 """The score and the Fisher information, by automatic differentiation."""
 
-from typing import Any
+from typing import Any, Unpack
 
 import jax
 import jax.numpy as jnp
 
 from gofjax.batch.kernel import Job, Outcome
-from gofjax.batch.plan import Plan
+from gofjax.batch.plan import Plan, RunOptions
 from gofjax.batch.replicate import replicate
 from gofjax.core.compilation import compiled
 from gofjax.core.inputs import as_count, require_choice
 from gofjax.core.records import Array, PyTree, record, to_host
-from gofjax.estimation.fit import Fit
-from gofjax.estimation.refit import require_observations, require_unweighted
+from gofjax.estimation.requirements import require_observations, require_single, require_unweighted
+from gofjax.estimation.result import Fit
+from gofjax.likelihoods.capabilities.cases import scores_at
+from gofjax.likelihoods.capabilities.curvature import expand
+from gofjax.likelihoods.capabilities.drawing import for_simulation, redrawn
+from gofjax.likelihoods.capabilities.expectation import expected_information
 from gofjax.likelihoods.expansion import outer_sum
 from gofjax.likelihoods.problem import Problem
 
 
 def score(fit: Fit, params: PyTree = None) -> Array:
     """The gradient of the log-likelihood in `fit.names`, at the estimate or at `params`."""
+    require_single(fit)
     return -to_host(_gradient(fit.problem, point(fit, params))) / fit.summary.dispersion
 
 
@@ -29,6 +34,7 @@ def fisher_information(
     *,
     n_resamples: int = 2000,
     key: Any = None,
+    **run: Unpack[RunOptions],
 ) -> Array:
     """The total information matrix in `fit.names`, at the estimate or at `params`.
 
@@ -44,16 +50,13 @@ def fisher_information(
     if kind == "empirical":
         require_observations(fit)
         return to_host(outer_scores(problem, theta)) / dispersion**2
-    return expected_at(problem, theta, n_resamples, key) / dispersion
+    return expected_at(problem, theta, n_resamples, key, run) / dispersion
 
 
 def scores(fit: Fit, params: PyTree = None) -> Array:
     """Each observation's score, as a row. For a table of frequencies, that of one in each cell."""
     require_observations(fit)
-    return (
-        to_host(compiled(Problem.scores)(fit.problem, point(fit, params)))[0]
-        / fit.summary.dispersion
-    )
+    return to_host(compiled(scores_at)(fit.problem, point(fit, params)))[0] / fit.summary.dispersion
 
 
 def point(fit: Fit, params: PyTree) -> Array:
@@ -64,17 +67,15 @@ def point(fit: Fit, params: PyTree) -> Array:
     return fit.space.restrict(moved.values)
 
 
-def expected_at(problem: Problem, theta: Array, n_resamples: int, key: Any) -> Array:
-    exact = _expected(problem, theta)
+def expected_at(
+    problem: Problem, theta: Array, n_resamples: int, key: Any, run: RunOptions
+) -> Array:
+    exact = compiled(expected_information)(problem, theta)
     if exact is not None:
         return to_host(exact)
     count = as_count("n_resamples", n_resamples)
-    matrices, _ = replicate(
-        _SimulatedHessian(problem.for_simulation(theta), theta),
-        count,
-        Plan.of(key, {}, problem),
-        "Hessians",
-    )
+    job = _SimulatedHessian(for_simulation(problem, theta), theta)
+    matrices, _ = replicate(job, count, Plan.of(key, run, problem), "Hessians")
     return matrices.mean(0)
 
 
@@ -85,17 +86,12 @@ def _gradient(problem: Problem, theta: Array) -> Array:
 
 @compiled
 def _observed(problem: Problem, theta: Array) -> Array:
-    return jax.jacfwd(lambda t: problem.expand(t, False).gradient)(theta)
-
-
-@compiled
-def _expected(problem: Problem, theta: Array) -> Array | None:
-    return problem.expected_information(theta)
+    return jax.jacfwd(lambda t: expand(problem, t, False).gradient)(theta)
 
 
 @compiled
 def outer_scores(problem: Problem, theta: Array) -> Array:
-    return outer_sum(*problem.scores(theta))
+    return outer_sum(*scores_at(problem, theta))
 
 
 @record
@@ -103,14 +99,12 @@ class _SimulatedHessian(Job):
     problem: Problem
     theta: Array
 
+    retries = False
+
     def run(self, key: Array, index: Array, careful: bool) -> Outcome:
-        matrix = jax.hessian(self.problem.redrawn(key, self.theta).cost)(self.theta)
+        matrix = jax.hessian(redrawn(self.problem, key, self.theta).cost)(self.theta)
         return matrix, jnp.isfinite(matrix).all()
 
     @property
     def size(self) -> int:
         return self.problem.units * len(self.theta)
-
-    @property
-    def retries(self) -> bool:
-        return False

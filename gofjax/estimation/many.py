@@ -7,25 +7,32 @@ from typing import Any, Unpack
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from gofjax.batch.kernel import Job, Outcome
 from gofjax.batch.plan import Plan, RunOptions
 from gofjax.batch.replicate import replicate
 from gofjax.core.alignment import require_aligned
 from gofjax.core.compilation import compiled
-from gofjax.core.inputs import as_array
-from gofjax.core.records import Array, is_traced, record, static, to_host, widest_float
-from gofjax.core.status import warn
+from gofjax.core.inputs import as_array, masks_of
+from gofjax.core.records import Array, record, static, to_host, widest_float
+from gofjax.core.shell import holds, warns
 from gofjax.core.tracing import Program, trace, unguarded
-from gofjax.estimation import engine, ragged
+from gofjax.estimation import ragged
 from gofjax.estimation.errors import assess_quickly
 from gofjax.estimation.estimators import Estimator
-from gofjax.estimation.fit import Fit
+from gofjax.estimation.fit import assemble, estimate
+from gofjax.estimation.planning import Assumed
+from gofjax.estimation.result import Fit
 from gofjax.estimation.summary import summarise
+from gofjax.likelihoods.capabilities.reporting import require_whole_counts
+from gofjax.likelihoods.capabilities.residuals import with_variance
+from gofjax.likelihoods.capabilities.support import confined
 from gofjax.likelihoods.problem import Problem
 from gofjax.solvers.solution import Effort
 
 
+@warns
 def fit_many(
     fit_one: Callable[..., Fit], *datasets: Any, tolerance: float = 1e-4, **run: Unpack[RunOptions]
 ) -> Fit:
@@ -43,59 +50,51 @@ def fit_many(
     uneven = [lengths for _, lengths in stacked if lengths is not None]
     if len({len(array) for array in arrays}) != 1 or any((r != uneven[0]).any() for r in uneven):
         raise ValueError("Every one of datasets must have as many entries, of matching lengths.")
-    plan, tolerance, pose = Plan.of(0, run), float(tolerance), functools.partial(_pose, fit_one)
+    plan, pose = Plan.of(0, run), functools.partial(_pose, fit_one)
 
     def fit_all(arrays: list[Array], plan: Plan) -> Fit:
-        firsts = [array[0] for array in arrays]
-        if (program := pose(*firsts)) is not None:
-            return _solve(_Many(program, arrays, None, tolerance), plan)
-        whole = unguarded(trace(fit_one, *firsts, name="fit_one"))  # its model has its own guards
-        if not isinstance(whole.code.output_shapes, Fit):
-            raise TypeError("fit_one must return a fit whole, as gj.curve_fit does.")
-        return replicate(_Whole(whole, arrays), len(arrays[0]), plan, "fits")[0]
-
-    if not uneven:
-        fits = fit_all(arrays, plan)
-    else:
-        sets = ragged.Ragged(arrays, [lengths is not None for _, lengths in stacked], uneven[0])
-        program = pose(*(array[0] for array in arrays))
-        if program is not None and sets.padding_is_idle(pose, program):
-            fits = _solve(_Many(program, arrays, sets.lengths, tolerance), plan)
-        else:
-            fits = sets.by_length(lambda some, length: fit_all(some, plan.part(length)))
-    fits.problem.likelihood.require_whole(fits.problem.data, fits.problem.weights)
-    if not is_traced(fits) and not fits.success.all():
-        warn(
-            f"{(~fits.success).sum():,} of {len(fits.success):,} fits failed; see "
-            "success and status."
+        return _solve(
+            _Many(pose(*(array[0] for array in arrays)), arrays, None, float(tolerance)), plan
         )
-    return fits
+
+    if masked := [
+        i
+        for given in datasets
+        if masks_of(given)
+        for i, one in enumerate(given)
+        if np.ma.is_masked(one)
+    ][:1]:
+        entry = [array[masked[0]] for array in arrays]
+        if holds(jnp.isnan(_first_cost(pose(*entry), entry))):
+            raise ValueError(
+                f"Entry {masked[0]} of datasets has masked values, which a batch leaves out only "
+                'with nan_policy="omit". Or drop them: data sets may differ in length.'
+            )
+    if not uneven:
+        return fit_all(arrays, plan)
+    sets = ragged.Ragged(arrays, [lengths is not None for _, lengths in stacked], uneven[0])
+    if sets.padding_is_idle(pose, program := pose(*(array[0] for array in arrays))):
+        return _solve(_Many(program, arrays, sets.lengths, float(tolerance)), plan)
+    return sets.by_length(lambda some, length: fit_all(some, plan.part(length)))
 
 
-def _pose(fit_one: Callable[..., Fit], *data: Array) -> Program | None:
-    """`fit_one` as far as its problem and estimator, or None if it does more than fit them."""
+def _pose(fit_one: Callable[..., Fit], *data: Array) -> Program:
+    """`fit_one` as far as its fit's problem and estimator. The solving falls away, unread."""
 
-    def posed(*data: Array) -> tuple[Problem, Estimator] | None:
-        found: list[Any] = []
-        token = engine.deferred.set(found)
-        try:
-            result = fit_one(*data)
-        except Exception:
-            if not found:  # else it went on to use a fit that is not there yet
-                raise
-            return None
-        finally:
-            engine.deferred.reset(token)
-        only = len(found) == 1 and result is found[0]
-        return (found[0].problem, found[0].estimator) if only else None
+    def posed(*data: Array) -> tuple[Problem, Estimator]:
+        fit = fit_one(*data)
+        if not isinstance(fit, Fit) or fit.batch_shape or isinstance(fit.estimator, Assumed):
+            raise TypeError("fit_one must return a fit whole, as gj.curve_fit does.")
+        return with_variance(fit.problem, np.ones((), fit.space.dtype)), fit.estimator
 
-    program = trace(posed, *data, name="fit_one")
-    return None if program.code.output_shapes is None else program
+    return unguarded(trace(posed, *data, name="fit_one", prune=True))  # its model has its guards
 
 
 def _solve(job: "_Many", plan: Plan) -> Fit:
     estimated, _ = replicate(job, len(job.datasets[0]), plan, "fits")
-    return engine.assemble(*to_host(_problems(job)), estimated)
+    problems, estimators = to_host(_problems(job))
+    require_whole_counts(problems)
+    return assemble(problems, estimators, estimated)
 
 
 def _stack(name: str, given: Any) -> tuple[Array, Array | None]:
@@ -128,47 +127,33 @@ class _Many(Job):
 
     def run(self, key: Array, index: Array, careful: bool) -> Outcome:
         problem, estimator = self.pose(index)
-        if careful or not (estimator.maximises and estimator.dense):
-            estimated = engine.estimate(problem, estimator)
+        if careful or not (estimator.maximises and estimator.dense and estimator.model_based):
+            estimated = estimate(problem, estimator)
             return estimated, estimated[1] == 0
         found = estimator.solve(
             problem, problem.space.start, Effort(False, self.tolerance, 30, 1, 1e-3)
         )
-        errors, plain = assess_quickly(problem.confined(), found.theta)
+        errors, regular = assess_quickly(confined(problem), found.theta)
         summary = summarise(problem, found.theta, errors.rank, errors.scale)
-        enough = summary.df >= 0
-        return (
-            found.theta,
-            found.status,
-            found.iterations,
-            summary,
-            errors,
-        ), found.success & plain & enough
+        estimated = (found.theta, found.status, found.iterations, summary, errors)
+        return estimated, found.success & regular & (summary.df >= 0)
 
     @property
     def size(self) -> int:
         return self.program.code.output_shapes[0].units
 
 
-@record
-class _Whole(Job):
-    """`fit_one` as it was written, for one that fits more than once or works on its fit."""
-
-    program: Program
-    datasets: list[Array]
-
-    random = False
-    retries = False
-
-    def run(self, key: Array, index: Array, careful: bool) -> Outcome:
-        fit = self.program(*(array[index] for array in self.datasets))
-        return fit, fit.success
-
-    @property
-    def size(self) -> int:
-        return 16 * self.program.code.output_shapes.problem.units  # its lanes take uneven times
+@compiled
+def _problems(job: _Many) -> tuple[Problem, Estimator]:
+    indices = jnp.arange(len(job.datasets[0]))
+    if (
+        "while" in job.program.code.findings.primitives
+    ):  # posing is itself a search, as a first fit is
+        return lax.map(job.pose, indices, batch_size=64)
+    return jax.vmap(job.pose)(indices)
 
 
 @compiled
-def _problems(job: _Many) -> tuple[Problem, Estimator]:
-    return jax.vmap(job.pose)(jnp.arange(len(job.datasets[0])))
+def _first_cost(program: Program, data: list[Array]) -> Array:
+    problem, _ = program(*data)
+    return problem.cost(problem.space.start)

@@ -1,21 +1,28 @@
 """The information of a model that is too large for its matrix."""
 
-from typing import Any
+from typing import Any, Unpack
 
 import jax
 import jax.numpy as jnp
 
 from gofjax.batch.kernel import Job, Outcome
-from gofjax.batch.plan import Plan
+from gofjax.batch.plan import Plan, RunOptions
 from gofjax.batch.replicate import Run
 from gofjax.core.compilation import compiled
 from gofjax.core.inputs import as_count, as_floats, require_choice
-from gofjax.core.records import Array, PyTree, is_traced, record, static, to_host
+from gofjax.core.records import Array, PyTree, record, static, to_host
+from gofjax.core.shell import holds
 from gofjax.core.status import warn
-from gofjax.estimation.fit import Fit
-from gofjax.estimation.refit import require_observations, require_unweighted
+from gofjax.estimation.requirements import require_observations, require_unweighted
+from gofjax.estimation.result import Fit
+from gofjax.likelihoods.capabilities.cases import case_count, case_weights, reweighted
+from gofjax.likelihoods.capabilities.expectation import (
+    curvature_product,
+    expected_information,
+    expected_product,
+)
+from gofjax.likelihoods.observations import weigh
 from gofjax.likelihoods.problem import Problem
-from gofjax.likelihoods.weights import weigh
 from gofjax.numerics import random
 from gofjax.numerics.linalg import conjugate_gradients, epsilon
 
@@ -31,7 +38,12 @@ def information_product(fit: Fit, vector: PyTree, kind: str = "observed") -> Arr
 
 
 def information_diagonal(
-    fit: Fit, kind: str = "observed", *, n_resamples: int = 1000, key: Any = None
+    fit: Fit,
+    kind: str = "observed",
+    *,
+    n_resamples: int = 1000,
+    key: Any = None,
+    **run: Unpack[RunOptions],
 ) -> Array:
     """The diagonal of the information: exact up to `n_resamples` parameters, else estimated.
 
@@ -41,7 +53,7 @@ def information_diagonal(
     job = _Probe(fit.problem, fit.theta, _checked(fit, kind), size <= count)
     total = sum(
         values.sum(0)
-        for _, (values, _) in Run(job, min(size, count), Plan.of(key, {}, fit), "probes")
+        for _, (values, _) in Run(job, min(size, count), Plan.of(key, run, fit), "probes")
     )
     return total / (1 if job.exact else count) / _scale(fit, kind)
 
@@ -61,9 +73,7 @@ def information_solve(fit: Fit, vector: PyTree) -> Array:
 def solve_rows(problem: Problem, theta: Array, rows: Array) -> tuple[Array, Array]:
     def solve(vector: Array) -> tuple[Array, Array]:
         x, definite, converged = conjugate_gradients(
-            lambda v: problem.curvature_product(theta, v),
-            vector,
-            epsilon(theta) ** 0.5,
+            lambda v: curvature_product(problem, theta, v), vector, epsilon(theta) ** 0.5
         )
         return jnp.where(definite, x, jnp.nan), definite & converged
 
@@ -71,7 +81,7 @@ def solve_rows(problem: Problem, theta: Array, rows: Array) -> tuple[Array, Arra
 
 
 def warn_unless(converged: Array) -> None:
-    if not is_traced(converged) and not converged.all():
+    if holds(~converged):
         warn(
             "The information is singular or indefinite, so these errors are missing or too small. "
             "Add a prior, or train for longer."
@@ -99,27 +109,27 @@ def _checked(fit: Fit, kind: str) -> str:
 
 @compiled
 def _product(problem: Problem, theta: Array, vector: Array, *, kind: str) -> Array:
-    likelihood, unpack = problem.likelihood, problem.space.unpack
+
     if kind == "observed":
-        return problem.curvature_product(theta, vector, expected=False)
+        return curvature_product(problem, theta, vector, expected=False)
     if kind == "expected":
-        product = likelihood.expected_product(unpack, theta, problem.data, problem.weights, vector)
-        matrix = problem.expected_information(theta) if product is None else None
-        if product is None and matrix is None:
+        if (product := expected_product(problem, theta, vector)) is not None:
+            return product
+        if (matrix := expected_information(problem, theta)) is None:
             raise ValueError(
                 'This likelihood has no exact expected information. Use "observed" or "empirical".'
             )
-        return matrix @ vector if product is None else product
+        return matrix @ vector
     # The cost is linear in a factor on each case, so its derivative in those gives the terms.
-    ones = jnp.ones(likelihood.cases(problem.data), theta.dtype)
+    ones = jnp.ones(case_count(problem), theta.dtype)
 
     def slope_along_vector(factors: Array) -> Array:
-        return jax.jvp(problem.reweighted(factors).cost, (theta,), (vector,))[1]
+        return jax.jvp(reweighted(problem, factors).cost, (theta,), (vector,))[1]
 
-    weights = likelihood.case_weights(problem.data, problem.weights)
+    weights = case_weights(problem)
     along = jax.grad(slope_along_vector)(ones)
     along = along if weights is None else weigh(along, 1 / jnp.where(weights > 0, weights, jnp.inf))
-    return jax.jvp(lambda f: jax.grad(problem.reweighted(f).cost)(theta), (ones,), (along,))[1]
+    return jax.jvp(lambda f: jax.grad(reweighted(problem, f).cost)(theta), (ones,), (along,))[1]
 
 
 @record

@@ -10,10 +10,14 @@ import jax.numpy as jnp
 
 from gofjax.core.inputs import join, require_choice
 from gofjax.core.parameters import Space
-from gofjax.core.records import Array, PyTree, is_traced, replace
+from gofjax.core.records import Array, PyTree, replace
+from gofjax.core.shell import holds
 from gofjax.core.tracing import trace
 from gofjax.estimation.alternatives import FromFunction, MinimumChi2, Moments, OneStep
 from gofjax.estimation.estimators import Estimator, External, MaximumLikelihood
+from gofjax.likelihoods.capabilities.drawing import for_simulation, raw_data
+from gofjax.likelihoods.capabilities.moments import SampleMoments
+from gofjax.likelihoods.capabilities.tabulation import cells_at
 from gofjax.likelihoods.problem import Problem
 from gofjax.numerics.linalg import MOST_DENSE
 from gofjax.solvers import external
@@ -36,7 +40,7 @@ def choose(method: Any, problem: Problem, solver: Any = None) -> Estimator:
     if size and (solver is not None or (size > MOST_DENSE and method == "mle")):
         solver = external.default_for_large_models() if solver is None else solver
         return External(external.adapt(solver, problem), size <= _MOST_FINISHED)
-    if problem.likelihood.weighted_events and method not in ("mle", "moments"):
+    if problem.weighted and method not in ("mle", "moments"):
         raise ValueError('Weighted events can be fitted only by method="mle" or "moments".')
     if isinstance(method, Corrected):
         return OneStep(choose(method.first, problem))
@@ -47,22 +51,25 @@ def choose(method: Any, problem: Problem, solver: Any = None) -> Estimator:
         return MaximumLikelihood()
     if method == "moments":
         return _moments(problem)
-    if jax.eval_shape(Problem.cells, problem, problem.space.start) is None:
+    if jax.eval_shape(cells_at, problem, problem.space.start) is None:
         raise ValueError('method="min_chi2" needs counts in cells. Use gj.fit_histogram.')
     return MinimumChi2()
 
 
 def _moments(problem: Problem) -> Moments:
-    family, names = getattr(problem.likelihood, "family", None), problem.space.names
-    if family is None:
-        raise ValueError('method="moments" is for gj.fit_distribution and gj.fit_histogram.')
+    at = problem.sole(SampleMoments)
+    family, names = at.model.family, at.space.names
+    if not set(names) <= set(family.limits):
+        raise ValueError(
+            f"Moments fit the {family.name} family's parameters alone, not {join(names)}."
+        )
     orders = family.moment_orders(names)
     if max(orders) > 4:
         raise ValueError(f'method="moments" fits at most 4 parameters, not {len(names)}.')
     if family.tail_parameter in names:
         return Moments(orders, names.index(family.tail_parameter))
-    limit = family.moment_limit(problem.space.unpack(problem.space.start))
-    if not is_traced(limit) and limit <= max(orders):
+    limit = family.moment_limit(at.params)
+    if holds(limit <= max(orders)):
         raise ValueError(
             f"The moment of order {max(orders)} of this {family.name} distribution does not "
             'exist, so it cannot be matched. Use method="mle".'
@@ -72,8 +79,8 @@ def _moments(problem: Problem) -> Moments:
 
 def _from_function(function: Callable[[PyTree], PyTree], problem: Problem) -> FromFunction:
     space = problem.space
-    simulated = problem.for_simulation(space.start, raw=True)
-    raw = simulated.likelihood.raw(simulated.data, simulated.weights, simulated.units)
+    simulated = for_simulation(problem, space.start, raw=True)
+    raw = raw_data(simulated, simulated.units)
     shape = replace(space, values=None, lower=None, upper=None)
     program = trace(functools.partial(_to_theta, function, shape, space.dtype), raw, name="method")
     label = getattr(function, "__name__", "<lambda>").replace("<lambda>", "given")

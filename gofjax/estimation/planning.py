@@ -1,30 +1,33 @@
 """Experiments that have no data yet."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Unpack
 
 import jax.numpy as jnp
+import numpy as np
 
+from gofjax.batch.plan import RunOptions
 from gofjax.core.compilation import compiled
 from gofjax.core.inputs import as_count
 from gofjax.core.records import Array, PyTree, record, replace, to_host
 from gofjax.core.status import Status
 from gofjax.distributions.family import Family
-from gofjax.estimation.engine import space_for
 from gofjax.estimation.errors import Errors, from_information
 from gofjax.estimation.estimators import MaximumLikelihood
-from gofjax.estimation.fit import Fit
+from gofjax.estimation.fit import assemble, space_for
 from gofjax.estimation.information import expected_at
+from gofjax.estimation.result import Fit
 from gofjax.estimation.summary import Summary, summarise
 from gofjax.likelihoods.base import Likelihood
-from gofjax.likelihoods.censored import sample
+from gofjax.likelihoods.custom import specified
 from gofjax.likelihoods.problem import Problem
+from gofjax.likelihoods.sample import sample
 
-Model = Likelihood | Family | str | Callable[[int], Likelihood]
+Experiment = Likelihood | Family | str | Callable[[int], Likelihood]
 
 
 def assume(
-    model: Model,
+    model: Experiment,
     truth: PyTree,
     *,
     size: int | None = None,
@@ -32,6 +35,7 @@ def assume(
     fixed: PyTree = None,
     n_resamples: int = 2000,
     key: Any = None,
+    **run: Unpack[RunOptions],
 ) -> Fit:
     """The fit that an experiment can expect if `truth` holds, for planning it.
 
@@ -41,13 +45,16 @@ def assume(
     """
     problem = design(model, truth, size, bounds, fixed)
     theta = problem.space.start
-    information = expected_at(problem, theta, n_resamples, key)
+    information = expected_at(problem, theta, n_resamples, key, run)
     summary, errors = to_host(_describe(problem, theta, information))
-    status, steps = jnp.int32(Status.CONVERGED), jnp.int32(0)
-    return Fit(problem, _Assumed(), theta, *to_host((status, steps)), summary, errors)
+    return assemble(
+        problem, Assumed(), (theta, np.int32(Status.CONVERGED), np.int32(0), summary, errors)
+    )
 
 
-def design(model: Model, truth: PyTree, size: int | None, bounds: PyTree, fixed: PyTree) -> Problem:
+def design(
+    model: Experiment, truth: PyTree, size: int | None, bounds: PyTree, fixed: PyTree
+) -> Problem:
     """The problem of a planned experiment. Its space starts at `truth`."""
     if not isinstance(model, Likelihood):
         size = as_count("size", size)
@@ -57,15 +64,15 @@ def design(model: Model, truth: PyTree, size: int | None, bounds: PyTree, fixed:
             "A likelihood has its own size. To vary it, pass a function from size to likelihood."
         )
     space = space_for(model, truth, bounds, fixed)
-    data = to_host(model.typical_data(space.unpack(space.start)))
-    return Problem(*model.prepare(space, data), space)
+    likelihood = specified(model)
+    return likelihood.bind(space, to_host(likelihood.typical_data(space.unpack(space.start))))
 
 
 @record
-class _Assumed(MaximumLikelihood):
+class Assumed(MaximumLikelihood):
     name = "assumed values, to be estimated by maximum likelihood"
 
-    def convention(self, likelihood: Likelihood) -> str:
+    def convention(self, problem: Problem) -> str:
         return "expected information"
 
 

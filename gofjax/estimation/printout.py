@@ -1,22 +1,33 @@
 """What a `Fit` says about itself."""
 
-from typing import Any
+import dataclasses
+import itertools
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gofjax.core import formatting
+from gofjax.core.compilation import compiled
 from gofjax.core.formatting import number, plural, rounded_like
 from gofjax.core.inputs import join
 from gofjax.core.records import to_host
 from gofjax.core.report import ROWS_SHOWN, Report, Table
+from gofjax.core.result import Stored
 from gofjax.core.status import Status
 from gofjax.estimation.errors import Quality
-from gofjax.estimation.significance import cells_at, coefficient_tests, table_objection
+from gofjax.estimation.significance import coefficient_tests, table_objection
+from gofjax.likelihoods.capabilities.reporting import composition_of, remarks_at, title_of
+from gofjax.likelihoods.capabilities.support import edge_parameters
+from gofjax.likelihoods.capabilities.tabulation import cells_at
 from gofjax.numerics.linalg import epsilon
 from gofjax.numerics.tails import chi2_log_sf
 
+if TYPE_CHECKING:
+    from gofjax.estimation.result import Fit
+
 _STRONG_CORRELATION = 0.5
 _CORRELATIONS_SHOWN = 4
+_PARAMETERS_SHOWN = 6
 _QUALITY = {
     Quality.ACCURATE: "accurate",
     Quality.EXPECTED_INSTEAD: "from the expected information; the observed is indefinite",
@@ -25,24 +36,72 @@ _QUALITY = {
 }
 
 
-def describe(fit: Any) -> Report:
+@dataclasses.dataclass(frozen=True)
+class Printed(Stored):
+    """The parts of a printout that come from the data and the model."""
+
+    title: str
+    rows: str = ""
+    verdict: str = ""
+    remarks: tuple[str, ...] = ()
+
+
+def printed(fit: "Fit") -> Printed:
+    if fit.printed is not None:
+        return fit.printed
+    if fit.batch_shape:
+        return Printed(title_of(fit[(0,) * len(fit.batch_shape)].problem))
+    problem, remarks = fit.problem, remarks_at(fit.problem, fit.theta)
+    bound = itertools.compress(fit.names, fit.flat_at_bound) if fit.flat_at_bound.any() else ()
+    if edges := [name for name in bound if name in edge_parameters(problem)]:
+        remarks.append(f"The support must hold every value, and that is what bounds {join(edges)}.")
+    return Printed(title_of(problem), composition_of(problem), _verdict(fit), tuple(remarks))
+
+
+def describe_batch(fits: "Fit") -> Report:
+    """A row for each fit, with each estimate and its error."""
+    count, names = np.size(fits.success), fits.names[:_PARAMETERS_SHOWN]
+    errors = fits.flat_stderr if fits.traits.dense else np.nan * fits.theta
+    rows = []
+    for index in itertools.islice(np.ndindex(fits.batch_shape), ROWS_SHOWN):
+        pairs = zip(fits.theta[index][: len(names)], errors[index], strict=False)
+        cells = [
+            f"{rounded_like(v, e)} ± {rounded_like(e, e)}" if e > 0 else number(v) for v, e in pairs
+        ]
+        status = (
+            "" if fits.success[index] else f"FAILED: {Status(int(fits.status[index])).name.lower()}"
+        )
+        rows.append([", ".join(map(str, index)), *cells, status])
+    facts = {
+        "errors": f"one standard error; {fits.traits.convention}",
+        "method": fits.traits.method,
+    }
+    if len(names) < len(fits.names):
+        facts["parameters"] = (
+            f"the first {len(names)} of {len(fits.names):,}; to_frame() has them all"
+        )
+    title = f"{printed(fits).title}: {plural(count, 'fit')}, {np.sum(fits.success):,} converged"
+    return Report(title, [Table(["fit", *names, ""], rows, count)], facts, fits.concerns())
+
+
+def describe(fit: "Fit") -> Report:
     fit = to_host(fit)
-    likelihood = fit.problem.likelihood
+    own = printed(fit)
     outcome = "converged" if fit.success else "FAILED"
     sizes = f"{plural(fit.n, 'row')}, {plural(fit.space.size, 'free parameter')}"
-    report = Report(f"{likelihood.title}: {outcome} ({sizes})", [_parameters(fit)])
-    if rows := likelihood.composition(fit.problem.data, fit.problem.weights):
-        report.facts["rows"] = rows
-    report.facts |= _agreement(fit)
+    report = Report(f"{own.title}: {outcome} ({sizes})", [_parameters(fit)])
+    if own.rows:
+        report.facts["rows"] = own.rows
+    report.facts |= _agreement(fit, own.verdict)
     figures = {"": fit.loglik, "AIC ": fit.aic, "BIC ": fit.bic}
     known = "   ".join(f"{k}{v:.2f}" for k, v in figures.items() if not np.isnan(v))
     report.facts["log-likelihood"] = (
-        "none, for weighted events" if likelihood.weighted_events else known or "n/a"
+        "none, for weighted events" if fit.traits.weighted else known or "n/a"
     )
-    if not fit.estimator.dense:
+    if not fit.traits.dense:
         report.facts["errors"] = "not computed for so large a model until stderr or cov is read"
     elif fit.space.size:
-        report.facts["errors"] = f"one standard error; {fit.estimator.convention(likelihood)}"
+        report.facts["errors"] = f"one standard error; {fit.traits.convention}"
         if not np.isnan(fit.errors.condition):
             report.facts["covariance"] = _covariance(fit)
         if pairs := _correlations(fit):
@@ -50,12 +109,12 @@ def describe(fit: Any) -> Report:
     steps = (
         f"{'verified' if fit.success else 'gave up'} after {plural(fit.iterations, 'evaluation')}"
     )
-    report.facts["method"] = f"{fit.estimator.name}, {steps if fit.iterations else 'by formula'}"
-    report.notes = concerns(fit) + _remarks(fit)
+    report.facts["method"] = f"{fit.traits.method}, {steps if fit.iterations else 'by formula'}"
+    report.notes = [*concerns(fit), *own.remarks, *_remarks(fit)]
     return report
 
 
-def concerns(fit: Any) -> list[str]:
+def concerns(fit: "Fit") -> list[str]:
     """The reasons not to trust a fit. A direct call warns of each."""
     found = []
     if not fit.success:
@@ -68,15 +127,15 @@ def concerns(fit: Any) -> list[str]:
             f"the errors infinite (rank {fit.rank} of {fit.space.size}). Fix one, or simplify the "
             "model."
         )
-    if fit.success and fit.problem.likelihood.estimates_scale and fit.df <= 0:
+    if fit.success and fit.traits.estimates_scale and fit.df <= 0:
         found.append(
             "No degrees of freedom are left to estimate the scatter, so there are no errors."
         )
     return found
 
 
-def _remarks(fit: Any) -> list[str]:
-    found = fit.problem.likelihood.remarks(fit.params)
+def _remarks(fit: "Fit") -> list[str]:
+    found = []
     names = fit.names if fit.flat_at_bound.any() else ()
     bound = [names[i] for i in np.flatnonzero(fit.flat_at_bound)]
     if bound:
@@ -84,8 +143,7 @@ def _remarks(fit: Any) -> list[str]:
             f"On a bound: {join(bound)}. Estimates are not normally distributed there, so prefer "
             "a profile interval to the standard error."
         )
-    if edges := [name for name in bound if name in fit.problem.likelihood.edge_parameters]:
-        found.append(f"The support must hold every value, and that is what bounds {join(edges)}.")
+
     if fit.summary.exact and fit.df > 0:
         found.append(
             "The fit is exact (zero residual, to rounding), so errors and tests would measure only "
@@ -94,9 +152,9 @@ def _remarks(fit: Any) -> list[str]:
     return found
 
 
-def _parameters(fit: Any) -> Table:
+def _parameters(fit: "Fit") -> Table:
     space = fit.space
-    if not fit.estimator.dense:
+    if not fit.traits.dense:
         shapes = [[leaf.name, str(leaf.shape)] for leaf in space.layout.leaves]
         return Table(["parameter", "shape"], shapes)
     values, errors = space.fill(fit.theta), space.fill(fit.flat_stderr, np.zeros(()))
@@ -105,17 +163,13 @@ def _parameters(fit: Any) -> Table:
     rows = []
     for i, name in enumerate(space.layout.names[:ROWS_SHOWN]):
         value, error = values[i], 0.0 if fit.summary.exact or not fit.success else errors[i]
-        flags = {
-            "fixed": i in space.held,
-            "undetermined": undetermined[i],
-            "at lower bound": at_lower[i],
-            "at upper bound": at_upper[i],
-        }
+        flags = {"fixed": i in space.held, "undetermined": undetermined[i]}
+        flags |= {"at lower bound": at_lower[i], "at upper bound": at_upper[i]}
         flag = next((text for text, raised in flags.items() if raised), "")
         shown = "" if i in space.held or not fit.success else rounded_like(error, error)
         rows.append([name, rounded_like(value, error), shown, flag])
     header = ["parameter", "estimate", "std. error", ""]
-    if fit.problem.likelihood.quadratic and fit.success:  # where zero means that a term is absent
+    if fit.traits.linear and fit.success:  # where zero means that a term is absent
         header[3:3] = ["t", "p"]
         tests = (space.fill(figures, np.full((), np.nan)) for figures in coefficient_tests(fit))
         for row, t, log_p in zip(rows, *tests, strict=False):
@@ -123,28 +177,28 @@ def _parameters(fit: Any) -> Table:
     return Table(header, rows, space.layout.size)
 
 
-def _agreement(fit: Any) -> dict[str, str]:
+def _agreement(fit: "Fit", verdict: str) -> dict[str, str]:
     facts = {}
     on = f"on {plural(fit.df, 'degree')} of freedom"
-    if fit.problem.likelihood.estimates_scale:
+    if fit.traits.estimates_scale:
         facts["residual scatter"] = (
             f"{number(fit.scale)} {on} (sum of squares {number(fit.chi2)}); no χ² test, which "
             "needs known errors"
         )
     elif not np.isnan(fit.chi2):
-        facts["χ²"] = f"{number(fit.chi2)} {on}{_verdict(fit)}"
+        facts["χ²"] = f"{number(fit.chi2)} {on}{verdict}"
     if not np.isnan(fit.r_squared):
         digits = 4 + max(0, int(-np.log10(max(1 - fit.r_squared, 1e-9))) - 2)
         facts["R²"] = number(fit.r_squared, digits)
     return facts
 
 
-def _verdict(fit: Any) -> str:
-    if not fit.success:
+def _verdict(fit: "Fit") -> str:
+    if not fit.success or fit.traits.estimates_scale or np.isnan(fit.chi2):
         return ""
     if fit.df <= 0:
         return "; nothing is left to test the fit with"
-    cells = to_host(cells_at(fit.problem, fit.theta))
+    cells = to_host(compiled(cells_at)(fit.problem, fit.theta))
     if cells is None:
         return ""
     if objection := table_objection(fit, cells, "pearson", fit.df):
@@ -152,20 +206,20 @@ def _verdict(fit: Any) -> str:
     return f", p = {formatting.exponential(chi2_log_sf(fit.chi2, fit.df))}"
 
 
-def _covariance(fit: Any) -> str:
+def _covariance(fit: "Fit") -> str:
     errors = fit.errors
     if not fit.success:
         return "not valid, since this is not an optimum"
     if errors.undetermined.any():
         return f"singular: rank {fit.rank} of {fit.space.size}"
     text = _QUALITY[Quality(int(errors.quality))]
-    lost = errors.condition ** (0.5 if fit.problem.likelihood.factored else 1.0)
+    lost = errors.condition ** (0.5 if fit.traits.factored else 1.0)
     if errors.quality == Quality.ACCURATE and lost * epsilon(fit.theta) > 1e-3:
         text = "approximate, since the problem is nearly singular"
     return f"{text} (condition number {number(errors.condition, 2)})"
 
 
-def _correlations(fit: Any) -> str:
+def _correlations(fit: "Fit") -> str:
     if not fit.success:
         return ""
     upper = np.triu(np.nan_to_num(fit.corr), 1)

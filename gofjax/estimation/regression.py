@@ -10,17 +10,21 @@ from gofjax.core.alignment import require_aligned
 from gofjax.core.compilation import compiled
 from gofjax.core.formatting import number
 from gofjax.core.inputs import as_column, masks_of, require_finite
-from gofjax.core.records import Array, PyTree, to_host
+from gofjax.core.records import Array, PyTree, record, replace, to_host
 from gofjax.core.report import Report
+from gofjax.core.shell import require_direct
 from gofjax.core.tabular import Tabular
-from gofjax.estimation.engine import fit as fit_likelihood
-from gofjax.estimation.engine import labelled
-from gofjax.estimation.fit import Fit
-from gofjax.estimation.refit import require_usable
-from gofjax.estimation.robust import leverage_at
+from gofjax.estimation.fit import fit as fit_to_data
+from gofjax.estimation.fit import labelled
+from gofjax.estimation.requirements import require_usable
+from gofjax.estimation.result import Fit
 from gofjax.estimation.significance import coefficient_tests
 from gofjax.likelihoods import formula as formulas
+from gofjax.likelihoods.capabilities.cases import case_labels
+from gofjax.likelihoods.capabilities.prediction import Regressors
+from gofjax.likelihoods.capabilities.residuals import estimates_scale, leverage_at, residuals_at
 from gofjax.likelihoods.linear import Linear, as_matrix
+from gofjax.likelihoods.model import Point
 from gofjax.likelihoods.problem import Problem
 from gofjax.likelihoods.table import as_frame, require_columns
 from gofjax.numerics.tails import f_log_sf
@@ -45,8 +49,8 @@ def linear_fit(
         matrix = np.ma.array(matrix, mask=masks[0])
     header = tuple(getattr(X, "columns", ()))
     named = header if header and len(set(header)) == len(header) else None
-    likelihood = Linear(matrix, weights, nan_policy=nan_policy, header=named)
-    return labelled(fit_likelihood(likelihood, y, bounds=bounds, fixed=fixed), (X, y))
+    likelihood = Linear(matrix, weights, nan_policy, header=named)
+    return labelled(fit_to_data(likelihood, y, bounds=bounds, fixed=fixed), (X, y))
 
 
 def ols(
@@ -71,22 +75,15 @@ def ols(
         require_aligned(table=frame, weights=weights)
         weights = as_column("weights", weights, None, len(frame))
         weights = weights if design.kept is None else weights[design.kept]
-    likelihood = Linear(
-        as_matrix("X", design.matrix, None),
-        weights,
-        design.terms,
-        nan_policy,
-        design.kept,
-        len(frame),
-        to_sum_contrasts=design.to_sum_contrasts,
-    )
-    return labelled(fit_likelihood(likelihood, design.y, bounds=bounds, fixed=fixed), table)
+    likelihood = Linear(as_matrix("X", design.matrix, None), weights, nan_policy, design)
+    return labelled(fit_to_data(likelihood, design.y, bounds=bounds, fixed=fixed), table)
 
 
-@dataclasses.dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+@record
 class Regression(Tabular):
     """The coefficient table, and the split sst = ssm + sse with the overall F test."""
 
+    _: dataclasses.KW_ONLY
     sst: float
     ssm: float
     sse: float
@@ -97,13 +94,14 @@ class Regression(Tabular):
     f_statistic: float
     f_log_pvalue: float
 
+    figures = (
+        "sst ssm sse df_model df_residual r_squared adjusted_r_squared f_statistic f_log_pvalue "
+        "f_pvalue"
+    )
+
     @property
     def f_pvalue(self) -> float:
         return float(np.exp(self.f_log_pvalue))
-
-    def exported(self) -> dict[str, Any]:
-        own = [field.name for field in dataclasses.fields(self) if field.kw_only]
-        return super().exported() | {name: getattr(self, name) for name in (*own, "f_pvalue")}
 
     def report(self) -> Report:
         report = super().report()
@@ -112,36 +110,27 @@ class Regression(Tabular):
             f"{number(self.sse, 6)}",
             "R²": f"{number(self.r_squared)}, adjusted {number(self.adjusted_r_squared)}",
             "overall F": f"{number(self.f_statistic)} on {self.df_model} and "
-            f"{self.df_residual} degrees "
-            "of freedom, "
-            f"p = {formatting.exponential(self.f_log_pvalue)}",
+            f"{self.df_residual} degrees of freedom, p = "
+            f"{formatting.exponential(self.f_log_pvalue)}",
         }
         return report
 
 
 def regression(fit: Fit) -> Regression:
     """A linear fit's table. Sums of squares are about the mean if the model can fit a constant."""
-    likelihood = require_linear(fit)
-    sst, sse = (
-        float(compiled(Linear.total_squares)(likelihood, fit.problem.data, fit.problem.weights)),
-        float(fit.chi2),
-    )
+    model = require_linear(fit).model
+    (sst, explained), sse = map(float, _sums_of_squares(fit.problem, fit.theta)), float(fit.chi2)
     # With a coefficient held, the residuals are not orthogonal to the fitted values.
     held = fit.space.held or fit.flat_at_bound.any()
-    ssm = sst - sse if held else float(_explained(fit.problem, fit.theta))
+    ssm = sst - sse if held else explained
     t, log_p = coefficient_tests(fit)
-    columns = {
-        "term": np.array(fit.names),
-        "estimate": fit.theta,
-        "stderr": fit.flat_stderr,
-        "t": t,
-        "pvalue": np.exp(log_p),
-    }
-    df_model, df = int(fit.rank - likelihood.centred), int(fit.df)
+    columns = {"term": np.array(fit.names), "estimate": fit.theta, "stderr": fit.flat_stderr}
+    columns |= {"t": t, "pvalue": np.exp(log_p)}
+    df_model, df = int(fit.rank - model.centred), int(fit.df)
     testable = df_model > 0 and df > 0 and not fit.summary.exact and not held
     f = ssm / df_model / (sse / df) if testable else np.nan
     return Regression(
-        likelihood.title,
+        model.title,
         columns,
         notes=tuple(fit.report().notes),
         sst=sst,
@@ -150,9 +139,7 @@ def regression(fit: Fit) -> Regression:
         df_model=df_model,
         df_residual=df,
         r_squared=float(fit.r_squared),
-        adjusted_r_squared=float(1 - (1 - fit.r_squared) * (df_model + df) / df)
-        if df > 0
-        else np.nan,
+        adjusted_r_squared=float(1 - (1 - fit.r_squared) * (df_model + df) / (df or np.nan)),
         f_statistic=f,
         f_log_pvalue=float(f_log_sf(f, df_model, df)),
     )
@@ -164,16 +151,15 @@ def influence(fit: Fit) -> Tabular:
     `standardized` divides by the fit's scale, and `studentized` by the scale without that row.
     """
     require_usable(fit)
-    residuals = to_host(compiled(Problem.residuals)(fit.problem, fit.theta))
+    require_direct("Influence", fit)
+    residuals = to_host(compiled(residuals_at)(fit.problem, fit.theta))
     leverage, df = to_host(leverage_at(fit.problem, fit.theta)), fit.df
     with np.errstate(invalid="ignore", divide="ignore"):
         usable = (leverage < 1 - 1e-10) & ~fit.summary.exact
         standardized = np.where(usable, residuals / (fit.scale * np.sqrt(1 - leverage)), np.nan)
-        shrink = (df - 1) / (df - standardized**2) if fit.problem.likelihood.estimates_scale else 1
+        shrink = (df - 1) / (df - standardized**2) if estimates_scale(fit.problem) else 1
         columns = {
-            "row": np.arange(len(residuals))
-            if (kept := getattr(fit.problem.likelihood, "kept", None)) is None
-            else kept,
+            "row": case_labels(fit.problem),
             "residual": residuals,
             "leverage": leverage,
             "standardized": standardized,
@@ -187,11 +173,8 @@ def r_squared(y: Any, predicted: Any, *, weights: Any = None) -> float:
     """1 - SSE / SST for any predictions of any data. It is negative if the mean does better."""
     require_aligned(y=y, predicted=predicted, weights=weights)
     y = as_column("y", y, np.float64)
-    given = {
-        "y": y,
-        "predicted": predicted,
-        "weights": np.ones(len(y)) if weights is None else weights,
-    }
+    weights = np.ones(len(y)) if weights is None else weights
+    given = {"y": y, "predicted": predicted, "weights": weights}
     y, predicted, weights = (
         as_column(name, values, np.float64, len(y)) for name, values in given.items()
     )
@@ -201,18 +184,17 @@ def r_squared(y: Any, predicted: Any, *, weights: Any = None) -> float:
     return float(1 - weights @ (y - predicted) ** 2 / total) if total > 0 else np.nan
 
 
-def require_linear(fit: Fit) -> Linear:
+def require_linear(fit: Fit) -> Point[Regressors]:
     require_usable(fit)
-    if not isinstance(fit.problem.likelihood, Linear):
-        raise TypeError(
-            "fit must come from gj.ols or gj.linear_fit. Compare other fits with gj.lr_test."
-        )
-    return fit.problem.likelihood
+    require_direct("A regression table", fit)
+    if not fit.problem.sole_offers(Regressors):
+        raise TypeError(Regressors.absent)
+    return fit.problem.sole(Regressors, fit.theta)
 
 
 @compiled
-def _explained(problem: Problem, theta: Array) -> Array:
-    """Taken from the fitted values, since the difference of two sums of squares can cancel."""
-    likelihood = problem.likelihood
-    assert isinstance(likelihood, Linear)
-    return likelihood.total_squares(likelihood.mean(problem.space.unpack(theta)), problem.weights)
+def _sums_of_squares(problem: Problem, theta: Array) -> tuple[Array, Array]:
+    """Of the data and of the fitted values, since the difference of two such sums can cancel."""
+    at = problem.sole(Regressors, theta)
+    fitted = replace(at.observed, values=at.model.mean(at.params))
+    return at.model.total_squares(at.observed), at.model.total_squares(fitted)

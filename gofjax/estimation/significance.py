@@ -4,25 +4,19 @@ from typing import Any
 
 import numpy as np
 
-from gofjax.core.compilation import compiled
-from gofjax.core.records import Array
+from gofjax.core.records import Array, Number
+from gofjax.likelihoods.capabilities.tabulation import is_fitted_to_cells
 from gofjax.likelihoods.cells import Cells
-from gofjax.likelihoods.problem import Problem
 from gofjax.numerics.tails import f_log_sf
 
 
-@compiled
-def cells_at(problem: Problem, theta: Array) -> Cells | None:
-    return problem.cells(theta)
-
-
-def table_objection(fit: Any, cells: Cells, statistic: str, df: float) -> str | None:
+def table_objection(fit: Any, cells: Cells, statistic: str, df: Number) -> str | None:
     """Why the χ² table does not hold for this fit's cells, or None if it does."""
     if fit.flat_at_bound.any():
         return "a parameter is on a bound"
     if fit.rank and not fit.estimator.efficient:
         return f"{fit.estimator.name} is not efficient, which inflates χ²"
-    if fit.rank and not fit.problem.likelihood.fitted_to_cells:
+    if fit.rank and not is_fitted_to_cells(fit.problem, fit.theta):
         return "the parameters came from raw values or a prior, and not from these cells alone"
     return cells.objection(statistic, df)
 

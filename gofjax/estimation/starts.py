@@ -10,12 +10,14 @@ import numpy as np
 from gofjax.batch.kernel import Job, Outcome
 from gofjax.batch.plan import Plan, RunOptions
 from gofjax.batch.replicate import replicate
-from gofjax.core.inputs import as_count
+from gofjax.core.inputs import as_count, as_tree
 from gofjax.core.parameters import narrow
 from gofjax.core.records import Array, PyTree, record
 from gofjax.core.signatures import Arguments
-from gofjax.estimation.engine import space_for
-from gofjax.likelihoods.curve import Curve, curve
+from gofjax.estimation.fit import space_for
+from gofjax.likelihoods.capabilities.cases import minibatch
+from gofjax.likelihoods.curve import curve
+from gofjax.likelihoods.custom import specified
 from gofjax.likelihoods.problem import Problem
 from gofjax.numerics import random
 from gofjax.solvers.minimize import minimize
@@ -56,20 +58,16 @@ def find_start(
     space = space_for(
         likelihood, {k: inside[k] if v is None else v for k, v in wanted.items()}, bounds, fixed
     )
-    problem = Problem(*likelihood.prepare(space, y), space)
+    problem = specified(likelihood).bind(space, y)
     if problem.units > _MOST_ROWS:
         picks = (
             np.arange(_MOST_ROWS) + np.random.default_rng(0).uniform(size=_MOST_ROWS)
         ) / _MOST_ROWS
-        params = space.unpack(space.start)
-        problem = Problem(
-            *problem.likelihood.minibatch(params, problem.data, problem.weights, picks), space
-        )
-    assert isinstance(problem.likelihood, Curve)
+        problem = minibatch(problem, space.start, picks)
+
     known = np.array([wanted.get(name) is not None for name in space.names])
-    job = _Start(
-        problem, _anchors(problem.likelihood.x, np.asarray(problem.data)).astype(space.dtype), known
-    )
+    anchors = _anchors(as_tree("x", x), np.asarray(problem.data))
+    job = _Start(problem, anchors.astype(space.dtype), known)
     (thetas, costs), ok = replicate(
         job, as_count("n_starts", n_starts), Plan.of(key, run, problem), "starts"
     )
@@ -87,17 +85,10 @@ def find_start(
 def _anchors(x: PyTree, y: np.ndarray) -> np.ndarray:
     """Rows of plausible values: positions on each axis, and the scales made from their spreads."""
     xs = np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(x)]).astype(float)
+    xs = xs[np.isfinite(xs)]  # a masked row may hold anything
     width, height = np.ptp(xs) or 1.0, np.ptp(y) or 1.0
-    scales = [
-        1,
-        width / 10,
-        1 / width,
-        10 / width,
-        height,
-        height / width,
-        height * width,
-        height / width**2,
-    ]
+    scales = [1, width / 10, 1 / width, 10 / width]
+    scales += [height, height / width, height * width, height / width**2]
     spread = [scale * 10 ** (2.4 * _QUANTILES - 1.2) for scale in scales]
     return np.array([np.quantile(xs, _QUANTILES), np.quantile(y, _QUANTILES), *spread])
 
@@ -129,7 +120,3 @@ class _Start(Job):
         theta = minimize(problem, start, _EFFORT).theta
         cost = problem.cost(theta)
         return (theta, cost), jnp.isfinite(cost)
-
-    @property
-    def size(self) -> int:
-        return self.problem.units

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gofjax.batch.kernel import Job, Outcome
-from gofjax.batch.plan import Plan, RunOptions
+from gofjax.batch.plan import Plan, RunOptions, for_step
 from gofjax.batch.replicate import replicate
 from gofjax.core.inputs import as_count
 from gofjax.core.records import Array, PyTree, record
@@ -15,17 +15,21 @@ from gofjax.core.tabular import Tabular, columns_of
 from gofjax.estimation.estimators import Estimator, MaximumLikelihood
 from gofjax.estimation.information import expected_at
 from gofjax.estimation.methods import choose
-from gofjax.estimation.planning import Model, design
+from gofjax.estimation.planning import Experiment, design
+from gofjax.likelihoods.capabilities.drawing import for_simulation, redrawn
+from gofjax.likelihoods.capabilities.support import confined
+from gofjax.likelihoods.capabilities.tabulation import cells_at
 from gofjax.likelihoods.problem import Problem
 from gofjax.solvers.solution import Effort
 
 
+@record
 class Study(Tabular):
     """A row for each size, estimator and parameter. Each figure has its Monte Carlo error."""
 
 
 def study(
-    model: Model,
+    model: Experiment,
     truth: PyTree,
     estimators: Mapping[str, Any] | Sequence[str] = ("mle",),
     sizes: Sequence[int] | int | None = None,
@@ -48,11 +52,12 @@ def study(
         problem = design(model, truth, size, bounds, fixed)
         theta, space = problem.space.start, problem.space
         chosen = [choose(method, problem) for method in methods.values()]
-        simulated = problem.for_simulation(theta, any(one.needs_rows for one in chosen))
+        simulated = for_simulation(problem, theta, any(one.needs_rows for one in chosen))
         job = _Estimates(simulated, [*chosen, MaximumLikelihood()])
         (thetas, chi2), _ = replicate(job, count, Plan.of(key, run, theta).part(part))
-        bound = np.diag(np.linalg.pinv(expected_at(problem, theta, 2000, key), hermitian=True))
-        if problem.confined().space is not space:
+        information = expected_at(problem, theta, 2000, key, for_step(run, f"information-{part}"))
+        bound = np.diag(np.linalg.pinv(information, hermitian=True))
+        if confined(problem).space is not space:
             bound = np.full_like(bound, np.nan)
             notes.append("The support depends on a parameter, so the Fisher bound does not apply.")
         for i, label in enumerate(methods):
@@ -101,15 +106,11 @@ class _Estimates(Job):
 
     def run(self, key: Array, index: Array, careful: bool) -> Outcome:
         truth = self.problem.space.start
-        problem, effort = self.problem.redrawn(key, truth), Effort.for_replicate(careful, 1e-3)
+        problem, effort = redrawn(self.problem, key, truth), Effort.for_replicate(careful, 1e-3)
         thetas, chi2 = [], []
         for estimator in self.estimators:
             found = estimator.solve(problem, truth, effort)
-            cells = problem.cells(found.theta)
+            cells = cells_at(problem, found.theta)
             thetas.append(jnp.where(found.success, found.theta, jnp.nan))
             chi2.append(jnp.nan if cells is None else cells.contributions("pearson").sum())
         return (jnp.stack(thetas), jnp.stack(chi2)), ~jnp.isnan(jnp.stack(thetas)).any()
-
-    @property
-    def size(self) -> int:
-        return self.problem.units

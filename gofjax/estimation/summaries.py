@@ -1,6 +1,5 @@
 """Plug-in summaries of a sample, which assume no family."""
 
-import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,13 +17,14 @@ from gofjax.core.inputs import (
     require_whole,
     without_masked,
 )
+from gofjax.core.records import record
 from gofjax.core.tabular import Tabular
 from gofjax.likelihoods.binning import as_edges
-from gofjax.likelihoods.counts import as_counts, total_of
 from gofjax.likelihoods.histogram import midpoints
+from gofjax.likelihoods.tally import as_counts, total_of
 
 
-@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+@record
 class Ecdf(Tabular):
     """Columns x, cdf, low and high, with a row for each distinct value. Call it at any points."""
 
@@ -32,6 +32,7 @@ class Ecdf(Tabular):
         return np.append(0, self["cdf"])[np.searchsorted(self["x"], x, side="right")]
 
 
+@record
 class Description(Tabular):
     """Statistics by name: `description["median"]`."""
 
@@ -52,12 +53,8 @@ def ecdf(data: Any, level: float = 0.95, *, weights: Any = None) -> Ecdf:
     x, counts = _table(data, weights)
     cdf = np.cumsum(counts) / counts.sum()
     margin = stats.kstwo.ppf(level, max(int(counts.sum()), 1))
-    columns = {
-        "x": x,
-        "cdf": cdf,
-        "low": np.maximum(cdf - margin, 0),
-        "high": np.minimum(cdf + margin, 1),
-    }
+    low, high = np.maximum(cdf - margin, 0), np.minimum(cdf + margin, 1)
+    columns = {"x": x, "cdf": cdf, "low": low, "high": high}
     band = f"{percent(level)} for the whole curve, ± {margin:.3g}, from Kolmogorov's exact law"
     return Ecdf("Empirical distribution function", columns, {"band": band})
 
@@ -84,12 +81,8 @@ def describe(
         return below + fraction * (above - below)
 
     with np.errstate(invalid="ignore", divide="ignore"):
-        values = {
-            "n": n,
-            "mean": mean,
-            "variance": m2 * n / (n - 1),
-            "std": np.sqrt(m2 * n / (n - 1)),
-        }
+        variance = m2 * n / (n - 1)
+        values = {"n": n, "mean": mean, "variance": variance, "std": np.sqrt(variance)}
         values |= {"skewness": m3 / m2**1.5, "kurtosis": m4 / m2**2 - 3}
     values |= {"min": x[0], "median": quantile(0.5), "max": x[-1]}
     values |= {percent(share): quantile(share) for share in quantiles}

@@ -1,14 +1,28 @@
 """The numbers that describe a solved problem, computed in the same program as the solve."""
 
+import dataclasses
+
 import jax.numpy as jnp
 
-from gofjax.core.records import Array, record
+from gofjax.core.records import Array, Number, record
+from gofjax.core.result import Stored
+from gofjax.estimation.estimators import Estimator
+from gofjax.likelihoods.capabilities.curvature import is_factored, is_quadratic, magnitude_of
+from gofjax.likelihoods.capabilities.reporting import sample_size_of
+from gofjax.likelihoods.capabilities.residuals import (
+    dispersion_of,
+    estimates_scale,
+    log_likelihood_at,
+    r_squared_at,
+)
+from gofjax.likelihoods.capabilities.support import confined
+from gofjax.likelihoods.capabilities.tabulation import cells_at
 from gofjax.likelihoods.problem import Problem
 from gofjax.numerics.linalg import epsilon
 
 
 @record
-class Summary:
+class Summary(Stored):
     """`dispersion` is the estimated variance, or 1. `exact` marks residuals that are all zero."""
 
     cost: Array
@@ -25,37 +39,54 @@ class Summary:
     at_upper: Array
 
 
+@dataclasses.dataclass(frozen=True)
+class Traits(Stored):
+    """What must be known of a fit's model and estimator to read its figures."""
+
+    method: str
+    convention: str
+    error_df: int | None
+    dense: bool
+    estimates_scale: bool
+    linear: bool
+    factored: bool
+    weighted: bool
+
+    @staticmethod
+    def of(problem: Problem, estimator: Estimator) -> "Traits":
+        own = (estimator.name, estimator.convention(problem), estimator.error_df, estimator.dense)
+        kind = (estimates_scale(problem), is_quadratic(problem), is_factored(problem))
+        return Traits(*own, *kind, problem.weighted)
+
+
 def summarise(problem: Problem, theta: Array, rank: Array, scale: Array | None) -> Summary:
     """`scale` is the root of the curvature in each parameter, if that is known."""
-    likelihood, data, weights = problem.likelihood, problem.data, problem.weights
-    params, dtype = problem.space.unpack(theta), theta.dtype
-    cost, cells, rows = problem.cost(theta), problem.cells(theta), problem.rows
+    dtype = theta.dtype
+    cost, cells, rows = problem.cost(theta), cells_at(problem, theta), problem.rows
     chi2 = jnp.nan if cells is None else jnp.sum(cells.contributions("pearson"))
     df = (rows if cells is None else cells.freedom) - rank
     dispersion, exact = jnp.ones((), dtype), jnp.zeros((), bool)
-    if likelihood.estimates_scale:
-        size = likelihood.magnitude(data) + (0 if scale is None else jnp.sum((theta * scale) ** 2))
-        exact = 2 * cost <= (4 * epsilon(theta)) ** 2 * size
-        dispersion = jnp.where(df > 0, problem.dispersion(cost, rank), jnp.nan)
-        likelihood = likelihood.with_variance(2 * cost / rows)
-    lower, upper = problem.confined().space.box
+    if estimates_scale(problem):
+        size = magnitude_of(problem) + (0 if scale is None else jnp.sum((theta * scale) ** 2))
+        exact = jnp.asarray(2 * cost <= (4 * epsilon(theta)) ** 2 * size)
+        dispersion = jnp.where(df > 0, dispersion_of(problem, cost, rank), jnp.nan)
+
+    lower, upper = confined(problem).space.box
     return Summary(
         cost,
-        jnp.full((), jnp.nan, dtype)
-        if likelihood.weighted_events
-        else likelihood.log_likelihood(params, data, weights),
+        jnp.full((), jnp.nan, dtype) if problem.weighted else log_likelihood_at(problem, theta),
         jnp.asarray(chi2, dtype),
         _whole(df),
         _whole(rows),
-        jnp.asarray(likelihood.sample_size(data, weights), dtype),
+        jnp.asarray(sample_size_of(problem), dtype),
         rank,
         dispersion,
-        jnp.asarray(likelihood.r_squared(params, data, weights), dtype),
+        jnp.asarray(r_squared_at(problem, theta), dtype),
         exact,
         theta == lower,
         theta == upper,
     )
 
 
-def _whole(count: Array) -> Array:
+def _whole(count: Number) -> Array:
     return jnp.round(count).astype(int)

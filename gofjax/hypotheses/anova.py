@@ -6,9 +6,9 @@ import numpy as np
 
 from gofjax.core.inputs import require_choice
 from gofjax.core.status import warn
-from gofjax.estimation.fit import Fit
-from gofjax.estimation.refit import require_likelihood
 from gofjax.estimation.regression import require_linear
+from gofjax.estimation.requirements import require_likelihood
+from gofjax.estimation.result import Fit
 from gofjax.likelihoods.formula import Term
 from gofjax.numerics.linalg import column_basis, epsilon
 from gofjax.numerics.tails import f_log_sf
@@ -23,26 +23,23 @@ def anova(fit: Fit, type: int = 1) -> Any:
     import pandas as pd
 
     require_choice("type", type, (1, 2, 3))
-    likelihood = require_linear(fit)
+    at = require_linear(fit)
     require_likelihood(fit)
     if fit.space.held or fit.flat_at_bound.any():
         raise ValueError("An ANOVA needs every coefficient free. Use gj.lr_test for this fit.")
-    matrix, y = np.asarray(likelihood.matrix, float), np.asarray(fit.problem.data, float)
-    terms = (
-        _columns_as_terms(matrix, fit.names)
-        if likelihood.terms_of is None
-        else likelihood.terms_of.terms
-    )
+    matrix, y = np.asarray(at.model.matrix, float), np.asarray(fit.problem.data, float)
+    formula = at.model.terms_of
+    terms = _columns_as_terms(matrix, fit.names) if formula is None else formula.terms
     intercept = [term for term in terms if not term.factors]
     terms = [term for term in terms if term.factors]
-    if type == 3 and likelihood.to_sum_contrasts is not None:
-        matrix = matrix @ likelihood.to_sum_contrasts
+    if type == 3 and at.model.to_sum_contrasts is not None:
+        matrix = matrix @ at.model.to_sum_contrasts
     if intercept:  # shifts then change nothing, and leading digits that all rows share drop out
         y = y - y[0]
         varying = [column for term in terms for column in term.columns]
         matrix = matrix - np.isin(np.arange(matrix.shape[1]), varying) * matrix[0]
-    weights = 1.0 if (factor := fit.problem.weights.factor) is None else np.sqrt(factor)
-    whitened = np.column_stack([matrix, y]) * (likelihood.noise.whitener * weights)[:, None]
+    weights = 1.0 if (factor := at.observed.factor) is None else np.sqrt(factor)
+    whitened = np.column_stack([matrix, y]) * (at.model.noise.whitener * weights)[:, None]
     triangle: Any = np.linalg.qr(whitened, mode="r")
 
     def project(some: list[Term]) -> tuple[np.ndarray, int]:

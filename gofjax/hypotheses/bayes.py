@@ -17,22 +17,23 @@ from gofjax.core import formatting
 from gofjax.core.compilation import compiled
 from gofjax.core.formatting import number
 from gofjax.core.inputs import as_count, join
-from gofjax.core.parameters import make_space
-from gofjax.core.records import Array, record, to_host
-from gofjax.core.report import Report, Result, Table
-from gofjax.core.status import warn
+from gofjax.core.records import Array, record, static, to_host
+from gofjax.core.report import Report, Table
+from gofjax.core.result import Result
+from gofjax.core.shell import require_direct, warns
 from gofjax.distributions import catalogue
 from gofjax.distributions.family import log_difference
 from gofjax.distributions.frozen import Distribution
-from gofjax.estimation.fit import Fit
-from gofjax.estimation.refit import require_likelihood
+from gofjax.estimation.requirements import require_likelihood
+from gofjax.estimation.result import Fit
 from gofjax.hypotheses.null import holding, require_same_data
-from gofjax.likelihoods.base import Likelihood
+from gofjax.likelihoods.capabilities.residuals import estimates_scale
+from gofjax.likelihoods.capabilities.support import confined
+from gofjax.likelihoods.model import Model
 from gofjax.likelihoods.problem import Problem
-from gofjax.likelihoods.weights import ONCE
 from gofjax.numerics import random
 from gofjax.numerics.bijections import constrain, unconstrain
-from gofjax.solvers.minimize import minimize
+from gofjax.solvers.minimize import mode_of
 from gofjax.solvers.solution import Effort
 
 # The proposal is a t with this many degrees of freedom, mixed with this share of the prior.
@@ -41,19 +42,25 @@ _FROM_PRIOR = 0.1
 _LEAST_EFFECTIVE = 100
 
 
-@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+@record
 class BayesFactor(Result):
-    """The evidence for the alternative over the null. `sensitivity` maps prior widths to
-    factors.
-    """
+    """The evidence for the alternative over the null. `sensitivity` has it by prior width."""
 
     log_factor: float
     log_factor_error: float
     laplace_log_factor: float
     prior_odds: float
-    priors: dict[str, str]
+    priors: dict[str, str] = static()
     sensitivity: dict[float, float]
-    notes: tuple[str, ...]
+    notes: tuple[str, ...] = static()
+
+    figures = (
+        "factor log_factor log_factor_error laplace_log_factor posterior_odds probability priors "
+        "sensitivity"
+    )
+
+    def concerns(self) -> list[str]:
+        return list(self.notes)
 
     @property
     def factor(self) -> float:
@@ -68,18 +75,10 @@ class BayesFactor(Result):
         """The posterior probability of the alternative."""
         return 1 / (1 + 1 / self.posterior_odds) if self.posterior_odds else 0.0
 
-    def exported(self) -> dict[str, Any]:
-        names = (
-            "factor log_factor log_factor_error laplace_log_factor posterior_odds probability "
-            "priors sensitivity"
-        )
-        return {name: getattr(self, name) for name in names.split()}
-
     def report(self) -> Report:
         facts = {
             "Bayes factor": f"{formatting.exponential(self.log_factor, 4)} ± "
-            f"{self.log_factor_error:.1%} "
-            "(Monte Carlo)",
+            f"{self.log_factor_error:.1%} (Monte Carlo)",
             "Laplace's approximation": formatting.exponential(self.laplace_log_factor, 4),
             "posterior odds": f"{number(self.posterior_odds)}, from prior odds of "
             f"{self.prior_odds:g}",
@@ -89,6 +88,7 @@ class BayesFactor(Result):
         return Report("Evidence for the alternative over the null", tables, facts, list(self.notes))
 
 
+@warns
 def bayes_factor(
     fit: Fit,
     null: Mapping[str, Any] | Fit,
@@ -109,6 +109,7 @@ def bayes_factor(
     each factor. An estimated scale gets the prior 1 / scale in both models, whose constant cancels.
     """
     require_likelihood(fit)
+    require_direct("A Bayes factor", fit)
     plan, count = Plan.of(key, run, fit), as_count("n_resamples", n_resamples, 100)
     if isinstance(null, Fit):
         require_same_data(fit, null)
@@ -120,10 +121,10 @@ def bayes_factor(
     shared = prior | {
         k: catalogue.distribution(f"null_prior[{k!r}]", v) for k, v in (null_prior or {}).items()
     }
-    base = _evidence(other, shared, (), 1.0, count, plan.part(0))
+    base = _evidence(other, shared, {}, count, plan.part(0))
     own = [name for name in fit.names if name not in other.names]
     results = [
-        _evidence(fit, prior, own, width, count, plan.part(i))
+        _evidence(fit, prior, dict.fromkeys(own, width), count, plan.part(i))
         for i, width in enumerate([1.0, *widths], 1)
     ]
     top = results[0]
@@ -131,22 +132,12 @@ def bayes_factor(
         "Few importance draws carry the weight, so the error may be understated. Raise n_resamples."
     )
     notes = (poor,) * any(r.effective < _LEAST_EFFECTIVE for r in [base, *results])
-    for note in notes:
-        warn(note)
+
     stated = {name: repr(law) for name, law in prior.items()}
     stated |= {f"{name}, under the null": repr(shared[name]) for name in null_prior or {}}
-    return BayesFactor(
-        top.log - base.log,
-        math.hypot(top.error, base.error),
-        top.laplace - base.laplace,
-        prior_odds,
-        stated,
-        {
-            width: math.exp(min(r.log - base.log, 709))
-            for width, r in zip(widths, results[1:], strict=True)
-        },
-        notes,
-    )
+    factors = [math.exp(min(r.log - base.log, 709)) for r in results[1:]]
+    logs = (top.log - base.log, math.hypot(top.error, base.error), top.laplace - base.laplace)
+    return BayesFactor(*logs, prior_odds, stated, dict(zip(widths, factors, strict=True)), notes)
 
 
 @dataclasses.dataclass
@@ -158,12 +149,7 @@ class _Evidence:
 
 
 def _evidence(
-    fit: Fit,
-    prior: Mapping[str, Distribution],
-    stretched: Sequence[str],
-    width: float,
-    count: int,
-    plan: Plan,
+    fit: Fit, prior: Mapping[str, Distribution], widths: Mapping[str, float], count: int, plan: Plan
 ) -> _Evidence:
     problem = fit.problem
     if not fit.space.size:
@@ -181,7 +167,7 @@ def _evidence(
             )
         ends = law.quantile([0, 1])
         centre = ends[0] if ends[0] == 0 else law.quantile(0.5)
-        factors.append(_Prior(law, centre, width if name in stretched else 1.0))
+        factors.append(_Prior(law, centre, widths.get(name, 1.0)))
     job, laplace = to_host(_proposal(problem, _stacked(factors), fit.theta))
     logs = replicate(job, count, plan, "draws")[0]
     if not np.isfinite(logs.max()):
@@ -190,17 +176,13 @@ def _evidence(
         )
     weights = np.exp(logs - logs.max())
     error = weights.std() / weights.mean() / math.sqrt(count)
-    return _Evidence(
-        float(logs.max() + np.log(weights.mean())),
-        float(error),
-        float(laplace),
-        weights.sum() ** 2 / np.sum(weights**2),
-    )
+    log, effective = logs.max() + np.log(weights.mean()), weights.sum() ** 2 / np.sum(weights**2)
+    return _Evidence(float(log), float(error), float(laplace), effective)
 
 
 @compiled
 def _log_likelihood(problem: Problem, theta: Array) -> Array:
-    if problem.likelihood.estimates_scale:
+    if estimates_scale(problem):
         return -problem.rows / 2 * jnp.log(problem.cost(theta))
     return problem.log_likelihood(theta)
 
@@ -211,7 +193,7 @@ class _Prior:
 
     law: Distribution
     centre: Array
-    width: Array
+    width: Any
 
     def ends(self, lower: Array, upper: Array) -> Array:
         low, high = (self._outward(end) for end in self.law.family.support(self.law.params))
@@ -219,21 +201,15 @@ class _Prior:
 
     def log_density(self, x: Array, ends: Array) -> Array:
         family, p = self.law.family, self.law.params
-        return (
-            family.masked_density(self._inward(x), p)
-            - jnp.log(self.width)
-            - family.log_between(*self._inward(ends), p)
-        )
+        mass = family.log_between(*self._inward(ends), p)
+        return family.masked_density(self._inward(x), p) - jnp.log(self.width) - mass
 
     def quantile(self, share: Array, ends: Array) -> Array:
         family, p = self.law.family, self.law.params
         below, above = family.masked_tails(self._inward(ends), p)
         mass = jnp.exp(log_difference((below[0], above[0]), (below[1], above[1])))
-        return self._outward(
-            family.invert(
-                jnp.exp(below[0]) + share * mass, jnp.exp(above[1]) + (1 - share) * mass, p
-            )
-        )
+        tails = jnp.exp(below[0]) + share * mass, jnp.exp(above[1]) + (1 - share) * mass
+        return self._outward(family.invert(*tails, p))
 
     def _inward(self, x: Array) -> Array:
         return self.centre + (x - self.centre) / self.width
@@ -258,7 +234,7 @@ def _each(method: Callable[..., Array], batches: list[_Prior], *columns: Array) 
 
 
 @record
-class _Integrand(Likelihood):
+class _Integrand(Model):
     """Likelihood times prior, in coordinates u that cover the whole line."""
 
     problem: Problem
@@ -270,7 +246,7 @@ class _Integrand(Likelihood):
         own = _each(_Prior.log_density, self.priors, theta, self.ends)
         return jnp.sum(own + jnp.log(jnp.abs(stretch)))
 
-    def log_prob(self, u: Array, data: None) -> Array:
+    def log_prob(self, u: Array, values: None) -> Array:
         return jnp.reshape(_log_likelihood(self.problem, self.theta(u)) + self.log_prior(u), 1)
 
     def theta(self, u: Array) -> Array:
@@ -279,7 +255,7 @@ class _Integrand(Likelihood):
     def from_prior(self, shares: Array) -> Array:
         return unconstrain(_each(_Prior.quantile, self.priors, shares, self.ends), *self.ends.T)
 
-    def units(self, data: None) -> int:
+    def units(self, values: None) -> int:
         return 1
 
 
@@ -296,55 +272,33 @@ class _Importance(Job):
         size, integrand = len(self.mode), self.integrand
         shrink = jnp.sqrt(_TAILS / jnp.sum(random.normal(key, (_TAILS,), 2) ** 2))
         near = self.mode + self.root @ random.normal(key, (size,)) * shrink
-        u = jnp.where(
-            random.uniform(key, (), 4) < _FROM_PRIOR,
-            integrand.from_prior(random.uniform(key, (size,), 5)),
-            near,
-        )
-        peak = (
-            math.lgamma((_TAILS + size) / 2)
-            - math.lgamma(_TAILS / 2)
-            - size / 2 * math.log(_TAILS * math.pi)
-        )
-        student = (
-            peak
-            - self.log_volume
-            - (_TAILS + size)
-            / 2
-            * jnp.log1p(jnp.sum((self.inverse_root @ (u - self.mode)) ** 2) / _TAILS)
-        )
+        far = integrand.from_prior(random.uniform(key, (size,), 5))
+        u = jnp.where(random.uniform(key, (), 4) < _FROM_PRIOR, far, near)
+        peak = math.lgamma((_TAILS + size) / 2) - math.lgamma(_TAILS / 2)
+        peak -= size / 2 * math.log(_TAILS * math.pi)
+        distance = jnp.sum((self.inverse_root @ (u - self.mode)) ** 2)
+        student = peak - self.log_volume - (_TAILS + size) / 2 * jnp.log1p(distance / _TAILS)
         proposal = jnp.logaddexp(
             math.log(1 - _FROM_PRIOR) + student, math.log(_FROM_PRIOR) + integrand.log_prior(u)
         )
         weight = integrand.log_prob(u, None)[0] - proposal
         return jnp.where(jnp.isnan(weight), -jnp.inf, weight), jnp.ones((), bool)
 
-    @property
-    def size(self) -> int:
-        return self.integrand.problem.units
-
 
 @compiled
 def _proposal(problem: Problem, priors: list[_Prior], theta: Array) -> tuple[_Importance, Array]:
     """The sampler about the posterior mode, and Laplace's approximation to the log evidence."""
-    ends = _each(_Prior.ends, priors, *problem.confined().space.box)
+    ends = _each(_Prior.ends, priors, *confined(problem).space.box)
     integrand = _Integrand(problem, priors, ends)
     middle, fitted = integrand.from_prior(jnp.full(len(theta), 0.5)), unconstrain(theta, *ends.T)
     start = jnp.where(jnp.isfinite(fitted), fitted, middle)
-    found = minimize(
-        Problem(integrand, None, ONCE, make_space(start)), start, Effort(True, 1e-4, 300, 2)
-    )
+    found = mode_of(integrand, start, Effort(True, 1e-4, 300, 2))
     assert found.expansion is not None
     curvature = found.expansion.curvature
     scale = jnp.sqrt(jnp.abs(jnp.diag(curvature)))
     values, vectors = jnp.linalg.eigh(curvature / scale / scale[:, None])
     widths = jnp.abs(values) ** -0.5
     log_volume = jnp.sum(jnp.log(widths / scale))
-    job = _Importance(
-        integrand,
-        found.theta,
-        vectors * widths / scale[:, None],
-        (vectors / widths).T * scale,
-        log_volume,
-    )
+    root, inverse_root = vectors * widths / scale[:, None], (vectors / widths).T * scale
+    job = _Importance(integrand, found.theta, root, inverse_root, log_volume)
     return job, -found.cost + log_volume + len(theta) / 2 * math.log(2 * math.pi)

@@ -1,6 +1,8 @@
 """Turning a statistic into a p-value: from a table, or by simulation."""
 
+import dataclasses
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +11,8 @@ from gofjax.batch.origin import Origin
 from gofjax.batch.plan import Plan
 from gofjax.batch.replicate import Run
 from gofjax.core.inputs import as_count
-from gofjax.core.records import Array, is_traced, namespace, replace
+from gofjax.core.records import Array, Number, namespace, replace
+from gofjax.core.shell import inspects
 from gofjax.hypotheses.result import Calibration
 from gofjax.numerics.tails import chi2_log_sf
 
@@ -17,15 +20,17 @@ DRAWS_KEPT = 1_000_000
 METHODS = ("auto", "asymptotic", "simulate")
 # The objection to any table under a transform.
 HIDDEN = "the values cannot be inspected under jit or vmap"
+# The objection where nothing is known against a table, and no toys could check it.
+UNCHECKED = "nothing shows that it holds for this model"
 
 
-def from_table(log_upper: Array, method: str) -> Calibration:
+def from_table(log_upper: Any, method: str) -> Calibration:
     xp = namespace(log_upper)
     with np.errstate(divide="ignore"):
         return Calibration(log_upper, xp.log(-xp.expm1(log_upper)), method)
 
 
-def from_chi2(statistic: Array, df: Array, why: str) -> Calibration:
+def from_chi2(statistic: Array, df: Number, why: str) -> Calibration:
     return from_table(chi2_log_sf(statistic, df), f"asymptotic χ² table, {why}")
 
 
@@ -39,52 +44,50 @@ def tie_margin(statistic: Array) -> Array:
     return xp.minimum(1e-4 * size, 1e-3) + 100 * np.finfo(size.dtype).eps * (1 + size)
 
 
-def by_simulation(job: Job, observed: Array, n_resamples: int, plan: Plan, why: str) -> Calibration:
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """How the user asked for a p-value to be found."""
+
+    method: str
+    n_resamples: int
+    plan: Plan
+
+
+def by_simulation(job: Job, observed: Array, request: Request, why: str) -> Calibration:
     """p = (1 + k) / (1 + B) over the B replicates that succeed, ties counting as extreme.
 
     Only counts and the first draws are kept, so memory does not grow with `n_resamples`.
     """
-    count = as_count("n_resamples", n_resamples)
+    count, plan = as_count("n_resamples", request.n_resamples), request.plan
     margin = tie_margin(observed)
-    above = below = valid = 0
+    above = below = valid = np.zeros((), int)
     kept = {}
     for (first, _), (values, ok) in Run(job, count, plan):
-        above += (ok & (values >= observed - margin)).sum()
-        below += (ok & (values <= observed + margin)).sum()
-        valid += ok.sum()
+        above = above + (ok & (values >= observed - margin)).sum()
+        below = below + (ok & (values <= observed + margin)).sum()
+        valid = valid + ok.sum()
         if first < DRAWS_KEPT:
             kept[first] = namespace(values).where(ok, values, np.nan)[: DRAWS_KEPT - first]
     draws = namespace(above).concatenate([kept[first] for first in sorted(kept)])
-    found = from_counts(observed, above, below, valid, count, why, draws, plan.range_of(count))
-    return found if is_traced(job, found) else replace(found, origin=Origin.of(job))
+    found = from_counts(observed, namespace(above).stack([above, below]), valid, count, why)
+    ranges, origin = plan.range_of(count), _origin(job, found)
+    return replace(found, null_distribution=draws, ranges=ranges, origin=origin)
+
+
+@inspects(otherwise=None)
+def _origin(job: Job, calibration: Calibration) -> Origin:
+    return Origin.of(job)
 
 
 def from_counts(
-    observed: Array,
-    above: Array,
-    below: Array,
-    valid: Array,
-    count: int,
-    why: str,
-    draws: Array,
-    ranges: Array,
+    observed: Array, extreme: Array, valid: Number, count: int, why: str
 ) -> Calibration:
-    xp = namespace(observed, above)
-    extreme = xp.stack([above, below])
-    upper, lower = xp.where(
-        (valid > 0) & ~xp.isnan(observed), xp.log((1 + extreme) / (1 + valid)), np.nan
-    )
+    """`extreme` is how many replicates are at or above the statistic, and at or below it."""
+    xp = namespace(observed, extreme)
+    known = (valid > 0) & ~xp.isnan(observed)
+    upper, lower = xp.where(known, xp.log((1 + extreme) / (1 + valid)), np.nan)
     upper = xp.where(observed == np.inf, -np.inf, upper)[()]  # the data are impossible
-    return Calibration(
-        upper,
-        lower,
-        f"simulated, {count:,} replicates, {why}",
-        draws,
-        valid,
-        count - valid,
-        extreme,
-        ranges,
-    )
+    return Calibration(upper, lower, why, None, valid, count - valid, extreme, count=count)
 
 
 def calibrate(
@@ -102,7 +105,7 @@ def calibrate(
         return simulation(f"since {objection}" if method == "auto" else "as requested"), ()
     if not objection:
         return table("which holds here"), ()
-    why = "since the model cannot be simulated" if method == "auto" else "as requested"
+    why = "unchecked, since the model cannot be simulated" if method == "auto" else "as requested"
     remedy = 'method="auto" would simulate.' if can_simulate else "Toys need a sampler."
     caution = f"The table may not hold, since {objection}. {remedy}"
-    return table(why), () if objection == HIDDEN else (caution,)
+    return table(why), () if objection in (HIDDEN, UNCHECKED) else (caution,)

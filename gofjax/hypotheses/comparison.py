@@ -3,21 +3,26 @@
 import dataclasses
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
+from gofjax.batch.checkpoint import CheckpointError
+from gofjax.batch.plan import Plan, RunOptions, for_step
 from gofjax.core.inputs import as_column, require_finite, without_masked
+from gofjax.core.records import record
 from gofjax.core.status import GofjaxWarning
 from gofjax.core.tabular import Tabular, columns_of
 from gofjax.distributions import catalogue
 from gofjax.distributions.family import Family
 from gofjax.estimation.family_fitting import fit_distribution
-from gofjax.estimation.fit import Fit
+from gofjax.estimation.result import Fit
 from gofjax.hypotheses.gof import gof
+from gofjax.likelihoods.capabilities.cdf import default_test
+from gofjax.likelihoods.capabilities.reporting import remarks_at
 
 
-@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+@record
 class Comparison(Tabular):
     """A row for each family that could be fitted, best AIC first. `fits` has them by name."""
 
@@ -40,6 +45,7 @@ def compare_families(
     fixed: Mapping[str, float] | None = None,
     n_resamples: int = 999,
     key: Any = None,
+    **run: Unpack[RunOptions],
 ) -> Comparison:
     """Fit each family by maximum likelihood, test it, and rank them by AIC.
 
@@ -47,6 +53,7 @@ def compare_families(
     applies to each family that has such a parameter. One that cannot be fitted gets a note.
     A frozen distribution is held at its values. `tested` limits the tests to so many of the best.
     """
+    Plan.of(0, run)
     candidates = [catalogue.family(family) for family in families]
     if len({family.discrete for family in candidates}) != 1:
         raise ValueError(
@@ -73,26 +80,24 @@ def compare_families(
             raise ValueError(" ".join(["No family could be fitted.", *notes]))
         fits, rows = dict(sorted(fits.items(), key=lambda item: item[1].aic)), []
         for rank, (label, fit) in enumerate(fits.items()):
-            rows.append(
-                {
-                    "family": label,
-                    "free": fit.space.size,
-                    "loglik": fit.loglik,
-                    "aic": fit.aic,
-                    "bic": fit.bic,
-                }
-            )
-            notes += [f"{label}: {text}" for text in fit.problem.likelihood.remarks(fit.params)]
-            wanted = statistics or [fit.problem.likelihood.default_test]
+            figures = {name: getattr(fit, name) for name in ("loglik", "aic", "bic")}
+            rows.append({"family": label, "free": fit.space.size} | figures)
+            notes += [f"{label}: {text}" for text in remarks_at(fit.problem, fit.theta)]
+            wanted = statistics or [default_test(fit.problem)]
             for name in wanted if tested is None or rank < tested else ():
+                options = for_step(run, f"{rank}-{name}") | {"first": run.get("first", 0)}
                 try:
-                    test = gof(fit, name, n_resamples=n_resamples, key=key)
+                    test = gof(fit, name, n_resamples=n_resamples, key=key, **options)
+                except CheckpointError:
+                    raise
                 except ValueError as error:
                     notes.append(f"No {name} test: {error}")
                     continue
                 rows[-1] |= {name: test.statistic, f"{name}_pvalue": test.pvalue}
                 notes += [f"{label}: {concern}" for concern in test.concerns()]
-    pvalues = [value for row in rows for name, value in row.items() if name.endswith("_pvalue")]
+    pvalues: list[Any] = [
+        value for row in rows for name, value in row.items() if name.endswith("_pvalue")
+    ]
     if pvalues and max(pvalues) <= 0.05:
         notes.append(
             "Every family that was tested is rejected at the 5% level, so the first is only "

@@ -1,5 +1,6 @@
 """Tests of some parameters, with the others profiled."""
 
+import functools
 import math
 from typing import Any, Unpack
 
@@ -10,24 +11,28 @@ from gofjax.batch.kernel import Job, Outcome
 from gofjax.batch.plan import Plan, RunOptions
 from gofjax.core.compilation import compiled
 from gofjax.core.inputs import join, require_choice
-from gofjax.core.records import (
-    Array,
-    is_traced,
-    namespace,
-    record,
-    replace,
-    to_host,
-    under_transform,
-)
+from gofjax.core.records import Array, Number, namespace, record, replace, to_host
+from gofjax.core.shell import holds, inspects, warns
 from gofjax.core.status import Status
-from gofjax.estimation.fit import Fit
-from gofjax.estimation.refit import Refit, require_likelihood, require_usable
+from gofjax.estimation.refit import Refit
+from gofjax.estimation.requirements import require_likelihood, require_usable
+from gofjax.estimation.result import Fit
 from gofjax.hypotheses import regularity
-from gofjax.hypotheses.calibration import HIDDEN, METHODS, by_simulation, calibrate, from_table
+from gofjax.hypotheses.calibration import (
+    HIDDEN,
+    METHODS,
+    Request,
+    by_simulation,
+    calibrate,
+    from_table,
+)
 from gofjax.hypotheses.contrasts import SIDES, Contrast, Ratio, Score, Wald
 from gofjax.hypotheses.null import SAME_FIT, Null, resolve
 from gofjax.hypotheses.result import Calibration, TestResult
 from gofjax.hypotheses.search import plan_search
+from gofjax.likelihoods.capabilities.curvature import expand, is_quadratic
+from gofjax.likelihoods.capabilities.drawing import Drawing, for_simulation, redrawn
+from gofjax.likelihoods.capabilities.residuals import Residuals, dispersion_of, estimates_scale
 from gofjax.likelihoods.problem import Problem
 from gofjax.numerics.tails import chi2_log_sf, f_log_sf
 
@@ -53,7 +58,8 @@ def lr_test(
     "less" it is the signed root. `"auto"` uses Wilks's law where it holds, the 50:50 mixture for
     one value on its bound, and otherwise toys drawn from the fitted null.
     """
-    return _test("lr", fit, null, alternative, method, n_resamples, Plan.of(key, run, fit))
+    request = Request(method, n_resamples, Plan.of(key, run, fit))
+    return _test("lr", fit, null, alternative, request)
 
 
 def score_test(
@@ -67,7 +73,8 @@ def score_test(
     **run: Unpack[RunOptions],
 ) -> TestResult:
     """As `lr_test`, from the slope at the null. One-sided, it is locally the most powerful."""
-    return _test("score", fit, null, alternative, method, n_resamples, Plan.of(key, run, fit))
+    request = Request(method, n_resamples, Plan.of(key, run, fit))
+    return _test("score", fit, null, alternative, request)
 
 
 def wald_test(
@@ -80,20 +87,17 @@ def wald_test(
     key: Any = None,
     **run: Unpack[RunOptions],
 ) -> TestResult:
-    """As `lr_test`, from the estimate's distance from the null in its own, perhaps robust,
-    errors.
-    """
-    return _test("wald", fit, null, alternative, method, n_resamples, Plan.of(key, run, fit))
+    """As `lr_test`, from the distance to the null in the fit's own, perhaps robust, errors."""
+    request = Request(method, n_resamples, Plan.of(key, run, fit))
+    return _test("wald", fit, null, alternative, request)
 
 
-def _test(
-    kind: str, fit: Fit, given: Any, alternative: str, method: str, count: int, plan: Plan
-) -> TestResult:
+@warns
+def _test(kind: str, fit: Fit, given: Any, alternative: str, request: Request) -> TestResult:
     (require_usable if kind == "wald" else require_likelihood)(fit)
     require_choice("alternative", alternative, SIDES)
-    require_choice("method", method, METHODS)
-    traced = is_traced(fit, given) or under_transform()
-    if not traced and fit.problem.likelihood.estimates_scale and (fit.summary.exact or fit.df <= 0):
+    require_choice("method", method := request.method, METHODS)
+    if fit.traits.estimates_scale and holds(fit.summary.exact | (fit.df <= 0)):
         raise ValueError(
             "The fit is exact (zero residual), so a test would compare rounding errors."
         )
@@ -103,92 +107,61 @@ def _test(
             raise ValueError(
                 "This test needs to know which values the null holds. Give them as a dict."
             )
-        return _between_models(fit, given, method, count, plan)
+        return _between_models(fit, given, request)
     if SIDES[alternative] and len(null.tested) > 1:
         raise ValueError("A one-sided test is of one parameter.")
     theta = null.theta(fit)
     cautions: tuple[str, ...] = ()
-    lost = () if traced else _lost(fit, null)
-    df = (
-        len(null.tested)
-        if traced or lost or kind == "wald"
-        else min(int(fit.rank - null.fit.rank), len(null.tested))
-    )
+    unseen = ((), len(null.tested), HIDDEN, "")
+    lost, df, objection, held = _examined(kind, fit, null, alternative) or unseen
     contrast = CONTRASTS[kind](
         null.fit.space.at(null.fit.theta), df, fit.rank, null.tested, SIDES[alternative]
     )
     contrast = replace(contrast, estimator=fit.estimator) if kind == "wald" else contrast
-    if not traced:
-        _require_testable(kind, fit, null, df, lost, alternative)
+
     if lost:
-        plain = observed(contrast, fit.problem, theta, fit.theta)
+        unsearched = observed(contrast, fit.problem, theta, fit.theta)
         contrast = replace(
             contrast, search=plan_search(fit.problem, fit.theta, theta, null.tested, lost)
         )
     value = to_host(observed(contrast, fit.problem, theta, fit.theta))
-    if lost and value > plain + _BETTER:
+    if lost and value > unsearched + _BETTER:
         cautions = (
             f"The search found a better optimum than the fit's ({value:.4g} against "
-            f"{plain:.4g}), and used it.",
+            f"{unsearched:.4g}), and used it.",
         )
-    if not traced and np.isnan(value):
+    if holds(value != value):
         raise ValueError("A tested parameter has no standard error. Use gj.lr_test.")
     on_bound = regularity.bounds_tested(fit, null.tested, theta)
-    objection = HIDDEN if traced else _objection(kind, fit, null, lost)
 
     def toys(why: str) -> Calibration:
-        truth = replace(null.fit.problem, space=fit.space).for_simulation(
-            theta, fit.estimator.needs_rows
-        )
+        truth = for_simulation(null.fit.problem.within(fit.space), theta, fit.estimator.needs_rows)
         return by_simulation(
-            Toys(truth, theta, contrast), value, count, plan, f"toys from the fitted null, {why}"
+            Toys(truth, theta, contrast), value, request, f"toys from the fitted null, {why}"
         )
 
-    can_simulate = fit.problem.likelihood.can_simulate or bool(lost)  # no table can stand in then
-    error_df = (
-        fit.error_df
-        if kind == "wald"
-        else fit.df
-        if fit.problem.likelihood.estimates_scale
-        else None
-    )
-    if error_df is not None and not fit.problem.likelihood.estimates_scale and not contrast.side:
-        value = (
-            value / df
-            if method != "simulate"
-            and (method == "asymptotic" or not objection or not can_simulate)
-            else value
-        )
-    calibration, more = calibrate(
-        method,
-        objection,
-        lambda why: table(value, df, error_df, contrast.side, on_bound, why),
-        toys,
-        can_simulate,
-    )
-    held = "" if traced else " of " + join(f"{fit.names[i]} = {theta[i]:g}" for i in null.tested)
-    name = f"{_TITLES[kind]}{held}" + f" against {alternative}" * bool(contrast.side)
-    two_sided = not contrast.side and (traced or not on_bound)
-    return TestResult(
-        value * (contrast.side or 1),
-        df,
-        calibration,
-        name,
-        cautions=cautions + more,
-        error_df=error_df,
-        two_sided=two_sided,
-        reference="signed" if contrast.side else "chi2",
-        side=contrast.side,
-    ).announced()
+    can_simulate = fit.problem.offers(Drawing) or bool(lost)  # no table can stand in then
+    estimated, side = fit.traits.estimates_scale, contrast.side
+    error_df = fit.error_df if kind == "wald" else fit.df if estimated else None
+    tabled = method == "asymptotic" or (method == "auto" and not (objection and can_simulate))
+    if error_df is not None and not estimated and not side and tabled:
+        value = value / df  # clustered errors have an F table
+    from_law = functools.partial(table, value, df, error_df, side, on_bound)
+    calibration, more = calibrate(method, objection, from_law, toys, can_simulate)
+    name = f"{_TITLES[kind]}{held}" + f" against {alternative}" * bool(side)
+    result = TestResult(value, df, calibration, name, cautions=cautions + more, error_df=error_df)
+    if side:
+        return replace(result, statistic=value * side, reference="signed", side=side)
+    return replace(result, two_sided=not holds(on_bound))
 
 
 def table(
-    value: Array, df: Array, error_df: Array | None, side: int, on_bound: Array, why: str
+    value: Array, df: Number, error_df: Number | None, side: int, on_bound: Number, why: str
 ) -> Calibration:
     """The large-sample p-value of a `Contrast`."""
     xp = namespace(value, on_bound)
 
-    def log_tail(chi2: Array, df: Array) -> Array:
+    def log_tail(chi2: Array, df: Number) -> Array:
         return chi2_log_sf(chi2, df) if error_df is None else f_log_sf(chi2 / df, df, error_df)
 
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -200,26 +173,35 @@ def table(
                 f"asymptotic {law} table, {why}",
             )
         chi2 = value if error_df is None else value * df
-        plain = log_tail(chi2, df)
+        whole = log_tail(chi2, df)
         fewer = xp.where(df > 1, log_tail(chi2, xp.maximum(df - 1, 1)), -np.inf)
-        mixed = xp.where(chi2 > 0, xp.logaddexp(plain, fewer) - math.log(2), 0)
+        mixed = xp.where(chi2 > 0, xp.logaddexp(whole, fewer) - math.log(2), 0)
     law = "Wilks's χ² table" if error_df is None else "F table"
-    if not is_traced(on_bound) and on_bound:
+    if holds(on_bound):
         law = (
             f"50:50 mixture of the {law} on {df - 1} and {df} degrees of freedom, for a value "
             "on its bound"
         )
-    return from_table(xp.where(on_bound > 0, mixed, plain)[()], f"asymptotic {law}, {why}")
+    return from_table(xp.where(on_bound > 0, mixed, whole)[()], f"asymptotic {law}, {why}")
+
+
+@inspects(otherwise=None)
+def _examined(
+    kind: str, fit: Fit, null: Null, alternative: str
+) -> tuple[tuple[int, ...], int, str | None, str]:
+    """The parameters lost under the null, the degrees of freedom, any objection, and the name."""
+    lost, df, theta = _lost(fit, null), len(null.tested), null.theta(fit)
+    df = df if lost or kind == "wald" else min(int(fit.rank - null.fit.rank), df)
+    _require_testable(kind, fit, null, df, lost, alternative)
+    held = join(f"{fit.names[i]} = {theta[i]:g}" for i in null.tested)
+    return lost, df, _objection(kind, fit, null, lost), f" of {held}"
 
 
 def _lost(fit: Fit, null: Null) -> tuple[int, ...]:
     """The parameters that have no effect under the null, though they do otherwise."""
     errors, free = null.fit.errors, np.setdiff1d(np.arange(fit.space.size), null.tested)
-    idle = (
-        errors.undetermined & (to_host(_curvatures(null.fit.problem, null.fit.theta)) == 0)
-        if len(free)
-        else []
-    )
+    flat = to_host(_curvatures(null.fit.problem, null.fit.theta)) == 0 if len(free) else True
+    idle = errors.undetermined & flat
     # A parameter that is idle at the fit too, with the tested ones moved, is simply unused.
     moved = np.any(fit.theta[list(null.tested)] != null.theta(fit)[list(null.tested)])
     return tuple(int(i) for i in free[idle] if not (moved and fit.errors.undetermined[i]))
@@ -228,19 +210,13 @@ def _lost(fit: Fit, null: Null) -> tuple[int, ...]:
 def _require_testable(
     kind: str, fit: Fit, null: Null, df: int, lost: tuple[int, ...], alternative: str
 ) -> None:
-    impossible = null.fit.status == Status.NOT_FINITE
-    if (
-        kind != "wald"
-        and not null.fit.success
-        and null.fit.status != Status.FLAT
-        and not (impossible and not null.fit.space.size)
-    ):
+    impossible = null.fit.status == Status.NOT_FINITE and not null.fit.space.size
+    if not (kind == "wald" or null.fit.status in (Status.CONVERGED, Status.FLAT) or impossible):
         raise ValueError(f"The fit under the null failed: {null.fit.message}.")
     if lost and (kind != "lr" or alternative != "two-sided"):
         raise ValueError(
-            f"{join(fit.names[i] for i in lost)} has no meaning under the null, so only "
-            "the two-sided "
-            "gj.lr_test applies. Bound the tested parameter to make that one-sided."
+            f"{join(fit.names[i] for i in lost)} has no meaning under the null, so only the "
+            "two-sided gj.lr_test applies. Bound the tested parameter to make that one-sided."
         )
     if df < 1:
         raise ValueError(
@@ -265,26 +241,22 @@ def _objection(kind: str, fit: Fit, null: Null, lost: tuple[int, ...]) -> str | 
             f"{join(fit.names[i] for i in lost)} has no meaning under the null, so every toy "
             "searches over it"
         )
-    distrusts = not fit.estimator.model_based or fit.problem.likelihood.weighted_events
+    distrusts = not fit.estimator.model_based or fit.problem.weighted
     if kind == "wald" and (distrusts or not null.fit.success):
         return None  # toys from the model would defeat errors that distrust it
     return regularity.objection(fit, null.tested, null.theta(fit))
 
 
-def _between_models(fit: Fit, null: Fit, method: str, count: int, plan: Plan) -> TestResult:
+def _between_models(fit: Fit, null: Fit, request: Request) -> TestResult:
     """The ratio test for a null that was written as a model of its own."""
     _require_worse(fit, null)
-    df, estimated = max(int(fit.rank - null.rank), 1), fit.problem.likelihood.estimates_scale
-    if fit.problem.likelihood.quadratic and null.problem.likelihood.quadratic:
+    df, estimated = max(int(fit.rank - null.rank), 1), estimates_scale(fit.problem)
+    if is_quadratic(fit.problem) and is_quadratic(null.problem):
         _require_within_span(fit, null)
-    value = np.float64(
-        max(
-            (null.chi2 - fit.chi2) / df / fit.scale**2
-            if estimated
-            else 2 * (fit.loglik - null.loglik),
-            0,
-        )
+    ratio = (
+        (null.chi2 - fit.chi2) / df / fit.scale**2 if estimated else 2 * (fit.loglik - null.loglik)
     )
+    value = np.maximum(ratio, 0)
     objection = "the null may lie on a bound of the wider model" if fit.space.bounded else None
     objection = objection or regularity.objection(fit, tuple(range(fit.space.size)), fit.theta)
     error_df = fit.df if estimated else None
@@ -293,30 +265,27 @@ def _between_models(fit: Fit, null: Fit, method: str, count: int, plan: Plan) ->
         job = _TwoModels(
             Refit.of(null).for_simulation(True), Refit.of(fit).for_simulation(True), df
         )
-        return by_simulation(job, value, count, plan, f"toys from the fitted null, {why}")
+        return by_simulation(job, value, request, f"toys from the fitted null, {why}")
 
-    calibration, cautions = calibrate(
-        method,
-        objection,
-        lambda why: table(value, df, error_df, 0, 0, why),
-        toys,
-        null.problem.likelihood.can_simulate,
+    from_law, draws = (
+        functools.partial(table, value, df, error_df, 0, 0),
+        null.problem.offers(Drawing),
     )
+    calibration, cautions = calibrate(request.method, objection, from_law, toys, draws)
     name = f"{_TITLES['lr']} of nested fits"
     return TestResult(
         value, df, calibration, name, cautions=cautions, error_df=error_df, two_sided=True
-    ).announced()
+    )
 
 
 def _require_within_span(fit: Fit, null: Fit) -> None:
     """Two linear models are nested only if the wider can reproduce the other's fitted values."""
     problem = fit.problem
-    fitted = null.problem.likelihood.with_residuals(null.params, 0 * problem.data)
-    local = to_host(compiled(Problem.expand)(problem.given(fitted, problem.weights), fit.theta))
-    if (
-        np.sum(local.gradient @ fit.errors.inverse @ local.gradient)
-        < 2 * local.value - 1e-6 * fit.scale**2 - 1e-9 * local.value
-    ):
+    at = null.problem.sole(Residuals, null.theta)
+    fitted = replace(at.observed, values=at.model.mean(at.params))
+    local = to_host(compiled(expand)(problem.given([fitted]), fit.theta))
+    explained = local.gradient @ fit.errors.inverse @ local.gradient
+    if explained < 2 * local.value - 1e-6 * fit.scale**2 - 1e-9 * local.value:
         raise ValueError(
             "The null has terms that the wider model lacks, so the two are not nested."
         )
@@ -329,7 +298,7 @@ def observed(contrast: Contrast, problem: Problem, null: Array, best: Array) -> 
 
 @compiled
 def _curvatures(problem: Problem, theta: Array) -> Array:
-    return jnp.diag(problem.expand(theta, False).curvature)
+    return jnp.diag(expand(problem, theta, False).curvature)
 
 
 @record
@@ -341,34 +310,22 @@ class Toys(Job):
     contrast: Contrast
 
     def run(self, key: Array, index: Array, careful: bool) -> Outcome:
-        return self.contrast(self.problem.redrawn(key, self.truth), careful)
-
-    @property
-    def size(self) -> int:
-        return self.problem.units
+        return self.contrast(redrawn(self.problem, key, self.truth), careful)
 
 
 @record
 class _TwoModels(Job):
     null: Refit
     wider: Refit
-    df: Array
+    df: Number
 
     def run(self, key: Array, index: Array, careful: bool) -> Outcome:
-        narrow = self.null.problem.redrawn(key, self.null.theta)
-        wide = self.wider.problem.given(narrow.data, narrow.weights)
+        narrow = redrawn(self.null.problem, key, self.null.theta)
+        wide = self.wider.problem.with_data_of(narrow)
         first, second = self.null.solve(narrow, careful), self.wider.solve(wide, careful)
-        if wide.likelihood.estimates_scale:
-            value = (
-                2
-                * (first.cost - second.cost)
-                / self.df
-                / wide.dispersion(second.cost, self.wider.rank)
-            )
+        if estimates_scale(wide):
+            variance = dispersion_of(wide, second.cost, self.wider.rank)
+            value = 2 * (first.cost - second.cost) / self.df / variance
         else:
             value = 2 * (wide.log_likelihood(second.theta) - narrow.log_likelihood(first.theta))
         return jnp.maximum(value, 0), first.stationary & second.stationary
-
-    @property
-    def size(self) -> int:
-        return self.null.size

@@ -1,14 +1,19 @@
 """The likelihood-ratio, score and Wald statistics, as functions of a data set."""
 
 import abc
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
 from gofjax.core.parameters import Space
-from gofjax.core.records import Array, record, static
+from gofjax.core.records import Array, Number, record, static
 from gofjax.estimation.estimators import Estimator, MaximumLikelihood
 from gofjax.hypotheses.search import Search
+from gofjax.likelihoods.capabilities.cases import Cases, scores_at
+from gofjax.likelihoods.capabilities.curvature import expand
+from gofjax.likelihoods.capabilities.expectation import expected_information
+from gofjax.likelihoods.capabilities.residuals import dispersion_of, estimates_scale
 from gofjax.likelihoods.expansion import outer_sum
 from gofjax.likelihoods.problem import Problem
 from gofjax.numerics.linalg import Spectrum
@@ -28,8 +33,8 @@ class Contrast(abc.ABC):
 
     null_space: Space
     # The degrees of freedom, and the rank of the alternative.
-    df: Array
-    rank: Array
+    df: Number
+    rank: Number
     tested: tuple[int, ...] = static()
     side: int = static(default=0)
     search: Search | None = None
@@ -52,12 +57,12 @@ class Contrast(abc.ABC):
         )
         return problem.space.restrict(self.null_space.fill(found.theta)), found
 
-    def scaled(self, problem: Problem, chi2: Array, cost: Array, shift: Array) -> Array:
+    def scaled(self, problem: Problem, chi2: Array, cost: Array, shift: Any) -> Array:
         """From Δχ² in the cost's units, the alternative's cost, and how the tested values moved."""
-        value = jnp.maximum(chi2, 0) / problem.dispersion(cost, self.rank)
+        value = jnp.maximum(chi2, 0) / dispersion_of(problem, cost, self.rank)
         if self.side:
             return self.side * jnp.sign(shift[0]) * jnp.sqrt(value)
-        return value / self.df if problem.likelihood.estimates_scale else value
+        return value / self.df if estimates_scale(problem) else value
 
     @property
     def where(self) -> np.ndarray:
@@ -97,7 +102,7 @@ class Score(Contrast):
         return value, found.stationary & ~jnp.isnan(value)
 
     def at(self, problem: Problem, null: Array, best: Array) -> Array:
-        local, matrix = problem.expand(null), problem.expected_information(null)
+        local, matrix = expand(problem, null), expected_information(problem, null)
         matrix = _definite_information(problem, null, local.curvature) if matrix is None else matrix
         is_tested = np.isin(np.arange(len(null)), self.tested)
 
@@ -124,7 +129,7 @@ class Wald(Contrast):
         return value, best.success & ~jnp.isnan(value)
 
     def at(self, problem: Problem, null: Array, best: Array) -> Array:
-        errors = self.estimator.errors(problem, Solution(best, None, None, None, None))
+        errors = self.estimator.errors(problem, best)
         shift, block = (best - null)[self.where], errors.inverse[np.ix_(self.where, self.where)]
         scale = jnp.sqrt(jnp.diag(block))
         chi2 = (shift / scale) @ jnp.linalg.solve(block / scale / scale[:, None], shift / scale)
@@ -138,5 +143,5 @@ class Wald(Contrast):
 
 def _definite_information(problem: Problem, theta: Array, observed: Array) -> Array:
     """The observed information, or the empirical where that is not positive definite."""
-    empirical = jnp.nan if problem.likelihood.summed else outer_sum(*problem.scores(theta))
+    empirical = outer_sum(*scores_at(problem, theta)) if problem.offers(Cases, False) else jnp.nan
     return jnp.where(jnp.isfinite(jnp.linalg.cholesky(observed)).all(), observed, empirical)

@@ -7,6 +7,8 @@ import jax.numpy as jnp
 
 from gofjax.core.records import Array, record, static
 from gofjax.core.tracing import Program
+from gofjax.likelihoods.capabilities.cdf import ordered_tails
+from gofjax.likelihoods.capabilities.tabulation import cells_at
 from gofjax.likelihoods.cells import Cells
 from gofjax.likelihoods.problem import Problem
 
@@ -31,7 +33,7 @@ class CellSum(Discrepancy):
     groups: Array | None = None
 
     def cells(self, problem: Problem, theta: Array) -> Cells:
-        cells = problem.cells(theta)
+        cells = cells_at(problem, theta)
         assert cells is not None
         return cells if self.groups is None else cells.merged(self.groups)
 
@@ -50,7 +52,7 @@ class EdfDistance(Discrepancy):
     tolerance = 1e-2  # of continuous data, so it has no ties
 
     def __call__(self, problem: Problem, theta: Array) -> Array:
-        lower, upper = problem.likelihood.ordered_tails(problem.space.unpack(theta), problem.data)
+        lower, upper = ordered_tails(problem, theta)
         n = len(lower)
         middle = (jnp.arange(n, dtype=lower.dtype) + 0.5) / n
         if self.name == "ks":

@@ -1,5 +1,6 @@
 """Does the model fit?"""
 
+import functools
 from collections.abc import Callable
 from typing import Any, Unpack
 
@@ -10,14 +11,16 @@ from gofjax.batch.kernel import Job, Outcome
 from gofjax.batch.plan import Plan, RunOptions
 from gofjax.core.compilation import compiled
 from gofjax.core.inputs import require_choice
-from gofjax.core.records import Array, PyTree, is_traced, record, replace, to_host, under_transform
+from gofjax.core.records import Array, Number, PyTree, namespace, record, replace, to_host
+from gofjax.core.shell import inspects, require_direct, warns
 from gofjax.core.tracing import trace
-from gofjax.estimation.fit import Fit
 from gofjax.estimation.refit import Refit
-from gofjax.estimation.significance import cells_at, table_objection
+from gofjax.estimation.result import Fit
+from gofjax.estimation.significance import table_objection
 from gofjax.hypotheses.calibration import (
     HIDDEN,
     METHODS,
+    Request,
     by_simulation,
     calibrate,
     from_chi2,
@@ -27,15 +30,24 @@ from gofjax.hypotheses.discrepancies import CellSum, Discrepancy, EdfDistance, O
 from gofjax.hypotheses.result import Calibration, TestResult
 from gofjax.hypotheses.tables import CELL_TESTS, press
 from gofjax.hypotheses.weighted import weighted_test
+from gofjax.likelihoods.capabilities.cdf import Cdf, default_test
+from gofjax.likelihoods.capabilities.drawing import Drawing, recorded_like, redrawn
+from gofjax.likelihoods.capabilities.tabulation import (
+    Tabulation,
+    binned,
+    cells_at,
+    is_fitted_to_cells,
+)
 from gofjax.likelihoods.cells import Cells, merging_groups
 from gofjax.likelihoods.problem import Problem
 from gofjax.numerics import tails
 
-_EDF_TESTS = {"ks": "Kolmogorov-Smirnov", "cvm": "Cramér-von Mises", "ad": "Anderson-Darling"}
+EDF_TESTS = {"ks": "Kolmogorov-Smirnov", "cvm": "Cramér-von Mises", "ad": "Anderson-Darling"}
 # The limiting laws of the quadratic distances hold to a few parts in 10,000 from here on.
 _LARGE_SAMPLE = 100
 
 
+@warns
 def gof(
     fit: Fit,
     statistic: str | Callable[[PyTree, PyTree], Array] | None = None,
@@ -57,59 +69,43 @@ def gof(
     `"auto"` uses a table only where theory says that it holds. Otherwise it simulates from the
     fit, and refits each replicate with the same estimator.
     """
-    refit, plan = Refit.of(fit), Plan.of(key, run, fit)
+    refit, request = Refit.of(fit), Request(method, n_resamples, Plan.of(key, run, fit))
     require_choice("method", method, (*METHODS, "press"))
-    likelihood = fit.problem.likelihood
+
     if statistic is None:
-        statistic = likelihood.default_test if bins is None and min_expected is None else "pearson"
+        statistic = (
+            default_test(fit.problem) if bins is None and min_expected is None else "pearson"
+        )
     if not callable(statistic):
-        require_choice("statistic", statistic, [*CELL_TESTS, *_EDF_TESTS])
-    if likelihood.weighted_events:
+        require_choice("statistic", statistic, [*CELL_TESTS, *EDF_TESTS])
+    if fit.problem.weighted:
         return weighted_test(fit, statistic, method, bins, min_expected)
     if statistic in CELL_TESTS:
-        return _cell_test(fit, refit, str(statistic), method, bins, min_expected, n_resamples, plan)
+        return _cell_test(fit, refit, str(statistic), bins, min_expected, request)
     if bins is not None or min_expected is not None or method == "press":
         raise ValueError('bins, min_expected and "press" are for "pearson" and "deviance".')
-    return _raw_test(fit, refit, statistic, method, n_resamples, plan)
+    return _raw_test(fit, refit, statistic, request)
 
 
 def _cell_test(
-    fit: Fit,
-    refit: Refit,
-    name: str,
-    method: str,
-    bins: Any,
-    min_expected: float | None,
-    n_resamples: int,
-    plan: Plan,
+    fit: Fit, refit: Refit, name: str, bins: Any, min_expected: float | None, request: Request
 ) -> TestResult:
-    problem, traced = fit.problem, is_traced(fit) or under_transform()
-    if problem.likelihood.estimates_scale:
+    method = request.method
+    if fit.traits.estimates_scale:
         raise ValueError(
             "The scale of the errors was estimated from the residuals, so χ² equals its degrees of "
             "freedom by construction and tests nothing. Give sigma, or judge the fit by its "
             "residual scatter (fit.scale), R² and a plot, or against a wider model (gj.lr_test)."
         )
-    binned = problem.likelihood.binned(bins, fit.params, problem.data, problem.weights)
-    problem = replace(problem, likelihood=binned)
+    problem = binned(fit.problem, fit.theta, bins)
     measure = CellSum(name, _groups(problem, fit.theta, min_expected))
     value, cells = to_host(_measure_cells(measure, problem, fit.theta))
-    df: Array = (
-        jnp.round(cells.freedom - fit.rank).astype(int) if traced else int(cells.freedom - fit.rank)
-    )
-    same_cells = binned.fitted_to_cells and measure.groups is None
-    objection: str | None = HIDDEN
-    if not traced:
-        _require_freedom(value, df if same_cells or method != "auto" else cells.freedom)
-        objection = table_objection(fit, cells, name, max(df, 1))
-        if fit.rank and measure.groups is not None:
-            objection = objection or "the parameters came from the cells before merging"
-        if not same_cells:
-            cells = cells.first(np.flatnonzero(cells.weight)[-1] + 1)
+    df = namespace(cells).round(cells.freedom - fit.rank).astype(int)
+    objection, cells = _examined(fit, measure, value, cells, method) or (HIDDEN, cells)
 
     def simulation(why: str) -> Calibration:
         ready, ties = _simulating(replace(refit, problem=problem), False)
-        return by_simulation(_Replicate(ready, measure), value, n_resamples, plan, _with(why, ties))
+        return by_simulation(_Replicate(ready, measure), value, request, _with(why, ties))
 
     cautions: tuple[str, ...]
     if method == "press":
@@ -120,58 +116,63 @@ def _cell_test(
             )
         calibration, cautions = press(name, value, cells), ()
     else:
-        if not objection and binned.default_test != "pearson":
+        if not objection and problem.sole_offers(Cdf):
             objection = _simulating(refit, True)[1] and "the values have ties"
-        calibration, cautions = calibrate(
-            method, objection, lambda why: from_chi2(value, df, why), simulation
-        )
+        table, draws = functools.partial(from_chi2, value, df), problem.offers(Drawing)
+        calibration, cautions = calibrate(method, objection, table, simulation, draws)
     title = f"{CELL_TESTS[name]} test of fit"
-    return TestResult(
-        value, df, calibration, title, cells, cautions=cautions, of_fit=True
-    ).announced()
+    return TestResult(value, df, calibration, title, cells, cautions=cautions, of_fit=True)
 
 
-def _raw_test(
-    fit: Fit, refit: Refit, statistic: Any, method: str, n_resamples: int, plan: Plan
-) -> TestResult:
+@inspects(otherwise=None)
+def _examined(
+    fit: Fit, measure: CellSum, value: Array, cells: Cells, method: str
+) -> tuple[str | None, Cells]:
+    """Any objection to the table, and the cells less the empty ones that pad them."""
+    df, merged = cells.freedom - fit.rank, measure.groups is not None
+    same_cells = not merged and is_fitted_to_cells(fit.problem, fit.theta)
+    _require_freedom(value, df if same_cells or method != "auto" else cells.freedom)
+    objection = table_objection(fit, cells, measure.name, max(df, 1))
+    if fit.rank and merged:
+        objection = objection or "the parameters came from the cells before merging"
+    return objection, cells if same_cells else cells.only(
+        slice(np.flatnonzero(cells.weight)[-1] + 1)
+    )
+
+
+def _raw_test(fit: Fit, refit: Refit, statistic: Any, request: Request) -> TestResult:
     ready, ties = _simulating(refit, True)
     problem, measure = ready.problem, _raw_measure(statistic, fit, ready.problem)
     value = to_host(_measure(measure, problem, fit.theta))
+    hidden = namespace(value) is not np
     objections = {
         "this statistic has no table": callable(statistic),
         "the parameters were fitted": fit.space.size > 0,
         "the values have ties": ties is not None,
-        HIDDEN: is_traced(value),
+        HIDDEN: hidden,
         "the sample is small": statistic != "ks" and problem.units < _LARGE_SAMPLE,
     }
     objection = next((text for text, raised in objections.items() if raised), None)
 
     def table(why: str) -> Calibration:
-        if callable(statistic) or is_traced(value):
+        if callable(statistic) or hidden:
             raise ValueError(f'There is no table to use, since {objection}. Use method="simulate".')
         if statistic == "ks":
-            log_tail = tails.kolmogorov_log_sf(value, problem.units)
+            log_tail = tails.kolmogorov_log_sf(float(value), problem.units)
         else:
-            log_tail = tails.quadratic_edf_log_sf(value, statistic)
+            log_tail = tails.quadratic_edf_log_sf(float(value), statistic)
         kind = "exact" if statistic == "ks" else "asymptotic"
         return from_table(np.float64(log_tail), f"{kind} table for a known distribution, {why}")
 
     def simulation(why: str) -> Calibration:
-        return by_simulation(_Replicate(ready, measure), value, n_resamples, plan, _with(why, ties))
+        return by_simulation(_Replicate(ready, measure), value, request, _with(why, ties))
 
-    calibration, cautions = calibrate(method, objection, table, simulation)
-    title = "Test of fit" if callable(statistic) else f"{_EDF_TESTS[statistic]} test of fit"
-    of_fit = not callable(statistic)
-    return TestResult(
-        value,
-        None,
-        calibration,
-        title,
-        cautions=cautions,
-        of_fit=of_fit,
-        reference=statistic if of_fit else "",
-        n=problem.units,
-    ).announced()
+    calibration, cautions = calibrate(request.method, objection, table, simulation)
+    result = TestResult(value, None, calibration, "Test of fit", cautions=cautions, n=problem.units)
+    if callable(statistic):
+        return replace(result, reference="")
+    title = f"{EDF_TESTS[statistic]} test of fit"
+    return replace(result, name=title, of_fit=True, reference=statistic)
 
 
 def _raw_measure(statistic: Any, fit: Fit, problem: Problem) -> Discrepancy:
@@ -183,11 +184,8 @@ def _raw_measure(statistic: Any, fit: Fit, problem: Problem) -> Discrepancy:
 def _simulating(refit: Refit, raw: bool) -> tuple[Refit, str | None]:
     """Ready to draw replicates that are recorded as the data were; and how, if they have ties."""
     ready = refit.for_simulation(raw)
-    problem = ready.problem
-    likelihood, ties = problem.likelihood.recorded_like(
-        problem.space.unpack(refit.theta), problem.data
-    )
-    return replace(ready, problem=replace(problem, likelihood=likelihood)), ties
+    problem, ties = recorded_like(ready.problem, refit.theta)
+    return replace(ready, problem=problem), ties
 
 
 def _with(why: str, ties: str | None) -> str:
@@ -195,21 +193,18 @@ def _with(why: str, ties: str | None) -> str:
 
 
 def _groups(problem: Problem, theta: Array, min_expected: float | None) -> Array | None:
-    cells = to_host(cells_at(problem, theta))
+    cells = to_host(compiled(cells_at)(problem, theta))
     if cells is None:
-        raise ValueError(
-            "This likelihood has no cells to compare, so there is no χ² test. Use "
-            "gj.fit_distribution or gj.fit_counts, or pass sample= to gj.mle and a function of "
-            "(params, data) as the statistic."
-        )
+        raise ValueError(Tabulation.absent)
     if min_expected is None:
         return None
-    if is_traced(cells) or np.any((cells.sparsity == 0) & (cells.expected != 0)):
-        raise ValueError("min_expected merges cells of counts, and only in a direct call.")
+    require_direct("min_expected", cells)
+    if np.any((cells.sparsity == 0) & (cells.expected != 0)):
+        raise ValueError("min_expected merges cells of counts, and these are measurements.")
     return merging_groups(cells.expected, min_expected)
 
 
-def _require_freedom(value: float, df: float) -> None:
+def _require_freedom(value: Number, df: Number) -> None:
     if np.isnan(value):
         raise ValueError("Every cell is empty, so there is nothing to test.")
     if df <= 0:
@@ -235,11 +230,7 @@ class _Replicate(Job):
     measure: Discrepancy
 
     def run(self, key: Array, index: Array, careful: bool) -> Outcome:
-        problem = self.refit.problem.redrawn(key, self.refit.theta)
+        problem = redrawn(self.refit.problem, key, self.refit.theta)
         solution = self.refit.solve(problem, careful, self.measure.tolerance)
         value = self.measure(problem, solution.theta)
         return value, solution.stationary & ~jnp.isnan(value)
-
-    @property
-    def size(self) -> int:
-        return self.refit.size

@@ -9,17 +9,22 @@ from gofjax.batch.plan import Plan, RunOptions
 from gofjax.batch.replicate import replicate
 from gofjax.core.formatting import number, percent, rounded_like
 from gofjax.core.inputs import as_count, require_choice, require_level
-from gofjax.core.records import replace, to_host
-from gofjax.core.report import Report, Result
-from gofjax.core.status import Status, warn
-from gofjax.estimation.fit import Fit
-from gofjax.estimation.refit import require_likelihood
+from gofjax.core.records import Array, record, static, to_host
+from gofjax.core.report import Report
+from gofjax.core.result import Result
+from gofjax.core.shell import require_direct, warns
+from gofjax.core.status import Status
+from gofjax.estimation.requirements import require_likelihood
+from gofjax.estimation.result import Fit
 from gofjax.hypotheses import regularity
-from gofjax.hypotheses.calibration import METHODS, tie_margin
+from gofjax.hypotheses.calibration import METHODS, UNCHECKED, tie_margin
 from gofjax.hypotheses.composite import Toys, observed
 from gofjax.hypotheses.contrasts import Ratio
 from gofjax.hypotheses.null import holding
 from gofjax.hypotheses.power import expected_distance
+from gofjax.likelihoods.capabilities.drawing import for_simulation
+from gofjax.likelihoods.capabilities.expectation import Expectation
+from gofjax.likelihoods.capabilities.residuals import estimates_scale
 from gofjax.uncertainty.intervals import follow, guide
 
 SIGMAS = (-2, -1, 0, 1, 2)
@@ -29,7 +34,7 @@ _DOUBLINGS = 8
 _TOY_VALUES, _TOYS = 1_000_000, (10_000, 400_000)
 
 
-@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+@record
 class Limits(Result):
     """The values of `name` that a test does not reject. `pvalues` is the test's at each of `grid`.
 
@@ -37,21 +42,23 @@ class Limits(Result):
     `expected_pvalues` has a column for each.
     """
 
-    title: str
-    name: str
+    title: str = static()
+    name: str = static()
     level: float
     low: float
     high: float
     errors: tuple[float, float]
-    method: str
-    grid: np.ndarray
-    pvalues: np.ndarray
+    method: str = static()
+    grid: Array
+    pvalues: Array
     expected: dict[int, float]
-    expected_pvalues: np.ndarray
+    expected_pvalues: Array
+    notes: tuple[str, ...] = static(default=())
 
-    def exported(self) -> dict[str, Any]:
-        names = "name level low high errors method expected grid pvalues"
-        return {name: getattr(self, name) for name in names.split()}
+    figures = "name level low high errors method expected grid pvalues"
+
+    def concerns(self) -> list[str]:
+        return list(self.notes)
 
     def report(self) -> Report:
         low, high = (
@@ -66,9 +73,8 @@ class Limits(Result):
                 f"{number(v, 3)} ({f'{k:+d}σ' if k else 'median'})"
                 for k, v in self.expected.items()
             )
-        return Report(
-            f"{percent(self.level)} {self.title}", [], facts | {"calibration": self.method}
-        )
+        facts["calibration"] = self.method
+        return Report(f"{percent(self.level)} {self.title}", [], facts, self.concerns())
 
 
 def feldman_cousins(
@@ -102,31 +108,26 @@ def upper_limit(
     return _Inversion(fit, name, level, method, n_resamples, Plan.of(key, run, fit), True).limits()
 
 
+@dataclasses.dataclass
 class _Inversion:
-    def __init__(
-        self,
-        fit: Fit,
-        name: str,
-        level: float,
-        method: str,
-        count: int | None,
-        plan: Plan,
-        cls: bool,
-    ) -> None:
+    fit: Fit
+    name: str
+    level: float
+    asked: str
+    n_resamples: int | None
+    plan: Plan
+    cls: bool
+
+    def __post_init__(self) -> None:
+        fit, name, level, method, cls = self.fit, self.name, self.level, self.asked, self.cls
         require_likelihood(fit)
+        require_direct("A limit", fit)
         require_level(level)
         require_choice("method", method, METHODS)
         where = fit.space.positions("name", name)
         if len(where) != 1:
             raise ValueError(f"name must be one scalar parameter, as in {fit.names[where[0]]!r}.")
-        self.fit, self.name, self.level, self.plan, self.cls, self.i = (
-            fit,
-            name,
-            level,
-            plan,
-            cls,
-            int(where[0]),
-        )
+        self.i, count = int(where[0]), self.n_resamples
         self.floor, self.ceiling = (float(end[self.i]) for end in fit.space.box)
         if cls and np.isinf(self.floor):
             raise ValueError(
@@ -141,38 +142,30 @@ class _Inversion:
         if np.isnan(self.background).any():  # the data rule that value out, so keep the others
             self.background = np.where(np.arange(len(fit.theta)) == self.i, nearest, fit.theta)
         objection = regularity.objection(fit, (self.i,), self.background)
-        if fit.problem.likelihood.estimates_scale:
+        if estimates_scale(fit.problem):
             objection = "the scale was estimated"
-        self.toys = method == "simulate" or (method == "auto" and objection is not None)
-        why = (
-            "as requested"
-            if method != "auto"
-            else f"since {objection}"
-            if objection
-            else "which hold here"
+        elif not fit.problem.offers(Expectation) and np.isfinite([self.floor, self.ceiling]).any():
+            objection = objection or "the formulas need expected data, which this likelihood lacks"
+        self.toys = method == "simulate" or (
+            method == "auto" and objection not in (None, UNCHECKED)
         )
-        self.method = (
-            f"{self.count:,} toys at each point near a limit, {why}"
-            if self.toys
-            else f"asymptotic formulas, {why}"
-        )
-        if objection and not self.toys:
-            warn(
-                f'The asymptotic formulas may not hold, since {objection}. method="auto" '
-                "would use toys."
-            )
+        why = f"since {objection}" if objection else "which hold here"
+        why = why if method == "auto" else "as requested"
+        why = "unchecked, since the model cannot be simulated" if objection == UNCHECKED else why
+        how = f"{self.count:,} toys at each point near a limit"
+        self.method = f"{how}, {why}" if self.toys else f"asymptotic formulas, {why}"
+        caution = f"The asymptotic formulas may not hold, since {objection}. "
+        caution += 'method="auto" would use toys.'
+        self.notes = (caution,) * (not self.toys and objection not in (None, UNCHECKED))
 
+    @warns
     def limits(self) -> Limits:
         alpha, (start, stop) = 1 - self.level, self.reach
         start = self.floor if self.cls else start
         for _ in range(_DOUBLINGS):
             grid = np.linspace(start, stop, _COARSE)
-            curves = np.array(
-                [
-                    self._pvalues(value, max(self.count // 10, min(self.count, 2000)))
-                    for value in grid
-                ]
-            )
+            few = max(self.count // 10, min(self.count, 2000))
+            curves = np.array([self._pvalues(value, few) for value in grid])
             if curves[-1].max() < alpha or stop >= self.ceiling:
                 break
             stop = min(2 * stop - start, self.ceiling)
@@ -183,25 +176,11 @@ class _Inversion:
             )
         high, high_error = self._refine(grid, curves[:, 0])
         low, low_error = (start, 0.0) if self.cls else self._refine(grid[::-1], curves[::-1, 0])
-        expected = (
-            {k: _crossing(grid, curves[:, j], alpha) for j, k in enumerate(SIGMAS, 1)}
-            if self.cls
-            else {}
-        )
+        bands = zip(SIGMAS, curves.T[1:], strict=False)  # which only CLs has
+        expected = {k: _crossing(grid, pvalues, alpha) for k, pvalues in bands}
         title = "CLs upper limit" if self.cls else "Feldman-Cousins interval"
-        return Limits(
-            title,
-            self.name,
-            self.level,
-            low,
-            high,
-            (low_error, high_error),
-            self.method,
-            grid,
-            curves[:, 0],
-            expected,
-            curves[:, 1:],
-        )
+        head = (title, self.name, self.level, low, high, (low_error, high_error), self.method)
+        return Limits(*head, grid, curves[:, 0], expected, curves[:, 1:], self.notes)
 
     def _reach(self) -> tuple[float, float]:
         """Where the profile has risen far enough that any test rejects."""
@@ -210,16 +189,16 @@ class _Inversion:
         fit, covariance = self.fit, guide(self.fit)[self.i]
         directions = np.outer([-1, 1], covariance / np.sqrt(covariance[self.i]))
         chosen = np.tile(np.arange(len(fit.theta)) == self.i, (2, 1))
-        ends = follow(fit, chosen, directions, np.full(2, (ndtri(self.level) + 2.5) ** 2))[0][
-            :, self.i
-        ]
+        levels = np.full(2, (ndtri(self.level) + 2.5) ** 2)
+        plan = Plan(batch=self.plan.batch, executor=self.plan.executor)
+        ends = follow(fit, chosen, directions, levels, plan)[0][:, self.i]
         if not np.isfinite(ends).all():
             raise ValueError(
                 f"The profile of {self.name} never closes, so there is no limit. Bound it."
             )
         return float(ends[0]), float(ends[1])
 
-    def _refine(self, grid: np.ndarray, pvalues: np.ndarray) -> tuple[float, float]:
+    def _refine(self, grid: Array, pvalues: Array) -> tuple[float, float]:
         """The last crossing along the grid, from more toys near it; and its Monte Carlo error."""
         alpha = 1 - self.level
         last = np.flatnonzero(pvalues >= alpha).max(initial=0)
@@ -235,16 +214,14 @@ class _Inversion:
         for _ in range(2):
             values = np.array([self._pvalues(value, self.count)[0] for value in fine])
             last = min(np.flatnonzero(values >= alpha).max(initial=0), len(fine) - 2)
-            found, slope = (
-                _crossing(fine, values, alpha),
-                (values[0] - values[-1]) / (fine[-1] - fine[0]),
-            )
+            found = _crossing(fine, values, alpha)
+            slope = (values[0] - values[-1]) / (fine[-1] - fine[0])
             fine = np.linspace(fine[last], fine[last + 1], _FINE)
         return found, float(
             np.sqrt(alpha * (1 - alpha) / self.count) / max(abs(slope), 1e-3 / np.ptp(grid))
         )
 
-    def _pvalues(self, value: float, count: int) -> np.ndarray:
+    def _pvalues(self, value: float, count: int) -> Array:
         """The p-value at `value`; for CLs, also those expected at each of `SIGMAS`."""
         from scipy.special import ndtr
 
@@ -256,18 +233,16 @@ class _Inversion:
         theta = null.theta(fit)
         seen = np.maximum(to_host(observed(contrast, fit.problem, theta, fit.theta)), 0)
         if not self.toys:
-            return self._asymptotic(seen, contrast, value)
+            return self._asymptotic(float(seen), contrast, value)
 
-        def toys(truth: np.ndarray) -> np.ndarray:
+        def toys(truth: Array) -> Array:
             self.runs += 1
-            job = Toys(
-                replace(null.fit.problem, space=fit.space).for_simulation(truth), truth, contrast
-            )
+            job = Toys(for_simulation(null.fit.problem.within(fit.space), truth), truth, contrast)
             # The same key at every value makes the p-values vary smoothly along the grid.
             values, ok = replicate(job, count, self.plan.part(self.runs, same_key=True), "toys")
             return np.sort(np.maximum(values[ok], 0))
 
-        def tail(draws: np.ndarray, cuts: np.ndarray) -> np.ndarray:
+        def tail(draws: Array, cuts: Array) -> Array:
             return 1 - np.searchsorted(draws, cuts - tie_margin(cuts)) / len(draws)
 
         if not self.cls:
@@ -280,7 +255,7 @@ class _Inversion:
             tail(toys(theta), cuts) / np.maximum(tail(background, cuts), 1 / count), 1
         )
 
-    def _asymptotic(self, seen: float, contrast: Ratio, value: float) -> np.ndarray:
+    def _asymptotic(self, seen: float, contrast: Ratio, value: float) -> Array:
         """Cowan, Cranmer, Gross and Vitells (2011). `gap` is the distance to a bound, in σ."""
         from scipy.special import log_ndtr, ndtr
 
@@ -304,7 +279,7 @@ class _Inversion:
         return np.exp(log_ndtr(-z) - log_ndtr(distance - z))
 
 
-def _crossing(grid: np.ndarray, pvalues: np.ndarray, alpha: float) -> float:
+def _crossing(grid: Array, pvalues: Array, alpha: float) -> float:
     """The last place where the p-value falls through alpha, interpolated in its logarithm."""
     last = np.flatnonzero(pvalues >= alpha).max(initial=-1)
     if last in (-1, len(grid) - 1):

@@ -1,6 +1,5 @@
 """Null hypotheses: from what a user passes to parameters held at values."""
 
-import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,22 +9,24 @@ import numpy as np
 from gofjax.core.compilation import compiled
 from gofjax.core.inputs import join
 from gofjax.core.parameters import check_start
-from gofjax.core.records import Array, is_traced, to_host
-from gofjax.estimation import engine
+from gofjax.core.records import Array, record, static
+from gofjax.core.shell import require_direct
 from gofjax.estimation.estimators import MaximumLikelihood
-from gofjax.estimation.fit import Fit
-from gofjax.estimation.refit import require_maximum
-from gofjax.likelihoods.problem import Problem
+from gofjax.estimation.fit import solved
+from gofjax.estimation.requirements import require_maximum
+from gofjax.estimation.result import Fit
+from gofjax.likelihoods.capabilities.curvature import is_quadratic
+from gofjax.likelihoods.capabilities.residuals import Residuals, log_likelihood_at
 
 # Two log-likelihoods that agree to this are those of the same model.
 SAME_FIT = 1e-6
 
 
-@dataclasses.dataclass(frozen=True)
+@record
 class Null:
     """The alternative's problem with the entries `tested` of its theta held, and fitted."""
 
-    tested: tuple[int, ...]
+    tested: tuple[int, ...] = static()
     fit: Fit
 
     def theta(self, alternative: Fit) -> Array:
@@ -33,7 +34,7 @@ class Null:
         return alternative.space.restrict(self.fit.space.fill(self.fit.theta))
 
 
-def holding(fit: Fit, values: Mapping[str, Any], start: Array = None) -> Null:
+def holding(fit: Fit, values: Mapping[str, Any], start: Array | None = None) -> Null:
     """Fit again with `values` held."""
     space = fit.space.at(fit.theta if start is None else start)
     positions, numbers = space.entries("null", values)
@@ -43,8 +44,7 @@ def holding(fit: Fit, values: Mapping[str, Any], start: Array = None) -> Null:
         )
     space = space.holding(positions, numbers)
     check_start(space, "null")
-    problem, estimator = fit.problem.within(space), MaximumLikelihood()
-    fitted = engine.assemble(problem, estimator, to_host(engine.estimate(problem, estimator)))
+    fitted = solved(fit.problem.within(space), MaximumLikelihood())
     tested = np.searchsorted(fit.space.free, np.unique(positions))
     return Null(tuple(tested.tolist()), fitted)
 
@@ -54,8 +54,7 @@ def resolve(fit: Fit, null: Any) -> Null | None:
     if not isinstance(null, Fit):
         return holding(fit, null)
     require_maximum(null, "null")
-    if is_traced(fit, null):
-        raise TypeError("Under jit or vmap, give the null as values to hold.")
+    require_direct("A null that is a fit, and not values to hold,", fit, null)
     require_same_data(fit, null)
     if null.rank >= fit.rank and null.space.size >= fit.space.size:
         raise ValueError(
@@ -69,9 +68,8 @@ def resolve(fit: Fit, null: Any) -> Null | None:
     extra = [i for i, name in enumerate(fit.names) if name not in null.names]
     for values in _embeddings(fit, extra, theirs):
         theta = np.array([values.get(i, value) for i, value in enumerate(start)], fit.theta.dtype)
-        if abs(_loglik(fit.problem, theta) - null.loglik) < SAME_FIT * (
-            1 + abs(null.loglik) * 1e-3
-        ):
+        gap = compiled(log_likelihood_at)(fit.problem, theta) - null.loglik
+        if np.abs(gap) < SAME_FIT * (1 + np.abs(null.loglik) * 1e-3):
             found = holding(fit, {fit.names[i]: value for i, value in values.items()}, theta)
             if found.fit.rank <= null.rank:
                 return found
@@ -86,8 +84,8 @@ def require_same_data(fit: Fit, null: Fit) -> None:
         )
 
     def observed(one: Fit) -> list[Array]:
-        likelihood = one.problem.likelihood
-        errors = (likelihood.known_errors(), np.array(likelihood.estimates_scale))
+        noise = [at.model.noise for at in one.problem.offering(Residuals)]
+        errors = (noise, np.array(one.traits.estimates_scale))
         return jax.tree.leaves((one.problem.observations(), errors))
 
     ours, theirs = observed(fit), observed(null)
@@ -101,10 +99,10 @@ def require_same_data(fit: Fit, null: Fit) -> None:
         )
 
 
-def _embeddings(fit: Fit, extra: list[int], theirs: Mapping[str, float]) -> list[dict[int, float]]:
+def _embeddings(fit: Fit, extra: list[int], theirs: Mapping[str, float]) -> list[dict[int, Any]]:
     """Values of the extra parameters that might turn the alternative into the null."""
     lower, upper = fit.space.box
-    stated = {i: theirs[fit.names[i]] for i in extra if fit.names[i] in theirs}
+    stated: dict[int, Any] = {i: theirs[fit.names[i]] for i in extra if fit.names[i] in theirs}
     unstated = [i for i in extra if i not in stated]
     singles = [
         stated | {i: value}
@@ -117,15 +115,5 @@ def _embeddings(fit: Fit, extra: list[int], theirs: Mapping[str, float]) -> list
     )
     # In a linear model nothing can vanish, so the extra terms are all zero or it is no match.
     return [
-        values
-        for values in (zeros if fit.problem.likelihood.quadratic else singles + zeros)
-        if values
+        values for values in (zeros if is_quadratic(fit.problem) else singles + zeros) if values
     ]
-
-
-@compiled
-def _loglik(problem: Problem, theta: Array) -> Array:
-    likelihood = problem.likelihood
-    if likelihood.estimates_scale:
-        likelihood = likelihood.with_variance(2 * problem.cost(theta) / problem.rows)
-    return likelihood.log_likelihood(problem.space.unpack(theta), problem.data, problem.weights)

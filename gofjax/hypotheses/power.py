@@ -1,5 +1,6 @@
 """How likely a test is to detect a departure, and how much data that takes."""
 
+import dataclasses
 import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
@@ -14,33 +15,37 @@ from gofjax.core.compilation import compiled
 from gofjax.core.inputs import as_count, as_floats, join, require_choice, require_level
 from gofjax.core.parameters import Space, check_start
 from gofjax.core.records import Array, PyTree, record, replace, to_host
-from gofjax.core.tabular import Tabular, columns_of
+from gofjax.core.tabular import Column, Tabular, columns_of
 from gofjax.core.tracing import Program, trace
 from gofjax.estimation.estimators import MaximumLikelihood
-from gofjax.estimation.planning import Model, design
+from gofjax.estimation.planning import Experiment, design
 from gofjax.hypotheses.composite import CONTRASTS, table
 from gofjax.hypotheses.contrasts import SIDES, Contrast
 from gofjax.hypotheses.discrepancies import CellSum, Discrepancy, EdfDistance
+from gofjax.hypotheses.gof import EDF_TESTS
 from gofjax.hypotheses.simple import separation
+from gofjax.hypotheses.tables import CELL_TESTS
+from gofjax.likelihoods.capabilities.drawing import for_simulation, redrawn
+from gofjax.likelihoods.capabilities.expectation import asimov
+from gofjax.likelihoods.capabilities.residuals import estimates_scale
+from gofjax.likelihoods.capabilities.tabulation import binned
 from gofjax.likelihoods.problem import Problem
 from gofjax.solvers.solution import THOROUGH, Effort
 
-_OF_FIT = {
-    "pearson": CellSum,
-    "deviance": CellSum,
-    "ks": EdfDistance,
-    "cvm": EdfDistance,
-    "ad": EdfDistance,
-}
+_OF_FIT = dict.fromkeys(CELL_TESTS, CellSum) | dict.fromkeys(EDF_TESTS, EdfDistance)
 _LARGEST_SAMPLE = 10_000_000
 
 
+@record
 class Power(Tabular):
     """A row for each size, true value and test. `best` marks the most powerful test there."""
 
+    _: dataclasses.KW_ONLY
+    alpha: float
+
 
 def power(
-    model: Model,
+    model: Experiment,
     null: Mapping[str, Any],
     truth: Mapping[str, Any],
     *,
@@ -67,13 +72,8 @@ def power(
     require_level(alpha, "alpha")
     require_choice("method", method, ("simulate", "table", "asymptotic"))
     count = as_count("n_resamples", n_resamples, 100)
-    tests = (
-        {tests: tests}
-        if isinstance(tests, str)
-        else dict(tests)
-        if isinstance(tests, Mapping)
-        else {t: t for t in tests}
-    )
+    tests = [tests] if isinstance(tests, str) else tests
+    tests = dict(tests) if isinstance(tests, Mapping) else {t: t for t in tests}
     axes = {
         name: np.atleast_1d(as_floats(f"truth[{name!r}]", values)) for name, values in truth.items()
     }
@@ -107,18 +107,12 @@ def power(
             most = max(value for value, _ in found)
             for label, (value, error) in zip(tests, found, strict=True):
                 best = value >= most - 2 * np.nan_to_num(error) - 1e-12
-                rows.append(
-                    {"size": size or problem.units}
-                    | point
-                    | {"test": label, "power": value, "power_error": error, "best": best}
-                )
+                figures = {"test": label, "power": value, "power_error": error, "best": best}
+                rows.append({"size": size or problem.units} | point | figures)
     columns = columns_of(rows)
-    facts = {
-        "null": join(f"{k} = {v}" for k, v in null.items()),
-        "α": f"{alpha:g}",
-        "method": _METHODS[method].format(count),
-    }
-    return Power("Power", columns, facts, _findings(columns, null, alpha))
+    facts = {"null": join(f"{k} = {v}" for k, v in null.items()), "α": f"{alpha:g}"}
+    facts["method"] = _METHODS[method].format(count)
+    return Power("Power", columns, facts, _findings(columns, null, alpha), alpha=alpha)
 
 
 _METHODS = {
@@ -129,7 +123,7 @@ _METHODS = {
 
 
 def sample_size(
-    model: Model,
+    model: Experiment,
     null: Mapping[str, Any],
     truth: Mapping[str, Any],
     wanted: float = 0.8,
@@ -165,9 +159,7 @@ def sample_size(
     return int(enough)
 
 
-def _findings(
-    columns: dict[str, np.ndarray], null: Mapping[str, Any], alpha: float
-) -> tuple[str, ...]:
+def _findings(columns: dict[str, Column], null: Mapping[str, Any], alpha: float) -> tuple[str, ...]:
     slack, sizes, notes = 3 * np.nan_to_num(columns["power_error"]) + 1e-9, columns["size"], []
     departs = np.any([columns[k] != v for k, v in null.items() if k in columns], axis=0)
     for label in dict.fromkeys(columns["test"]):
@@ -190,14 +182,8 @@ def _findings(
 
 def _by_toys(null: np.ndarray, drawn: np.ndarray, alpha: float) -> tuple[float, float]:
     # Rounded, so that refits which stop just short of their optimum still tie.
-    decision = separation(
-        *(
-            values[~np.isnan(values)].round(4)
-            if np.nanstd(null) > 0.1
-            else values[~np.isnan(values)]
-            for values in (null, drawn)
-        )
-    ).at(alpha)
+    both = (v.round(4) if np.nanstd(null) > 0.1 else v for v in (null, drawn))
+    decision = separation(*(values[~np.isnan(values)] for values in both)).at(alpha)
     return decision.power, decision.power_error
 
 
@@ -227,30 +213,24 @@ def _noncentral(problem: Problem, held: Space, spec: Any, alpha: float) -> float
             raise ValueError(
                 'With several tested values and a bound there is no noncentral law. Use "simulate".'
             )
-        side = side or np.sign(shift[test.tested[0]]) or 1
+        side = side or int(np.sign(shift[test.tested[0]])) or 1
     if side:
         centre = side * np.sign(shift[test.tested[0]]) * np.sqrt(distance)
-        return (
-            stats.norm.sf(stats.norm.isf(alpha) - centre)
-            if error_df is None
-            else stats.nct.sf(stats.t.isf(alpha, error_df), error_df, centre)
-        )
+        if error_df is None:
+            return stats.norm.sf(stats.norm.isf(alpha) - centre)
+        return stats.nct.sf(stats.t.isf(alpha, error_df), error_df, centre)
     if error_df is None:
         return stats.ncx2.sf(stats.chi2.isf(alpha, df), df, distance)
-    return (
-        stats.ncf.sf(stats.f.isf(alpha, df, error_df), df, error_df, distance)
-        if distance > 0
-        else alpha
-    )
+    if distance > 0:
+        return stats.ncf.sf(stats.f.isf(alpha, df, error_df), df, error_df, distance)
+    return alpha
 
 
 @compiled
 def expected_distance(problem: Problem, held: Space) -> tuple[Array, Array]:
-    """Twice the log ratio on the data expected at the problem's start; and that less the null's
-    fit.
-    """
+    """Twice the log ratio on the data expected at the start; and the start less the null's fit."""
     truth = problem.space.start
-    expected = problem.asimov(truth)
+    expected = asimov(problem, truth)
     found = MaximumLikelihood().solve(expected.within(held), held.start, THOROUGH)
     distance = jnp.where(
         found.stationary, jnp.maximum(2 * (found.cost - expected.cost(truth)), 0), jnp.inf
@@ -259,7 +239,7 @@ def expected_distance(problem: Problem, held: Space) -> tuple[Array, Array]:
 
 
 def _error_df(problem: Problem) -> int | None:
-    return problem.units - problem.space.size if problem.likelihood.estimates_scale else None
+    return problem.units - problem.space.size if estimates_scale(problem) else None
 
 
 def _on_bound(problem: Problem, held: Space, test: Contrast) -> int:
@@ -286,12 +266,9 @@ def _test(problem: Problem, held: Space, spec: Any) -> Any:
 
 def _job(problem: Problem, held: Space, specs: list[Any]) -> "_Tests":
     truth = problem.space.start
-    simulated = problem.for_simulation(truth, raw=True)
+    simulated = for_simulation(problem, truth, raw=True)
     if any(_OF_FIT.get(spec) is CellSum for spec in specs):
-        binned = simulated.likelihood.binned(
-            None, held.unpack(held.start), simulated.data, simulated.weights
-        )
-        simulated = replace(simulated, likelihood=binned)
+        simulated = binned(simulated, problem.space.restrict(held.values))
     return _Tests(simulated, truth, [_test(simulated, held, spec) for spec in specs])
 
 
@@ -323,13 +300,9 @@ class _Tests(Job):
     tests: list[Any]
 
     def run(self, key: Array, index: Array, careful: bool) -> Outcome:
-        problem = self.problem.redrawn(key, self.truth)
+        problem = redrawn(self.problem, key, self.truth)
         values, ok = (
             jnp.stack(part)
             for part in zip(*(test(problem, careful) for test in self.tests), strict=True)
         )
         return jnp.where(ok, values, jnp.nan), ok.all()
-
-    @property
-    def size(self) -> int:
-        return self.problem.units

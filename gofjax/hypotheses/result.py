@@ -1,16 +1,14 @@
 """The result of any test."""
 
-from typing import Any, Self
-
 import jax
 import numpy as np
 
 from gofjax.batch.origin import Origin
 from gofjax.core import formatting
 from gofjax.core.formatting import number, plural
-from gofjax.core.records import Array, is_traced, namespace, record, static
-from gofjax.core.report import Report, Result, Table
-from gofjax.core.status import warn
+from gofjax.core.records import Array, Number, namespace, record, static
+from gofjax.core.report import Report, Table
+from gofjax.core.result import Result, Stored
 from gofjax.likelihoods.cells import Cells
 
 _REJECTED = 0.05
@@ -19,23 +17,25 @@ _CELLS_SHOWN = 5
 
 
 @record
-class Calibration:
+class Calibration(Stored):
     """A statistic's place in its null distribution. `log_lower` is the other tail.
 
-    The fields after `method` are None where that distribution came from a table.
+    `reason` says why it was found that way. The fields after it are None
+    where it came from a table.
     """
 
     log_upper: Array
     log_lower: Array
-    method: str = static()
+    reason: str = static()
     null_distribution: Array | None = None
-    n_valid: Array | None = None
-    n_failed: Array | None = None
+    n_valid: Number | None = None
+    n_failed: Number | None = None
     # The replicates at or above the statistic, and those at or below it.
     n_extreme: Array | None = None
     # Which replicates these are, as rows from `Plan.range_of`.
     ranges: Array | None = None
     origin: Origin | None = None
+    count: int | None = static(default=None)
 
 
 @record
@@ -45,7 +45,7 @@ class TestResult(Result):
     __test__ = False  # not for pytest to collect
 
     statistic: Array
-    df: Array | None
+    df: Number | None
     calibration: Calibration
     name: str = static()
     cells: Cells | None = None
@@ -56,12 +56,17 @@ class TestResult(Result):
     # For a test of fit, a statistic that is far too small also says something.
     of_fit: bool = static(default=False)
     # The second degrees of freedom of an F statistic, or those of a t.
-    error_df: Array | None = None
+    error_df: Number | None = None
     two_sided: bool = static(default=False)
     # For plots: the law that a table would assume, the sample's size, and a one-sided direction.
     reference: str = static(default="chi2")
-    n: Array | None = None
+    n: Number | None = None
     side: int = static(default=0)
+
+    figures = (
+        "statistic df error_df pvalue log_pvalue pvalue_stderr significance method n_failed "
+        "observed expected residuals"
+    )
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
@@ -86,14 +91,15 @@ class TestResult(Result):
         from scipy import special
 
         log_tail = self.log_pvalue - self.two_sided * np.log(2)
-        if is_traced(log_tail):
+        if namespace(log_tail) is not np:
             return -jax.scipy.special.ndtri(jax.numpy.exp(log_tail))
         return 0.0 - special.ndtri_exp(log_tail)
 
     @property
     def method(self) -> str:
         """The calibration used, and why."""
-        return self.calibration.method
+        count, reason = self.calibration.count, self.calibration.reason
+        return reason if count is None else f"simulated, {count:,} replicates, {reason}"
 
     @property
     def null_distribution(self) -> Array | None:
@@ -101,7 +107,7 @@ class TestResult(Result):
         return self.calibration.null_distribution
 
     @property
-    def n_failed(self) -> Array | None:
+    def n_failed(self) -> Number | None:
         return self.calibration.n_failed
 
     @property
@@ -123,13 +129,6 @@ class TestResult(Result):
     def residuals(self) -> Array | None:
         """Pearson residuals: observed less expected, in standard deviations."""
         return None if self.cells is None else self._by_cell(self.cells.residuals)
-
-    def exported(self) -> dict[str, Any]:
-        names = (
-            "statistic df error_df pvalue log_pvalue pvalue_stderr significance method n_failed "
-            "observed expected residuals"
-        )
-        return {name: value for name in names.split() if (value := getattr(self, name)) is not None}
 
     def report(self) -> Report:
         facts = {"statistic": number(self.statistic, 6)}
@@ -154,20 +153,13 @@ class TestResult(Result):
 
     def concerns(self) -> list[str]:
         """The reasons not to trust the p-value. A direct call warns of each."""
-        found, calibration = list(self.cautions), self.calibration
+        found = list(self.cautions)
         if self.n_failed:
             found.append(
-                f"{self.n_failed:,} of {self.n_failed + calibration.n_valid:,} replicates failed "
+                f"{self.n_failed:,} of {self.calibration.count:,} replicates failed "
                 "and were left out, so the p-value is conditional on a replicate succeeding."
             )
         return found
-
-    def announced(self) -> Self:
-        """The result, after warning of its concerns if the call was direct."""
-        if not is_traced(self):
-            for concern in self.concerns():
-                warn(concern)
-        return self
 
     def _remarks(self) -> list[str]:
         found, valid = [], self.calibration.n_valid
@@ -177,11 +169,10 @@ class TestResult(Result):
                 "More resamples would see further."
             )
         if self.of_fit and self.calibration.log_lower < np.log(_TOO_GOOD):
+            chance = formatting.exponential(self.calibration.log_lower)
             found.append(
-                "The fit is too good: agreement this close has a chance of "
-                f"{formatting.exponential(self.calibration.log_lower)}. The errors may be "
-                "overstated, "
-                "or the data smoothed, correlated or selected."
+                f"The fit is too good: agreement this close has a chance of {chance}. The errors "
+                "may be overstated, or the data smoothed, correlated or selected."
             )
         return found
 

@@ -3,12 +3,16 @@
 The data and every toy get the same search, which is what accounts for having looked elsewhere.
 """
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from gofjax.core.compilation import compiled
 from gofjax.core.records import Array, record, replace, static, to_host
+from gofjax.likelihoods.capabilities.curvature import expand
+from gofjax.likelihoods.capabilities.expectation import expected_information
+from gofjax.likelihoods.capabilities.residuals import dispersion_of
 from gofjax.likelihoods.problem import Problem
 from gofjax.solvers import steps
 from gofjax.solvers.minimize import minimize
@@ -40,8 +44,8 @@ class Search:
         problem = problem.within(replace(problem.space, lower=lower, upper=upper, bounded=True))
 
         def first_step(values: Array) -> tuple[Array, Array]:
-            theta = null_theta.at[np.array(self.lost)].set(values)
-            local = problem.expand(theta, False)
+            theta = jnp.asarray(null_theta).at[np.array(self.lost)].set(values)
+            local = expand(problem, theta, False)
             held = np.isin(np.arange(len(theta)), self.lost)
             scale = jnp.where(held, 0, steps.natural_scale(local))
             trial = steps.propose(
@@ -69,7 +73,7 @@ def plan_search(
     lower, upper = (np.array(end) for end in problem.space.box)
     start = np.where(np.isin(np.arange(len(best)), lost), best, null_theta)
 
-    def along(i: int, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def along(i: int, values: Array) -> tuple[Array, Array]:
         thetas = np.where(np.arange(len(best)) == i, values[:, None], start).astype(best.dtype)
         visibility, sharpness = to_host(_responses(problem, thetas, tested=tested[0]))
         return np.nan_to_num(visibility), sharpness[:, i]
@@ -87,9 +91,8 @@ def plan_search(
                 seen[-1] == len(values) - 1 and np.isinf(upper[i])
             ):
                 raise ValueError(
-                    f"{problem.space.names[i]} has no meaning under the null, so the "
-                    "p-value depends on "
-                    "how widely it was searched. Give the fit bounds for it."
+                    f"{problem.space.names[i]} has no meaning under the null, so the p-value "
+                    "depends on how widely it was searched. Give the fit bounds for it."
                 )
             lower[i], upper[i] = (
                 values[max(seen[0] - 1, 0)],
@@ -117,13 +120,13 @@ def _responses(problem: Problem, thetas: Array, *, tested: int) -> tuple[Array, 
     """At each point: 1 / σ of the signal, and of every parameter once a one-σ signal is there."""
 
     def roots(theta: Array) -> Array:
-        matrix = problem.expected_information(theta)
+        matrix = expected_information(problem, theta)
         return jnp.sqrt(
-            jnp.abs(jnp.diag(problem.expand(theta, False).curvature if matrix is None else matrix))
+            jnp.abs(jnp.diag(expand(problem, theta, False).curvature if matrix is None else matrix))
         )
 
-    def respond(theta: Array) -> tuple[Array, Array]:
-        unit = jnp.sqrt(problem.dispersion(problem.cost(theta), 0))
+    def respond(theta: jax.Array) -> tuple[Array, Array]:
+        unit = jnp.sqrt(dispersion_of(problem, problem.cost(theta), 0))
         visibility = roots(theta)[tested] / unit
         inward = jnp.where(theta[tested] < problem.space.box[1][tested], 1, -1)
         return visibility, roots(theta.at[tested].add(inward / visibility)) / unit

@@ -14,11 +14,13 @@ from gofjax.batch.replicate import replicate
 from gofjax.core.compilation import compiled
 from gofjax.core.formatting import number
 from gofjax.core.inputs import as_count, as_floats, refuse_rows, require_level
-from gofjax.core.records import Array, PyTree, record
-from gofjax.core.report import Report, Result
+from gofjax.core.records import Array, PyTree, record, static
+from gofjax.core.report import Report
+from gofjax.core.result import Result
 from gofjax.core.tracing import Program, trace
-from gofjax.estimation.fit import Fit
-from gofjax.estimation.refit import require_usable
+from gofjax.estimation.requirements import require_usable
+from gofjax.estimation.result import Fit
+from gofjax.likelihoods.capabilities.drawing import draws_whole_numbers, for_simulation, redrawn
 from gofjax.likelihoods.problem import Problem
 
 # Discrete data are enumerated exactly while the statistic takes no more values than this.
@@ -26,7 +28,7 @@ _MOST_VALUES = 200_000
 _NEGLIGIBLE = 1e-17
 
 
-@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+@record
 class ErrorCurve(Result):
     """The errors of rejecting when a statistic exceeds each of `cuts`, which descend.
 
@@ -34,11 +36,11 @@ class ErrorCurve(Result):
     classes of events they are the loss and the contamination. `counts` is None if they are exact.
     """
 
-    cuts: np.ndarray
-    alpha: np.ndarray
-    beta: np.ndarray
+    cuts: Array
+    alpha: Array
+    beta: Array
     counts: tuple[int, int] | None
-    name: str
+    name: str = static()
 
     def at(self, alpha: float = 0.05) -> "Decision":
         """The test of exactly this size, randomised where the statistic equals its cut."""
@@ -52,7 +54,7 @@ class ErrorCurve(Result):
             error = np.hypot(from_cut, np.sqrt(beta * (1 - beta) / self.counts[1]))
         return Decision(float(self.cuts[i]), float(chance), alpha, beta, float(error), self)
 
-    def impurity(self, null_share: float) -> np.ndarray:
+    def impurity(self, null_share: float) -> Array:
         """For each cut, the share of kept events that are of the other class."""
         wrong = (1 - null_share) * self.beta
         with np.errstate(invalid="ignore"):
@@ -74,17 +76,15 @@ class ErrorCurve(Result):
 
     @property
     def method(self) -> str:
-        return (
-            "exact enumeration"
-            if self.counts is None
-            else f"{self.counts[0]:,} and {self.counts[1]:,} draws"
-        )
+        if self.counts is None:
+            return "exact enumeration"
+        return f"{self.counts[0]:,} and {self.counts[1]:,} draws"
 
     def _beta(self, alpha: float) -> float:
         return float(np.interp(alpha, self.alpha, self.beta))
 
 
-@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+@record
 class Decision(Result):
     """Reject above `critical`, and with probability `chance` at it."""
 
@@ -95,15 +95,11 @@ class Decision(Result):
     power_error: float
     curve: ErrorCurve
 
+    figures = "critical chance alpha beta power power_error"
+
     @property
     def power(self) -> float:
         return 1 - self.beta
-
-    def exported(self) -> dict[str, Any]:
-        return {
-            k: getattr(self, k)
-            for k in ("critical", "chance", "alpha", "beta", "power", "power_error")
-        }
 
     def report(self) -> Report:
         rule = f"reject if it exceeds {number(self.critical, 6)}"
@@ -141,31 +137,23 @@ def error_curve(
 
     With no statistic it is that of the log likelihood ratio, which no other can beat.
     """
-    plan, count, fits = (
-        Plan.of(key, run, (null, alternative)),
-        as_count("n_resamples", n_resamples, 100),
-        (null, alternative),
-    )
+    plan = Plan.of(key, run, (null, alternative))
+    count = as_count("n_resamples", n_resamples, 100)
+    fits = (null, alternative)
     require_usable(null, "null")
     require_usable(alternative, "alternative")
     problems = [
-        fit.problem.within(fit.space.at(fit.theta)).for_simulation(fit.theta, True) for fit in fits
+        for_simulation(fit.problem.within(fit.space.at(fit.theta)), fit.theta, True) for fit in fits
     ]
     shapes = [jax.tree.map(np.shape, problem.data) for problem in problems]
     if null.problem.units != alternative.problem.units and shapes[0] != shapes[1]:
         raise ValueError(
             f"The two models must describe data of one shape; got {shapes[0]} and {shapes[1]}."
         )
-    name = (
-        "the log likelihood ratio"
-        if statistic is None
-        else getattr(statistic, "__name__", "a statistic").replace("<lambda>", "a statistic")
-    )
-    if (
-        statistic is None
-        and all(p.likelihood.whole_numbers for p in problems)
-        and (exact := _enumerate(*problems))
-    ):
+    name = getattr(statistic, "__name__", "<lambda>").replace("<lambda>", "a statistic")
+    name = "the log likelihood ratio" if statistic is None else name
+    countable = statistic is None and all(map(draws_whole_numbers, problems))
+    if countable and (exact := _enumerate(*problems)):
         return _curve(exact[0], exact[1], exact[2], None, name)
     program = None if statistic is None else trace(statistic, problems[0].data, name="statistic")
     values = [
@@ -191,18 +179,14 @@ def separation(null_scores: Any, alternative_scores: Any) -> ErrorCurve:
 
 
 def _curve(
-    values: np.ndarray,
-    null: np.ndarray,
-    other: np.ndarray,
-    counts: tuple[int, int] | None,
-    name: str,
+    values: Array, null: Array, other: Array, counts: tuple[int, int] | None, name: str
 ) -> ErrorCurve:
     values, null, other = (column[::-1] for column in _merge(values, null, other))
     alpha, power = (np.append(0, np.cumsum(mass)) / mass.sum() for mass in (null, other))
     return ErrorCurve(np.append(values, -np.inf), alpha, 1 - power, counts, name)
 
 
-def _merge(values: np.ndarray, *masses: np.ndarray) -> tuple[np.ndarray, ...]:
+def _merge(values: Array, *masses: Array) -> tuple[Array, ...]:
     """Sort, and add up the masses of values that are equal but for rounding."""
     order = np.argsort(values)
     values = values[order]
@@ -212,7 +196,7 @@ def _merge(values: np.ndarray, *masses: np.ndarray) -> tuple[np.ndarray, ...]:
     return values[firsts], *(np.add.reduceat(mass[order], firsts) for mass in masses)
 
 
-def _enumerate(null: Problem, alternative: Problem) -> tuple[np.ndarray, ...] | None:
+def _enumerate(null: Problem, alternative: Problem) -> tuple[Array, ...] | None:
     """The exact law of the log ratio, by convolving those of independent whole-number units."""
     for reach in (64, 1024, 16_384):
         if reach * null.units > 50 * _MOST_VALUES:
@@ -224,7 +208,7 @@ def _enumerate(null: Problem, alternative: Problem) -> tuple[np.ndarray, ...] | 
             break
     else:
         return None
-    law: tuple[np.ndarray, ...] = (np.zeros(1), np.ones(1), np.ones(1))
+    law: tuple[Array, ...] = (np.zeros(1), np.ones(1), np.ones(1))
     for unit in np.moveaxis(logs, 2, 0):
         first, second = unit[:, np.exp(unit).max(0) > _NEGLIGIBLE]
         if len(law[0]) * len(first) > 20 * _MOST_VALUES:
@@ -244,10 +228,8 @@ def _enumerate(null: Problem, alternative: Problem) -> tuple[np.ndarray, ...] | 
 
 @compiled
 def _tabulate(problem: Problem, values: Array) -> Array:
-    params = problem.space.unpack(problem.space.start)
-    return jax.vmap(lambda k: problem.likelihood.log_prob(params, jnp.full_like(problem.data, k)))(
-        values
-    )
+    (at,) = problem.at()
+    return jax.vmap(lambda k: at.model.log_prob(at.params, jnp.full_like(at.values, k)))(values)
 
 
 @record
@@ -259,15 +241,11 @@ class _Statistic(Job):
     retries = False
 
     def run(self, key: Array, index: Array, careful: bool) -> Outcome:
-        drawn = self.truth.redrawn(key, self.truth.space.start)
+        drawn = redrawn(self.truth, key, self.truth.space.start)
         if self.function is not None:
             return self.function(drawn.data).reshape(()), jnp.ones((), bool)
         null, other = (
-            p.given(drawn.data, drawn.weights).log_likelihood(p.space.start)
+            p.with_data_of(drawn).log_likelihood(p.space.start)
             for p in (self.null, self.alternative)
         )
         return other - null, jnp.ones((), bool)
-
-    @property
-    def size(self) -> int:
-        return self.truth.units

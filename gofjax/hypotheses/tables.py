@@ -12,10 +12,12 @@ from gofjax.batch.plan import Plan, RunOptions
 from gofjax.core.alignment import require_aligned
 from gofjax.core.compilation import compiled
 from gofjax.core.inputs import NOT_COUNTS, as_count, require_choice, require_whole
-from gofjax.core.records import Array, is_traced, record, static, to_host
+from gofjax.core.records import Array, record, replace, static, to_host
+from gofjax.core.shell import holds, inspects, warns
 from gofjax.hypotheses.calibration import (
     HIDDEN,
     METHODS,
+    Request,
     by_simulation,
     calibrate,
     from_chi2,
@@ -23,7 +25,7 @@ from gofjax.hypotheses.calibration import (
 )
 from gofjax.hypotheses.result import Calibration, TestResult
 from gofjax.likelihoods.cells import Cells, merging_groups
-from gofjax.likelihoods.counts import as_counts, total_of
+from gofjax.likelihoods.tally import as_counts, total_of
 from gofjax.numerics import samplers
 from gofjax.numerics.tails import chi2_log_sf
 
@@ -32,6 +34,7 @@ CELL_TESTS = {"pearson": "Pearson's χ²", "deviance": "Deviance (G)"}
 _TOTALS_AGREE = 1e-6
 
 
+@warns
 def chisquare(
     observed: Any,
     expected: Any,
@@ -56,26 +59,18 @@ def chisquare(
     require_choice("statistic", statistic, CELL_TESTS)
     require_choice("method", method, (*METHODS, "press"))
     require_aligned(observed=observed, expected=expected)
-    if (
-        hasattr(observed, "iloc")
-        and hasattr(expected, "iloc")
-        and observed.ndim == expected.ndim == 2
-    ):
+    if hasattr(observed, "columns") and hasattr(expected, "columns"):
         require_aligned(**{"observed.T": observed.T, "expected.T": expected.T})
     observed, expected = as_counts("observed", observed), as_counts("expected", expected)
     require_whole("observed", observed, NOT_COUNTS)
-    plan = Plan.of(key, run, (observed, expected))
+    request = Request(method, n_resamples, Plan.of(key, run, (observed, expected)))
     shape, held = observed.shape, sampling != "poisson"
     if expected.shape != shape:
         raise ValueError(f"observed has shape {shape} but expected has {expected.shape}.")
     wanted = total_of("expected", expected)
     if held:
         total = total_of("observed", observed)
-        if (
-            sampling is None
-            and not is_traced(total, wanted)
-            and abs(total / wanted - 1) > _TOTALS_AGREE
-        ):
+        if sampling is None and holds((total / wanted - 1) ** 2 > _TOTALS_AGREE**2):
             raise ValueError(
                 f"observed sums to {total:.10g} but expected to {wanted:.10g}. Pass "
                 'sampling="poisson" to test the totals too, or sampling="multinomial" to rescale '
@@ -97,7 +92,7 @@ def chisquare(
                 f"Counts under unknown constraints cannot be simulated ({why}). Merge cells with "
                 'min_expected=, fit the constraints with gj.fit_counts, or use method="asymptotic".'
             )
-        return by_simulation(_Known(expected, held, statistic), value, n_resamples, plan, why)
+        return by_simulation(_Known(expected, held, statistic), value, request, why)
 
     cautions: tuple[str, ...]
     if method == "press":
@@ -108,7 +103,7 @@ def chisquare(
             method, objection, lambda why: from_chi2(value, df, why), simulation
         )
     name = f"{CELL_TESTS[statistic]} test"
-    return TestResult(value, df, calibration, name, cells, shape, None, cautions, True).announced()
+    return TestResult(value, df, calibration, name, cells, shape, None, cautions, True)
 
 
 @record
@@ -116,12 +111,13 @@ class ContingencyResult(TestResult):
     @property
     def standardized_residuals(self) -> Array:
         """Residuals over their standard deviations given the margins, so near standard normal."""
-        expected = self.expected
-        assert expected is not None
+        expected, residuals = self.expected, self.residuals
+        assert expected is not None and residuals is not None
         rows, columns = (expected.sum(axis, keepdims=True) / expected.sum() for axis in (1, 0))
-        return self.residuals / ((1 - rows) * (1 - columns)) ** 0.5
+        return residuals / ((1 - rows) * (1 - columns)) ** 0.5
 
 
+@warns
 def contingency(
     table: Any,
     *,
@@ -142,7 +138,7 @@ def contingency(
         raise ValueError(f"table must have rows and columns; got shape {counts.shape}.")
     require_whole("table", counts, NOT_COUNTS)
     _refuse_margins(table, counts)
-    plan = Plan.of(key, run, counts)
+    request = Request(method, n_resamples, Plan.of(key, run, counts))
     rows, columns = counts.sum(1), counts.sum(0)
     expected = rows[:, None] * columns / total_of("table", counts)
     cells = to_host(_cells(counts.reshape(-1), expected.reshape(-1), constraints=0))
@@ -151,17 +147,16 @@ def contingency(
 
     def simulation(why: str) -> Calibration:
         job = _GivenMargins(rows, columns, statistic)
-        return by_simulation(job, value, n_resamples, plan, f"with both margins held, {why}")
+        return by_simulation(job, value, request, f"with both margins held, {why}")
 
     calibration, cautions = calibrate(
         method, _objection(cells, statistic, df), lambda why: from_chi2(value, df, why), simulation
     )
     labels = tuple(tuple(map(str, axis)) for axis in table.axes) if hasattr(table, "axes") else None
     name = f"{CELL_TESTS[statistic]} test of independence"
-    result = ContingencyResult(
+    return ContingencyResult(
         value, df, calibration, name, cells, counts.shape, labels, cautions, True
     )
-    return result.announced()
 
 
 def _refuse_margins(table: Any, counts: Array) -> None:
@@ -176,20 +171,21 @@ def _refuse_margins(table: Any, counts: Array) -> None:
 
 def press(statistic: str, value: Array, cells: Cells) -> Calibration:
     """Pearson's sum against a χ² scaled to its exact mean and small-count variance."""
-    if statistic != "pearson" or cells.constraints > 1:
+    if statistic != "pearson" or holds(cells.constraints > 1):
         raise ValueError('method="press" is for Pearson\'s sum with no further constraints.')
     df, variance = cells.freedom, 2 * cells.freedom + cells.sparsity.sum()
-    if cells.constraints:  # a multinomial
-        variance -= ((df + 1) ** 2 + 2 * df) / cells.expected.sum()
+    variance -= (
+        cells.constraints * ((df + 1) ** 2 + 2 * df) / cells.expected.sum()
+    )  # if multinomial
     stretch = variance / (2 * df)
-    shown = "" if is_traced(variance) else f" ({variance:.6g}, not {2 * df:g})"
+    shown = f" ({variance:.6g}, not {2 * df:g})" if holds(variance > 0) else ""
     method = f"Press's approximation, a χ² scaled to the small-count variance{shown}, as requested"
     return from_table(chi2_log_sf(value / stretch, df / stretch), method)
 
 
+@inspects(otherwise=HIDDEN)
 def _objection(cells: Cells, statistic: str, df: Array) -> str | None:
-    if is_traced(cells):
-        return HIDDEN
+
     if df <= 0:
         raise ValueError("The counts leave no degrees of freedom, so there is nothing to test.")
     return cells.objection(statistic, df)
@@ -197,7 +193,7 @@ def _objection(cells: Cells, statistic: str, df: Array) -> str | None:
 
 @compiled
 def _cells(observed: Array, expected: Array, *, constraints: int) -> Cells:
-    return Cells.of_counts(observed, expected, constraints=constraints)
+    return replace(Cells.of_counts(observed, expected), constraints=constraints)
 
 
 class _Table(Job):
@@ -248,7 +244,7 @@ class _GivenMargins(_Table):
 
         keys = jax.random.split(key, len(self.rows))
         counts = lax.scan(fill_row, self.columns, (keys, self.rows))[1]
-        expected = jnp.outer(self.rows, self.columns) / self.rows.sum()
+        expected = self.rows[:, None] * self.columns / self.rows.sum()
         return self.score(counts.reshape(-1), expected.reshape(-1))
 
     @property

@@ -6,11 +6,13 @@ import jax
 import jax.numpy as jnp
 
 from gofjax.core.compilation import compiled
-from gofjax.core.records import Array, is_traced, replace, to_host, under_transform
-from gofjax.estimation.fit import Fit
+from gofjax.core.records import Array, Number, to_host
+from gofjax.core.shell import require_direct
+from gofjax.estimation.result import Fit
 from gofjax.hypotheses.calibration import from_chi2
 from gofjax.hypotheses.result import TestResult
-from gofjax.likelihoods.base import NO_LAW_OF_WEIGHTS
+from gofjax.likelihoods.capabilities.drawing import NO_LAW_OF_WEIGHTS
+from gofjax.likelihoods.capabilities.tabulation import binned, cells_at
 from gofjax.likelihoods.cells import Cells
 from gofjax.likelihoods.problem import Problem
 from gofjax.numerics.linalg import column_basis, epsilon
@@ -31,11 +33,8 @@ def weighted_test(
             'Weighted events have only the default "pearson" test, which merges cells by itself. '
             + NO_LAW_OF_WEIGHTS
         )
-    if is_traced(fit) or under_transform():
-        raise ValueError("Under jit or vmap, cells of weighted events cannot be merged for a test.")
-    problem = fit.problem
-    binned = problem.likelihood.binned(bins, fit.params, problem.data, problem.weights)
-    value, rank, cells = to_host(_unexplained(replace(problem, likelihood=binned), fit.theta))
+    require_direct("Merging cells of weighted events for a test", fit)
+    value, rank, cells = to_host(_unexplained(binned(fit.problem, fit.theta, bins), fit.theta))
     df = int(cells.freedom - rank)
     if df <= 0:
         raise ValueError(
@@ -48,15 +47,15 @@ def weighted_test(
             "χ² table, and the weighted events beside it cannot be simulated. Use wider cells."
         )
     calibration = from_chi2(value, df, "on cells merged until their sums are near normal")
-    shown = jax.tree.map(lambda values: values[cells.weight > 0], cells)
+    shown = cells.only(cells.weight > 0)
     name = "Pearson's χ² test of fit for weighted events"
-    return TestResult(value, df, calibration, name, shown, of_fit=True).announced()
+    return TestResult(value, df, calibration, name, shown, of_fit=True)
 
 
 @compiled
-def _unexplained(problem: Problem, theta: Array) -> tuple[Array, Array, Cells]:
+def _unexplained(problem: Problem, theta: Array) -> tuple[Array, Number, Cells]:
     def residuals(theta: Array) -> tuple[Array, tuple[Array, Cells]]:
-        cells = problem.cells(theta)
+        cells = cells_at(problem, theta)
         if cells is None:
             raise ValueError("A term of this sum has no cells to compare, so there is no χ² test.")
         pulls = jnp.where(cells.weight > 0, cells.residuals, 0)

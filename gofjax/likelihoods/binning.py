@@ -7,11 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from gofjax.core.inputs import as_count, as_floats, refuse_rows
-from gofjax.core.records import Array, is_traced, record, static
+from gofjax.core.records import Array, is_traced, namespace, record, static
 from gofjax.distributions.family import Family, Params
+from gofjax.likelihoods.capabilities.display import Panel, View, counts_panel
 from gofjax.likelihoods.cells import Cells, merging_groups
-from gofjax.likelihoods.sums import Totals, testable_groups
-from gofjax.likelihoods.weights import Weights
+from gofjax.likelihoods.effective_events import Totals, testable_groups
+from gofjax.likelihoods.observations import Observations, weigh
 
 _LEAST_EXPECTED = 5.0
 _MOST_CELLS = 100_000
@@ -43,28 +44,29 @@ class Bins:
         return counts, shares
 
     def cells(
-        self, family: Family, p: Params, x: Array, weights: Weights, total: Array = None
+        self, family: Family, p: Params, observed: Observations, total: Array | None = None
     ) -> Cells:
         """The sample in these cells. With no expected `total`, only their shares are tested."""
-        seen, shares = self.tally(family, p, x, weights.factor)
+        x, factor, events = observed.values, observed.factor, observed.events
+        seen, shares = self.tally(family, p, x, factor)
         expected = (seen.sum() if total is None else total) * shares
-        if weights.events is None:
-            return Cells.of_counts(seen, expected, constraints=int(total is None))
-        squares = self.tally(family, p, x, weights.factor * weights.events)[0]
+        if factor is None or events is None:
+            return Cells.of_counts(seen, expected, total is None)
+        squares = self.tally(family, p, x, factor * events)[0]
         return Cells.of_sums(seen, expected, squares, total is None)
 
 
-def choose(bins: Any, family: Family, p: Params, x: Array, weights: Weights) -> Bins:
+def choose(bins: Any, family: Family, p: Params, observed: Observations) -> Bins:
     """The cells for `bins`: edges, a number of equiprobable cells, or None for the default."""
+    x, counts = observed.values, observed.count
     if bins is not None and not isinstance(bins, numbers.Real):
         return _with_edges(_covering(as_edges("bins", bins, x.dtype), x))
-    if is_traced(p, x, weights) and (
-        family.discrete or (weights.count is not None and bins is None)
-    ):
+    hidden = is_traced(p, observed)
+    if hidden and (family.discrete or (counts is not None and bins is None)):
         raise ValueError(
             "Under jit or vmap these cells cannot follow the data. Give bins as edges."
         )
-    total = len(x) if weights.count is None or is_traced(weights) else float(weights.count.sum())
+    total = len(x) if counts is None or hidden else float(counts.sum())
     usual = int(max(min(2 * total**0.4, total / _LEAST_EXPECTED), len(p) + 2))
     count = usual if bins is None else as_count("bins", bins, 2)
     if count > _MOST_CELLS:
@@ -83,21 +85,44 @@ def choose(bins: Any, family: Family, p: Params, x: Array, weights: Weights) -> 
     return _with_edges(np.concatenate([[-np.inf], inner, [np.inf]]).astype(x.dtype))
 
 
-def choose_for_events(bins: Any, family: Family, p: Params, x: Array, weights: Weights) -> Bins:
+def choose_for_events(bins: Any, family: Family, p: Params, observed: Observations) -> Bins:
     """Fixed cells, merged until each holds enough weighted events."""
-    fine = choose(_FINE if bins is None and not family.discrete else bins, family, p, x, weights)
-    edges: Array = (
-        family.quantile(np.linspace(0, 1, fine.count + 1), p) if fine.count else fine.edges
-    )
+    fine = choose(_FINE if bins is None and not family.discrete else bins, family, p, observed)
+    x, factor, events = observed.values, observed.factor, observed.events
+    assert factor is not None and events is not None
+    edges: Any = family.quantile(np.linspace(0, 1, fine.count + 1), p) if fine.count else fine.edges
     edges = np.concatenate([[-np.inf], np.unique(edges)[1:-1], [np.inf]]).astype(x.dtype)
     place = np.searchsorted(edges, x, side="right") - 1
-    assert weights.factor is not None
-    sums, squares = (
-        np.bincount(place, weights.factor * power, len(edges) - 1) for power in (1, weights.events)
-    )
+
+    sums, squares = (np.bincount(place, factor * power, len(edges) - 1) for power in (1, events))
     expected = sums.sum() * np.diff(family.cdf(np.asarray(family.before(edges)), p))
     groups = testable_groups(Totals(sums, squares), expected)
     return _with_edges(edges[np.diff(groups, prepend=-1, append=len(groups)) > 0])
+
+
+def histogram_panel(
+    view: View, family: Family, p: Params, observed: Observations, total: float
+) -> Panel:
+    """A sample's density in cells, with the family's. `total` is how many values it expects."""
+    x, factor, events = observed.values, observed.factor, observed.events
+    count: Any = view.bins if np.isscalar(view.bins) else int(np.clip(2 * total**0.4, 5, 80))
+    if np.ndim(view.bins):
+        edges = np.asarray(view.bins, float)
+    elif family.discrete:
+        step = np.ceil((np.ptp(x) + 1) / max(count, 40))
+        edges = np.arange(x.min(), x.max() + 1 + step, step) - 0.5
+    else:
+        edges = view.span(x, count + 1)
+    seen, per = np.histogram(x, edges, weights=factor)[0], total * np.diff(edges)
+    squares = None if events is None else np.histogram(x, edges, weights=weigh(events, factor))[0]
+    expected, low, high = total * np.exp(family.log_cells(edges, p)), edges[:-1], edges[1:]
+    middles = np.sqrt(low * high) if view.logarithmic and edges[0] > 0 else (low + high) / 2
+    line: tuple[Array, Array] = (edges, expected / per)
+    unit = "probability"
+    if not family.discrete:
+        line, unit = (smooth := view.span(edges, 300), family.pdf(smooth, p)), "density"
+    rest = {"line": line, "labels": ("x", unit), "name": family.name, "floor": 0.1 / per.max()}
+    return counts_panel(middles, seen, expected, squares, per, **rest)
 
 
 def as_edges(name: str, values: Any, dtype: Any) -> Array:
@@ -118,4 +143,4 @@ def _covering(edges: Array, x: Array) -> Array:
 
 def _with_edges(edges: Array) -> Bins:
     padding = -len(edges) % _PADDED_TO
-    return Bins(edges if is_traced(edges) else np.pad(edges, (0, padding), mode="edge"))
+    return Bins(namespace(edges).pad(edges, (0, padding), mode="edge"))

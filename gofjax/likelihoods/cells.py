@@ -1,11 +1,10 @@
 """Observed against expected, cell by cell: what Pearson's sum and the deviance are made from."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.records import Array, namespace, record, replace, static
-from gofjax.likelihoods.weights import ONCE, Weights
+from gofjax.core.records import Array, Number, namespace, record, replace
+from gofjax.core.result import Stored
 from gofjax.numerics.counting import half_deviance
 
 # The χ² table is trusted where its error in a 5% test stays near a fifth of a percent.
@@ -19,45 +18,56 @@ _LEAST_OF_NEIGHBOURS = 0.7
 
 
 @record
-class Cells:
-    """`weight` is 0 for a cell that holds no information, and `sparsity` is 1 / expected count."""
+class Cells(Stored):
+    """Observed against expected, from which come χ², the deviance and their tests.
+
+    Make them with `of_counts` or `of_measurements`. If the first axis runs along the rows of the
+    data, the cells follow those rows when they are masked or resampled.
+    """
 
     observed: Array
     expected: Array
     residuals: Array
     deviances: Array
+    # 0 for a cell that holds no information.
     weight: Array
+    # One over the expected count, or 0 for a measurement.
     sparsity: Array
-    constraints: int = static(default=0)
+    constraints: Number = 0.0
 
     @staticmethod
-    def of_counts(
-        observed: Array, expected: Array, weights: Weights = ONCE, constraints: int = 0
-    ) -> "Cells":
+    def of_counts(observed: Array, expected: Array, fixed_total: bool = False) -> "Cells":
+        """Poisson counts; or with `fixed_total`, multinomial ones along the last axis."""
+        observed, expected = jnp.broadcast_arrays(observed, expected)
         possible = expected > 0
         safe = jnp.where(possible, expected, 1)
         impossible = jnp.where(observed > 0, jnp.inf, 0)
-        live = (possible | (observed > 0)).astype(expected.dtype)
+        weight = (possible | (observed > 0)).astype(expected.dtype)
         return Cells(
             observed,
             expected,
             jnp.where(possible, (observed - expected) / jnp.sqrt(safe), impossible),
             2 * half_deviance(observed, expected),
-            live if weights.count is None else live * weights.count,
+            weight,
             jnp.where(possible, 1 / safe, 0),
-            constraints,
+            jnp.sum(jnp.max(weight, -1)) if fixed_total else 0.0,
         )
 
     @staticmethod
-    def of_measurements(
-        observed: Array, expected: Array, pulls: Array, weights: Weights = ONCE
-    ) -> "Cells":
-        weight = jnp.ones_like(pulls) if weights.count is None else weights.count
-        return Cells(observed, expected, pulls, pulls**2, weight, jnp.zeros_like(pulls))
+    def of_measurements(observed: Array, expected: Array, sigma: Array) -> "Cells":
+        """Values with independent normal errors of known size."""
+        observed, expected = jnp.broadcast_arrays(observed, expected)
+        return Cells.of_pulls(observed, expected, (observed - expected) / sigma)
+
+    @staticmethod
+    def of_pulls(observed: Array, expected: Array, pulls: Array) -> "Cells":
+        return Cells(
+            observed, expected, pulls, pulls**2, jnp.ones_like(pulls), jnp.zeros_like(pulls)
+        )
 
     @staticmethod
     def of_sums(observed: Array, expected: Array, variances: Array, free_total: bool) -> "Cells":
-        """Sums of event weights. Each variance is rescaled to the expected sum, as Pearson's is."""
+        # Of event weights. Each variance is rescaled to the expected sum, as Pearson's is.
         seen = variances > 0
         each = variances / jnp.where(seen, jnp.maximum(jnp.abs(observed), variances**0.5), 1)
         each = jnp.where(seen, each, jnp.max(each))
@@ -70,26 +80,39 @@ class Cells:
         if free_total:
             say = expected / variances
             expected *= jnp.sum(say * observed) / jnp.sum(say * expected)
-        pulls, present = (observed - expected) / jnp.sqrt(variances), live.astype(expected.dtype)
-        cells = Cells.of_measurements(observed, expected, pulls, Weights(mask=present))
-        return replace(cells, constraints=int(free_total))
+        cells = Cells.of_measurements(observed, expected, jnp.sqrt(variances))
+        return replace(cells, weight=live.astype(expected.dtype), constraints=float(free_total))
 
     @staticmethod
     def joined(parts: list["Cells"]) -> "Cells":
-        columns = zip(*map(jax.tree.leaves, parts), strict=True)
-        joined: list[Array] = [jnp.concatenate(column) for column in columns]
-        return replace(Cells(*joined), constraints=sum(part.constraints for part in parts))
+        columns = zip(*(part._columns for part in parts), strict=True)
+        return Cells(*map(jnp.concatenate, columns), constraints=sum(p.constraints for p in parts))  # type: ignore[misc]
+
+    def counted(self, count: Array | None) -> "Cells":
+        # Flattened, with those along the first axis each taken `count` times.
+        cells = self
+        if count is not None:
+            live = jnp.max(self.weight.reshape(len(count), -1), 1)
+            constraints = self.constraints * (
+                (live @ count) / live.sum() if self.weight.ndim > 1 else 1
+            )
+            cells = replace(self, weight=(self.weight.T * count).T, constraints=constraints)
+        return Cells(*map(jnp.ravel, cells._columns), constraints=cells.constraints)  # type: ignore[misc]
 
     def merged(self, groups: Array) -> "Cells":
-        """Counts added up within each group. Cells past the last group are left empty."""
+        # Counts are added up within each group. Cells past the last group are left empty.
         observed, expected = (
             jnp.zeros_like(counts).at[groups].add(counts)
             for counts in (self.observed, self.expected)
         )
-        return Cells.of_counts(observed, expected, ONCE, self.constraints)
+        return replace(Cells.of_counts(observed, expected), constraints=self.constraints)
 
-    def first(self, count: int) -> "Cells":
-        return jax.tree.map(lambda values: values[:count], self)
+    def only(self, chosen: Array | slice) -> "Cells":
+        return Cells(*(column[chosen] for column in self._columns), constraints=self.constraints)  # type: ignore[misc]
+
+    @property
+    def _columns(self) -> list[Array]:
+        return list(vars(self).values())[:-1]
 
     def contributions(self, statistic: str) -> Array:
         """Each cell's share of "pearson" or "deviance"."""
@@ -101,7 +124,7 @@ class Cells:
         """The degrees of freedom before any parameter is fitted."""
         return self.weight.sum(-1) - self.constraints
 
-    def objection(self, statistic: str, df: float) -> str | None:
+    def objection(self, statistic: str, df: Number) -> str | None:
         """Why the χ² table does not hold for these cells, or None if it does."""
         sparsity = np.asarray(self.sparsity)[np.asarray(self.weight) > 0]
         needed = max(_LEAST_EXPECTED, _LEAST_EXPECTED_ONE_DF / df**2)
@@ -114,7 +137,7 @@ class Cells:
         return None
 
 
-def merging_groups(expected: np.ndarray, least: float) -> np.ndarray:
+def merging_groups(expected: Array, least: float) -> Array:
     """From the left, close a group once it expects `least`; what is left joins the last one."""
     groups, group, total = np.zeros(len(expected), np.int32), 0, 0.0
     for i, count in enumerate(expected.tolist()):

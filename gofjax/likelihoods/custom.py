@@ -2,41 +2,65 @@
 
 import functools
 import math
-from collections.abc import Callable
-from typing import Any, Self
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from gofjax.core import rowwise
-from gofjax.core.inputs import refuse_rows, typed_key, with_promoted
+from gofjax.core.inputs import as_key, refuse_rows, typed_key, with_promoted
 from gofjax.core.parameters import Space
-from gofjax.core.records import Array, PyTree, is_traced, record, replace, static
+from gofjax.core.records import Array, Number, PyTree, namespace, record, replace, static, to_host
 from gofjax.core.rowwise import BLOCK
 from gofjax.core.tracing import Program, trace
-from gofjax.likelihoods.base import SUMMED, Likelihood, float_dtype, picked
-from gofjax.likelihoods.expansion import MANY_ROWS
+from gofjax.distributions.family import Limits
+from gofjax.likelihoods.base import Likelihood, Specification
+from gofjax.likelihoods.capabilities.cases import Cases
+from gofjax.likelihoods.capabilities.curvature import Curvature, by_blocks
+from gofjax.likelihoods.capabilities.display import (
+    Display,
+    Panel,
+    View,
+    agreement_panel,
+    cells_panel,
+)
+from gofjax.likelihoods.capabilities.drawing import Drawing
+from gofjax.likelihoods.capabilities.reporting import Reporting
+from gofjax.likelihoods.capabilities.tabulation import Tabulation
+from gofjax.likelihoods.cells import Cells
+from gofjax.likelihoods.expansion import MANY_ROWS, Expansion
 from gofjax.likelihoods.masking import unmasked
+from gofjax.likelihoods.model import Bound, Model, Point, float_dtype
+from gofjax.likelihoods.observations import Observations
+from gofjax.likelihoods.problem import Problem
 from gofjax.likelihoods.rows import Rows
-from gofjax.likelihoods.weights import ONCE, Weights
 
 
 @record
-class Custom(Likelihood):
-    """`log_prob(params, data)`, one term for each observation. See `gj.mle`."""
+class Custom(Specification):
+    """`log_prob(params, data)`, one term for each observation. See `gj.mle`.
 
-    density: Any
-    sampler: Any = None
-    size: int = static(default=0)
-    # The density for a block of rows, where there are many and each stands by itself.
-    block_density: Any = None
-    summed: bool = static(default=False)
+    A user's own subclass of `Likelihood` comes this way too, as `own`. Its methods are traced for
+    each fit as functions are, since its class says nothing of the globals that they read.
+    """
 
-    def prepare(
-        self, space: Space, data: Any, missing_allowed: bool = False
-    ) -> tuple["Custom", PyTree, Weights]:
-        params = space.unpack(space.start)
+    density: Callable[[PyTree, PyTree], Array]
+    sampler: Callable[[Array, PyTree], PyTree] | None
+    own: Likelihood | None = None
+
+    @property
+    def limits(self) -> Limits:
+        return self.own.limits if self.own else {}
+
+    def typical_data(self, params: PyTree) -> PyTree:
+        if self.sampler is None:
+            raise ValueError(Drawing.absent)
+        return self.sampler(typed_key(as_key(0)), params)
+
+    def bind(self, space: Space, data: Any) -> Problem:
+        params, own = space.unpack(space.start), self.own
 
         def snapshot(data: PyTree) -> tuple[Program, PyTree]:
             def traced(data: PyTree) -> tuple[Program, PyTree]:
@@ -45,80 +69,130 @@ class Custom(Likelihood):
             return with_promoted("data", data, space.dtype, traced)
 
         data, present = unmasked(data, params, snapshot)
-        for path, leaf in jax.tree.leaves_with_path(data):
-            if not (missing_allowed or is_traced(leaf)):
-                refuse_rows(
-                    np.isnan(leaf).any(tuple(range(1, leaf.ndim))),
-                    f"data{jax.tree_util.keystr(path)} is missing (NaN)",
-                    "Remove or correct those rows.",
-                )
+        # A subclass may give missing values a meaning.
+        for path, leaf in jax.tree.leaves_with_path(data) if own is None else ():
+            refuse_rows(
+                namespace(leaf).isnan(leaf).any(tuple(range(1, leaf.ndim))),
+                f"data{jax.tree_util.keystr(path)} is missing (NaN)",
+                "Remove or correct those rows.",
+            )
         density, data = snapshot(data)
         output = density.code.output_shapes
         if not hasattr(output, "shape"):
             raise TypeError("log_prob must return one array, with a term for each observation.")
-        sampler = self.sampler and _trace_sampler(self.sampler, params, data)
         size = math.prod(output.shape[:1])
-        block = _for_block(density, params, data, size) if size >= MANY_ROWS else None
-        summed = size == 1 and (
-            output.size > 1 or any(leaf.size > 1 for leaf in jax.tree.leaves(data))
+        several = output.size > 1 or any(leaf.size > 1 for leaf in jax.tree.leaves(data))
+        cells = own and trace(own.cells, params, data, name="cells")
+        if cells and not isinstance(cells.code.output_shapes, Cells | None):
+            raise TypeError(
+                "cells must return gj.Cells, as from gj.Cells.of_counts(observed, expected)."
+            )
+        model = CustomModel(
+            density,
+            self.sampler and _trace_sampler(self.sampler, params, data),
+            cells if cells and cells.code.output_shapes else None,
+            _for_block(density, params, data, size) if size >= MANY_ROWS else None,
+            size,
+            size == 1 and several,
+            (own or self).title,
         )
-        weights = ONCE if present is None else Weights(mask=present.astype(space.dtype))
-        return Custom(density, sampler, size, block, summed), data, weights
+        mask = None if present is None else present.astype(space.dtype)
+        return Problem.of(model, Observations(data, mask), space)
 
-    def log_prob(self, params: PyTree, data: PyTree) -> Array:
-        terms = self.density(params, data).astype(float_dtype(params))
-        return terms.reshape(self.size, -1).sum(1)
 
-    def sample(self, key: Array, params: PyTree) -> PyTree:
-        if self.sampler is None:
-            return super().sample(key, params)
-        return self.sampler(jax.random.key_data(key), params)
+@record
+class CustomModel(Curvature, Cases, Drawing, Tabulation, Reporting, Display):
+    density: Program
+    sampler: Program | None
+    tabulate: Program | None
+    # The density for a block of rows, where there are many and each stands by itself.
+    block_density: Program | None
+    size: int = static()
+    # Whether many observations are hidden in one term.
+    summed: bool = static()
+    title: str = static(default="")
+
+    separable = exchangeable = True
 
     @property
-    def can_simulate(self) -> bool:
-        return self.sampler is not None
+    def lacks(self) -> Mapping[type[Model], str]:
+        has = {Cases: not self.summed, Drawing: self.sampler, Tabulation: self.tabulate}
+        has[Display] = self.tabulate
+        return {capability: capability.absent for capability, given in has.items() if not given}
 
-    def units(self, data: PyTree) -> int:
+    def log_prob(self, params: PyTree, values: PyTree) -> Array:
+        terms = self.density(params, values).astype(float_dtype(params))
+        return terms.reshape(self.size, -1).sum(1)
+
+    def units(self, values: PyTree) -> int:
         return self.size
 
-    def for_block(self) -> Likelihood | None:
-        return self.block_density and Custom(self.block_density, size=BLOCK)
+    def expand(self, at: Point, stable: bool) -> Expansion:
+        block = self.block_density
+        return by_blocks(at, replace(self, density=block, size=BLOCK) if block else None)
 
-    def capacity(self, data: PyTree) -> float:
+    def sample(self, key: Array, params: PyTree) -> PyTree:
+        assert self.sampler is not None
+        return self.sampler(jax.random.key_data(key), params)
+
+    def cells(self, at: Point) -> Cells | None:
+        assert self.tabulate is not None
+        cells, count = self.tabulate(at.params, at.values), at.observed.count
+        # Cells that do not run along the rows cannot follow a mask.
+        return cells.counted(count) if count is None or len(cells.weight) == len(count) else None
+
+    def panel(self, at: Point, view: View) -> Panel:
+        if (cells := to_host(self.cells(at))) is None:
+            raise ValueError(Display.absent)
+        if cells.sparsity.any() and cells.constraints <= 1:
+            return cells_panel(
+                view, np.where(cells.weight > 0, cells.observed, np.nan), cells.expected
+            )
+        return agreement_panel(cells.only(cells.weight > 0), None)
+
+    def capacity(self, at: Point) -> float:
         return math.inf  # a term may hold many observations, or a share of a penalty
 
-    def sample_size(self, data: PyTree, weights: Weights) -> Array:
-        return math.nan if self.summed else super().sample_size(data, weights)
+    def sample_size(self, at: Point) -> Number:
+        return math.nan if self.summed else at.rows
 
-    def minibatch(
-        self, params: PyTree, data: PyTree, weights: Weights, picks: Array, like: Any = None
-    ) -> tuple[Self, PyTree, Weights]:
-        if self.summed:
-            raise ValueError("For minibatches, log_prob must give one term for each row of data.")
+    def minibatch(self, at: Point, picks: Array, like: Any) -> Bound:
         if like is None:
-            whole = not Rows((self.size,)).stand_alone(self.density, params, data)
+            whole = not Rows((self.size,)).stand_alone(self.density, at.params, at.values)
         else:
             whole = like.size != len(picks) or like.size == self.size
         if whole:
-            return self, data, weights
-        rows, shares = picked(picks, self.size, weights, float_dtype(params))
-        data = Rows((self.size,)).take(data, rows)
-        density = self.density.for_arguments(params, data) if like is None else like.density
-        return replace(self, density=density, size=len(rows), block_density=None), data, shares
+            return self, at.observed
+        rows = (picks * self.size).astype(int)
+        values = Rows((self.size,)).take(at.values, rows)
+        density = self.density.for_arguments(at.params, values) if like is None else like.density
+        model = replace(self, density=density, size=len(rows), block_density=None)
+        return model, at.observed.share(values, rows, self.size, at.space.dtype)
 
-    def resample(
-        self, key: Array, params: PyTree, data: PyTree, weights: Weights
-    ) -> tuple[PyTree, Weights]:
+    def resample(self, key: Array, at: Point) -> Observations:
         if self.size == 1:
-            raise ValueError(SUMMED)
-        return super().resample(key, params, data, weights)
+            raise ValueError(Cases.absent)
+        return super().resample(key, at)
+
+
+def specified(likelihood: Likelihood) -> Specification:
+    """A built-in likelihood as it is, and a user's own as its functions."""
+    if isinstance(likelihood, Specification):
+        return likelihood
+    if not isinstance(likelihood, Likelihood):
+        raise TypeError(
+            f"likelihood must be a gj.Likelihood, as from gj.curve(f, x); got "
+            f"{type(likelihood).__name__}. For a plain log-density, use gj.mle."
+        )
+    draws = type(likelihood).sample is not Likelihood.sample
+    return Custom(likelihood.log_prob, likelihood.sample if draws else None, likelihood)
 
 
 def custom(
     log_prob: Callable[[PyTree, PyTree], Array],
     *,
     sample: Callable[[Array, PyTree], PyTree] | None = None,
-) -> Custom:
+) -> Likelihood:
     """The likelihood with terms `log_prob(params, data)`, for `gj.fit`."""
     if not callable(log_prob):
         raise TypeError(f"log_prob must be a function; got {type(log_prob).__name__}.")

@@ -1,6 +1,7 @@
 """The local quadratic model of a cost, which is all that a solver sees of a likelihood."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -8,14 +9,14 @@ from jax import lax
 
 from gofjax.core.records import Array, PyTree, record
 from gofjax.core.rowwise import BLOCK
-from gofjax.likelihoods.weights import weigh
+from gofjax.likelihoods.observations import weigh
 from gofjax.numerics.linalg import UNROLLED
-
-Unpack = Callable[[Array], PyTree]
 
 # Data with this many rows are expanded a block at a time.
 MANY_ROWS = 8 * BLOCK
 _FEW = 5
+# A function of theta, which may be an array or a list of its entries.
+OfTheta = Callable[[Any], Array]
 
 
 @record
@@ -31,12 +32,8 @@ class Expansion:
         root = None
         if self.root is not None and other.root is not None:
             root = triangle(jnp.concatenate([self.root, other.root]))
-        return Expansion(
-            self.value + other.value,
-            self.gradient + other.gradient,
-            self.curvature + other.curvature,
-            root,
-        )
+        value, gradient = self.value + other.value, self.gradient + other.gradient
+        return Expansion(value, gradient, self.curvature + other.curvature, root)
 
     @property
     def finite(self) -> Array:
@@ -44,7 +41,7 @@ class Expansion:
         return jnp.isfinite(sum(jnp.sum(part) for part in parts))
 
 
-def exact(total: Callable[[Array], Array], theta: Array) -> Expansion:
+def exact(total: OfTheta, theta: Array) -> Expansion:
     """The expansion of a scalar function, with its exact Hessian."""
 
     def gradient(theta: Array) -> tuple[Array, tuple[Array, Array]]:
@@ -62,19 +59,15 @@ def in_blocks(
     weights: Array | None,
     rows: int,
 ) -> Expansion:
-    """`exact` for the sum of `terms(theta, data)`, a block of rows at a time to stay in the
-    cache.
-    """
+    """`exact` for the sum of `terms(theta, data)`, in blocks of rows that stay in the cache."""
 
     def block(i: Array) -> Expansion:
         first = jnp.minimum(i * BLOCK, rows - BLOCK)  # the last block overlaps the one before
 
         def cut(array: Array) -> Array:
-            return (
-                lax.dynamic_slice_in_dim(array, first, BLOCK)
-                if array.shape[:1] == (rows,)
-                else array
-            )
+            if array.shape[:1] == (rows,):
+                return lax.dynamic_slice_in_dim(array, first, BLOCK)
+            return array
 
         fresh = (first + jnp.arange(BLOCK) >= i * BLOCK).astype(theta.dtype)
         counted = fresh if weights is None else fresh * cut(weights)
@@ -86,7 +79,7 @@ def in_blocks(
     return jax.tree.map(lambda parts: parts.sum(0), lax.map(block, jnp.arange(-(-rows // BLOCK))))
 
 
-def _entry_by_entry(total: Callable[[Array], Array], theta: Array) -> Expansion:
+def _entry_by_entry(total: OfTheta, theta: Array) -> Expansion:
     """`exact`, with each derivative a sum of its own that skips the terms which are zero."""
     entries, size = list(theta), range(len(theta))
     slopes = [_along(total, i) for i in size]
@@ -96,7 +89,7 @@ def _entry_by_entry(total: Callable[[Array], Array], theta: Array) -> Expansion:
     )
 
 
-def _along(function: Callable[[Array], Array], i: int) -> Callable[[Array], Array]:
+def _along(function: OfTheta, i: int) -> OfTheta:
     """The derivative of a function of a list of scalars in the i-th of them."""
 
     def slope(entries: list[Array]) -> Array:
@@ -108,18 +101,18 @@ def _along(function: Callable[[Array], Array], i: int) -> Callable[[Array], Arra
     return slope
 
 
-def _symmetric(lower: list[list[Array]]) -> Array:
+def _symmetric(lower: Sequence[Sequence[Array]]) -> Array:
     size = range(len(lower))
     return jnp.array([[lower[max(i, j)][min(i, j)] for j in size] for i in size])
 
 
-def jacobian(predict: Callable[[Array], Array], theta: Array) -> tuple[Array, Array]:
+def jacobian(predict: OfTheta, theta: Array) -> tuple[Array, Array]:
     """A vector function's value, and its derivatives with one row for each parameter."""
     basis = jnp.eye(len(theta), dtype=theta.dtype)
     return jax.vmap(lambda d: jax.jvp(predict, (theta,), (d,)), out_axes=(None, 0))(basis)
 
 
-def columns(predict: Callable[[Array], Array], theta: Array) -> tuple[Array, Sequence[Array]]:
+def columns(predict: OfTheta, theta: Array) -> tuple[Array, Sequence[Array] | Array]:
     """As `jacobian`, but a separate array for each of a few parameters.
 
     Each is then computed without the terms that are zero, in one vectorised loop.
@@ -132,20 +125,21 @@ def columns(predict: Callable[[Array], Array], theta: Array) -> tuple[Array, Seq
 
 
 def gauss_newton(
-    value: Array, slopes: Sequence[Array], pull: Array, stiffness: Array | None, stable: bool
+    value: Array, slopes: Sequence[Array] | Array, first: Array, second: Array | None, stable: bool
 ) -> Expansion:
-    """The expansion of a cost whose derivatives in its predictions are `pull` and `stiffness`."""
+    """The expansion of a cost with these `first` and `second` derivatives in its predictions."""
     if isinstance(slopes, list):
-        weighted = slopes if stiffness is None else [slope * stiffness for slope in slopes]
-        lower = [[jnp.dot(a, b) for b in slopes[: i + 1]] for i, a in enumerate(weighted)]
-        curvature = _symmetric(lower)
-        return Expansion(value, jnp.stack([jnp.dot(slope, pull) for slope in slopes]), curvature)
+        scaled = slopes if second is None else [slope * second for slope in slopes]
+        lower = [[jnp.dot(a, b) for b in slopes[: i + 1]] for i, a in enumerate(scaled)]
+        gradient = jnp.stack([jnp.dot(slope, first) for slope in slopes])
+        return Expansion(value, gradient, _symmetric(lower))
     matrix = jnp.asarray(slopes)
     if not stable:
-        stiff = matrix if stiffness is None else matrix * stiffness
-        return Expansion(value, matrix @ pull, stiff @ matrix.T)
-    root = triangle((matrix if stiffness is None else matrix * jnp.sqrt(stiffness)).T)
-    return Expansion(value, matrix @ pull, root.T @ root, root)
+        return Expansion(
+            value, matrix @ first, (matrix if second is None else matrix * second) @ matrix.T
+        )
+    root = triangle((matrix if second is None else matrix * jnp.sqrt(second)).T)
+    return Expansion(value, matrix @ first, root.T @ root, root)
 
 
 def triangle(tall: Array) -> Array:

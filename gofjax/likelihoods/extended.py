@@ -2,20 +2,26 @@
 
 import collections
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.records import Array, PyTree, is_traced, record, replace, static
+from gofjax.core.records import Array, PyTree, namespace, record, replace, static
+from gofjax.core.shell import holds
 from gofjax.distributions import catalogue
 from gofjax.distributions.composite import Mixture, log_mix
 from gofjax.distributions.family import POSITIVE, Family, Limits, Params
-from gofjax.likelihoods.base import NO_LAW_OF_WEIGHTS, Likelihood, float_dtype
+from gofjax.likelihoods.base import Likelihood
+from gofjax.likelihoods.capabilities.cdf import Cdf
+from gofjax.likelihoods.capabilities.moments import SampleMoments
 from gofjax.likelihoods.cells import Cells
+from gofjax.likelihoods.model import Bound, Model, Point
+from gofjax.likelihoods.observations import Observations
+from gofjax.likelihoods.problem import total
 from gofjax.likelihoods.sample import Sample
-from gofjax.likelihoods.weights import Weights
+from gofjax.likelihoods.sample_model import SampleModel
 from gofjax.numerics import samplers
 
 
@@ -42,7 +48,7 @@ class Yields(Mixture):
         )
 
     def events(self, p: Params) -> Array:
-        return sum(p[label] for label in self.labels)
+        return total(p[label] for label in self.labels)
 
     def intensity(self, x: Array, p: Params) -> Array:
         logs = [c.masked_density(x, q) for c, q in self._parts(p)]
@@ -54,76 +60,77 @@ class Yields(Mixture):
 
 @record
 class Extended(Sample):
-    """A replicate has room for more events than it is likely to need; the rest have weight 0."""
-
     family: Yields
-    default_test = "pearson"
-    separable = False  # the number of rows is itself data
 
     def arrange(self, p0: PyTree, fixed: PyTree) -> Params:
         return super().arrange({} if p0 is None else p0, fixed)
 
     def typical_data(self, params: Params) -> Array:
-        size = max(round(float(self.family.events(params))), 1)
-        return Sample(self.family, size=size).typical_data(params)
+        return Sample(
+            self.family, {}, max(round(float(self.family.events(params))), 1)
+        ).typical_data(params)
 
-    def log_prob(self, params: Params, data: Array) -> Array:
-        return self.family.intensity(data, params)
+    def model(self, size: int, event_unit: Array | None) -> SampleModel:
+        return ExtendedModel(self.family, size, event_unit)
 
-    def log_likelihood(self, params: Params, data: Array, weights: Weights) -> Array:
-        return -self.total(params, data, weights)
+
+@record
+class ExtendedModel(SampleModel):
+    """A replicate has room for more events than it is likely to need; the rest are masked."""
+
+    family: Yields
+
+    separable = False  # the number of rows is itself data
+
+    @property
+    def lacks(self) -> Mapping[type[Model], str]:
+        return {Cdf: Cdf.absent, SampleMoments: SampleMoments.absent, **super().lacks}
+
+    @property
+    def title(self) -> str:
+        return f"Extended fit of {self.family.name}" + " to weighted events" * (
+            self.event_unit is not None
+        )
+
+    def log_prob(self, params: Params, values: Array) -> Array:
+        return self.family.intensity(values, params)
 
     def offset(self, params: Params) -> Array:
         return self.family.events(params) / (1 if self.event_unit is None else self.event_unit)
 
-    def effective_count(self, params: Params, data: Array, weights: Weights) -> Array:
-        return self.family.events(params) / 10  # a yield rests on the events under its own peak
+    def expected_size(self, at: Point) -> Array:
+        return self.offset(at.params)
 
-    def expected_size(self, params: Params, data: Array, weights: Weights) -> Array:
-        return self.offset(params)
+    def effective_count(self, at: Point) -> Array:
+        return self.family.events(at.params) / 10  # a yield rests on the events under its own peak
 
-    @property
-    def title(self) -> str:
-        return f"Extended fit of {self.family.name}{self._of_events}"
+    def cells(self, at: Point) -> Cells | None:
+        events = self.offset(at.params)
+        return self.bins.cells(self.family, at.params, at.observed, events) if self.bins else None
 
-    def cells(self, params: Params, data: Array, weights: Weights) -> Cells | None:
-        if self.bins is None:
-            return None
-        return self.bins.cells(self.family, params, data, weights, self.offset(params))
-
-    def ordered_tails(self, params: Params, data: Array) -> tuple[Array, Array]:
-        return Likelihood.ordered_tails(self, params, data)
-
-    def recorded_like(self, params: Params, data: Array) -> tuple[Likelihood, None]:
+    def recorded_like(self, at: Point) -> tuple[Model, None]:
         return self, None
 
-    def for_simulation(
-        self, params: Params, data: Array, weights: Weights, raw: bool
-    ) -> tuple[Self, Array, Weights]:
-        if self.weighted_events:
-            raise ValueError(NO_LAW_OF_WEIGHTS)
-        events = self.family.events(params)
-        usual = len(data) if is_traced(events) else max(len(data), float(events))
+    def for_simulation(self, at: Point, raw: bool) -> Bound:
+        events, count = self.family.events(at.params), at.observed.count
+        usual = float(events) if holds(events > self.size) else self.size
         size = 64 * int((usual + 9 * np.sqrt(usual) + 20) // 64 + 1)
-        padding, xp = (0, size - len(data)), jnp if is_traced(data, weights) else np
-        present = xp.ones_like(data) if weights.count is None else weights.count
-        return (
-            replace(self, size=size),
-            xp.pad(data, padding, mode="edge"),
-            Weights(mask=xp.pad(present, padding)),
+        padding, xp = (0, size - self.size), namespace(at.observed)
+        present = xp.pad(xp.ones_like(at.values) if count is None else count, padding)
+        return replace(self, size=size), Observations(
+            xp.pad(at.values, padding, mode="edge"), present
         )
 
-    def redraw(self, key: Array, params: Params, weights: Weights) -> tuple[Array, Weights]:
+    def redraw(self, key: Array, at: Point) -> Observations:
         first, second = jax.random.split(key)
-        count = samplers.poisson(first, self.family.events(params))
-        x = jnp.where(count <= self.size, self.sample(second, params), jnp.nan)
-        return x, Weights(mask=(jnp.arange(self.size) < count).astype(x.dtype))
+        count = samplers.poisson(first, self.family.events(at.params))
+        x = jnp.where(count <= self.size, self.sample(second, at.params), jnp.nan)
+        return Observations(x, mask=(jnp.arange(self.size) < count).astype(x.dtype))
 
-    def resample(
-        self, key: Array, params: Params, data: Array, weights: Weights
-    ) -> tuple[Array, Weights]:
-        counts = samplers.poisson(key, 1.0 if weights.count is None else weights.count, data.shape)
-        return data, Weights(frequencies=counts.astype(float_dtype(params)), events=weights.events)
+    def resample(self, key: Array, at: Point) -> Observations:
+        count = at.observed.count
+        drawn = samplers.poisson(key, 1.0 if count is None else count, at.values.shape)
+        return replace(at.observed, mask=None, frequencies=drawn.astype(at.space.dtype))
 
 
 def extended(
@@ -132,7 +139,7 @@ def extended(
     high: float | None = None,
     *,
     event_weights: Any = None,
-) -> Extended:
+) -> Likelihood:
     """The likelihood of events from several sources, seen from `low` to `high`, for `gj.fit`.
 
     `components` maps the name of each yield to its family. A family's parameters keep their names,
@@ -142,4 +149,4 @@ def extended(
     families: list[Family] = [catalogue.family(family) for family in components.values()]
     if low is not None or high is not None:
         families = [catalogue.truncated(family, low, high) for family in families]
-    return Extended(Yields(tuple(families), tuple(components)), Weights(events=event_weights))
+    return Extended(Yields(tuple(families), tuple(components)), {"event_weights": event_weights})

@@ -69,7 +69,8 @@ class Materialised(NamedTuple):
     terms: Terms
     matrix: np.ndarray
     y: np.ndarray
-    # The rows of the table that were complete, if some were not.
+    # How many rows the table has, and which were complete if some were not.
+    rows: int
     kept: np.ndarray | None
     to_sum_contrasts: np.ndarray | None
 
@@ -99,10 +100,8 @@ def materialise(formula: str, frame: Any, nan_policy: str) -> Materialised:
                 f"The response of {formula!r} must be one column of numbers. Put arithmetic "
                 "inside I(...)."
             )
-        specs, values = (
-            [y.model_spec, matrix.model_spec],
-            [np.array(y, float), np.array(matrix, float)],
-        )
+        specs = [y.model_spec, matrix.model_spec]
+        values = [np.array(y, float), np.array(matrix, float)]
         mixing = [_mixing(spec, frame, own) for spec, own in zip(specs, values, strict=True)]
         for spec, own, mixed in zip(specs, values, mixing, strict=True):
             own[_unlabelled(spec, frame)] = np.nan
@@ -126,13 +125,11 @@ def materialise(formula: str, frame: Any, nan_policy: str) -> Materialised:
         tuple(exact),
         tuple(map(str, mixing[1])),
     )
-    return Materialised(
-        described,
-        values[1],
-        values[0][:, 0],
+    some, to_sum = (
         kept if len(kept) < len(whole) else None,
         _to_sum(described, frame, values[1], flags),
     )
+    return Materialised(described, values[1], values[0][:, 0], len(whole), some, to_sum)
 
 
 @contextlib.contextmanager

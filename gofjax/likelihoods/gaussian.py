@@ -1,48 +1,49 @@
 """What curves, linear models and constraints share: Gaussian scatter about a mean."""
 
-import abc
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Self
 
 import jax.numpy as jnp
 import numpy as np
 
 from gofjax.core.inputs import describe_rows
-from gofjax.core.records import Array, PyTree, is_traced, replace
+from gofjax.core.records import Array, PyTree, replace, to_host
+from gofjax.likelihoods.capabilities.display import Display, Panel, View, agreement_panel
+from gofjax.likelihoods.capabilities.drawing import Drawing
+from gofjax.likelihoods.capabilities.prediction import Predicting
+from gofjax.likelihoods.capabilities.reporting import Reporting
+from gofjax.likelihoods.capabilities.residuals import Residuals
+from gofjax.likelihoods.capabilities.tabulation import Tabulation
 from gofjax.likelihoods.cells import Cells
+from gofjax.likelihoods.model import Point
+from gofjax.likelihoods.observations import Observations, weigh
 from gofjax.likelihoods.response import Response
-from gofjax.likelihoods.weights import Weights, weigh
 from gofjax.numerics import random
 from gofjax.numerics.counting import LOG_2PI
 
 
-class Gaussian(Response):
+class Gaussian(Response, Residuals, Drawing, Tabulation, Reporting, Display):
     """Measurements scattered about a mean, by `noise` times the square root of `variance`."""
 
-    noise: Any
     variance: Array
-    # If some of the user's `size` rows were left out, the positions of the others.
-    kept: Array | None
-    size: int
 
-    @abc.abstractmethod
-    def mean(self, params: PyTree) -> Array:
-        """The expected value of each measurement."""
+    fitted_to_cells = True
 
     def linear_predictor(self, params: PyTree) -> Array:
         return self.noise.whiten(self.mean(params))
 
-    def terms(self, predicted: Array, data: Array) -> Array:
-        return self.pull(predicted, data) ** 2 / 2
+    def loss(self, predicted: Array, values: Array) -> Array:
+        return self.loss_slope(predicted, values) ** 2 / 2
 
-    def pull(self, predicted: Array, data: Array) -> Array:
-        return predicted - self.noise.whiten(data)
+    def loss_slope(self, predicted: Array, values: Array) -> Array:
+        return predicted - self.noise.whiten(values)
 
-    def stiffness(self, predicted: Array) -> None:
+    def working_weights(self, predicted: Array) -> None:
         return None
 
-    def log_prob(self, params: PyTree, data: Array) -> Array:
-        cost = self.cost(params, data)
-        scaled = jnp.where(cost == 0, 0, cost / self.variance)
+    def log_prob(self, params: PyTree, values: Array) -> Array:
+        costs = self.costs(params, values)
+        scaled = jnp.where(costs == 0, 0, costs / self.variance)
         return -scaled - self.noise.log_scales - (LOG_2PI + jnp.log(self.variance)) / 2
 
     def sample(self, key: Array, params: PyTree) -> Array:
@@ -50,67 +51,61 @@ class Gaussian(Response):
         white = random.normal(key, mean.shape).astype(mean.dtype)
         return mean + self.noise.colour(jnp.sqrt(self.variance) * white)
 
-    def residuals(self, params: PyTree, data: Array) -> Array:
-        return self.noise.whiten(data - self.mean(params))
-
-    def with_residuals(self, params: PyTree, residuals: Array) -> Array:
-        return self.mean(params) + self.noise.colour(residuals)
-
-    def select_cases(self, labels: Array) -> Array:
-        return labels[self.kept] if self.kept is not None and len(labels) == self.size else labels
-
-    def new_sigma(self, at_fitted_points: bool) -> Array | None:
-        """The error of a new measurement, if the fitted ones say what it is."""
-        sigma = self.noise.sigma
-        if at_fitted_points:
-            return sigma
-        return sigma[0] if not is_traced(sigma) and np.all(sigma == sigma[0]) else None
-
-    def magnitude(self, data: Array) -> Array:
-        return jnp.sum(self.noise.whiten(data) ** 2)
-
-    def known_errors(self) -> PyTree:
-        return self.noise
+    def magnitude(self, observed: Observations) -> Array:
+        return jnp.sum(self.noise.whiten(observed.values) ** 2)
 
     def with_variance(self, variance: Array) -> Self:
         return replace(self, variance=variance)
 
-    def cells(self, params: PyTree, data: Array, weights: Weights) -> Cells:
-        mean = self.mean(params)
-        return Cells.of_measurements(data, mean, self.noise.whiten(data - mean), weights)
+    def cells(self, at: Point) -> Cells:
+        mean = self.mean(at.params)
+        cells = Cells.of_pulls(at.values, mean, self.noise.whiten(at.values - mean))
+        return cells.counted(at.observed.count)
 
-    def r_squared(self, params: PyTree, data: Array, weights: Weights) -> Array:
-        total = self.total_squares(data, weights)
-        return jnp.where(total > 0, 1 - 2 * self.total(params, data, weights) / total, jnp.nan)
-
-    def total_squares(self, data: Array, weights: Weights) -> Array:
+    def total_squares(self, observed: Observations) -> Array:
         """The weighted sum of squares about the weighted mean."""
-        ones, shifted = self.noise.whiten(jnp.ones_like(data)), self.noise.whiten(data - data[0])
-        level = jnp.sum(weigh(ones * shifted, weights.factor)) / jnp.sum(
-            weigh(ones**2, weights.factor)
-        )
-        return jnp.sum(weigh((shifted - level * ones) ** 2, weights.factor))
-
-    @property
-    def exchangeable(self) -> bool:
-        return self.noise.is_independent
+        y, factor = observed.values, observed.factor
+        ones, shifted = self.noise.whiten(jnp.ones_like(y)), self.noise.whiten(y - y[0])
+        level = jnp.sum(weigh(ones * shifted, factor)) / jnp.sum(weigh(ones**2, factor))
+        return jnp.sum(weigh((shifted - level * ones) ** 2, factor))
 
     @property
     def separable(self) -> bool:
         return self.noise.is_independent
 
-    def resample(
-        self, key: Array, params: PyTree, data: Array, weights: Weights
-    ) -> tuple[Array, Weights]:
+    exchangeable = separable
+
+    def resample(self, key: Array, at: Point) -> Observations:
         if not self.noise.is_independent:
             raise ValueError(
                 "Rows with a full covariance are not independent, so they cannot be resampled. "
                 'Use kind="parametric".'
             )
-        return super().resample(key, params, data, weights)
+        return super().resample(key, at)
 
-    def fault(self, params: PyTree, data: Array) -> str | None:
-        bad: Array = ~jnp.isfinite(self.mean(params))
-        if self.kept is not None:
-            bad = np.isin(np.arange(self.size), self.kept[bad])
+    def fault(self, at: Point) -> str | None:
+        bad: Array = ~jnp.isfinite(self.mean(at.params))
+        if at.observed.cases is not None:
+            bad = np.isin(np.arange(at.observed.given), at.observed.cases[bad])
         return f"the model is not finite in {describe_rows(bad)}" if bad.any() else None
+
+    def variable(self) -> tuple[Array, Callable[[Array], PyTree]] | None:
+        """The one variable that the mean depends on, if any, and the inputs for other values."""
+        return None
+
+    def panel(self, at: Point, view: View) -> Panel:
+        cells = to_host(self.cells(at))
+        scale = np.sqrt(self.variance) if self.variance > 0 else np.nan
+        panel = agreement_panel(cells, None if self.estimates_scale else self.noise.sigma, scale)
+        if not isinstance(self, Predicting) or (variable := self.variable()) is None:
+            return panel
+        x, inputs_at = variable
+        smooth, panel = view.span(x, 300), panel._replace(x=x, labels=("x", "y"), name="fit")
+        try:
+            predictor = self.predictor(at.params, inputs_at(smooth))
+            curve = np.broadcast_to(
+                np.ravel(predictor.mean(at.params, predictor.inputs)), smooth.shape
+            )
+        except (TypeError, ValueError):  # the model is defined only at the points that were fitted
+            return panel._replace(line=(np.sort(x), cells.expected[np.argsort(x)]))
+        return panel._replace(line=(smooth, curve), inputs=inputs_at(smooth))

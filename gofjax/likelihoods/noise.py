@@ -7,7 +7,8 @@ import numpy as np
 
 from gofjax.core.compilation import in_full_precision
 from gofjax.core.inputs import refuse_rows, require_finite
-from gofjax.core.records import Array, is_traced, namespace, record
+from gofjax.core.records import Array, namespace, record
+from gofjax.core.shell import holds
 
 _ASYMMETRY_ALLOWED = 1e-6
 
@@ -65,6 +66,12 @@ class Noise:
         return self.factor if self.is_independent else (self.factor**2).sum(1) ** 0.5
 
     @property
+    def common_sigma(self) -> Array | None:
+        """The error of a new measurement, if all of these are alike."""
+        sigma = self.sigma
+        return sigma[0] if holds((sigma == sigma[0]).all()) else None
+
+    @property
     def log_scales(self) -> Array:
         return jnp.log(self.factor if self.is_independent else jnp.diag(self.factor))
 
@@ -77,4 +84,4 @@ class Noise:
     def _apply(self, operator: Array, values: Array) -> Array:
         if self.is_independent:
             return operator * values
-        return jnp.matmul(operator, values) if is_traced(values) else operator @ values
+        return operator @ values

@@ -1,28 +1,30 @@
 """What every likelihood of a family shares: its parameters, bounds, starts and limits."""
 
-import abc
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
 from gofjax.core.inputs import join
 from gofjax.core.parameters import Space
-from gofjax.core.records import Array, PyTree, is_traced, replace
+from gofjax.core.records import Array, Number, PyTree, replace
+from gofjax.core.shell import holds
 from gofjax.distributions.family import AT_INFINITY, Family, Limits, Params, Settle
-from gofjax.likelihoods.base import Likelihood, Restated
-from gofjax.likelihoods.weights import Weights
+from gofjax.likelihoods.base import Specification
+from gofjax.likelihoods.capabilities.reporting import Reporting
+from gofjax.likelihoods.capabilities.shortcuts import Restated, Shortcuts
+from gofjax.likelihoods.capabilities.support import Support
+from gofjax.likelihoods.model import Point
+from gofjax.likelihoods.observations import Observations
+from gofjax.likelihoods.problem import Problem
 from gofjax.numerics import weighted
 
 
-class OfFamily(Likelihood):
+class OfFamily(Specification):
     """Data that are some view of a sample from `family`."""
 
     family: Family
-
-    @abc.abstractmethod
-    def points(self, data: PyTree, weights: Weights) -> tuple[Array, Array | None]:
-        """Values, and how much each counts, that stand for the sample."""
 
     @property
     def limits(self) -> Limits:
@@ -32,16 +34,12 @@ class OfFamily(Likelihood):
     def parameters(self) -> dict[str, bool]:
         return dict.fromkeys(self.family.limits, True)
 
-    @property
-    def edge_parameters(self) -> tuple[str, ...]:
-        return tuple(name for name in self.family.edges if name)
-
-    def arrange(self, p0: PyTree, fixed: PyTree) -> Params:
+    def arrange(self, p0: PyTree, fixed: PyTree) -> dict[str, Any]:
         family, names = self.family, list(self.family.limits)
         held = dict(fixed) if isinstance(fixed, Mapping) else {}
         for name in family.known:
             value = held.get(name)
-            if value is None or (not is_traced(value) and not float(value).is_integer()):
+            if value is None or holds(value % 1 != 0):
                 raise ValueError(
                     f"The {family.name} family cannot fit {name}, a whole number. Give it, as in "
                     f'fixed={{"{name}": 12}}.'
@@ -58,17 +56,27 @@ class OfFamily(Likelihood):
             )
         return {name: given[name] for name in names}
 
-    def guess(self, space: Space, data: PyTree, weights: Weights) -> Array:
-        x, factor = self.points(data, weights)
+
+class FamilyModel(Shortcuts, Support, Reporting):
+    family: Family
+
+    def points(self, observed: Observations) -> tuple[Array, Array | None]:
+        """Values, and how much each counts, that stand for the sample."""
+        return observed.values, observed.factor
+
+    def own(self, params: Params) -> Params:
+        """The family's parameters, out of those of a sum."""
+        return {name: params[name] for name in self.family.limits}
+
+    def guess(self, at: Point) -> Array:
+        x, factor = self.points(at.observed)
         # Negative weights could take a starting formula out of its domain.
-        return self._estimate(space, x, None if factor is None else jnp.maximum(factor, 0))
+        return self._estimate(at.space, x, None if factor is None else jnp.maximum(factor, 0))
 
-    def _estimate(self, space: Space, x: Array, factor: Array | None) -> Array:
-        return flat(space, self.family.estimate(x, weighted.shares(x, factor), settler(space)))
-
-    def restate(self, space: Space) -> Restated | None:
+    def restate(self, at: Point) -> Restated | None:
+        space = at.space
         easier, names = self.family.easier(), space.layout.names
-        if easier is None or space.narrowed or names != tuple(self.limits):
+        if easier is None or space.narrowed or names != tuple(self.family.limits):
             return None
         if any(names.index(name) in space.held for name in easier.changes):
             return None
@@ -79,32 +87,36 @@ class OfFamily(Likelihood):
         def through(change: Callable[[Params], Params]) -> Callable[[Array], Array]:
             return lambda theta: flat(space, change(space.unpack(theta)))
 
-        likelihood = replace(self, family=easier.family)
         wider = replace(space, lower=lower, upper=upper)
-        return Restated(likelihood, wider, through(easier.there), through(easier.back))
+        problem = Problem.of(replace(self, family=easier.family), at.observed, wider)
+        return Restated(problem, through(easier.there), through(easier.back))
 
-    def irregular(self, space: Space, theta: Array) -> Array:
-        is_edge = np.array([name in self.family.edges for name in space.names], bool)
-        return is_edge & space.on_bound(theta) | (theta == AT_INFINITY) & space.on_bound(theta)
+    @property
+    def edge_parameters(self) -> tuple[str, ...]:
+        return tuple(name for name in self.family.edges if name)
+
+    def irregular(self, at: Point) -> Array:
+        is_edge = np.array([name in self.family.edges for name in at.space.names], bool)
+        return (is_edge | (at.theta == AT_INFINITY)) & at.space.on_bound(at.theta)
 
     def remarks(self, params: Params) -> list[str]:
         family = self.family
-        infinite = [
-            name
-            for name in family.limits
-            if params[name] == np.asarray(AT_INFINITY, params[name].dtype)
-        ]
+        own = self.own(params)
+        infinite = [k for k, v in own.items() if v == np.asarray(AT_INFINITY, v.dtype)]
         return [
             f"The estimate of {name} is infinite (shown as {AT_INFINITY:g}): the best fit is the "
             f"family's limit, the {family.limit or 'limiting form'}."
             for name in infinite
         ]
 
+    def _estimate(self, space: Space, x: Array, factor: Array | None) -> Array:
+        return flat(space, self.family.estimate(x, weighted.shares(x, factor), settler(space)))
+
 
 def settler(space: Space) -> Settle:
     """Keeps an estimate to the held values and the bounds of `space`."""
 
-    def settle(name: str, value: Array) -> Array:
+    def settle(name: str, value: Number) -> Array:
         i = space.layout.names.index(name)
         if i in space.held:
             return space.values[i]
@@ -117,9 +129,3 @@ def settler(space: Space) -> Settle:
 def flat(space: Space, params: Params) -> Array:
     """`theta` for a dict of scalars."""
     return jnp.array([params[name] for name in space.names], space.dtype)
-
-
-def central_moments(moments: tuple[Array, ...]) -> Array:
-    """The mean and the next three central moments, from variance, skewness and kurtosis."""
-    mean, variance, skewness, kurtosis = moments
-    return [mean, variance, skewness * variance**1.5, (kurtosis + 3) * variance**2]

@@ -1,138 +1,175 @@
-"""A likelihood, its data and a parameter space: the thing that gets minimised."""
+"""A sum of terms over a parameter space: the thing that gets minimised."""
+
+import dataclasses
+import functools
+import operator
+from collections.abc import Callable, Iterable
+from typing import TypeVar, cast
 
 import jax
-import jax.numpy as jnp
 
 from gofjax.core.parameters import Space
-from gofjax.core.records import Array, PyTree, record, replace
-from gofjax.likelihoods.base import Likelihood
-from gofjax.likelihoods.cells import Cells
-from gofjax.likelihoods.expansion import Expansion
-from gofjax.likelihoods.weights import Weights
+from gofjax.core.records import Array, PyTree, record, replace, static
+from gofjax.likelihoods.model import Bound, C, Model, Point, offers
+from gofjax.likelihoods.observations import Observations
+
+
+@dataclasses.dataclass(frozen=True)
+class Renaming:
+    """Each pair is a name of a term's own and the sum's name for it."""
+
+    pairs: tuple[tuple[str, str], ...] = ()
+
+    def outer(self, name: str) -> str:
+        return dict(self.pairs).get(name, name)
+
+    def inner(self, name: str) -> str:
+        """A parameter that shadows a renamed one gets a name that the term does not use."""
+        own = {outer: inner for inner, outer in self.pairs}
+        return own.get(name, f"other_{name}" if name in dict(self.pairs) else name)
+
+    def view(self, params: PyTree) -> PyTree:
+        return {self.inner(k): v for k, v in params.items()} if self.pairs else params
+
+    def within(self, space: Space) -> Space:
+        return replace(space, layout=space.layout.renamed(self.inner)) if self.pairs else space
+
+
+@record
+class Term:
+    model: Model
+    observed: Observations
+    names: Renaming = static(default=Renaming())
 
 
 @record
 class Problem:
-    """The cost as a function of the free vector `theta`."""
+    """The cost as a function of the free vector `theta`. A lone likelihood is a sum of one term."""
 
-    likelihood: Likelihood
-    data: PyTree
-    weights: Weights
+    terms: tuple[Term, ...]
     space: Space
     # If present, quick solves step by this matrix and compute only gradients.
     anchor: Array | None = None
 
+    @staticmethod
+    def of(model: Model, observed: Observations, space: Space) -> "Problem":
+        return Problem((Term(model, observed),), space)
+
+    def at(self, theta: Array | None = None) -> list[Point[Model]]:
+        """Every term at `theta`, or at the start."""
+        theta = self.space.start if theta is None else theta
+        return [Point(t.model, t.observed, t.names.within(self.space), theta) for t in self.terms]
+
+    def offering(self, capability: type[C], theta: Array | None = None) -> list[Point[C]]:
+        """The terms that have a capability."""
+        return [own for at in self.at(theta) if (own := at.offering(capability))]
+
+    def offers(self, capability: type[Model], auxiliary: bool = True) -> bool:
+        """Whether every term has it; or with `auxiliary` false, every one that takes data."""
+        models = [t.model for t in self.terms if auxiliary or not t.model.auxiliary]
+        return bool(models) and all(offers(model, capability) for model in models)
+
+    def each(
+        self, capability: type[C], theta: Array | None = None, auxiliary: bool = True
+    ) -> list[Point[C]]:
+        """Those same terms, or a refusal if one does not have the capability."""
+        points = [at for at in self.at(theta) if auxiliary or not at.model.auxiliary]
+        for at in points:
+            if not at.offering(capability):
+                raise ValueError(at.model.lacks.get(capability, capability.absent))
+        return cast("list[Point[C]]", points)
+
+    def sole(self, capability: type[C], theta: Array | None = None) -> Point[C]:
+        """The one term that takes data, or a refusal."""
+        points = self.each(capability, theta, auxiliary=False)
+        if len(points) != 1:
+            raise ValueError(f"This is for one data set, and not a sum of {len(points)}.")
+        return points[0]
+
+    def sole_offers(self, capability: type[Model]) -> bool:
+        return len(self.data_terms) == 1 and self.offers(capability, auxiliary=False)
+
+    @property
+    def data_terms(self) -> list[Term]:
+        return [term for term in self.terms if not term.model.auxiliary]
+
+    @property
+    def alone(self) -> bool:
+        """Whether it is one likelihood under its own names."""
+        return len(self.terms) == 1 and not self.terms[0].names.pairs
+
+    @property
+    def data(self) -> PyTree:
+        """What a user's statistic is given: the values, or for a sum those of each term."""
+        values = tuple(term.observed.values for term in self.terms)
+        return values[0] if self.alone else values
+
     @property
     def units(self) -> int:
-        return self.likelihood.units(self.data)
+        return sum(term.model.units(term.observed.values) for term in self.terms)
 
     @property
-    def rows(self) -> Array:
+    def rows(self) -> Array | int:
         """The number of observations."""
-        return self.likelihood.rows(self.data, self.weights)
+        return sum(at.rows for at in self.at())
 
-    def given(self, data: PyTree, weights: Weights) -> "Problem":
-        """The same model with other data."""
-        return replace(self, data=data, weights=weights)
+    @property
+    def weighted(self) -> bool:
+        return any(term.observed.weighted for term in self.terms)
+
+    def cost(self, theta: Array) -> Array:
+        return total(at.cost(theta) for at in self.at(theta))
+
+    def log_likelihood(self, theta: Array) -> Array:
+        return total(at.log_likelihood for at in self.at(theta))
 
     def within(self, space: Space) -> "Problem":
         return replace(self, space=space)
 
-    def confined(self) -> "Problem":
-        return self.within(self.likelihood.confine(self.space, self.data, self.weights))
+    def given(self, observed: Iterable[Observations]) -> "Problem":
+        """The same models with other data."""
+        pairs = zip(self.terms, observed, strict=True)
+        return replace(self, terms=tuple(replace(term, observed=new) for term, new in pairs))
 
-    def guess(self) -> Array:
-        return self.likelihood.guess(self.space, self.data, self.weights)
-
-    def for_simulation(self, theta: Array, raw: bool = False) -> "Problem":
-        """The problem in the form that `redrawn` needs."""
-        params = self.space.unpack(theta)
-        parts = self.likelihood.for_simulation(params, self.data, self.weights, raw)
-        return Problem(*parts, self.space)
-
-    def asimov(self, theta: Array) -> "Problem":
-        return Problem(
-            *self.likelihood.asimov(self.space.unpack(theta), self.data, self.weights), self.space
+    def with_data_of(self, other: "Problem") -> "Problem":
+        """The same models with another problem's data. A prior on either side has none."""
+        supply = (t.observed for t in other.terms if t.model.units(t.observed.values))
+        return self.given(
+            next(supply, at.observed) if at.units else at.observed for at in self.at()
         )
 
-    def log_likelihood(self, theta: Array) -> Array:
-        return self.likelihood.log_likelihood(self.space.unpack(theta), self.data, self.weights)
-
-    def expected_information(self, theta: Array) -> Array | None:
-        return self.likelihood.expected_information(
-            self.space.unpack, theta, self.data, self.weights
+    def changed(
+        self, capability: type[C], change: Callable[[Point[C]], Bound], theta: Array | None = None
+    ) -> "Problem":
+        """The problem with `change` made to each term that has the capability."""
+        terms = (
+            Term(*change(own), term.names) if (own := at.offering(capability)) else term
+            for term, at in zip(self.terms, self.at(theta), strict=True)
         )
-
-    def cost(self, theta: Array) -> Array:
-        return self.likelihood.total(self.space.unpack(theta), self.data, self.weights)
-
-    def expand(self, theta: Array, stable: bool = True) -> Expansion:
-        if self.anchor is not None and not stable:
-            return Expansion(*jax.value_and_grad(self.cost)(theta), self.anchor)
-        return self.likelihood.expand(self.space.unpack, theta, self.data, self.weights, stable)
-
-    def information(self, theta: Array) -> Array | None:
-        return self.likelihood.information(self.space.unpack, theta, self.data, self.weights)
-
-    def curvature_product(self, theta: Array, vector: Array, expected: bool = True) -> Array:
-        """The expected information times a vector if that can be had, or else the Hessian."""
-        given = (self.space.unpack, theta, self.data, self.weights)
-        product = self.likelihood.expected_product(*given, vector) if expected else None
-        return jax.jvp(jax.grad(self.cost), (theta,), (vector,))[1] if product is None else product
-
-    def residuals(self, theta: Array) -> Array:
-        """Their squares sum to twice the cost."""
-        plain = self.likelihood.residuals(self.space.unpack(theta), self.data)
-        return plain if (factor := self.weights.factor) is None else plain * jnp.sqrt(factor)
-
-    def reweighted(self, factors: Array) -> "Problem":
-        """The problem with each case taken so many times."""
-        return self._times(Weights(resampled=factors.astype(self.space.dtype)))
-
-    def masked(self, present: Array) -> "Problem":
-        return self._times(Weights(mask=present.astype(self.space.dtype)))
-
-    def _times(self, change: Weights) -> "Problem":
-        return self.given(self.data, self.likelihood.reweighted(self.data, self.weights, change))
+        return Problem(tuple(terms), self.space)
 
     def observations(self) -> list[Array]:
-        """The data and their weights as plain arrays, by which data sets are told apart."""
-        return jax.tree.leaves((self.data, [weights.factor for weights in self.all_weights]))
+        """The data and their weights as bare arrays, by which data sets are told apart."""
+        every = [term.observed for term in self.terms]
+        return jax.tree.leaves(
+            ([(o.values, o.variances) for o in every], [o.factor for o in every])
+        )
 
-    @property
-    def all_weights(self) -> list[Weights]:
-        """The weights of each term of a sum."""
-        return jax.tree.leaves(self.weights, is_leaf=lambda node: isinstance(node, Weights))
 
-    def score_variance(self, theta: Array) -> Array | None:
-        return self.likelihood.score_variance(self.space.unpack, theta, self.data, self.weights)
+Summand = TypeVar("Summand")
 
-    def scores(self, theta: Array) -> tuple[Array, Array | None]:
-        return self.likelihood.scores(self.space.unpack, theta, self.data, self.weights)
 
-    def cells(self, theta: Array) -> Cells | None:
-        return self.likelihood.cells(self.space.unpack(theta), self.data, self.weights)
+def total(parts: Iterable[Summand]) -> Summand:
+    """A sum that does not start from 0."""
+    return functools.reduce(operator.add, parts)
 
-    def dispersion(self, cost: Array, rank: Array) -> Array:
-        """The rise in twice the cost that one standard error makes: 1, or the fitted variance."""
-        if not self.likelihood.estimates_scale:
-            return jnp.ones_like(cost)
-        return 2 * cost / jnp.maximum(self.rows - rank, 1).astype(cost.dtype)
 
-    def redrawn(self, key: Array, theta: Array) -> "Problem":
-        """The problem with data drawn from the model at `theta`."""
-        return self.given(*self.likelihood.redraw(key, self.space.unpack(theta), self.weights))
-
-    def resampled(self, key: Array, theta: Array) -> "Problem":
-        """The problem with its observations resampled."""
-        params = self.space.unpack(theta)
-        return self.given(*self.likelihood.resample(key, params, self.data, self.weights))
+def problems_in(tree: PyTree) -> list[Problem]:
+    nodes = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, Problem))
+    return [node for node in nodes if isinstance(node, Problem)]
 
 
 def observations_in(tree: PyTree) -> list[Array]:
     """The observations of the problems in a tree, or if it has none, all its arrays."""
-    nodes = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, Problem))
-    problems = [node for node in nodes if isinstance(node, Problem)]
-    return (
-        [array for problem in problems for array in problem.observations()] if problems else nodes
-    )
+    own = [array for problem in problems_in(tree) for array in problem.observations()]
+    return own if problems_in(tree) else jax.tree.leaves(tree)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gofjax.core.records import Array, record
+from gofjax.core.shell import inspects
 from gofjax.distributions.family import Family, Params
 from gofjax.numerics.elementary import sort
 
@@ -33,6 +34,7 @@ class Rounding:
         return f"rounded to {float(self.grid[1]):.6g} like the data"
 
 
+@inspects(otherwise=None)
 def detect(family: Family, p: Params, x: np.ndarray) -> Rounding | None:
     """How the values were recorded, or None if none are tied."""
     values, counts = np.unique(x.astype(float), return_counts=True)

@@ -1,4 +1,4 @@
-"""Likelihoods that predict one number for each observation: curves and counts."""
+"""Models that predict one number for each observation: curves and counts."""
 
 import abc
 from collections.abc import Callable
@@ -6,91 +6,79 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from gofjax.core.records import Array, PyTree
+from gofjax.core.records import Array, PyTree, replace
 from gofjax.likelihoods import expansion
-from gofjax.likelihoods.base import Likelihood
-from gofjax.likelihoods.expansion import Expansion, Unpack
-from gofjax.likelihoods.weights import Weights, weigh
+from gofjax.likelihoods.capabilities.cases import Cases
+from gofjax.likelihoods.capabilities.curvature import Curvature
+from gofjax.likelihoods.capabilities.expectation import Expectation
+from gofjax.likelihoods.expansion import Expansion
+from gofjax.likelihoods.model import Bound, Point
+from gofjax.likelihoods.observations import weigh
 
 
-class Response(Likelihood):
+class Response(Curvature, Expectation, Cases):
     """Fitted by Fisher scoring, which for Gaussian errors is the Gauss-Newton method."""
 
-    @abc.abstractmethod
-    def linear_predictor(self, params: PyTree) -> Array:
-        """The prediction for each unit, on the scale that `terms` and `slopes` take."""
+    factored = True
 
     @abc.abstractmethod
-    def terms(self, predicted: Array, data: Array) -> Array:
+    def mean(self, params: PyTree) -> Array:
+        """The expected data."""
+
+    def linear_predictor(self, params: PyTree) -> Array:
+        """The prediction for each unit, on the scale that the next three take."""
+        return self.mean(params)
+
+    @abc.abstractmethod
+    def loss(self, predicted: Array, values: Array) -> Array:
         """The cost of each unit."""
 
     @abc.abstractmethod
-    def pull(self, predicted: Array, data: Array) -> Array:
-        """The derivative of each term in its prediction."""
+    def loss_slope(self, predicted: Array, values: Array) -> Array:
+        """Its derivative in the prediction."""
 
     @abc.abstractmethod
-    def stiffness(self, predicted: Array) -> Array | None:
-        """The expected second derivative of each term, or None for 1."""
+    def working_weights(self, predicted: Array) -> Array | None:
+        """Its expected second derivative, or None for 1."""
 
-    def mean(self, params: PyTree) -> Array:
-        """The expected data."""
-        return self.linear_predictor(params)
+    def costs(self, params: PyTree, values: Array) -> Array:
+        return self.loss(self.linear_predictor(params), values)
 
-    def asimov(
-        self, params: PyTree, data: Array, weights: Weights
-    ) -> tuple[Likelihood, Array, Weights]:
-        return self, self.mean(params), weights
-
-    @property
-    def factored(self) -> bool:
-        return True
-
-    def cost(self, params: PyTree, data: Array) -> Array:
-        return self.terms(self.linear_predictor(params), data)
-
-    def expand(
-        self, unpack: Unpack, theta: Array, data: Array, weights: Weights, stable: bool
-    ) -> Expansion:
+    def expand(self, at: Point, stable: bool) -> Expansion:
         differentiate = expansion.jacobian if stable else expansion.columns
-        predicted, slopes = differentiate(self._predictor(unpack, weights), theta)
-        value = jnp.sum(weigh(self.terms(predicted, data), weights.factor))
-        pull = weigh(self.pull(predicted, data), weights.factor)
-        return expansion.gauss_newton(value, slopes, pull, self._weight(predicted, weights), stable)
+        factor = at.observed.factor
+        predicted, slopes = differentiate(self._predict(at), at.theta)
+        value = jnp.sum(weigh(self.loss(predicted, at.values), factor))
+        first = weigh(self.loss_slope(predicted, at.values), factor)
+        return expansion.gauss_newton(value, slopes, first, self._weights(at, predicted), stable)
 
-    def expected_information(
-        self, unpack: Unpack, theta: Array, data: PyTree, weights: Weights
-    ) -> Array:
-        predicted, slopes = self._jacobian(unpack, theta, weights)
-        weight = self._weight(predicted, weights)
-        return (slopes if weight is None else slopes * weight) @ slopes.T
+    def asimov(self, at: Point) -> Bound:
+        return self, replace(at.observed, values=self.mean(at.params))
 
-    def expected_product(
-        self, unpack: Unpack, theta: Array, data: Array, weights: Weights, vector: Array
-    ) -> Array:
-        predicted, forward = jax.linearize(self._predictor(unpack, weights), theta)
-        weight, change = self._weight(predicted, weights), forward(vector)
-        return jax.linear_transpose(forward, theta)(change if weight is None else change * weight)[
-            0
-        ]
+    def expected_information(self, at: Point) -> Array:
+        predicted, slopes = expansion.jacobian(self._predict(at), at.theta)
+        weights = self._weights(at, predicted)
+        return (slopes if weights is None else slopes * weights) @ slopes.T
 
-    def scores(
-        self, unpack: Unpack, theta: Array, data: Array, weights: Weights
-    ) -> tuple[Array, Array | None]:
-        predicted, slopes = self._jacobian(unpack, theta, weights)
-        return -(slopes * self.pull(predicted, data)).T, weights.count
+    def expected_product(self, at: Point, vector: Array) -> Array:
+        predicted, forward = jax.linearize(self._predict(at), at.theta)
+        weights, change = self._weights(at, predicted), forward(vector)
+        backward = jax.linear_transpose(forward, at.theta)
+        return backward(change if weights is None else change * weights)[0]
 
-    def _predictor(self, unpack: Unpack, weights: Weights) -> Callable[[Array], Array]:
+    def scores(self, at: Point) -> tuple[Array, Array | None]:
+        predicted, slopes = expansion.jacobian(self._predict(at), at.theta)
+        return -(slopes * self.loss_slope(predicted, at.values)).T, at.observed.count
+
+    def _predict(self, at: Point) -> Callable[[Array], Array]:
         """A masked unit is made a constant, since the model need not be finite there."""
 
         def predict(theta: Array) -> Array:
-            predicted = self.linear_predictor(unpack(theta))
-            return predicted if weights.mask is None else jnp.where(weights.mask > 0, predicted, 1)
+            predicted, mask = self.linear_predictor(at.space.unpack(theta)), at.observed.mask
+            return predicted if mask is None else jnp.where(mask > 0, predicted, 1)
 
         return predict
 
-    def _jacobian(self, unpack: Unpack, theta: Array, weights: Weights) -> tuple[Array, Array]:
-        return expansion.jacobian(self._predictor(unpack, weights), theta)
-
-    def _weight(self, predicted: Array, weights: Weights) -> Array | None:
-        stiffness = self.stiffness(predicted)
-        return weights.factor if stiffness is None else weigh(stiffness, weights.factor)
+    def _weights(self, at: Point, predicted: Array) -> Array | None:
+        own = self.working_weights(predicted)
+        return at.observed.factor if own is None else weigh(own, at.observed.factor)

@@ -11,8 +11,9 @@ import numpy as np
 from gofjax.core import rowwise
 from gofjax.core.inputs import describe_rows
 from gofjax.core.records import Array, PyTree, is_traced, namespace
+from gofjax.core.shell import holds
 from gofjax.core.tracing import Program
-from gofjax.likelihoods.weights import ONCE, Weights
+from gofjax.likelihoods.observations import Observations
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,11 +34,11 @@ class Rows:
         present = ~(
             masked if nan_policy == "raise" else self.any(columns, namespace(columns).isnan)
         )
-        return present if is_traced(present) or not present.all() else None
+        return None if holds(present.all()) else present
 
     def any(self, tree: PyTree, test: Any) -> Array:
         """The observations that have an entry for which `test` is true."""
-        found = [np.zeros(self.shape, bool)]
+        found: list[Array] = [np.zeros(self.shape, bool)]
         for leaf in jax.tree.leaves(tree):
             if axes := self._shared(leaf):
                 found.append(_carried(test(leaf), *axes, self.shape))
@@ -113,17 +114,18 @@ class Rows:
         return None
 
 
-def leave_out(present: Array | None, dtype: Any) -> tuple[Array | None, Weights]:
-    """The flat positions to keep; or under a transform, where shapes cannot change, a mask."""
+def leave_out(y: Array, present: Array | None) -> Observations:
+    """The flat values that are present; or under a transform, all of them with a mask."""
+    y = y.reshape(-1)
     if present is None:
-        return None, ONCE
+        return Observations(y)
     if is_traced(present):
-        return None, Weights(mask=present.reshape(-1).astype(dtype))
-    return np.flatnonzero(present), ONCE
+        return Observations(y, mask=present.reshape(-1).astype(y.dtype))
+    return Observations(y[np.flatnonzero(present)], cases=np.flatnonzero(present), given=len(y))
 
 
 def _carried(
-    flags: Array, axes: tuple[int, ...], onto: tuple[int, ...], shape: tuple[int, ...]
+    flags: Any, axes: tuple[int, ...], onto: tuple[int, ...], shape: tuple[int, ...]
 ) -> Array:
     """Whether any flag along the other axes is true, ready to broadcast against `shape`."""
     reduced = flags.any(tuple(i for i in range(flags.ndim) if i not in axes))

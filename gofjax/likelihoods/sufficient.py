@@ -1,27 +1,41 @@
 """A sample from an exponential family that is known only by its sufficient statistics."""
 
-from typing import Any, NoReturn, Self
+from typing import Any
 
 import jax.numpy as jnp
 
 from gofjax.core.inputs import as_floats, join, refuse_rows, require_finite, require_whole
 from gofjax.core.parameters import Space
-from gofjax.core.records import Array, record, replace
+from gofjax.core.records import Array, Number, record
 from gofjax.distributions import catalogue
 from gofjax.distributions.family import Family, Params
-from gofjax.likelihoods.expansion import Unpack, exact
-from gofjax.likelihoods.of_family import OfFamily, flat, settler
-from gofjax.likelihoods.weights import Weights
+from gofjax.likelihoods.capabilities.cases import Cases
+from gofjax.likelihoods.capabilities.cdf import Cdf
+from gofjax.likelihoods.capabilities.drawing import Drawing
+from gofjax.likelihoods.capabilities.expectation import Expectation
+from gofjax.likelihoods.capabilities.large_sample import LargeSample
+from gofjax.likelihoods.capabilities.moments import SampleMoments
+from gofjax.likelihoods.capabilities.tabulation import Tabulation
+from gofjax.likelihoods.model import Bound, Point
+from gofjax.likelihoods.observations import Observations
+from gofjax.likelihoods.of_family import FamilyModel, OfFamily, flat, settler
+from gofjax.likelihoods.problem import Problem
+from gofjax.likelihoods.sample_model import SampleModel
+
+_NO_VALUES = (
+    "This needs the individual values, and the fit has only their sufficient statistics. Use "
+    "gj.fit_distribution."
+)
 
 
 @record
 class Sufficient(OfFamily):
-    """The data are the statistics, by name: one unit, with the sample size as its weight."""
+    """The data are the statistics, by name."""
 
     family: Family
-    size: Array
+    size: Any
 
-    def prepare(self, space: Space, data: Any) -> tuple[Self, Params, Weights]:
+    def bind(self, space: Space, data: Any) -> Problem:
         needed = self.family.sufficient()
         if set(data) != set(needed):
             raise ValueError(
@@ -34,28 +48,41 @@ class Sufficient(OfFamily):
         size = as_floats("n", self.size, space.dtype)
         refuse_rows(~(size > 0), "n is not positive", "Give the number of observations.")
         require_whole("n", size, "Give the number of observations.")
-        return replace(self, size=size), means, Weights(frequencies=size.reshape(1))
+        observed = Observations(means, frequencies=size.reshape(1))
+        return Problem.of(SufficientModel(self.family), observed, space)
 
-    def log_prob(self, params: Params, data: Params) -> Array:
-        return jnp.reshape(self.family.mean_density(data, params), (1,))
 
-    def units(self, data: Params) -> int:
+@record
+class SufficientModel(FamilyModel, Expectation, LargeSample):
+    """One unit, with the sample size as its frequency. What is expected is what it is of values."""
+
+    family: Family
+
+    lacks = dict.fromkeys((Drawing, Cases, Tabulation, Cdf, SampleMoments), _NO_VALUES)
+
+    def log_prob(self, params: Params, values: Params) -> Array:
+        return jnp.reshape(self.family.mean_density(values, params), (1,))
+
+    def units(self, values: Params) -> int:
         return 1
 
-    def capacity(self, data: Params) -> float:
-        return len(data)
+    def capacity(self, at: Point) -> float:
+        return len(at.values)
 
-    def guess(self, space: Space, data: Params, weights: Weights) -> Array:
-        return flat(space, self.family.from_sufficient(data, settler(space)))
+    def guess(self, at: Point) -> Array:
+        return flat(at.space, self.family.from_sufficient(at.values, settler(at.space)))
 
-    def closed_form(self, space: Space, data: Params, weights: Weights) -> Array | None:
-        return self.guess(space, data, weights) if self.family.exact else None
+    def closed_form(self, at: Point) -> Array | None:
+        return self.guess(at) if self.family.exact else None
 
-    def expected_information(
-        self, unpack: Unpack, theta: Array, data: Params, weights: Weights
-    ) -> Array:
-        """At the estimate, an exponential family's observed and expected information agree."""
-        return exact(lambda t: self.total(unpack(t), data, weights), theta).curvature
+    def expected_information(self, at: Point) -> Array:
+        return SampleModel(self.family, 1).expected_information(at)
+
+    def asimov(self, at: Point) -> Bound:
+        return SampleModel(self.family, 1).asimov(at)
+
+    def effective_count(self, at: Point) -> Number:
+        return SampleModel(self.family, 1).effective_count(at)
 
     @property
     def title(self) -> str:
@@ -64,15 +91,6 @@ class Sufficient(OfFamily):
     def remarks(self, params: Params) -> list[str]:
         omitted = "The log-likelihood lacks a constant that only the values themselves would give."
         return [omitted] * self.family.discrete
-
-    def _no_values(self, *_: Any) -> NoReturn:
-        raise ValueError(
-            "This needs the individual values, and the fit has only their sufficient statistics. "
-            "Use gj.fit_distribution."
-        )
-
-    can_simulate = False
-    points = sample = resample = binned = scores = _no_values  # type: ignore[assignment]
 
 
 def sufficient(family: Any, n: Any) -> Sufficient:

@@ -90,8 +90,5 @@ def _plain(name: str, column: Any) -> Any:
         )
     if False in kinds:
         return values
-    return (
-        values.infer_objects()
-        if values.notna().all() and values.infer_objects().dtype != object
-        else values.astype(float)
-    )
+    inferred = values.infer_objects()
+    return inferred if values.notna().all() and inferred.dtype != object else values.astype(float)

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -110,7 +111,7 @@ def sort(values: Array) -> Array:
     """A sorted vector. As integers of the same order, floats sort four times as fast."""
     kind = np.dtype(f"int{8 * values.dtype.itemsize}")
 
-    def reflect(bits: Array) -> Array:
+    def reflect(bits: Array) -> Any:
         return jnp.where(bits < 0, bits ^ np.iinfo(kind).max, bits)
 
     ordered = lax.sort(reflect(lax.bitcast_convert_type(values, kind)), is_stable=False)

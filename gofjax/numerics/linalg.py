@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.records import Array, namespace, record
+from gofjax.core.records import Array, PyTree, namespace, record
 
 # Up to this size, unrolled arithmetic beats one LAPACK call for each lane.
 UNROLLED = 8
@@ -99,21 +99,15 @@ def conjugate_gradients(
     """
     goal = tolerance**2 * (vector @ vector)
 
-    def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def step(state: PyTree) -> PyTree:
         count, x, residual, direction, size, _ = state
         image = product(direction)
         curvature = direction @ image
         length = jnp.where(curvature > 0, size / curvature, 0)
         residual = residual - length * image
         new = residual @ residual
-        return (
-            count + 1,
-            x + length * direction,
-            residual,
-            residual + new / size * direction,
-            new,
-            curvature > 0,
-        )
+        x, direction = x + length * direction, residual + new / size * direction
+        return count + 1, x, residual, direction, new, curvature > 0
 
     start = (0, jnp.zeros_like(vector), vector, vector, vector @ vector, jnp.ones((), bool))
     _, x, _, _, size, definite = jax.lax.while_loop(
@@ -124,15 +118,13 @@ def conjugate_gradients(
 
 def covariance_root(covariance: Array) -> Array:
     """B with B Bᵀ = covariance, even if that is singular or badly scaled."""
-    scale = jnp.sqrt(jnp.diag(covariance))
+    scale = jnp.sqrt(jnp.maximum(jnp.diag(covariance), 0))
     spectrum = Spectrum.of(covariance, None, scale, scale > 0)
     return scale[:, None] * spectrum.vectors * jnp.sqrt(jnp.maximum(spectrum.values, 0))
 
 
 def column_basis(matrix: Array, rounding: float) -> Array:
-    """Orthonormal columns that span the matrix's, whatever their units, then zeros past its
-    rank.
-    """
+    """Orthonormal columns that span the matrix's, in any units, then zeros past its rank."""
     xp = namespace(matrix)
     norms = xp.linalg.norm(matrix, axis=0)
     basis, sizes, _ = xp.linalg.svd(matrix / xp.where(norms > 0, norms, 1), full_matrices=False)

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gofjax.core.records import Array, widest_float
+from gofjax.core.records import Array, Number, widest_float
 from gofjax.numerics.elementary import log, sin_pi
 
 Shape = tuple[int, ...]
@@ -20,7 +20,7 @@ Shape = tuple[int, ...]
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
-def uniform(key: Array, shape: Shape, stream: Array = 0) -> Array:
+def uniform(key: Array, shape: Shape, stream: Number = 0) -> Array:
     """Uniform draws strictly between 0 and 1, in the widest float available."""
     if widest_float() != np.float64:
         bits = jax.random.bits(jax.random.fold_in(key, stream), shape, np.uint32)
@@ -30,12 +30,12 @@ def uniform(key: Array, shape: Shape, stream: Array = 0) -> Array:
     return one_to_two - (1 - 2.0**-53)
 
 
-def exponential(key: Array, shape: Shape, stream: Array = 0) -> Array:
+def exponential(key: Array, shape: Shape, stream: Number = 0) -> Array:
     """Standard exponential draws."""
     return -log(uniform(key, shape, stream))
 
 
-def normal(key: Array, shape: Shape, stream: Array = 0) -> Array:
+def normal(key: Array, shape: Shape, stream: Number = 0) -> Array:
     """Standard normal draws by the Box-Muller transform. Uses `stream` and the next."""
     radius = jnp.sqrt(2 * exponential(key, shape, stream))
     return radius * sin_pi(uniform(key, shape, stream + 1) - 0.5)
@@ -48,7 +48,7 @@ def indices(key: Array, shape: Shape, n: int) -> Array:
     return (uniform(key, shape) * n).astype(np.int32)
 
 
-def _bits(key: Array, shape: Shape, stream: Array) -> Array:
+def _bits(key: Array, shape: Shape, stream: Number) -> Array:
     words = jax.random.key_data(key).astype(np.uint64)
     seed = _mix((words[0] << np.uint64(32)) | words[1])
     seed = jnp.where(seed == 0, ~_GOLDEN, seed)  # 0 mixes to 0, which would be the first draw

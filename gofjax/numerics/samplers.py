@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from gofjax.core.records import Array, widest_float
+from gofjax.core.records import Array, Number, PyTree, widest_float
 from gofjax.numerics import random
 from gofjax.numerics.counting import log_binomial, log_poisson
 from gofjax.numerics.elementary import log
@@ -26,7 +26,7 @@ _STREAMS_PER_ROUND = 4
 def until_accepted(propose: Callable[[Array], tuple[Array, Array]], pending: Array) -> Array:
     """Rejection sampling: `propose(stream)` gives candidates and which of them to accept."""
 
-    def another_round(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+    def another_round(state: PyTree) -> PyTree:
         stream, draws, pending = state
         candidates, accepted = propose(stream)
         draws = jnp.where(pending, candidates, draws)
@@ -36,7 +36,7 @@ def until_accepted(propose: Callable[[Array], tuple[Array, Array]], pending: Arr
     return lax.while_loop(lambda state: state[2].any(), another_round, start)[1]
 
 
-def poisson(key: Array, mean: Array, shape: random.Shape | None = None) -> Array:
+def poisson(key: Array, mean: Number, shape: random.Shape | None = None) -> Array:
     """Poisson counts, as floats."""
     mean = lax.stop_gradient(jnp.asarray(mean, widest_float()))
     shape = mean.shape if shape is None else shape
@@ -89,13 +89,13 @@ def binomial(key: Array, trials: Array, p: Array, shape: random.Shape | None = N
     return jnp.where(p > 0.5, trials - count, count)
 
 
-def multinomial(key: Array, total: Array, shares: Array) -> Array:
+def multinomial(key: Array, total: Number, shares: Array) -> Array:
     """Counts that sum to `total`, with probabilities proportional to the vector `shares`."""
     shares = jnp.asarray(shares, widest_float())
     left = lax.cumsum(shares, reverse=True)
     chances = jnp.where(left == 0, 0, jnp.minimum(shares / left, 1))
 
-    def next_cell(remaining: Array, cell: tuple[Array, Array]) -> tuple[Array, Array]:
+    def next_cell(remaining: PyTree, cell: tuple[Array, Array]) -> PyTree:
         count = binomial(cell[0], remaining, cell[1])
         return remaining - count, count
 
@@ -130,7 +130,7 @@ def hypergeometric(key: Array, good: Array, bad: Array, taken: Array) -> Array:
     log_pmf = functools.partial(log_binomial, p=p)
     peak = jnp.exp(log_pmf(mode, good) + log_pmf(taken - mode, bad) - log_pmf(taken, total))
 
-    def widen(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def widen(state: PyTree) -> PyTree:
         step, above, below, left, _ = state
         high, low = mode + step, mode - step
         above *= (good - high) * (taken - high) / ((high + 1) * (bad - taken + high + 1))
@@ -166,7 +166,7 @@ def _invert(
     u = random.uniform(key, shape)
     last = jnp.max(last, initial=0)
 
-    def add_terms(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def add_terms(state: PyTree) -> PyTree:
         k, term, below, count = state
         for _ in range(_TERMS_PER_PASS):
             count += (u > below) & (below + term > below)

@@ -14,7 +14,7 @@ import numpy as np
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
-from gofjax.core.records import Array, PyTree
+from gofjax.core.records import Array, Number, PyTree
 from gofjax.numerics.counting import LOG_2PI, log_beta_kernel, log_poisson, log_rising_excess
 from gofjax.numerics.elementary import both_tails, log, log1p, log1p_ratio, polynomial
 
@@ -28,7 +28,7 @@ _TERMS_PER_PASS = 2
 
 
 def elementwise(
-    function: Callable[..., Array], known: dict[int, Callable[..., Array]] | None = None
+    function: Callable[..., Array], known: dict[int, Callable[..., Number]] | None = None
 ) -> Callable[..., Array]:
     """Give an elementwise function that loops a reverse mode, from its forward partials.
 
@@ -48,7 +48,7 @@ def elementwise(
 
         return elementwise(slopes)
 
-    def rule(primals: tuple[Array, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
+    def rule(primals: tuple[Array, ...], tangents: tuple[Any, ...]) -> tuple[Array, Number]:
         moved = [i for i, t in enumerate(tangents) if not isinstance(t, SymbolicZero)]
         value, looped = wrapped(*primals), tuple(i for i in moved if i not in formulas)
         slopes = {i: formulas[i](value, *primals) for i in moved if i in formulas}
@@ -209,7 +209,7 @@ def _count_down(count: Array, step: Callable[[Array, PyTree], PyTree], start: Ar
     """Apply `step(k, value)` for k from at least `count` down to 1."""
     top = _TERMS_PER_PASS * jnp.ceil(lax.stop_gradient(count) / _TERMS_PER_PASS)
 
-    def several(state: tuple[Array, Array]) -> tuple[Array, Array]:
+    def several(state: PyTree) -> PyTree:
         k, value = state
         for _ in range(_TERMS_PER_PASS):
             k, value = k - 1, step(k, value)

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from gofjax.core.records import Array, is_traced, to_host
+from gofjax.core.records import Array, Number, namespace, to_host
 from gofjax.numerics.special import beta_tails, gamma_tails
 
 
-def chi2_log_sf(statistic: Array, df: Array) -> Array:
+def chi2_log_sf(statistic: Number, df: Number) -> Array:
     """log P(χ² on `df` degrees of freedom ≥ statistic)."""
-    if is_traced(statistic, df):
+    if namespace(statistic, df) is not np:
         return gamma_tails(df / 2, statistic / 2)[1]
     from scipy import special
 
@@ -23,9 +23,9 @@ def chi2_log_sf(statistic: Array, df: Array) -> Array:
         return np.where((tail > 1e-300) | np.isinf(x), np.log(tail), far)[()]
 
 
-def f_log_sf(statistic: Array, df: Array, error_df: Array) -> Array:
+def f_log_sf(statistic: Number, df: Number, error_df: Number) -> Array:
     """log P(F on `df` and `error_df` degrees of freedom ≥ statistic)."""
-    if not is_traced(statistic, df, error_df):
+    if namespace(statistic, df, error_df) is np:
         from scipy import special
 
         tail = special.fdtrc(df, error_df, statistic)

@@ -28,7 +28,7 @@ def mean(x: Array, w: Array) -> Array:
     return origin + jnp.sum(jnp.where(w != 0, w * (x - origin), 0))
 
 
-def variance(x: Array, w: Array, centre: Array = None) -> Array:
+def variance(x: Array, w: Array, centre: Array | None = None) -> Array:
     centre = mean(x, w) if centre is None else centre
     return jnp.sum(jnp.where(w != 0, w * (x - centre) ** 2, 0))
 

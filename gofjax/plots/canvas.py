@@ -1,25 +1,38 @@
 """Axes, colours and labels that all the plots share."""
 
+import functools
 import textwrap
 from typing import Any
 
 import numpy as np
 
+from gofjax.core.records import Array, Number
+from gofjax.core.result import Result
+
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
-BLUE, ORANGE, GREEN, RED, SKY, PURPLE = (
-    "#0072B2",
-    "#E69F00",
-    "#009E73",
-    "#D55E00",
-    "#56B4E9",
-    "#CC79A7",
-)
+BLUE, RED, GREEN = "#0072B2", "#D55E00", "#009E73"
+ORANGE, PURPLE, SKY = "#E69F00", "#CC79A7", "#56B4E9"
 COLOURS = (BLUE, RED, GREEN, ORANGE, PURPLE, SKY)
 GREY = "0.45"
 # Series differ in line style too, for print without colour.
 DASHES = ("-", "--", "-.", ":")
 
 Axes = Any
+Style = dict[str, Any]
+WALD: Style = {"color": RED, "linestyle": "--", "linewidth": 1.2}
+GUIDE: Style = {"color": GREY, "linestyle": ":", "linewidth": 0.8}
+STEPS: Style = {"where": "post", "color": "black", "linewidth": 1}
+ESTIMATE: Style = {"color": "black", "marker": "+", "markersize": 9, "linestyle": "none"}
+
+
+def series(i: int, name: Any) -> Style:
+    """The style of the i-th of several lines. The space keeps a name with "_" in the legend."""
+    colour, dashes = COLOURS[i % len(COLOURS)], DASHES[i % len(DASHES)]
+    return {"color": colour, "linestyle": dashes, "label": " " + as_text(name, 30)}
+
+
+def band(label: str, alpha: float = 0.25) -> Style:
+    return {"color": BLUE, "alpha": alpha, "linewidth": 0, "label": label}
 
 
 def axes_or_new(ax: Axes | None, size: tuple[float, float] = (6.0, 4.0)) -> Axes:
@@ -77,7 +90,7 @@ def legend(ax: Axes, **options: Any) -> None:
     ax.legend(**{"frameon": False, "fontsize": "small"} | options)
 
 
-def keep_in_view(ax: Axes, x: np.ndarray, y: np.ndarray, *sharing_x: Axes) -> None:
+def keep_in_view(ax: Axes, x: Array, y: Array, *sharing_x: Axes) -> None:
     """Give a log axis a linear stretch about 0 if it would drop points, as it would controls."""
     for values, axis, axes in ((x, "x", (ax, *sharing_x)), (y, "y", (ax,))):
         sizes = np.abs(values[np.isfinite(values) & (values != 0)])
@@ -87,7 +100,7 @@ def keep_in_view(ax: Axes, x: np.ndarray, y: np.ndarray, *sharing_x: Axes) -> No
                 getattr(one, f"set_{axis}scale")("symlog", linthresh=least, linscale=0.6)
 
 
-def span(ax: Axes, low: float, high: float, count: int = 300) -> np.ndarray:
+def span(ax: Axes, low: Number, high: Number, count: int = 300) -> np.ndarray:
     """Points that are evenly spaced as the x axis shows them."""
     if ax.get_xscale() == "log" and low <= 0:
         return np.linspace(low, high, count)
@@ -99,10 +112,11 @@ def span(ax: Axes, low: float, high: float, count: int = 300) -> np.ndarray:
 
 def marks(count: int) -> dict[str, Any]:
     """The style for so many data points: fainter and smaller when they would blot."""
-    many = count > 300
-    return {
-        "color": "black",
-        "markersize": 2 if many else 3.5,
-        "alpha": 0.45 if many else 1,
-        "rasterized": count > 5000,
-    }
+    size, alpha = (2, 0.45) if count > 300 else (3.5, 1)
+    return {"color": "black", "markersize": size, "alpha": alpha, "rasterized": count > 5000}
+
+
+@functools.singledispatch
+def picture(result: Result, ax: Axes, **options: Any) -> Any:
+    """A result's usual picture. The function that draws one registers itself here."""
+    raise TypeError(f"A {type(result).__name__} has no picture. Plot its to_frame().")

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from gofjax.estimation.fit import Fit
 from gofjax.estimation.regression import influence
+from gofjax.estimation.result import Fit
+from gofjax.likelihoods.capabilities.residuals import Residuals
 from gofjax.plots import canvas
 from gofjax.plots.canvas import BLUE, RED, Axes
 from gofjax.plots.samples import normal_qq
-from gofjax.uncertainty.prediction import predict
 
 _LABELLED = 3
 
@@ -16,7 +16,10 @@ def plot_diagnostics(fit: Fit, ax: Axes = None) -> np.ndarray:
     """Residuals against fitted values, their normal Q-Q plot, their spread, and leverage."""
     grid = canvas.panels(ax, 2, 2, (3.6, 3.0))
     (trend, normal), (spread, levers) = grid
-    rows, fitted = influence(fit), predict(fit).value
+    rows = influence(fit)
+    fitted = np.concatenate(
+        [at.model.mean(at.params) for at in fit.problem.each(Residuals, fit.theta, False)]
+    )
     residuals, style = rows["standardized"], canvas.marks(len(fitted))
     trend.plot(fitted, rows["residual"], "o", **style)
     canvas.label(trend, "fitted value", "residual")
@@ -29,14 +32,8 @@ def plot_diagnostics(fit: Fit, ax: Axes = None) -> np.ndarray:
     canvas.label(levers, "leverage", "standardised residual")
     for i in np.argsort(-np.nan_to_num(rows["cooks_distance"]))[:_LABELLED]:
         place = (rows["leverage"][i], residuals[i])
-        levers.annotate(
-            f"row {rows['row'][i]}",
-            place,
-            (4, -3),
-            textcoords="offset points",
-            fontsize="x-small",
-            color=RED,
-        )
+        style = {"textcoords": "offset points", "fontsize": "x-small", "color": RED}
+        levers.annotate(f"row {rows['row'][i]}", place, (4, -3), **style)
     for panel in (trend, levers):
         panel.axhline(0, color=BLUE, linewidth=1)
     return grid

@@ -1,38 +1,39 @@
 """Results that are tables, or that have one value for each of some quantities."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
+from gofjax.core.records import Array
 from gofjax.core.tabular import Tabular
 from gofjax.estimation.regression import Regression
+from gofjax.estimation.result import Fit
 from gofjax.estimation.study import Study
 from gofjax.hypotheses.comparison import Comparison
 from gofjax.plots import canvas
-from gofjax.plots.canvas import BLUE, COLOURS, DASHES, GREY, Axes
-from gofjax.plots.samples import is_long_tailed, plot_cdf
+from gofjax.plots.canvas import BLUE, GUIDE, RED, Axes
+from gofjax.plots.samples import fitted_law, is_long_tailed, plot_cdf
+from gofjax.plots.uncertainty import MOST_PANELS, chosen_names
 from gofjax.uncertainty.prediction import Prediction
 from gofjax.uncertainty.propagation import Linearised
 
 _FAMILIES_DRAWN = 5
 
 
+@canvas.picture.register
 def plot_comparison(result: Comparison, ax: Axes = None, *, xlabel: str = "x") -> Axes:
     """The sample's survival function with those of the best few families."""
+    if not result.best.problem.terms:  # it was loaded, and has no data to draw
+        return plot_table(result, ax)
     if ax is None and is_long_tailed(result.best):
         ax = canvas.axes_or_new(None)
         ax.set(xscale="log", yscale="log")
     ax = plot_cdf(result.best, ax, upper=True, xlabel=xlabel)
     x, lowest = ax.lines[-1].get_xdata(), ax.get_ylim()[0]
     for i, name in enumerate(result["family"][1:_FAMILIES_DRAWN], 1):
-        fit = result.fits[name]
-        tail = np.exp(fit.problem.likelihood.family.log_sf(x, fit.params))  # type: ignore[attr-defined]
-        ax.plot(
-            x,
-            tail,
-            DASHES[i % len(DASHES)],
-            color=COLOURS[i],
-            linewidth=1.2,
-            label=canvas.as_text(name, 30),
-        )
+        tail = np.exp(fitted_law(result.fits[name])[1].log_sf(x))
+        ax.plot(x, tail, linewidth=1.2, **canvas.series(i, name))
     ax.set_ylim(
         bottom=0.3 / result.best.n if ax.get_yscale() == "log" else lowest,
         top=1.3 if ax.get_yscale() == "log" else 1.03,
@@ -41,6 +42,7 @@ def plot_comparison(result: Comparison, ax: Axes = None, *, xlabel: str = "x") -
     return ax
 
 
+@canvas.picture.register
 def plot_study(study: Study, ax: Axes = None, *, figure: str = "mse") -> np.ndarray:
     """One column of a study against the sample size, with a panel for each parameter."""
     names = list(dict.fromkeys(study["parameter"]))
@@ -48,19 +50,8 @@ def plot_study(study: Study, ax: Axes = None, *, figure: str = "mse") -> np.ndar
     for name, panel in zip(names, grid.flat, strict=True):
         for i, label in enumerate(dict.fromkeys(study["estimator"])):
             own = (study["parameter"] == name) & (study["estimator"] == label)
-            style = {
-                "color": COLOURS[i % len(COLOURS)],
-                "linestyle": DASHES[i % len(DASHES)],
-                "marker": "o",
-                "markersize": 3,
-            }
-            panel.errorbar(
-                study["size"][own],
-                study[figure][own],
-                study[f"{figure}_error"][own],
-                label=" " + canvas.as_text(label, 30),
-                **style,
-            )
+            columns = (study[column][own] for column in ("size", figure, f"{figure}_error"))
+            panel.errorbar(*columns, marker="o", markersize=3, **canvas.series(i, label))
         panel.set(xscale="log", yscale="log" if figure in ("mse", "variance") else "linear")
         canvas.label(
             panel, "sample size", f"{'mean squared error' if figure == 'mse' else figure} of {name}"
@@ -69,104 +60,96 @@ def plot_study(study: Study, ax: Axes = None, *, figure: str = "mse") -> np.ndar
     return grid
 
 
-def plot_prediction(
-    prediction: Prediction, ax: Axes = None, *, x: np.ndarray | None = None
-) -> Axes:
+@canvas.picture.register
+def plot_prediction(prediction: Prediction, ax: Axes = None, *, x: Array | None = None) -> Axes:
     ax = canvas.axes_or_new(ax)
     x = prediction.columns.get("x") if x is None else x
     place = np.arange(len(prediction.value)) if x is None else np.asarray(x)
     order = np.argsort(place)
     for prefix, name, alpha in (("new_", "prediction band", 0.15), ("", "confidence band", 0.35)):
         if f"{prefix}low" in prediction.columns:
-            ax.fill_between(
-                place[order],
-                prediction[f"{prefix}low"][order],
-                prediction[f"{prefix}high"][order],
-                color=BLUE,
-                alpha=alpha,
-                linewidth=0,
-                label=name,
-            )
+            low, high = (prediction[prefix + end][order] for end in ("low", "high"))
+            ax.fill_between(place[order], low, high, **canvas.band(name, alpha))
     ax.plot(place[order], prediction.value[order], color=BLUE, label="fit")
     canvas.label(ax, "point" if x is None else "x", "y")
     canvas.legend(ax)
     return ax
 
 
+@canvas.picture.register
 def plot_table(table: Tabular, ax: Axes = None) -> Axes:
     """Intervals side by side, a histogram density, or else the table's last column by row."""
     columns = table.columns
     if "method" in columns and "low" in columns:
         quantity = next(iter(columns.values()))
-        names, middle = (
-            list(dict.fromkeys(quantity)),
-            table["estimate" if "estimate" in columns else "value"],
-        )
+        names = list(dict.fromkeys(quantity))
+        middle = table["estimate" if "estimate" in columns else "value"]
         grid = canvas.panels(ax, 1, len(names), (3.4, 1.2 + 0.3 * len(quantity) / len(names)))
         for name, panel in zip(names, grid.flat, strict=True):
             own = quantity == name
-            _forest(
-                panel,
-                table["method"][own],
-                middle[own],
-                table["low"][own],
-                table["high"][own],
-                name,
-            )
+            rows = (table["method"], middle, table["low"], table["high"])
+            _forest(panel, name, *(column[own] for column in rows))
             panel.tick_params(labelleft=panel is grid[0, 0])
         return grid
     ax = canvas.axes_or_new(ax)
     if "density" in columns:
         ax.stairs(table["density"], np.append(table["low"], table["high"][-1]), color=BLUE)
-        ax.errorbar(
-            (table["low"] + table["high"]) / 2,
-            table["density"],
-            table["density_error"],
-            fmt="none",
-            color=BLUE,
-        )
+        middles = (table["low"] + table["high"]) / 2
+        ax.errorbar(middles, table["density"], table["density_error"], fmt="none", color=BLUE)
         canvas.label(ax, "x", "density")
         return ax
     first, *_, last = columns
-    ax.plot(
-        [canvas.as_text(k) for k in table[first]]
-        if table[first].dtype.kind == "U"
-        else table[first],
-        table[last],
-        "o",
-        **canvas.marks(len(table[last])),
-    )
+    x = list(map(canvas.as_text, table[first])) if table[first].dtype.kind == "U" else table[first]
+    ax.plot(x, table[last], "o", **canvas.marks(len(x)))
     canvas.label(ax, first, last.replace("_", " "))
     return ax
 
 
+@canvas.picture.register
 def plot_regression(table: Regression, ax: Axes = None) -> Axes:
-    ax, half = canvas.axes_or_new(ax, (5.5, 1.2 + 0.35 * len(table["term"]))), table["stderr"]
-    _forest(
-        ax,
-        table["term"],
-        table["estimate"],
-        table["estimate"] - half,
-        table["estimate"] + half,
-        "estimate ± one standard error",
-    )
-    ax.axvline(0, color=GREY, linewidth=0.8, linestyle=":")
+    ax = _with_errors(ax, table["term"], table["estimate"], table["stderr"])
+    ax.axvline(0, **GUIDE)
     return ax
 
 
+@canvas.picture.register
 def plot_linearised(result: Linearised, ax: Axes = None) -> Axes:
-    ax = canvas.axes_or_new(ax, (5.5, 1.2 + 0.35 * min(len(result.names), 30)))
     low, high = result.flat_intervals(0.95)[0].T
-    _forest(ax, result.names, result.centre, low, high, "value and 95% interval")
-    return ax
+    return _forest(ax, "value and 95% interval", result.names, result.centre, low, high)
 
 
-def _forest(
-    ax: Axes, names: object, middle: np.ndarray, low: np.ndarray, high: np.ndarray, label: str
-) -> None:
+def plot_estimates(fits: Fit, ax: Axes = None, *, names: Sequence[str] | None = None) -> Any:
+    """Estimates with one standard error; for a batch, a panel for each parameter, fit by fit."""
+    if not fits.batch_shape:
+        return _with_errors(ax, fits.names, fits.theta, fits.flat_stderr)
+    names = chosen_names(names, list(fits.names[:MOST_PANELS]), fits.names)
+    grid, good = canvas.panels(ax, len(names), 1, (6.0, 1.8)), np.ravel(fits.success)
+    for name, panel in zip(names, grid.flat, strict=True):
+        values, errors = (
+            np.ravel(a[..., fits.names.index(name)])[good] for a in (fits.theta, fits.flat_stderr)
+        )
+        errors = np.where(np.isfinite(errors), errors, 0)
+        style = canvas.marks(len(good)) | {"fmt": "o", "linewidth": 0.6, "ecolor": BLUE}
+        panel.errorbar(np.flatnonzero(good), values, errors, **style)
+        failed, along = np.flatnonzero(~good), panel.get_xaxis_transform()
+        panel.plot(failed, 0 * failed + 0.04, "x", color=RED, label="failed", transform=along)
+        canvas.label(panel, "fit" if name == names[-1] else None, name, 30)
+    if not good.all():
+        canvas.legend(grid[0, 0])
+    return grid
+
+
+def _with_errors(ax: Axes, names: Any, values: Array, errors: Array) -> Axes:
+    label = "estimate ± one standard error"
+    return _forest(ax, label, names, values, values - errors, values + errors)
+
+
+def _forest(ax: Axes, label: str, names: Any, middle: Array, low: Array, high: Array) -> Axes:
+    ax = canvas.axes_or_new(ax, (5.5, 1.2 + 0.35 * min(len(middle), 30)))
     rows = -np.arange(len(middle))
     ax.hlines(rows, low, high, color=BLUE, linewidth=2)
     ax.plot(middle, rows, "o", color="black", markersize=4)
     ax.set_yticks(rows, [canvas.as_text(name, 28) for name in np.asarray(names)])
     ax.set_ylim(rows[-1] - 0.6, 0.6)
     canvas.label(ax, label, None, 36)
+    return ax

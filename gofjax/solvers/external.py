@@ -12,6 +12,10 @@ from jax import lax
 from gofjax.core.inputs import as_count, as_key, typed_key
 from gofjax.core.records import Array, record, replace, static
 from gofjax.core.status import Status
+from gofjax.likelihoods.capabilities.cases import minibatch
+from gofjax.likelihoods.capabilities.expectation import curvature_product
+from gofjax.likelihoods.capabilities.residuals import dispersion_of, residuals_at
+from gofjax.likelihoods.model import Model
 from gofjax.likelihoods.problem import Problem
 from gofjax.numerics import random
 from gofjax.numerics.linalg import conjugate_gradients, epsilon
@@ -36,10 +40,10 @@ class Training:
 
 @record
 class Optax:
-    """`small` is the likelihood traced for one minibatch."""
+    """`small` has the models traced for one minibatch."""
 
     training: Training = static()
-    small: Any = None
+    small: tuple[Model, ...] = ()
 
     def __call__(self, problem: Problem, start: Array) -> tuple[Array, Array]:
         import optax
@@ -52,10 +56,7 @@ class Optax:
             if training.batch_size is None:
                 return problem
             picks = random.uniform(typed_key(as_key(training.key)), (training.batch_size,), step)
-            params, whole = problem.space.unpack(theta), (problem.data, problem.weights)
-            return Problem(
-                *problem.likelihood.minibatch(params, *whole, picks, self.small), problem.space
-            )
+            return minibatch(problem, theta, picks, self.small)
 
         def advance(state: tuple[Any, ...]) -> tuple[Any, ...]:
             step, theta, memory, last, idle = state
@@ -93,14 +94,13 @@ class Jaxopt:
 
     def __call__(self, problem: Problem, start: Array) -> tuple[Array, Array]:
         given, box = self.solver.value, problem.space.box
-        make = (
-            given
-            if isinstance(given, type | functools.partial)
-            else functools.partial(dataclasses.replace, given)
-        )
+        is_class = isinstance(given, type | functools.partial)
+        make = given if is_class else functools.partial(dataclasses.replace, given)
         kind = getattr(given, "func", given)
         if "residual_fun" in {field.name for field in dataclasses.fields(kind)}:
-            solver = make(residual_fun=lambda t: problem.residuals(_inside(t, *box)))
+            if len(problem.data_terms) < len(problem.terms):
+                raise ValueError("A least-squares solver would miss the constraint or the prior.")
+            solver = make(residual_fun=lambda t: residuals_at(problem, _inside(t, *box)))
         else:
             solver = make(fun=lambda t: problem.cost(_inside(t, *box)))
         theta, state = solver.run(start, *[box] * (type(solver).__name__ == "LBFGSB"))
@@ -115,9 +115,7 @@ class _ByIdentity:
 
 
 def adapt(solver: Any, problem: Problem) -> Callable[[Problem, Array], tuple[Array, Array]]:
-    """What the user passed as `solver=`, as a pytree that maps a start to an end and a step
-    count.
-    """
+    """The user's `solver=`, as a pytree that maps a start to an end and a step count."""
     if type(solver).__module__.startswith("jaxopt") or getattr(
         getattr(solver, "func", solver), "__module__", ""
     ).startswith("jaxopt"):
@@ -132,10 +130,8 @@ def adapt(solver: Any, problem: Problem) -> Callable[[Problem, Array], tuple[Arr
     if training.batch_size is None:
         return Optax(training)
     picks = jnp.zeros(as_count("batch_size", training.batch_size))
-    params = problem.space.unpack(problem.space.start)
-    return Optax(
-        training, problem.likelihood.minibatch(params, problem.data, problem.weights, picks)[0]
-    )
+    small = minibatch(problem, problem.space.start, picks)
+    return Optax(training, tuple(term.model for term in small.terms))
 
 
 @functools.cache
@@ -153,10 +149,10 @@ def verdict_without_matrix(problem: Problem, theta: Array, steps: Array) -> Solu
     gradient = jnp.where(free, gradient, 0)
 
     def curved(vector: Array) -> Array:
-        return jnp.where(free, problem.curvature_product(theta, vector), 0)
+        return jnp.where(free, curvature_product(problem, theta, vector), 0)
 
     step, definite, _ = conjugate_gradients(curved, gradient, 1e-2, _CHECKING_STEPS)
-    allowed = _CLOSE_ENOUGH**2 * len(theta) * problem.dispersion(cost, len(theta))
+    allowed = _CLOSE_ENOUGH**2 * len(theta) * dispersion_of(problem, cost, len(theta))
     close = definite & (gradient @ step <= allowed)
     status = jnp.where(
         close, Status.CONVERGED, jnp.where(definite, Status.ITERATION_LIMIT, Status.SADDLE)

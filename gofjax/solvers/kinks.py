@@ -9,12 +9,14 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import lax
 
-from gofjax.core.records import Array, replace, select
+from gofjax.core.records import Array, PyTree, replace, select
+from gofjax.likelihoods.capabilities.cases import scores_at
+from gofjax.likelihoods.capabilities.curvature import expand, is_factored
 from gofjax.likelihoods.expansion import Expansion, outer_sum
 from gofjax.likelihoods.problem import Problem
 from gofjax.numerics.linalg import epsilon
 from gofjax.solvers import steps
-from gofjax.solvers.newton import Descent, Yardstick
+from gofjax.solvers.newton import Descent, Resolution
 
 _MOST_KEPT = 40
 _STEPS_PER_GRADIENT = 25
@@ -35,11 +37,11 @@ class _Bundle(NamedTuple):
     local: Expansion
     reach: Array
     polished: Array
-    count: Array
+    steps: Array
     done: Array
 
 
-def follow_kinks(problem: Problem, end: Descent, yardstick: Yardstick) -> tuple[Descent, Array]:
+def follow_kinks(problem: Problem, end: Descent, resolution: Resolution) -> tuple[Descent, Array]:
     """The descent, carried on if it stuck; and whether it is now at an optimum on a kink."""
     local, space = end.local, problem.space
     metric = replace(local, curvature=stand_in_curvature(problem, end.theta, local))
@@ -49,13 +51,13 @@ def follow_kinks(problem: Problem, end: Descent, yardstick: Yardstick) -> tuple[
     # A sum of straight pieces is in the units of the data, which its mean term shows.
     size = jnp.abs(local.value) / problem.rows
     straight = ~bends.any() & (size > 0)
-    unit = jnp.where(straight, size, yardstick.unit)
+    unit = jnp.where(straight, size, resolution.variance)
     whitener = steps.spectral(metric, scale, moving).whitener
     whitener = jnp.where(moving[:, None], whitener, 0) * jnp.where(straight, unit, jnp.sqrt(unit))
     curvature = jnp.where(
         jnp.all(bends | ~moving), whitener.T @ local.curvature @ whitener / unit, 0
     )
-    enough, eps = yardstick.close_enough / yardstick.unit, epsilon(end.theta)
+    enough, eps = resolution.close_enough / resolution.variance, epsilon(end.theta)
     kept = min(len(scale) + 3, _MOST_KEPT)
 
     def measured(local: Expansion) -> tuple[Array, Array]:
@@ -73,46 +75,43 @@ def follow_kinks(problem: Problem, end: Descent, yardstick: Yardstick) -> tuple[
         left = mixed @ mixed + error
         point = now.centre - now.reach * mixed
         theta = end.theta + whitener @ point
-        tried = problem.expand(theta, True)
+        tried = expand(problem, theta, True)
         usable = tried.finite & jnp.all(theta == jnp.clip(theta, *problem.space.box))
         rise, gradient = measured(tried)
         gain = jnp.where(usable, (value - rise) / (now.reach * mixed @ mixed + error), -jnp.inf)
         slot = jnp.argmax(jnp.where(shares > 0, -shares, errors))
         added = zip(now[:3], (point, rise, gradient), strict=True)
         points, values, gradients = [
-            jnp.where(usable, rows.at[slot].set(new), rows) for rows, new in added
+            jnp.where(usable, jnp.asarray(rows).at[slot].set(new), rows) for rows, new in added
         ]
         best = select(gain > 0.05, (point, theta, tried), (now.centre, now.theta, now.local))
         stretch = jnp.select([gain > 0.7, gain > 0.05, usable], [2, 1, 0.6], 0.25).astype(
             theta.dtype
         )
-        polished, count = now.polished + (left <= enough), now.count + 1
+        polished, count = now.polished + (left <= enough), now.steps + 1
         done = (left <= 100 * eps) | (polished > _POLISH) | (count > _STEPS_PER_GRADIENT * kept)
         return _Bundle(points, values, gradients, *best, now.reach * stretch, polished, count, done)
 
     gradient, zero = measured(end.local)[1], jnp.zeros((), jnp.int32)
-    stuck = (
-        end.local.finite
-        & (gradient @ gradient > enough)
-        & ~(end.converged & jnp.all(bends | ~moving))
-    )
+    smooth = end.converged & jnp.all(bends | ~moving)
+    stuck = end.local.finite & (gradient @ gradient > enough) & ~smooth
     origin = jnp.zeros_like(gradient)
     first = (jnp.tile(origin, (kept, 1)), jnp.tile(origin[0], kept), jnp.tile(gradient, (kept, 1)))
     start = _Bundle(*first, origin, end.theta, end.local, origin[0] + 1, zero, zero, ~stuck)
     last = lax.while_loop(lambda now: ~now.done, iterate, start)
     found = last.polished > 0
     moved = end._replace(
-        theta=last.theta, local=last.local, iterations=end.iterations + found * last.count
+        theta=last.theta, local=last.local, iterations=end.iterations + found * last.steps
     )
     return moved, found
 
 
 def stand_in_curvature(problem: Problem, theta: Array, local: Expansion) -> Array:
     """The curvature, with the scatter of the rows' slopes for parameters that have none."""
-    if problem.likelihood.factored:
+    if is_factored(problem):
         return local.curvature
     straight = jnp.diag(local.curvature) == 0
-    scatter = outer_sum(*problem.scores(theta))
+    scatter = outer_sum(*scores_at(problem, theta))
     return jnp.where(
         straight == straight[:, None], jnp.where(straight, scatter, local.curvature), 0
     )
@@ -123,7 +122,7 @@ def _least_mixture(products: Array, errors: Array) -> Array:
     size, eps = len(errors), epsilon(errors)
     products = products + jnp.diag(16 * eps * jnp.diag(products) + jnp.finfo(errors.dtype).tiny)
 
-    def improve(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def improve(state: PyTree) -> PyTree:
         shares, active, count, _ = state
         ones = active.astype(shares.dtype)
         inner = jnp.where(active & active[:, None], products, jnp.eye(size, dtype=shares.dtype))

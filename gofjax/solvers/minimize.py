@@ -4,8 +4,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gofjax.core.records import Array, select
+from gofjax.core.parameters import make_space
+from gofjax.core.records import Array, PyTree, select
 from gofjax.core.status import Status
+from gofjax.likelihoods.capabilities.curvature import is_quadratic
+from gofjax.likelihoods.capabilities.residuals import dispersion_of
+from gofjax.likelihoods.model import Model
+from gofjax.likelihoods.observations import Observations
 from gofjax.likelihoods.problem import Problem
 from gofjax.numerics.linalg import epsilon
 from gofjax.solvers import newton, steps
@@ -42,27 +47,27 @@ def minimize(problem: Problem, start: Array, effort: Effort) -> Solution:
             problem, newton.descend(problem, start, effort, newton.Strategy(effort.damping))
         )
 
-    # A quadratic needs no damping and has one minimum, so the first plain attempt decides.
-    attempts = _ATTEMPTS[2:3] if problem.likelihood.quadratic else _ATTEMPTS[: effort.attempts]
+    # A quadratic needs no damping and has one minimum, so the undamped attempt decides.
+    attempts = _ATTEMPTS[2:3] if is_quadratic(problem) else _ATTEMPTS[: effort.attempts]
 
-    wary = len(attempts) == len(_ATTEMPTS) and problem.units * len(start) <= _CHEAP
+    checks_signs = len(attempts) == len(_ATTEMPTS) and problem.units * len(start) <= _CHEAP
 
     def settled(best: Solution) -> Array:
         return best.success & (best.rank == len(start)) | (best.status == Status.NOT_FINITE)
 
     def unsettled(state: tuple[Array, Solution]) -> Array:
         tries, best = state
-        # A change of sign may have been a leap over a pole, so the last, wary attempt checks it.
-        doubted = wary & jnp.any(best.theta * start < 0)
+        # A change of sign may have been a leap over a pole, so the last attempt keeps signs.
+        doubted = checks_signs & jnp.any(best.theta * start < 0)
         return (tries == 0) | (tries < len(attempts)) & (~settled(best) | doubted)
 
-    def attempt(state: tuple[Array, Solution]) -> tuple[Array, Solution]:
+    def attempt(state: PyTree) -> PyTree:
         tries, best = state
         tries = jnp.where((tries > 0) & settled(best), len(attempts) - 1, tries)
         resume, *strategy = jnp.asarray(attempts, start.dtype)[tries]
         origin = jnp.where(resume > 0, _nudged(problem, best), start)
         end = newton.descend(problem, origin, effort, newton.Strategy(*strategy))
-        if problem.likelihood.quadratic:  # the last step is exact, so it refines the last digits
+        if is_quadratic(problem):  # the last step is exact, so it refines the last digits
             end = end._replace(theta=jnp.where(end.converged, end.trial, end.theta))
         found = careful_verdict(problem, start, end, effort)
         return tries + 1, select((tries == 0) | _improves(problem, found, best), found, best)
@@ -78,7 +83,7 @@ def _nudged(problem: Problem, best: Solution) -> Array:
     assert best.expansion is not None
     theta, scale = best.theta, steps.natural_scale(best.expansion)
     degenerate = (best.rank < len(theta)) | (best.status == Status.SADDLE)
-    reach = jnp.where(scale > 0, jnp.sqrt(problem.dispersion(best.cost, 0)) / scale, 1)
+    reach = jnp.where(scale > 0, jnp.sqrt(dispersion_of(problem, best.cost, 0)) / scale, 1)
     uneven = np.cos(np.arange(len(theta)) * 2.4).astype(theta.dtype)
     nudge = _NUDGE * uneven * jnp.where(theta != 0, jnp.abs(theta), reach)
     return jnp.where(degenerate, jnp.clip(theta + nudge, *problem.space.box), theta)
@@ -86,14 +91,18 @@ def _nudged(problem: Problem, best: Solution) -> Array:
 
 def _improves(problem: Problem, found: Solution, best: Solution) -> Array:
     """A lower cost wins, and success breaks a tie. Any real optimum beats a pole."""
-    margin = epsilon(best.theta) ** 0.5 * (problem.dispersion(best.cost, 0) + jnp.abs(best.cost))
+    margin = epsilon(best.theta) ** 0.5 * (
+        dispersion_of(problem, best.cost, 0) + jnp.abs(best.cost)
+    )
     lower = (found.cost < best.cost - margin) & (found.status != Status.UNBOUNDED)
     level = (found.cost <= best.cost + margin) | (best.status == Status.UNBOUNDED)
     # Running further towards infinity lowers the cost, but says nothing new.
     explained = (best.status == Status.NO_FINITE_OPTIMUM) | (best.status == Status.UNBOUNDED)
     cured = found.success & (found.rank == len(found.theta))
-    return jnp.where(
-        explained,
-        cured & (lower | (best.status == Status.UNBOUNDED)),
-        lower | level & found.success & ~best.success,
-    )
+    better = lower | level & found.success & ~best.success
+    return jnp.where(explained, cured & (lower | (best.status == Status.UNBOUNDED)), better)
+
+
+def mode_of(model: Model, start: Array, effort: Effort) -> Solution:
+    """The maximum of a density over a bare vector, with no data and no bounds."""
+    return minimize(Problem.of(model, Observations(None), make_space(start)), start, effort)

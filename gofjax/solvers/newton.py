@@ -5,14 +5,16 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import lax
 
-from gofjax.core.records import Array, select
+from gofjax.core.records import Array, Number, select
+from gofjax.likelihoods.capabilities.curvature import expand, is_factored, magnitude_of
+from gofjax.likelihoods.capabilities.residuals import dispersion_of, estimates_scale
 from gofjax.likelihoods.expansion import Expansion
 from gofjax.likelihoods.problem import Problem
 from gofjax.numerics.linalg import epsilon
 from gofjax.solvers import steps
 from gofjax.solvers.solution import Effort
 
-# A wary descent lets a parameter change sign once it has shrunk to this share of its start.
+# A descent that keeps signs lets one change once it has shrunk to this share of its start.
 _NEAR_ZERO = 1e-3
 # Evaluations without progress, once close enough, before rounding error is blamed.
 _PATIENCE = 4
@@ -26,10 +28,10 @@ class Strategy(NamedTuple):
     whether a parameter must creep up to zero before it changes sign.
     """
 
-    damping: Array = 0.0
-    memory: Array = 0.0
-    boldness: Array = 0.0
-    wariness: Array = 0.0
+    damping: Number = 0.0
+    memory: Number = 0.0
+    boldness: Number = 0.0
+    keeps_signs: Number = 0.0
 
 
 class Descent(NamedTuple):
@@ -50,24 +52,24 @@ class Descent(NamedTuple):
     done: Array
 
 
-class Yardstick(NamedTuple):
+class Resolution(NamedTuple):
     """What counts as a small decrement: one standard error squared, and rounding error."""
 
-    unit: Array
+    variance: Array
     rounding: Array
 
     @staticmethod
-    def at(problem: Problem, theta: Array, local: Expansion, magnitude: Array) -> "Yardstick":
+    def at(problem: Problem, theta: Array, local: Expansion, magnitude: Array) -> "Resolution":
         size = magnitude + jnp.sum(theta**2 * jnp.abs(jnp.diag(local.curvature)))
         rounding = epsilon(theta) ** 2 * size
-        if not problem.likelihood.estimates_scale:
+        if not estimates_scale(problem):
             rounding = jnp.minimum(rounding, 1e-2)
-        return Yardstick(problem.dispersion(local.value, len(theta)), rounding)
+        return Resolution(dispersion_of(problem, local.value, len(theta)), rounding)
 
     @property
     def close_enough(self) -> Array:
         """The largest decrement at which a point still counts as the optimum."""
-        return epsilon(self.unit) ** 0.5 * self.unit + 100 * self.rounding
+        return epsilon(self.variance) ** 0.5 * self.variance + 100 * self.rounding
 
 
 def predicted_fall(local: Expansion, delta: Array) -> Array:
@@ -79,76 +81,86 @@ def predicted_fall(local: Expansion, delta: Array) -> Array:
 def blank(problem: Problem, theta: Array, careful: bool) -> Expansion:
     """An expansion that any finite one improves on."""
     square = jnp.zeros((len(theta), len(theta)), theta.dtype)
-    root = square if careful and problem.likelihood.factored else None
+    root = square if careful and is_factored(problem) else None
     return Expansion(jnp.full((), jnp.inf, theta.dtype), jnp.zeros_like(theta), square, root)
 
 
 def descend(problem: Problem, start: Array, effort: Effort, strategy: Strategy) -> Descent:
     """Iterate from `start` until the optimum is near enough, or nothing more can be done."""
-    damping, memory, boldness, wariness = strategy
-    eps, careful = epsilon(start), effort.careful
-    tolerance = max(effort.tolerance or 0.0, eps**0.75)
-    magnitude = jnp.asarray(problem.likelihood.magnitude(problem.data), start.dtype)
+    magnitude = magnitude_of(problem)
 
     def iterate(now: Descent) -> Descent:
-        first = now.iterations == 0
-        tried = problem.expand(now.trial, careful)
-        ratio = _gain_ratio(now, tried, Yardstick.at(problem, now.theta, now.local, magnitude))
-        accepted = tried.finite & (first | (ratio > 1e-4))
-        theta, local = select(accepted, (now.trial, tried), (now.theta, now.local))
-
-        slack = jnp.where(
-            accepted, boldness * (now.slack + now.local.value - local.value), now.slack
-        )
-        scale = jnp.maximum(steps.natural_scale(local), memory * now.scale)
-        eased = now.damping * (0.2 if careful else 0.0)
-        damping = jnp.where(ratio > 0.75, eased, now.damping * jnp.where(ratio < 0.25, 2, 1))
-        damping = jnp.where(first, now.damping, jnp.where(accepted, damping, now.growth))
-        trial, step = steps.propose(problem.space, theta, local, scale, damping, careful)
-        if careful:
-            leaps = (trial * start < 0) & (theta * start > _NEAR_ZERO * start**2)
-            trial = jnp.where(leaps & (wariness > 0), theta / 4, trial)
-        # The damping to use if `trial` is rejected; it grows faster with each rejection.
-        factor = jnp.where(accepted, 3, jnp.clip(2 * damping / now.damping, 3, 16))
-        growth = jnp.maximum(damping * factor, step.softest / 2)
-
-        yardstick = Yardstick.at(problem, theta, local, magnitude)
-        converged = step.decrement <= tolerance**2 * yardstick.unit + yardstick.rounding
-        if not careful:
-            converged &= step.decrement <= _CONTRACTION * now.decrement + 100 * yardstick.rounding
-        waiting = (step.decrement <= yardstick.close_enough) & (step.decrement >= now.decrement)
-        idle = now.idle + waiting
-        stuck = jnp.all(trial == theta) | (damping > eps**-2) | (idle >= _PATIENCE)
-        iterations = now.iterations + 1
-        return Descent(
-            theta,
-            local,
-            trial,
-            jnp.where(first, 0, slack),
-            scale,
-            jnp.where(first, scale, now.first_scale),
-            damping,
-            growth,
-            jnp.where(careful & waiting, now.decrement, step.decrement),
-            idle,
-            iterations,
-            converged & local.finite,
-            converged | stuck | ~local.finite | (iterations >= effort.iterations),
-        )
+        tried = expand(problem, now.trial, effort.careful)
+        return advance(problem, start, magnitude, effort, strategy, now, tried)
 
     zeros, count, no = jnp.zeros_like(start), jnp.zeros((), jnp.int32), jnp.zeros((), bool)
-    damping, far = jnp.asarray(damping, start.dtype), jnp.full((), jnp.inf, start.dtype)
-    local = blank(problem, start, careful)
+    damping, far = jnp.asarray(strategy.damping, start.dtype), jnp.full((), jnp.inf, start.dtype)
+    local = blank(problem, start, effort.careful)
     state = Descent(
         start, local, start, zeros[0], zeros, zeros, damping, damping, far, count, count, no, no
     )
-    if not careful and (problem.likelihood.factored or problem.anchor is not None):
+    if not effort.careful and (is_factored(problem) or problem.anchor is not None):
         # Outside the loop, a start that all lanes share has its derivatives computed once.
         state = iterate(state)
     return lax.while_loop(lambda now: ~now.done, iterate, state)
 
 
-def _gain_ratio(now: Descent, tried: Expansion, yardstick: Yardstick) -> Array:
+def advance(
+    problem: Problem,
+    start: Array,
+    magnitude: Array,
+    effort: Effort,
+    strategy: Strategy,
+    now: Descent,
+    tried: Expansion,
+) -> Descent:
+    """One step, given the expansion at `now.trial`. It never evaluates the model."""
+    _, memory, boldness, keeps_signs = strategy
+    eps, careful, first = epsilon(start), effort.careful, now.iterations == 0
+    tolerance = max(effort.tolerance or 0.0, eps**0.75)
+    ratio = _gain_ratio(now, tried, Resolution.at(problem, now.theta, now.local, magnitude))
+    accepted = tried.finite & (first | (ratio > 1e-4))
+    theta, local = select(accepted, (now.trial, tried), (now.theta, now.local))
+
+    slack = jnp.where(accepted, boldness * (now.slack + now.local.value - local.value), now.slack)
+    scale = jnp.maximum(steps.natural_scale(local), memory * now.scale)
+    eased = now.damping * (0.2 if careful else 0.0)
+    damping = jnp.where(ratio > 0.75, eased, now.damping * jnp.where(ratio < 0.25, 2, 1))
+    damping = jnp.where(first, now.damping, jnp.where(accepted, damping, now.growth))
+    trial, step = steps.propose(problem.space, theta, local, scale, damping, careful)
+    if careful:
+        leaps = (trial * start < 0) & (theta * start > _NEAR_ZERO * start**2)
+        trial = jnp.where(leaps & (keeps_signs > 0), theta / 4, trial)
+    # The damping to use if `trial` is rejected; it grows faster with each rejection.
+    factor = jnp.where(accepted, 3, jnp.clip(2 * damping / now.damping, 3, 16))
+    growth = jnp.maximum(damping * factor, step.softest / 2)
+
+    resolution = Resolution.at(problem, theta, local, magnitude)
+    converged = step.decrement <= tolerance**2 * resolution.variance + resolution.rounding
+    if not careful:
+        converged &= step.decrement <= _CONTRACTION * now.decrement + 100 * resolution.rounding
+    waiting = (step.decrement <= resolution.close_enough) & (step.decrement >= now.decrement)
+    idle = now.idle + waiting
+    stuck = jnp.all(trial == theta) | (damping > eps**-2) | (idle >= _PATIENCE)
+    iterations = now.iterations + 1
+    return Descent(
+        theta,
+        local,
+        trial,
+        jnp.where(first, 0, slack),
+        scale,
+        jnp.where(first, scale, now.first_scale),
+        damping,
+        growth,
+        jnp.where(careful & waiting, now.decrement, step.decrement),
+        idle,
+        iterations,
+        converged & local.finite,
+        converged | stuck | ~local.finite | (iterations >= effort.iterations),
+    )
+
+
+def _gain_ratio(now: Descent, tried: Expansion, resolution: Resolution) -> Array:
     """The fall in the cost, over the fall that was predicted.
 
     Near the optimum the difference of two costs is rounding error. The mean of the two gradients
@@ -158,8 +170,8 @@ def _gain_ratio(now: Descent, tried: Expansion, yardstick: Yardstick) -> Array:
     predicted = predicted_fall(now.local, delta)
     fall = now.local.value - tried.value
     size = jnp.abs(now.local.value)
-    blur = 100 * (epsilon(delta) * size + jnp.sqrt(yardstick.rounding * size))
-    blur += yardstick.close_enough
+    blur = 100 * (epsilon(delta) * size + jnp.sqrt(resolution.rounding * size))
+    blur += resolution.close_enough
     by_slopes = -jnp.sum((now.local.gradient + tried.gradient) * delta) / 2
     fall = jnp.where((predicted < blur) & (jnp.abs(fall) < blur), by_slopes, fall + now.slack)
     return jnp.where(predicted > 0, fall / predicted, -1)

@@ -8,10 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gofjax.core.records import Array
+from gofjax.core.records import Array, Number, PyTree
+from gofjax.likelihoods.capabilities.curvature import is_quadratic
 from gofjax.likelihoods.problem import Problem
 from gofjax.numerics.linalg import Spectrum, epsilon
-from gofjax.solvers.newton import Descent, Yardstick
+from gofjax.solvers.newton import Descent, Resolution
 
 # Probes further downhill, in standard errors. A weak optimum may have a deeper one within any one
 # of these distances, but has a rise within another.
@@ -32,24 +33,24 @@ def way_to_infinity(
     end: Descent,
     spectrum: Spectrum,
     pulls: Array,
-    yardstick: Yardstick,
+    resolution: Resolution,
 ) -> tuple[Array, Array]:
     """Whether the cost never rises in some direction; and theta, moved on if a bound lies that way.
 
     `pulls` is the gradient in the coordinates of the spectrum's whitener.
     """
-    theta, local, unit, space = end.theta, end.local, yardstick.unit, problem.space
-    if problem.likelihood.quadratic:
+    theta, local, unit, space = end.theta, end.local, resolution.variance, problem.space
+    if is_quadratic(problem):
         return jnp.zeros((), bool), theta
     onward = -(spectrum.whitener @ pulls) * jnp.sqrt(unit / jnp.sum(pulls**2))
     # When data are separated, the gradient has rounded away and no longer shows the direction.
     # Then it is the part of the way so far, or of the way from 0, that has stopped mattering.
     ways = jnp.stack([theta - start, jnp.where(end.first_scale > 0, theta, 0)])
     directions = jnp.concatenate([onward[None], _collapsed(ways, end, spectrum, unit)])
-    rounding = 1e3 * (yardstick.rounding + epsilon(theta) * jnp.abs(local.value))
-    level, count = yardstick.close_enough + rounding, _PROBES.shape[1]
+    rounding = 1e3 * (resolution.rounding + epsilon(theta) * jnp.abs(local.value))
+    level, count = resolution.close_enough + rounding, _PROBES.shape[1]
 
-    def reach(direction: Array) -> tuple[Array, Array]:
+    def reach(direction: Array) -> tuple[Array, Number]:
         """The direction less what is on a bound, and how often it can be added before one."""
         if not space.bounded:
             return direction, jnp.inf
@@ -58,7 +59,7 @@ def way_to_infinity(
         gaps = (jnp.where(direction > 0, upper, lower) - theta) / direction
         return direction, jnp.min(jnp.where(direction != 0, gaps, jnp.inf))
 
-    def probe(step: Array) -> Array:
+    def probe(step: PyTree) -> PyTree:
         """The next probe of this row if this one passes, and otherwise the first of the next."""
         row, j = step // count, step % count
         direction, room = reach(directions[(row + 1) // 2])

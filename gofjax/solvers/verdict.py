@@ -5,11 +5,12 @@ import jax.numpy as jnp
 from gofjax.core.records import Array
 from gofjax.core.status import Status
 from gofjax.core.tracing import may_have_kinks
+from gofjax.likelihoods.capabilities.curvature import is_factored, is_quadratic, magnitude_of
 from gofjax.likelihoods.problem import Problem
 from gofjax.numerics.linalg import epsilon
 from gofjax.solvers import steps
 from gofjax.solvers.kinks import follow_kinks, stand_in_curvature
-from gofjax.solvers.newton import Descent, Yardstick, predicted_fall
+from gofjax.solvers.newton import Descent, Resolution, predicted_fall
 from gofjax.solvers.runaway import way_to_infinity
 from gofjax.solvers.solution import Effort, Solution
 
@@ -19,11 +20,11 @@ _BLOWN_UP = 1e6
 
 def careful_verdict(problem: Problem, start: Array, end: Descent, effort: Effort) -> Solution:
     """Judge from fresh scales, the sign of the curvature, and probes further downhill."""
-    magnitude = jnp.asarray(problem.likelihood.magnitude(problem.data), start.dtype)
-    on_kink = jnp.zeros((), bool)
+    magnitude = magnitude_of(problem)
+    on_kink: Array = jnp.zeros((), bool)
     if may_have_kinks(problem):
         end, on_kink = follow_kinks(
-            problem, end, Yardstick.at(problem, end.theta, end.local, magnitude)
+            problem, end, Resolution.at(problem, end.theta, end.local, magnitude)
         )
     theta, local, space = end.theta, end.local, problem.space
     scale = steps.natural_scale(local)
@@ -33,40 +34,29 @@ def careful_verdict(problem: Problem, start: Array, end: Descent, effort: Effort
     spectrum = steps.spectral(local, scale, moving)
     pulls = jnp.where(moving, local.gradient, 0) @ spectrum.whitener
     decrement = jnp.sum(pulls**2)
-    yardstick = Yardstick.at(problem, theta, local, magnitude)
-    wanted = yardstick.close_enough + (effort.tolerance or 0.0) ** 2 * yardstick.unit
+    resolution = Resolution.at(problem, theta, local, magnitude)
+    wanted = resolution.close_enough + (effort.tolerance or 0.0) ** 2 * resolution.variance
     # A slope along a direction without curvature also means that this is no optimum.
     stray = jnp.where(moving, local.gradient / spectrum.scale, 0) @ spectrum.null_vectors
     close = on_kink | (decrement + jnp.sum(stray**2) <= wanted)
     concave = ~on_kink & jnp.any(spectrum.kept & (spectrum.values < -(epsilon(theta) ** 0.5)))
 
     pulls = jnp.where(on_kink, 0, pulls)
-    endless, moved = way_to_infinity(problem, start, end, spectrum, pulls, yardstick)
+    endless, moved = way_to_infinity(problem, start, end, spectrum, pulls, resolution)
     concave &= ~endless & jnp.all(moved == theta)
     theta = jnp.where(close, moved, theta)
 
     pole = jnp.any((scale > _BLOWN_UP * end.first_scale) & (end.first_scale > 0))
-    status = jnp.select(
-        [
-            ~local.finite,
-            (~close | concave) & pole & (not problem.likelihood.factored),
-            ~close & (end.iterations >= effort.iterations),
-            ~close,
-            concave,
-            endless,
-            _on_plateau(problem, theta, responds),
-        ],
-        [
-            Status.NOT_FINITE,
-            Status.UNBOUNDED,
-            Status.ITERATION_LIMIT,
-            Status.STALLED,
-            Status.SADDLE,
-            Status.NO_FINITE_OPTIMUM,
-            Status.FLAT,
-        ],
-        Status.CONVERGED,
-    )
+    findings = {
+        Status.NOT_FINITE: ~local.finite,
+        Status.UNBOUNDED: (~close | concave) & pole & (not is_factored(problem)),
+        Status.ITERATION_LIMIT: ~close & (end.iterations >= effort.iterations),
+        Status.STALLED: ~close,
+        Status.SADDLE: concave,
+        Status.NO_FINITE_OPTIMUM: endless,
+        Status.FLAT: _on_plateau(problem, theta, responds),
+    }
+    status = jnp.select(list(findings.values()), list(findings), Status.CONVERGED)
     rank = spectrum.rank + jnp.sum((responds > 0) & ~moving)
     return Solution(theta, local.value, _int(status), end.iterations, _int(rank), local)
 
@@ -75,13 +65,9 @@ def quick_verdict(problem: Problem, end: Descent) -> Solution:
     """Take the last, small step without evaluating it. It was found with a definite curvature."""
     scale = steps.natural_scale(end.local)
     fine = jnp.where(_on_plateau(problem, end.theta, scale), Status.FLAT, Status.CONVERGED)
-    return Solution(
-        end.trial,
-        end.local.value - predicted_fall(end.local, end.trial - end.theta),
-        _int(jnp.where(end.converged, fine, Status.STALLED)),
-        end.iterations,
-        _int(jnp.sum(scale > 0)),
-    )
+    cost = end.local.value - predicted_fall(end.local, end.trial - end.theta)
+    status = jnp.where(end.converged, fine, Status.STALLED)
+    return Solution(end.trial, cost, _int(status), end.iterations, _int(jnp.sum(scale > 0)))
 
 
 def _on_plateau(problem: Problem, theta: Array, scale: Array) -> Array:
@@ -90,7 +76,7 @@ def _on_plateau(problem: Problem, theta: Array, scale: Array) -> Array:
     Those can switch part of a model off, as an amplitude does its peak's position.
     """
     space = problem.space
-    switched_off = jnp.any(space.on_bound(theta)) | problem.likelihood.quadratic
+    switched_off = jnp.any(space.on_bound(theta)) | is_quadratic(problem)
     if space.held:
         switched_off |= jnp.any(space.values[jnp.array(space.held)] == 0)
     return jnp.any(scale == 0) & ~switched_off

@@ -10,6 +10,7 @@ from gofjax.batch.origin import Origin
 from gofjax.core.records import replace
 from gofjax.hypotheses.calibration import DRAWS_KEPT, from_counts
 from gofjax.hypotheses.result import TestResult
+from gofjax.likelihoods.problem import total
 from gofjax.uncertainty.draws import Draws
 
 
@@ -71,7 +72,7 @@ def _merge_draws(parts: list[Draws]) -> Draws:
         values=np.concatenate([part.values for part in parts]),
         success=np.concatenate([part.success for part in parts]),
         ranges=np.concatenate([part.ranges for part in parts]),
-        source=replace(first.remembered(), made_from=origin),
+        source=replace(first.saved().source, made_from=origin),
     )
 
 
@@ -84,12 +85,8 @@ def _merge_tests(parts: list[TestResult]) -> TestResult:
         )
     origin = _common_origin([calibration.origin for calibration in calibrations])
     draws = np.concatenate([c.null_distribution for c in calibrations])[:DRAWS_KEPT]
-    above, below, valid, failed = np.sum(
-        [[*c.n_extreme, c.n_valid, c.n_failed] for c in calibrations], 0
-    )
-    why = first.method.split(" replicates, ", 1)[1]
-    ranges = np.concatenate([c.ranges for c in calibrations])
-    joined = from_counts(
-        first.statistic, above, below, valid, int(valid + failed), why, draws, ranges
-    )
-    return replace(first, calibration=replace(joined, origin=origin))
+    extreme, valid = (total(getattr(c, k) for c in calibrations) for k in ("n_extreme", "n_valid"))
+    count, ranges = total(c.count for c in calibrations), [c.ranges for c in calibrations]
+    joined = from_counts(first.statistic, extreme, valid, count, first.calibration.reason)
+    joined = replace(joined, null_distribution=draws, ranges=np.concatenate(ranges), origin=origin)
+    return replace(first, calibration=joined)

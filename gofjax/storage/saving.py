@@ -1,6 +1,7 @@
 """Results on disk, as JSON and NumPy arrays. Loading one never runs code."""
 
 import dataclasses
+import importlib
 import os
 from pathlib import Path
 from typing import Any
@@ -9,66 +10,17 @@ import jax
 import numpy as np
 
 from gofjax.batch import store
-from gofjax.batch.origin import Origin
 from gofjax.core.layout import Layout
-from gofjax.core.records import replace
-from gofjax.core.report import Result
-from gofjax.core.tabular import Tabular
-from gofjax.estimation.regression import Regression
-from gofjax.estimation.study import Study
-from gofjax.estimation.summaries import Description, Ecdf
-from gofjax.hypotheses.bayes import BayesFactor
-from gofjax.hypotheses.comparison import Comparison
-from gofjax.hypotheses.limits import Limits
-from gofjax.hypotheses.power import Power
-from gofjax.hypotheses.result import Calibration, TestResult
-from gofjax.hypotheses.simple import Decision, ErrorCurve
-from gofjax.hypotheses.tables import ContingencyResult
-from gofjax.likelihoods.cells import Cells
-from gofjax.uncertainty.draws import Draws, Remembered
-from gofjax.uncertainty.jackknife import Jackknife
-from gofjax.uncertainty.posterior import Posterior
-from gofjax.uncertainty.prediction import Prediction
-from gofjax.uncertainty.propagation import Linearised
-from gofjax.uncertainty.scan import Scan
+from gofjax.core.result import Result, Stored
 
 _ARRAYS = "arrays.npz"
-# These names, and the names of their fields, are part of the format.
-_TYPES: dict[str, Any] = {
-    kind.__name__: kind
-    for kind in (
-        Draws,
-        Jackknife,
-        Posterior,
-        Remembered,
-        TestResult,
-        ContingencyResult,
-        Calibration,
-        Cells,
-        Scan,
-        Tabular,
-        Study,
-        Regression,
-        Prediction,
-        Power,
-        Limits,
-        Origin,
-        Description,
-        Ecdf,
-        Linearised,
-        BayesFactor,
-        ErrorCurve,
-        Decision,
-    )
-}
 
 
 def save(result: Result, path: str | os.PathLike[str]) -> None:
-    """Write any result but a fit or a region to a new folder. Nothing is overwritten."""
-    if isinstance(result, Draws) and result.source is not None:
-        result = replace(result, source=result.remembered())
-    if isinstance(result, Comparison):  # its fits hold functions, which are code
-        result = Tabular(result.title, result.columns, result.facts, result.notes)
+    """Write any result to a new folder. Nothing is overwritten.
+
+    A fit keeps its estimates and covariance, and not its data or its model, which is code.
+    """
     arrays: dict[str, np.ndarray] = {}
     manifest = {"kind": "result", "result": _encode(result, arrays)}
     if not store.create(Path(path), manifest, {_ARRAYS: arrays}):
@@ -97,15 +49,14 @@ def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
         }
     if type(value) in (tuple, list):
         return {type(value).__name__: [_encode(item, arrays) for item in value]}
-    if type(value) is dict:
+    if isinstance(value, dict):
         return {"dict": [[_encode(k, arrays), _encode(v, arrays)] for k, v in value.items()]}
     if isinstance(value, float | np.ndarray | np.generic | jax.Array):
         arrays[name := f"array_{len(arrays)}"] = np.asarray(value)
         return {"array": name}
-    if _TYPES.get(type(value).__name__) is not type(value):
-        raise TypeError(
-            f"A {type(value).__name__} cannot be saved in this format. Use to_json(), or pickle."
-        )
+    if Stored.kinds.get(type(value).__name__) is not type(value):
+        raise TypeError(f"A {type(value).__name__} cannot be saved. Only what gofjax returns can.")
+    value = value.saved()
     fields = {
         field.name: _encode(getattr(value, field.name), arrays)
         for field in dataclasses.fields(value)
@@ -126,8 +77,29 @@ def _decode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
         case {"layout": skeleton, "root": root}:
             return Layout.of(_decode(skeleton, arrays), root)
         case {"type": name, "fields": fields}:
-            return _TYPES[name](**{field: _decode(item, arrays) for field, item in fields.items()})
+            decoded = {field: _decode(item, arrays) for field, item in fields.items()}
+            return _kind(name)(**_upgraded(name, decoded)).restored()
     return value
+
+
+def _kind(name: str) -> type[Stored]:
+    for public in importlib.import_module("gofjax").__all__ if name not in Stored.kinds else ():
+        getattr(importlib.import_module("gofjax"), public)  # which defines its kinds
+    if name not in Stored.kinds:
+        raise ValueError(f"This release has no result called {name!r}. Upgrade gofjax.")
+    return Stored.kinds[name]
+
+
+def _upgraded(kind: str, fields: dict[str, Any]) -> dict[str, Any]:
+    """Format version 1 kept some figures only inside sentences."""
+    if kind == "Calibration" and "method" in fields:
+        fields["reason"] = fields.pop("method")
+        if fields["n_valid"] is not None:
+            fields["count"] = int(np.max(fields["n_valid"] + fields["n_failed"]))
+            fields["reason"] = fields["reason"].split(" replicates, ", 1)[1]
+    if kind == "Power" and "alpha" not in fields:
+        fields["alpha"] = float(fields["facts"]["α"])
+    return fields
 
 
 def _skeleton(layout: Layout) -> Any:

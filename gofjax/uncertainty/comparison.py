@@ -1,21 +1,22 @@
 """Routes to uncertainty, side by side."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Unpack
 
 import numpy as np
 
-from gofjax.batch.plan import RunOptions
+from gofjax.batch.plan import RunOptions, for_step
 from gofjax.core.formatting import percent
 from gofjax.core.inputs import join, require_choice
-from gofjax.core.records import PyTree
+from gofjax.core.records import Array, PyTree
 from gofjax.core.tabular import Tabular, columns_of
-from gofjax.estimation.fit import Fit
+from gofjax.estimation.result import Fit
 from gofjax.uncertainty.bootstrap import bootstrap
 from gofjax.uncertainty.critical import threshold
 from gofjax.uncertainty.intervals import flat_intervals
 from gofjax.uncertainty.posterior import posterior
-from gofjax.uncertainty.propagation import ROUTES, propagate
+from gofjax.uncertainty.propagation import propagate
 
 _FROM_BOOTSTRAP = ("percentile", "basic", "bca", "studentized")
 # Routes disagree if an end moves by this share of the interval's width, or the width by this
@@ -41,25 +42,19 @@ def compare_intervals(
     ends, notes = {}, resampled.concerns() if resampled else []
     for method in methods:
         if method in ("wald", "profile"):
-            ends[method], said = flat_intervals(fit, level, method)
+            ends[method], said = flat_intervals(fit, level, method, for_step(run, method))
         elif resampled and method in _FROM_BOOTSTRAP:
             found, _, said = resampled.flat_intervals(level, method)
             ends[method] = found[fit.space.free]
         else:
-            draws = posterior(fit, n_resamples, method=method, key=key)
+            draws = posterior(fit, n_resamples, method=method, key=key, **for_step(run, method))
             ends[method], said = (
                 draws.flat_intervals(level, "percentile")[0][fit.space.free],
                 draws.concerns(),
             )
         notes += said
     rows = [
-        {
-            "parameter": name,
-            "method": method,
-            "estimate": fit.theta[i],
-            "low": both[i, 0],
-            "high": both[i, 1],
-        }
+        {"parameter": name, "method": method, "estimate": fit.theta[i]} | _named(both[i])
         for i, name in enumerate(fit.names)
         for method, both in ends.items()
     ]
@@ -77,24 +72,18 @@ def compare_propagation(
     **run: Unpack[RunOptions],
 ) -> Tabular:
     """`g(params)` by linearisation, posterior draws and the bootstrap, and where they disagree."""
-    results = {
-        m: propagate(
-            fit, g, method=m, n_resamples=n_resamples, key=key, **(run if m == "bootstrap" else {})
-        )
-        for m in ROUTES
-    }
+    # The bootstrap goes first, since any checkpoint is its own, with the posterior's inside.
+    route = functools.partial(propagate, fit, g, n_resamples=n_resamples, key=key)
+    resampled = route(method="bootstrap", **run)
+    results = {m: route(method=m, **for_step(run, m)) for m in ("delta", "posterior")}
+    results["bootstrap"] = resampled
     ends = {m: result.flat_intervals(level, "percentile")[0] for m, result in results.items()}
     names = np.array(results["delta"].names)
     rows = [
-        {
-            "quantity": name,
-            "method": method,
-            "value": result.centre[i],
-            "stderr": result.flat_stderr[i],
-        }
-        | {"low": ends[method][i, 0], "high": ends[method][i, 1]}
+        {"quantity": name, "method": m, "value": r.centre[i], "stderr": r.flat_stderr[i]}
+        | _named(ends[m][i])
         for i, name in enumerate(names)
-        for method, result in results.items()
+        for m, r in results.items()
     ]
     width = {method: np.diff(both)[:, 0] for method, both in ends.items()}
     # The posterior is Gaussian in the parameters, so only curvature in g parts it from the delta.
@@ -115,3 +104,7 @@ def compare_propagation(
         text.format(join(names[found])) for text, found in findings.items() if found.any()
     )
     return Tabular(f"Three routes to a {percent(level)} interval", columns_of(rows), {}, notes)
+
+
+def _named(ends: Array) -> dict[str, Array]:
+    return {"low": ends[0], "high": ends[1]}

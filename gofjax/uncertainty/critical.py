@@ -1,11 +1,13 @@
 """How far an interval or a region reaches."""
 
+import numpy as np
+
 from gofjax.core.inputs import require_level
-from gofjax.core.records import Array, is_traced, namespace
+from gofjax.core.records import Number, namespace
 from gofjax.distributions.positive import Beta
 
 
-def threshold(level: float, dimensions: int, df: Array | None) -> Array:
+def threshold(level: float, dimensions: int, df: Number | None) -> Number:
     """The Δχ² that bounds a region in so many dimensions; with `df`, in its F form."""
     from scipy import special
 
@@ -13,7 +15,7 @@ def threshold(level: float, dimensions: int, df: Array | None) -> Array:
     if df is None:
         return float(special.chdtri(dimensions, 1 - level))
     df = namespace(df).where(df > 0, df, float("nan"))
-    if is_traced(df):
+    if namespace(df) is not np:
         share = Beta().quantile(level, {"a": dimensions / 2, "b": df / 2})
         return df * share / (1 - share)
     return dimensions * special.fdtri(dimensions, df, level)

@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 
 from gofjax.core.inputs import as_count
-from gofjax.core.records import Array, record, static, widest_float
+from gofjax.core.records import Array, PyTree, record, static, widest_float
 from gofjax.numerics import random, samplers
 
 # With more groups than this, the jackknife leaves out several at a time.
@@ -49,15 +49,13 @@ class Design:
                 raise ValueError("Each of the clusters must lie within one of the strata.")
             strata = of_cluster
         sizes = np.bincount(strata)
-        lookup = (
-            np.argsort(strata, kind="stable"),
-            (np.cumsum(sizes) - sizes)[strata],
-            sizes[strata],
-        )
+        firsts = np.cumsum(sizes) - sizes
+        lookup = (np.argsort(strata, kind="stable"), firsts[strata], sizes[strata])
         return Design(count, clusters, strata, lookup)
 
     @property
-    def plain(self) -> bool:
+    def is_simple(self) -> bool:
+        """Whether it draws single rows from them all."""
         return self.clusters is None and self.strata is None and self.block == 1
 
     @property
@@ -95,7 +93,7 @@ class Design:
         chances = ordered / jnp.maximum(end - before[:-1], 1)
         opens = first[order] == jnp.arange(self.count)
 
-        def next_row(left: Array, row: tuple[Array, ...]) -> tuple[Array, Array]:
+        def next_row(left: PyTree, row: tuple[Array, ...]) -> PyTree:
             key, chance, opens, total = row
             left = jnp.where(opens, total, left)
             drawn = samplers.binomial(key, left, jnp.minimum(chance, 1))
@@ -129,9 +127,11 @@ class Design:
             np.zeros(len(deletions), int) if self.strata is None else self.strata[deletions[:, 0]]
         )
         good = ~xp.isnan(left_out)
-        left_out, influence = xp.where(good, left_out, 0), 0.0
+        left_out, influence = xp.where(good, left_out, 0), xp.zeros(())
         for stratum in np.unique(strata):
             own = good & (strata == stratum)[:, None]
             size = xp.maximum(own.sum(0), 1)
-            influence += own * ((own * left_out).sum(0) / size - left_out) * (size - 1) / size
+            influence = (
+                influence + own * ((own * left_out).sum(0) / size - left_out) * (size - 1) / size
+            )
         return influence

@@ -1,20 +1,24 @@
 """Replicates of an estimate, and the errors and intervals that they give."""
 
 import abc
-import functools
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Any, Self, Unpack
 
 import numpy as np
 
 from gofjax.batch.origin import Origin
+from gofjax.batch.plan import Plan, RunOptions
 from gofjax.core.export import by_name
 from gofjax.core.formatting import percent, plural, rounded_like
 from gofjax.core.inputs import join, require_choice, require_level
 from gofjax.core.layout import Layout
-from gofjax.core.records import Array, PyTree, is_traced, namespace, record, replace, static
-from gofjax.core.report import ROWS_SHOWN, Report, Result, Table
+from gofjax.core.records import Array, PyTree, namespace, record, replace, static
+from gofjax.core.report import ROWS_SHOWN, Report, Table
+from gofjax.core.result import Stored
+from gofjax.core.shell import holds
 from gofjax.core.status import warn
 from gofjax.uncertainty import quantiles
+from gofjax.uncertainty.quantity import Quantities
 
 # Signs that ties in the resamples have broken a statistic: this share of replicates equal to the
 # estimate, or a bias of this many standard errors.
@@ -26,25 +30,25 @@ _ENOUGH_TO_JUDGE = 200
 class Source(abc.ABC):
     """What made some draws. It is asked for more only by the intervals that need it."""
 
+    @property
     @abc.abstractmethod
-    def acceleration(self) -> Array:
+    def repeats_rows(self) -> bool: ...
+
+    @abc.abstractmethod
+    def acceleration(self, run: RunOptions) -> Array:
         """BCa's measure of how the standard error changes with the true value."""
 
     @abc.abstractmethod
-    def standard_errors(self, count: int) -> tuple[Array | None, Array]:
+    def standard_errors(self, count: int, run: RunOptions) -> tuple[Array | None, Array]:
         """The estimate's standard error, or None for the draws' own, and each replicate's."""
 
     @abc.abstractmethod
     def origin(self) -> Origin | None:
         """What the draws were made from. Format version 1 did not keep it."""
 
-    @property
-    def repeats_rows(self) -> bool:
-        return False
-
 
 @record
-class Remembered(Source):
+class Remembered(Source, Stored):
     """What is kept of a source once its draws are saved or merged."""
 
     value: Array
@@ -58,17 +62,17 @@ class Remembered(Source):
     def repeats_rows(self) -> bool:
         return self.repeated
 
-    def acceleration(self) -> Array:
+    def acceleration(self, run: RunOptions) -> Array:
         return self.value
 
-    def standard_errors(self, count: int) -> tuple[Array | None, Array]:
+    def standard_errors(self, count: int, run: RunOptions) -> tuple[Array | None, Array]:
         raise ValueError(
             "A studentized interval reruns the replicates, so it needs the original draws."
         )
 
 
 @record
-class Draws(Result):
+class Draws(Quantities):
     """`values` has a row for each replicate, NaN if it failed, and a column for each of `names`."""
 
     values: Array
@@ -87,26 +91,13 @@ class Draws(Result):
         return self.success.shape[:-1]
 
     @property
-    def names(self) -> tuple[str, ...]:
-        return self.layout.names
-
-    @property
     def samples(self) -> PyTree:
         """The replicates, shaped like the estimate with a leading replicate axis."""
         return self.layout.unflatten(self.values)
 
     @property
-    def value(self) -> PyTree:
-        """The estimate from the original data."""
-        return self.layout.unflatten(self.centre)
-
-    @property
     def n_failed(self) -> Array:
         return (~self.success).sum(-1)
-
-    @property
-    def stderr(self) -> PyTree:
-        return self.layout.unflatten(self.flat_stderr)
 
     @property
     def flat_stderr(self) -> Array:
@@ -116,41 +107,55 @@ class Draws(Result):
     def bias(self) -> PyTree:
         return self.layout.unflatten(self._moments()[0])
 
-    def conf_int(self, level: float = 0.95, method: str = "percentile") -> PyTree:
-        """[low, high] for each quantity, by "percentile", "basic", "bca" or "studentized"."""
-        ends, _, notes = self.flat_intervals(level, method)
+    def conf_int(
+        self, level: float = 0.95, method: str = "percentile", **run: Unpack[RunOptions]
+    ) -> PyTree:
+        """[low, high] for each quantity, by "percentile", "basic", "bca" or "studentized".
+
+        The last two run more replicates: where these draws ran, unless `run` says otherwise.
+        """
+        ends, _, notes = self.flat_intervals(level, method, **run)
         for note in notes:
             warn(note)
         return self.layout.unflatten(ends, trailing=1)
 
-    def conf_int_error(self, level: float = 0.95, method: str = "percentile") -> PyTree:
+    def conf_int_error(
+        self, level: float = 0.95, method: str = "percentile", **run: Unpack[RunOptions]
+    ) -> PyTree:
         """The Monte Carlo standard error of each end of `conf_int`."""
-        return self.layout.unflatten(self.flat_intervals(level, method)[1], trailing=1)
+        return self.layout.unflatten(self.flat_intervals(level, method, **run)[1], trailing=1)
 
-    def flat_intervals(self, level: float, method: str) -> tuple[Array, Array, list[str]]:
+    def flat_intervals(
+        self, level: float, method: str, **run: Unpack[RunOptions]
+    ) -> tuple[Array, Array, list[str]]:
         """A row of ends for each of `names`, their Monte Carlo errors, and any fallbacks taken."""
         require_level(level)
+        Plan.of(0, run)
         method = method.lower().replace("studentised", "studentized")
         require_choice("method", method, ("percentile", "basic", "bca", "studentized"))
         if self.batch_shape:
-            raise ValueError("These are draws for a batch of fits. Take intervals inside jax.vmap.")
+            raise ValueError("These are draws for a batch of fits. Take one, as in draws[0].")
         values, centre = self.values, self.centre
-        plain = quantiles.percentile(values, level)
+        percentile = quantiles.percentile(values, level)
         if method == "percentile":
-            return *plain, []
+            return *percentile, []
         if method == "basic":
-            return 2 * centre[:, None] - plain[0][:, ::-1], plain[1][:, ::-1], []
+            return 2 * centre[:, None] - percentile[0][:, ::-1], percentile[1][:, ::-1], []
         if method == "bca":
-            ends, errors = quantiles.bca(values, centre, self._acceleration, level)
+            ends, errors = quantiles.bca(values, centre, self._acceleration(run), level)
         else:
-            own, each = self._standard_errors
+            own, each = self._once(
+                "_errors", lambda: self._resampler.standard_errors(len(self.success), run)
+            )
             ends, errors = quantiles.studentized(
                 values, centre, self.flat_stderr if own is None else own, each, level
             )
         xp = namespace(ends)
         undefined = ~xp.isfinite(ends).all(1, keepdims=True)
-        ends, errors = xp.where(undefined, plain[0], ends), xp.where(undefined, plain[1], errors)
-        fallen = [] if is_traced(ends) else self._named(undefined[:, 0] & (self.flat_stderr > 0))
+        ends = xp.where(undefined, percentile[0], ends)
+        errors = xp.where(undefined, percentile[1], errors)
+        fallen = undefined[:, 0] & (self.flat_stderr > 0)
+        fallen = self._named(fallen) if holds(fallen) else []
         note = (
             f"The {method} interval is undefined for {join(fallen)}, since the replicates are "
             "degenerate or all on one side. The percentile interval is given instead."
@@ -189,11 +194,7 @@ class Draws(Result):
                 f"{self.n_failed:,} of {len(self.success):,} replicates failed. They are NaN in "
                 "samples and left out of errors and intervals, which are conditional on success."
             )
-        if (
-            self.source is not None
-            and self.source.repeats_rows
-            and self.success.sum() > _ENOUGH_TO_JUDGE
-        ):
+        if self.source and self.source.repeats_rows and self.success.sum() > _ENOUGH_TO_JUDGE:
             some = self.values[: 10 * _ENOUGH_TO_JUDGE]
             bias, stderr = np.nanmean(some - self.centre, 0), np.nanstd(some - self.centre, 0)
             piled = (some == self.centre).mean(0) > _ATOM
@@ -205,10 +206,9 @@ class Draws(Result):
             )
             if broken and np.any(np.abs(bias) > 1e-9 * np.abs(self.centre)):
                 found.append(
-                    f"The bootstrap is unreliable for {join(broken)}: the replicates "
-                    "pile up on the "
-                    "estimate or lie far to one side. Resamples repeat rows, and those ties break "
-                    "extremes, bounds and counts of distinct values. Use a parametric model."
+                    f"The bootstrap is unreliable for {join(broken)}: the replicates pile up on "
+                    "the estimate or lie far to one side. Resamples repeat rows, and those ties "
+                    "break extremes, bounds and counts of distinct values. Use a parametric model."
                 )
             if not np.any(stderr > 0):
                 found.append(
@@ -222,17 +222,12 @@ class Draws(Result):
         figures = {"values": values, "success": success, "centre": centre, "layout": layout}
         return replace(self, **figures, source=None, wald=None)
 
-    def remembered(self) -> Remembered:
-        return Remembered(
-            self._acceleration, self._resampler.repeats_rows, self._resampler.origin()
+    def saved(self) -> Self:
+        if (source := self.source) is None:
+            return self
+        return replace(
+            self, source=Remembered(self._acceleration({}), source.repeats_rows, source.origin())
         )
-
-    def announced(self) -> Self:
-        """The draws, after warning of their concerns if the call was direct."""
-        if not is_traced(self):
-            for concern in self.concerns():
-                warn(concern)
-        return self
 
     def _facts(self) -> dict[str, str]:
         intervals = f"{percent(0.95)}, percentile; ± is the Monte Carlo error"
@@ -256,10 +251,11 @@ class Draws(Result):
             raise ValueError('These draws give "percentile" and "basic" intervals only.')
         return self.source
 
-    @functools.cached_property
-    def _acceleration(self) -> Array:
-        return self._resampler.acceleration()
+    def _acceleration(self, run: RunOptions) -> Array:
+        return self._once("_skew", lambda: self._resampler.acceleration(run))
 
-    @functools.cached_property
-    def _standard_errors(self) -> tuple[Array | None, Array]:
-        return self._resampler.standard_errors(len(self.success))
+    def _once(self, name: str, compute: Callable[[], Any]) -> Any:
+        """What `compute` gives, which is kept, since it runs replicates."""
+        if name not in vars(self):
+            vars(self)[name] = compute()
+        return vars(self)[name]

@@ -6,18 +6,18 @@ from jax import lax
 
 from gofjax.batch.kernel import Job, Outcome
 from gofjax.core.compilation import compiled
-from gofjax.core.parameters import Space, make_space
-from gofjax.core.records import Array, record, select, static
+from gofjax.core.parameters import Space
+from gofjax.core.records import Array, PyTree, record, select, static
 from gofjax.core.tracing import Program
 from gofjax.distributions.family import log_difference
 from gofjax.distributions.real_line import normal_quantile
 from gofjax.estimation.errors import Errors
-from gofjax.likelihoods.base import Likelihood
+from gofjax.likelihoods.capabilities.support import confined
+from gofjax.likelihoods.model import Model
 from gofjax.likelihoods.problem import Problem
-from gofjax.likelihoods.weights import ONCE
 from gofjax.numerics import random, special
 from gofjax.numerics.linalg import Spectrum, covariance_root
-from gofjax.solvers.minimize import minimize
+from gofjax.solvers.minimize import mode_of
 from gofjax.solvers.solution import Effort
 
 CANDIDATES = 256
@@ -26,7 +26,7 @@ _UNDETERMINED = 1e4
 
 
 @record
-class Target(Likelihood):
+class Target(Model):
     """The Gaussian likelihood times the prior, in coordinates z with theta = centre + root z."""
 
     centre: Array
@@ -39,11 +39,11 @@ class Target(Likelihood):
     def theta(self, z: Array) -> Array:
         return self.centre + self.root @ z
 
-    def log_prob(self, z: Array, data: None) -> Array:
+    def log_prob(self, z: Array, values: None) -> Array:
         prior = 0.0 if self.prior is None else self.prior(self.space.unpack(self.theta(z)))
         return jnp.reshape(prior - jnp.sum((z - self.peak) ** 2) / 2, 1)
 
-    def units(self, data: None) -> int:
+    def units(self, values: None) -> int:
         return 1
 
 
@@ -80,7 +80,7 @@ class GaussianDraws(Job):
         """Draw each entry within its bounds given those before it (the GHK method)."""
         lower, upper = self.target.space.box
 
-        def next_entry(i: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        def next_entry(i: Array, state: PyTree) -> tuple[Array, Array]:
             e, log_mass = state
             ends = (
                 jnp.array([lower[i], upper[i]]) - self.mean[i] - self.factor[i] @ e
@@ -93,11 +93,8 @@ class GaussianDraws(Job):
             )
             # So far out that the mass underflows, the tail is exponential.
             near = ends[jnp.argmin(jnp.abs(ends))]
-            value = jnp.where(
-                jnp.exp(mass) > jnp.finfo(u.dtype).tiny ** 0.9,
-                normal_quantile(*shares),
-                near - jnp.log(u[i]) / near,
-            )
+            usual = jnp.exp(mass) > jnp.finfo(u.dtype).tiny ** 0.9
+            value = jnp.where(usual, normal_quantile(*shares), near - jnp.log(u[i]) / near)
             return e.at[i].set(jnp.clip(value, *ends)), log_mass + mass
 
         e, log_mass = lax.fori_loop(
@@ -116,25 +113,23 @@ def approximate(
     problem: Problem, theta: Array, errors: Errors, dispersion: Array, prior: Program | None
 ) -> GaussianDraws:
     """The job that draws from the approximation, with its candidates centred on the posterior."""
-    space = problem.confined().space
+    space = confined(problem).space
     pressure = jnp.where(space.on_bound(theta), jax.grad(problem.cost)(theta) / dispersion, 0)
     loose = _UNDETERMINED * errors.null / errors.scale[:, None]
     rough = jnp.where(errors.unavailable, jnp.where(pressure != 0, pressure**-2, 1), 0)
     # The draws feel the bounds for themselves, so the errors' allowance for them is taken out.
     pushed = errors.inverse * errors.pressure**0.5
     spare = jnp.eye(len(theta), dtype=theta.dtype) - errors.pressure[:, None] ** 0.5 * pushed
-    spare = Spectrum.of(spare, None, jnp.ones_like(theta), jnp.ones(len(theta), bool))
-    released = pushed @ spare.whitener
+    spectrum = Spectrum.of(spare, None, jnp.ones_like(theta), jnp.ones(len(theta), bool))
+    released = pushed @ spectrum.whitener
     root = covariance_root(
         (errors.inverse + released @ released.T + loose @ loose.T) * dispersion + jnp.diag(rough)
     )
     target = Target(theta, root, -pressure @ root, prior, space)
-    offset, spread = target.peak, jnp.eye(len(theta), dtype=theta.dtype)
+    offset = target.peak
+    spread: Array = jnp.eye(len(theta), dtype=theta.dtype)
     if prior is not None:
-        zeros = jnp.zeros_like(theta)
-        found = minimize(
-            Problem(target, None, ONCE, make_space(zeros)), zeros, Effort(True, 1e-3, 200)
-        )
+        found = mode_of(target, jnp.zeros_like(theta), Effort(True, 1e-3, 200))
         assert found.expansion is not None
         narrowed = covariance_root(jnp.linalg.inv(found.expansion.curvature))
         offset, spread = select(found.success, (found.theta, narrowed), (offset, spread))

@@ -1,23 +1,26 @@
 """Wald and profile-likelihood intervals and regions."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
-from gofjax.batch.plan import Plan
+from gofjax.batch.plan import Plan, RunOptions
 from gofjax.batch.replicate import replicate
 from gofjax.core.compilation import compiled
 from gofjax.core.export import by_name
 from gofjax.core.formatting import percent, rounded_like
 from gofjax.core.inputs import as_count, join, require_choice
-from gofjax.core.records import Array, PyTree, is_traced, namespace, to_host
-from gofjax.core.report import Report, Result, Table
+from gofjax.core.records import Array, Number, PyTree, namespace, record, static, to_host
+from gofjax.core.report import Report, Table
+from gofjax.core.result import Result
+from gofjax.core.shell import inspects, require_direct, warns
 from gofjax.core.status import warn
-from gofjax.estimation.fit import Fit
 from gofjax.estimation.information import point
-from gofjax.estimation.refit import Refit, require_likelihood, require_usable
+from gofjax.estimation.refit import Refit
+from gofjax.estimation.requirements import require_likelihood, require_usable
+from gofjax.estimation.result import Fit
+from gofjax.likelihoods.capabilities.support import confined
 from gofjax.likelihoods.problem import Problem
 from gofjax.uncertainty.critical import threshold
 from gofjax.uncertainty.profile import End, Rays, profiled
@@ -33,34 +36,37 @@ _ENDINGS = {
 }
 
 
-def conf_int(fit: Fit, level: float = 0.95, *, method: str = "wald") -> PyTree:
+def conf_int(
+    fit: Fit, level: float = 0.95, *, method: str = "wald", **run: Unpack[RunOptions]
+) -> PyTree:
     """[low, high] for each parameter, by `"wald"` or `"profile"` likelihood.
 
     Where the scale was estimated, t and F take the place of the normal and χ². An end that stops
     at a bound, or is infinite because the profile never closes, is named in a warning.
     """
-    ends, notes = flat_intervals(fit, level, method)
+    ends, notes = flat_intervals(fit, level, method, run)
     for note in notes:
         warn(note)
     sides = [fit.space.fill(ends[..., side]) for side in (0, 1)]
     return fit.space.layout.unflatten(namespace(sides).stack(sides, -1), trailing=1)
 
 
-def flat_intervals(fit: Fit, level: float, method: str) -> tuple[Array, list[str]]:
+def flat_intervals(fit: Fit, level: float, method: str, run: RunOptions) -> tuple[Array, list[str]]:
     """A row for each of `fit.names`, and what must be said of the ends."""
     require_choice("method", method, _METHODS)
-    size, xp = fit.space.size, namespace(fit)
+    plan, size, xp = Plan.of(0, run), fit.space.size, namespace(fit)
     reach = threshold(level, 1, fit.error_df)
     if method == "wald" or not size:
         if not fit.batch_shape:
-            require_usable(fit)
+            require_usable(fit, data=False)
         half = (xp.asarray(reach)[..., None] ** 0.5 * fit.flat_stderr).astype(fit.theta.dtype)
         free = xp.stack([fit.theta - half, fit.theta + half], -1)
         ends = xp.clip(free, *(end[..., None] for end in fit.space.box))
         clipped = (ends < free) | (ends > free)
         states = xp.where(xp.isinf(ends), End.OPEN.value, clipped * End.ON_BOUND.value)
-        lowest = 0.0
+        lowest: Number = 0.0
     else:
+        require_likelihood(fit)
         chosen = np.repeat(np.eye(size, dtype=bool), 2, axis=0)
         signs = np.tile([-1.0, 1.0], size)[:, None]
         covariance = guide(fit)
@@ -70,48 +76,54 @@ def flat_intervals(fit: Fit, level: float, method: str) -> tuple[Array, list[str
         # For an estimate on the edge of the support, twice the log ratio is χ² on 2 degrees.
         edge = xp.repeat(to_host(_irregular(fit.problem, fit.theta)), 2)
         levels = xp.where(edge, threshold(level, 2, None), reach)
-        thetas, states, lowest = follow(fit, chosen, directions, levels)
+        thetas, states, lowest = follow(fit, chosen, directions, levels, plan)
         ends, states = thetas[chosen].reshape(size, 2), states.reshape(size, 2)
-    if is_traced(ends) or fit.batch_shape:
-        return ends, []
+    return ends, [] if fit.batch_shape else _notes(fit.names, level, method, states, lowest) or []
+
+
+@inspects(otherwise=None)
+def _notes(
+    names: tuple[str, ...], level: float, method: str, states: Array, lowest: Number
+) -> list[str]:
     notes = [
         f"The {('lower', 'upper')[side]} end of the {percent(level)} {method} interval for "
-        f"{fit.names[i]} {_ENDINGS[End(states[i, side])]}."
+        f"{names[i]} {_ENDINGS[End(int(states[i, side]))]}."
         for i, side in np.argwhere(states)
     ]
-    return ends, notes + better_optimum(np.min(lowest))
+    return notes + better_optimum(np.min(lowest))
 
 
-def better_optimum(lowest: float) -> list[str]:
+def better_optimum(lowest: Number) -> list[str]:
     if not lowest < -BETTER_OPTIMUM:
         return []
     return [f"A better optimum than the fit's exists (Δχ² = {lowest:.3g}). Fit again from there."]
 
 
-def follow(fit: Fit, chosen: Array, directions: Array, levels: Array) -> tuple[Array, Array, Array]:
+def follow(
+    fit: Fit, chosen: Array, directions: Array, levels: Array, plan: Plan
+) -> tuple[Array, Array, Array]:
     require_likelihood(fit)
-    dtype = fit.theta.dtype
-    job = Rays(
-        Refit.of(fit),
-        fit.summary.dispersion,
-        chosen,
-        directions.astype(dtype),
-        levels.astype(dtype),
-    )
-    return replicate(job, len(chosen), Plan(), "profiles")[0]
+    directions, levels = directions.astype(fit.theta.dtype), levels.astype(fit.theta.dtype)
+    job = Rays(Refit.of(fit), fit.summary.dispersion, chosen, directions, levels)
+    return replicate(job, len(chosen), plan, "profiles")[0]
 
 
-@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+@record
 class Region(Result):
     """A joint confidence region. `boundary` has a row for each point on its edge."""
 
     fit: Fit
-    names: tuple[str, ...]
+    names: tuple[str, ...] = static()
     level: float
-    method: str
+    method: str = static()
     threshold: float
-    boundary: np.ndarray
-    notes: tuple[str, ...]
+    boundary: Array
+    notes: tuple[str, ...] = static()
+
+    figures = "level method threshold"
+
+    def concerns(self) -> list[str]:
+        return list(self.notes)
 
     def delta_chi2(self, values: Mapping[str, Any]) -> float:
         """How far `values`, a dict of the region's parameters, are from the estimate."""
@@ -131,12 +143,7 @@ class Region(Result):
         return self.delta_chi2(values) <= self.threshold
 
     def exported(self) -> dict[str, Any]:
-        return {
-            "level": self.level,
-            "method": self.method,
-            "threshold": self.threshold,
-            "boundary": self._columns(),
-        }
+        return super().exported() | {"boundary": self._columns()}
 
     def _columns(self) -> dict[str, Any]:
         return by_name(self.names, self.boundary)
@@ -153,6 +160,7 @@ class Region(Result):
         )
 
 
+@warns
 def region(
     fit: Fit,
     names: Sequence[str],
@@ -160,6 +168,7 @@ def region(
     *,
     method: str = "profile",
     points: int = 96,
+    **run: Unpack[RunOptions],
 ) -> Region:
     """The joint region for some parameters, with the others profiled.
 
@@ -167,7 +176,9 @@ def region(
     A part of the region that is hidden from the estimate is missed; `gj.scan` shows it.
     """
     require_choice("method", method, _METHODS)
-    require_usable(fit)
+    require_usable(fit, data=False)
+    require_direct("A region", fit)
+    plan = Plan.of(0, run)
     where, count = fit.space.positions("names", names), as_count("points", points, 2)
     limit, covariance = threshold(level, len(where), fit.error_df), guide(fit)
     angles: Any = np.linspace(0, 2 * np.pi, count)
@@ -184,8 +195,10 @@ def region(
         thetas, notes = fit.theta + np.sqrt(limit) * units @ axes, []
     else:
         chosen = np.tile(np.isin(np.arange(fit.space.size), where), (count, 1))
-        for _ in range(_RESPACINGS):
-            thetas, states, lowest = follow(fit, chosen, units @ axes, np.full(count, limit))
+        for part in range(_RESPACINGS):
+            thetas, states, lowest = follow(
+                fit, chosen, units @ axes, np.full(count, limit), plan.part(part)
+            )
             if len(where) != 2 or (angles := _respaced(angles, thetas[:, where])) is None:
                 break
             units = _circle(angles)
@@ -193,17 +206,15 @@ def region(
             f"In some directions the region {_ENDINGS[End(s)]}." for s in np.unique(states) if s
         ]
         notes += better_optimum(lowest.min())
-    for note in notes:
-        warn(note)
     named = tuple(fit.names[i] for i in where)
     return Region(fit, named, level, method, float(limit), thetas[:, where], tuple(notes))
 
 
-def _circle(angles: np.ndarray) -> np.ndarray:
+def _circle(angles: Array) -> Array:
     return np.column_stack([np.cos(angles), np.sin(angles)])
 
 
-def _respaced(angles: np.ndarray, edge: np.ndarray) -> np.ndarray | None:
+def _respaced(angles: Array, edge: Array) -> Array | None:
     """Angles that would spread the points along `edge` more evenly, or None if they are even."""
     if not np.isfinite(edge).all() or not np.ptp(edge, axis=0).all():
         return None
@@ -224,5 +235,4 @@ def guide(fit: Fit) -> Array:
 
 @compiled
 def _irregular(problem: Problem, theta: Array) -> Array:
-    confined = problem.confined().space
-    return confined.on_bound(theta) & ~problem.space.on_bound(theta)
+    return confined(problem).space.on_bound(theta) & ~problem.space.on_bound(theta)

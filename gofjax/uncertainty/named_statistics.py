@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 
 from gofjax.core.inputs import require_choice
-from gofjax.core.records import Array, is_traced, namespace
+from gofjax.core.records import Array, namespace, record, static
 
 _MOMENTS = ("var", "std", "correlation")
 _NAMES = (*_MOMENTS, "mean", "sum", "median", "min", "max")
@@ -39,11 +39,11 @@ class _MedianOfRanks:
         return (ordered[lower.astype(int)] + ordered[upper.astype(int)]) / 2
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@record
 class FromMoments:
     """A statistic of resampled row numbers: how often each occurs, times a table of powers."""
 
-    name: str
+    name: str = static()
     powers: Array
 
     def __call__(self, rows: Array) -> Array:
@@ -84,7 +84,7 @@ def prepared(statistic: Any, arrays: list[Array]) -> tuple[Callable[..., Any], l
             "two columns" if statistic == "correlation" else "one array; for more, pass a function"
         )
         raise ValueError(f"The {statistic} takes {wanted}.")
-    if statistic == "median" and one_column and not is_traced(arrays) and len(arrays[0]) < 2**24:
+    if statistic == "median" and one_column and namespace(arrays) is np and len(arrays[0]) < 2**24:
         order = np.argsort(arrays[0])
         return _MedianOfRanks(arrays[0][order]), [np.argsort(order).astype(np.float32)]
     if statistic not in _MOMENTS:

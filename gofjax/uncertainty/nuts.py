@@ -10,6 +10,8 @@ from gofjax.core.compilation import compiled
 from gofjax.core.extras import require
 from gofjax.core.records import Array, record, static
 from gofjax.core.tracing import Program
+from gofjax.likelihoods.capabilities.residuals import estimates_scale
+from gofjax.likelihoods.capabilities.support import confined
 from gofjax.likelihoods.problem import Problem
 from gofjax.numerics.bijections import constrain, unconstrain
 from gofjax.numerics.linalg import covariance_root
@@ -58,15 +60,11 @@ class Chains(Job):
             lambda u: constrain(u, *problem.space.box), (u,), (jnp.ones_like(u),)
         )
         cost = problem.cost(theta)
-        if problem.likelihood.estimates_scale:  # integrated out under the prior 1 / scale
+        if estimates_scale(problem):  # integrated out under the prior 1 / scale
             cost = problem.rows / 2 * jnp.log(cost)
         prior = 0.0 if self.prior is None else self.prior(problem.space.unpack(theta))
         total = prior - cost + jnp.sum(jnp.log(jnp.abs(stretch)))
         return jnp.where(jnp.isnan(total), -jnp.inf, total).astype(z.dtype)
-
-    @property
-    def size(self) -> int:
-        return self.problem.units
 
 
 @compiled
@@ -74,7 +72,7 @@ def chains_from(
     problem: Problem, prior: Program | None, rough: Array, *, warmup: int, length: int
 ) -> Chains:
     """Chains that start at, and take their metric from, rough draws of the posterior."""
-    problem = problem.confined()
+    problem = confined(problem)
     u = unconstrain(rough, *problem.space.box)
     good = jnp.isfinite(u).all(1) & jnp.isfinite(lax.map(problem.cost, rough))
     u = u[jnp.nonzero(good, size=len(u), fill_value=jnp.argmax(good))[0]]

@@ -6,16 +6,17 @@ from typing import Any, Self, Unpack
 import numpy as np
 
 from gofjax.batch import resources
-from gofjax.batch.plan import Plan, RunOptions
+from gofjax.batch.plan import Plan, RunOptions, for_step
 from gofjax.batch.replicate import replicate
 from gofjax.core.formatting import number, percent
 from gofjax.core.inputs import as_count, join, require_choice
 from gofjax.core.layout import Layout
 from gofjax.core.parameters import Space
-from gofjax.core.records import Array, PyTree, is_traced, record, replace, static, to_host
+from gofjax.core.records import Array, PyTree, record, replace, static, to_host
+from gofjax.core.shell import check, holds, inspects, require_direct, warns
 from gofjax.core.tracing import Program
-from gofjax.estimation.fit import Fit
-from gofjax.estimation.refit import require_unweighted, require_usable
+from gofjax.estimation.requirements import require_unweighted, require_usable
+from gofjax.estimation.result import Fit
 from gofjax.likelihoods.constraints import trace_prior
 from gofjax.uncertainty import nuts
 from gofjax.uncertainty.draws import Draws
@@ -95,6 +96,7 @@ class Posterior(Draws):
         return facts
 
 
+@warns
 def posterior(
     fit: Fit,
     n_draws: int = 10_000,
@@ -115,67 +117,49 @@ def posterior(
     require_choice("method", method, ("gaussian", "nuts"))
     if method == "nuts":
         require_unweighted(fit)
+        require_direct("NUTS", fit)
     count, plan, space = as_count("n_draws", n_draws, 2), Plan.of(key, run, fit.problem), fit.space
     prior = None if log_prior is None else trace_prior(log_prior, space)
     _require_proper(fit, method, prior)
     job = to_host(approximate(fit.problem, fit.theta, fit.errors, fit.summary.dispersion, prior))
-    if prior is None and (
-        not space.bounded or (not is_traced(job) and _is_clear(fit, job.target.space))
-    ):
+    if prior is None and (not space.bounded or _is_clear(fit, job.target.space)):
         job = replace(job, candidates=1)
     wanted = count if method == "gaussian" else _ROUGH_DRAWS
     (thetas, effective), ok = replicate(
-        job, wanted, plan if method == "gaussian" else Plan(plan.key), "draws"
+        job, wanted, plan if method == "gaussian" else Plan.of(plan.key, for_step(run)), "draws"
     )
-    if not is_traced(ok) and not ok.any():
+    if holds(~ok.any()):
         raise ValueError(
             "log_prior rules out all the values that the fit allows. Give its limits to the "
             "fit as bounds=."
         )
     centre = space.fill(fit.theta)
     if method == "gaussian":
-        strained = job.candidates > 1 and not is_traced(ok) and effective.mean() < _LEAST_CANDIDATES
+        strained = job.candidates > 1 and holds(effective.mean() < _LEAST_CANDIDATES)
         caution = (
             'The prior or the bounds bend the posterior too far from a Gaussian. Use method="nuts".'
         )
         draws = Posterior(
             space.fill(thetas), ok, centre, space.layout, "Gaussian posterior", wald=fit.full_cov
         )
-        return replace(draws, cautions=(caution,) * bool(strained)).announced()
+        return replace(draws, cautions=(caution,) * bool(strained))
 
     chains = as_count("chains", chains)
     length = -(-count // chains)
-    sampler = to_host(
-        nuts.chains_from(
-            fit.problem, prior, thetas, warmup=as_count("warmup", warmup, 20), length=length
-        )
-    )
+    warmup = as_count("warmup", warmup, 20)
+    sampler = to_host(nuts.chains_from(fit.problem, prior, thetas, warmup=warmup, length=length))
     lanes = plan.batch or -(-chains // resources.thread_count())
     (thetas, diverged), ok = replicate(sampler, chains, replace(plan, batch=lanes), "chains")
     r_hat, ess = (space.fill(figure, np.nan) for figure in nuts.diagnose(thetas))
-    values, ok = (
-        space.fill(thetas.reshape(chains * length, -1)[:count]),
-        np.repeat(ok, length)[:count],
-    )
-    return Posterior(
-        values,
-        ok,
-        centre,
-        space.layout,
-        "Posterior by NUTS",
-        None,
-        None,
-        fit.full_cov,
-        chains,
-        r_hat,
-        ess,
-        diverged.sum(),
-    ).announced()
+    values = space.fill(thetas.reshape(chains * length, -1)[:count])
+    ok = np.repeat(ok, length)[:count]
+    draws = Posterior(values, ok, centre, space.layout, "Posterior by NUTS", wald=fit.full_cov)
+    return replace(draws, chains=chains, flat_r_hat=r_hat, flat_ess=ess, divergences=diverged.sum())
 
 
+@check
 def _require_proper(fit: Fit, method: str, prior: Program | None) -> None:
-    if is_traced(fit):
-        return
+
     boxed = np.isfinite(fit.space.box).all(0)
     if prior is None and np.any(fit.errors.undetermined & ~boxed):
         raise ValueError(
@@ -188,11 +172,9 @@ def _require_proper(fit: Fit, method: str, prior: Program | None) -> None:
         )
 
 
+@inspects(otherwise=False)
 def _is_clear(fit: Fit, space: Space) -> bool:
     """Whether no Gaussian draw could reach a bound."""
     lower, upper = space.box
-    return bool(
-        np.all(
-            np.minimum(fit.theta - lower, upper - fit.theta) > _FAR_FROM_BOUNDS * fit.flat_stderr
-        )
-    )
+    room = np.minimum(fit.theta - lower, upper - fit.theta)
+    return bool(np.all(room > _FAR_FROM_BOUNDS * fit.flat_stderr))

@@ -1,20 +1,20 @@
 """A fitted curve's values, with confidence and prediction bands."""
 
-import dataclasses
 from typing import Any
 
 from gofjax.core.formatting import percent
 from gofjax.core.inputs import as_floats
-from gofjax.core.records import Array, PyTree, namespace
+from gofjax.core.records import Array, PyTree, namespace, record
 from gofjax.core.tabular import Tabular
-from gofjax.estimation.fit import Fit
-from gofjax.estimation.refit import require_usable
+from gofjax.estimation.requirements import require_usable
+from gofjax.estimation.result import Fit
+from gofjax.likelihoods.capabilities.prediction import predictor_at
 from gofjax.uncertainty.critical import threshold
 from gofjax.uncertainty.propagation import linearise
 from gofjax.uncertainty.quantity import Quantity
 
 
-@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+@record
 class Prediction(Tabular):
     """Columns value, stderr, low and high for the curve; new_low and new_high for a measurement."""
 
@@ -41,7 +41,7 @@ def predict(
     alike. With `simultaneous`, the confidence band holds everywhere at once (Scheffé's method).
     """
     require_usable(fit)
-    predictor = fit.problem.likelihood.predictor(fit.params, x)
+    predictor = predictor_at(fit.problem, fit.theta, x)
     quantity = Quantity.of(
         lambda p: predictor.mean(p, predictor.inputs).reshape(-1), fit.space, "the model"
     )

@@ -10,6 +10,7 @@ from jax import lax
 from gofjax.batch.kernel import Job, Outcome
 from gofjax.core.records import Array, record, select
 from gofjax.estimation.refit import Refit
+from gofjax.likelihoods.capabilities.support import confined
 from gofjax.numerics.linalg import epsilon
 from gofjax.solvers.solution import Solution
 
@@ -58,13 +59,13 @@ class Rays(Job):
     chosen: Array
     directions: Array
     levels: Array
-    retries = False
+    random = retries = False
 
     def run(self, key: Array, index: Array, careful: bool) -> Outcome:
         problem, best = self.refit.problem, self.refit.theta
         chosen, direction = self.chosen[index], self.directions[index]
         goal, least = jnp.sqrt(self.levels[index]), problem.cost(best)
-        lower, upper = problem.confined().space.box
+        lower, upper = confined(problem).space.box
         wall = jnp.where(direction > 0, upper, lower)
         room = jnp.min(jnp.where(chosen & (direction != 0), (wall - best) / direction, jnp.inf))
         tolerance = epsilon(best) ** 0.5
@@ -115,4 +116,4 @@ class Rays(Job):
 
     @property
     def size(self) -> int:
-        return 256 * self.refit.size  # rays take very different times, so few share a chunk
+        return 256 * super().size  # rays take very different times, so few share a chunk

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gofjax.batch.kernel import Job, Outcome
-from gofjax.batch.plan import Plan, RunOptions
+from gofjax.batch.plan import Plan, RunOptions, for_step
 from gofjax.batch.replicate import replicate
 from gofjax.core.compilation import compiled, in_full_precision
 from gofjax.core.export import by_name
@@ -16,47 +16,36 @@ from gofjax.core.formatting import percent, rounded_like
 from gofjax.core.inputs import require_choice
 from gofjax.core.layout import Layout
 from gofjax.core.parameters import Space
-from gofjax.core.records import Array, PyTree, namespace, record, static, to_host
-from gofjax.core.report import ROWS_SHOWN, Report, Result, Table
+from gofjax.core.records import Array, Number, PyTree, namespace, record, static, to_host
+from gofjax.core.report import ROWS_SHOWN, Report, Table
+from gofjax.core.shell import warns
 from gofjax.estimation import matrix_free
 from gofjax.estimation.errors import Errors
-from gofjax.estimation.fit import Fit
-from gofjax.estimation.refit import require_usable
+from gofjax.estimation.requirements import require_usable
+from gofjax.estimation.result import Fit
 from gofjax.uncertainty.bootstrap import bootstrap
 from gofjax.uncertainty.critical import threshold
 from gofjax.uncertainty.draws import Draws
 from gofjax.uncertainty.posterior import posterior
-from gofjax.uncertainty.quantity import Quantity
+from gofjax.uncertainty.quantity import Quantities, Quantity
 
 ROUTES = ("delta", "posterior", "bootstrap")
 
 
 @record
-class Linearised(Result):
+class Linearised(Quantities):
     """A derived quantity with errors by the delta method. `left @ right.T` is its covariance."""
 
     centre: Array
     flat_stderr: Array
     left: Array
     right: Array
-    df: Array | None
+    df: Number | None
     layout: Layout = static()
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
         return self.centre.shape[:-1]
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return self.layout.names
-
-    @property
-    def value(self) -> PyTree:
-        return self.layout.unflatten(self.centre)
-
-    @property
-    def stderr(self) -> PyTree:
-        return self.layout.unflatten(self.flat_stderr)
 
     @property
     @in_full_precision
@@ -115,32 +104,35 @@ def propagate(
     if method == "bootstrap":
         return bootstrap(fit, n_resamples, statistic=g, key=key, **run)
     if method == "posterior":
-        return transform(posterior(fit, n_resamples, key=key, **run), g)
-    require_usable(fit)
+        return transform(posterior(fit, n_resamples, key=key, **run), g, **for_step(run))
+    require_usable(fit, data=False)
     return linearise(fit, Quantity.of(g, fit.space, "g"))
 
 
 def linearise(fit: Fit, quantity: Quantity) -> Linearised:
-    if fit.estimator.dense or fit.problem.likelihood.weighted_events:
+    if fit.traits.dense or fit.traits.weighted or not fit.problem.terms:
         value, left, right, state = to_host(_dense(quantity, fit.theta, fit.errors))
     else:
         value, right = to_host(_slopes(quantity, fit.theta))
         left, solved = to_host(matrix_free.solve_rows(fit.problem, fit.theta, right))
         matrix_free.warn_unless(solved)
-        state = 1
+        state = np.ones(())
     left, xp = left * fit.summary.dispersion, namespace(left)
     stderr = xp.sqrt(xp.maximum((left * right).sum(1), 0))
     stderr = xp.where(state == 1, stderr, state)
     return Linearised(value, stderr, left, right, fit.error_df, quantity.layout)
 
 
-def transform(draws: Draws, g: Callable[[PyTree], PyTree]) -> Draws:
+@warns
+def transform(draws: Draws, g: Callable[[PyTree], PyTree], **run: Unpack[RunOptions]) -> Draws:
     """The draws of `g` of whatever `draws` hold."""
     bound = np.full(draws.layout.size, np.inf)
     quantity = Quantity.of(g, Space(draws.centre, -bound, bound, draws.layout), "g")
-    values, ok = replicate(_Transform(quantity, draws.values), len(draws.success), Plan(), "draws")
+    values, ok = replicate(
+        _Transform(quantity, draws.values), len(draws.success), Plan.of(0, run), "draws"
+    )
     centre = to_host(compiled(Quantity.__call__)(quantity, draws.centre))
-    return draws.of_other(values, ok, centre, quantity.layout).announced()
+    return draws.of_other(values, ok, centre, quantity.layout)
 
 
 @compiled
@@ -163,7 +155,8 @@ def _slopes(quantity: Quantity, theta: Array) -> tuple[Array, Array]:
 class _Transform(Job):
     quantity: Quantity
     values: Array
-    retries = False
+
+    random = retries = False
 
     def run(self, key: Array, index: Array, careful: bool) -> Outcome:
         result = self.quantity(self.values[index])

@@ -1,13 +1,11 @@
-"""Interval ends from replicates. Each method returns rows of ends and of their Monte Carlo
-errors.
-"""
+"""Interval ends from replicates. Each method gives rows of ends and of their Monte Carlo errors."""
 
 from typing import Any
 
 import jax.scipy.special
 import numpy as np
 
-from gofjax.core.records import Array, is_traced, namespace
+from gofjax.core.records import Array, Number, namespace
 
 
 def percentile(values: Array, level: float) -> tuple[Array, Array]:
@@ -53,7 +51,7 @@ def _tails(level: float) -> np.ndarray:
     return np.array([1 - level, 1 + level]) / 2
 
 
-def _at(values: Array, shares: Array, extra_variance: Array) -> tuple[Array, Array]:
+def _at(values: Array, shares: Array, extra_variance: Number) -> tuple[Array, Array]:
     """Each column's quantiles at its row of `shares`, ignoring NaN."""
     xp = namespace(values, shares)
     ordered, count = xp.sort(values.T, axis=1), (~xp.isnan(values)).sum(0)[:, None]
@@ -75,4 +73,4 @@ def _at(values: Array, shares: Array, extra_variance: Array) -> tuple[Array, Arr
 def _special(*arrays: Array) -> Any:
     from scipy import special
 
-    return jax.scipy.special if is_traced(arrays) else special
+    return special if namespace(arrays) is np else jax.scipy.special

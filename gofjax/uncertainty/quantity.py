@@ -1,6 +1,7 @@
 """What an analysis reports on: the parameters, or a user's function of them."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 from gofjax.core.layout import Layout
 from gofjax.core.parameters import Space
 from gofjax.core.records import Array, PyTree, record, static
+from gofjax.core.result import Result
 from gofjax.core.tracing import Program, trace
 from gofjax.estimation.errors import Errors
 
@@ -37,9 +39,7 @@ class Quantity:
         return (jax.jacfwd if self.layout.size >= len(theta) else jax.jacrev)(self)(theta)
 
     def covariance_factors(self, theta: Array, errors: Errors) -> tuple[Array, Array, Array]:
-        """Two matrices whose product is the unscaled covariance; and 1, inf or NaN for each
-        entry.
-        """
+        """Two matrices whose product is the unscaled covariance; and 1, inf or NaN by entry."""
         slopes = self.gradients(theta)
         unavailable = jnp.any((slopes != 0) & errors.unavailable, 1)
         state = jnp.where(unavailable, jnp.nan, jnp.where(errors.determines(slopes), 1, jnp.inf))
@@ -69,3 +69,24 @@ class _Flattened:
         ):
             raise TypeError(f"{self.name} must return real numbers; got {result!r}.")
         return self.layout.flatten(result, self.dtype)
+
+
+class Quantities(Result):
+    """Estimates of some quantities, with errors."""
+
+    centre: Array
+    layout: Layout
+    flat_stderr: Any
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.layout.names
+
+    @property
+    def value(self) -> PyTree:
+        """The estimate from the original data."""
+        return self.layout.unflatten(self.centre)
+
+    @property
+    def stderr(self) -> PyTree:
+        return self.layout.unflatten(self.flat_stderr)

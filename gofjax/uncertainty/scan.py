@@ -1,5 +1,6 @@
 """The profile likelihood over a grid or a set of points."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 
@@ -15,11 +16,14 @@ from gofjax.core.formatting import number, percent, plural
 from gofjax.core.inputs import as_floats, require_finite
 from gofjax.core.layout import Layout
 from gofjax.core.memory import require_room
-from gofjax.core.records import Array, PyTree, is_traced, namespace, record, replace, static
-from gofjax.core.report import Report, Result, Table
-from gofjax.core.status import Status, warn
-from gofjax.estimation.fit import Fit
-from gofjax.estimation.refit import Refit, require_likelihood
+from gofjax.core.records import Array, PyTree, namespace, record, replace, static
+from gofjax.core.report import Report, Table
+from gofjax.core.result import Result
+from gofjax.core.shell import check, warns
+from gofjax.core.status import Status
+from gofjax.estimation.refit import Refit
+from gofjax.estimation.requirements import require_likelihood
+from gofjax.estimation.result import Fit
 from gofjax.uncertainty.critical import threshold
 from gofjax.uncertainty.intervals import BETTER_OPTIMUM, better_optimum, guide
 
@@ -29,9 +33,7 @@ _REPAIR_ROUNDS = 6
 
 @record
 class Scan(Result):
-    """`delta_chi2` is -2 ln of the likelihood ratio: NaN where a fit failed, infinite out of
-    bounds.
-    """
+    """`delta_chi2` is -2 ln of the likelihood ratio: NaN if a fit failed, inf out of bounds."""
 
     delta_chi2: Array
     values: Array
@@ -44,6 +46,8 @@ class Scan(Result):
     names: tuple[str, ...] = static()
     layout: Layout = static()
     profiled: bool = static()
+
+    figures = "delta_chi2 success"
 
     @property
     def params(self) -> PyTree:
@@ -79,12 +83,8 @@ class Scan(Result):
 
     def exported(self) -> dict[str, Any]:
         axes = dict(zip(self.names, self.axes, strict=True))
-        return {
-            "axes": axes,
-            "delta_chi2": self.delta_chi2,
-            "success": self.success,
-            "params": by_name(self.layout.names, self.values),
-        }
+        params = by_name(self.layout.names, self.values)
+        return {"axes": axes} | super().exported() | {"params": params}
 
     def _columns(self) -> dict[str, Any]:
         columns = by_name(self.layout.names, self.values) | {
@@ -110,6 +110,7 @@ class Scan(Result):
         )
 
 
+@warns
 @in_full_precision
 def scan(
     fit: Fit,
@@ -130,11 +131,8 @@ def scan(
         as_floats(f"points[{name!r}]", values, fit.theta.dtype).reshape(-1)
         for name, values in points.items()
     )
-    if (
-        len(where) != len(axes)
-        or not all(map(len, axes))
-        or (not grid and len(set(map(len, axes))) > 1)
-    ):
+    lengths = set(map(len, axes))
+    if len(where) != len(axes) or 0 in lengths or (not grid and len(lengths) > 1):
         raise ValueError(
             "points must give each of some scalar parameters a list of values, of one length "
             "if grid=False."
@@ -142,11 +140,8 @@ def scan(
     for name, axis in zip(points, axes, strict=True):
         require_finite(f"points[{name!r}]", axis)
     shape = tuple(map(len, axes)) if grid else (len(axes[0]),)
-    require_room(
-        8 * int(np.prod(shape, dtype=object)) * 4 * fit.space.layout.size,
-        f"A grid of shape {shape}",
-        "Use a coarser one.",
-    )
+    size = 32 * math.prod(shape) * fit.space.layout.size
+    require_room(size, f"A grid of shape {shape}", "Use a coarser one.")
     xp = namespace(fit, axes)
     held = xp.stack(xp.meshgrid(*axes, indexing="ij") if grid else axes, -1).reshape(-1, len(axes))
     # The others start where the fit's covariance says that they should follow to.
@@ -158,31 +153,29 @@ def scan(
     )
     starts = fit.theta + profile * ((held - fit.theta[where]) / scale) @ follow
     job = _Points(Refit.of(fit), held, starts.astype(held.dtype), tuple(where.tolist()), profile)
-    (thetas, costs, status), ok = replicate(job, len(held), plan, "points")
+    (thetas, costs, status), _ = replicate(job, len(held), plan, "points")
     outside = ((held < fit.space.box[0][where]) | (held > fit.space.box[1][where])).any(1)
-    if profile and not is_traced(ok):
+    if profile:
         _repair(job, thetas, costs, status, outside, replace(plan, checkpoint=None))
-    least, likelihood = fit.summary.cost, fit.problem.likelihood
-    delta = fit.n * xp.log(costs / least) if likelihood.estimates_scale else 2 * (costs - least)
+    least, estimated = fit.summary.cost, fit.traits.estimates_scale
+    delta = fit.n * xp.log(costs / least) if estimated else 2 * (costs - least)
     delta = xp.where(outside, np.inf, xp.where((delta < 0) & (delta > -BETTER_OPTIMUM), 0, delta))
     values = fit.space.fill(thetas)
-    result = Scan(
+    return Scan(
         delta.reshape(shape).astype(held.dtype),
         values.reshape(*shape, -1),
         status.reshape(shape),
         axes,
         fit.theta[where],
         fit.n,
-        fit.df if likelihood.estimates_scale else None,
+        fit.df if estimated else None,
         tuple(fit.names[i] for i in where),
         fit.space.layout,
         profile,
     )
-    for concern in [] if is_traced(result) else result.concerns():
-        warn(concern)
-    return result
 
 
+@check
 def _repair(
     job: "_Points", thetas: Array, costs: Array, status: Array, outside: Array, plan: Plan
 ) -> None:
@@ -197,11 +190,8 @@ def _repair(
         found: Any = KDTree(places[good]).query(places[bad], [min(1 + attempt // 2, len(good))])
         nearest = found[1][:, 0]
         # Padded to the old shape, so that the same compiled program serves.
-        again = replace(
-            job,
-            held=np.resize(job.held[bad], job.held.shape),
-            starts=np.resize(thetas[good[nearest]], thetas.shape),
-        )
+        starts = np.resize(thetas[good[nearest]], thetas.shape)
+        again = replace(job, held=np.resize(job.held[bad], job.held.shape), starts=starts)
         thetas[bad], costs[bad], status[bad] = replicate(again, len(bad), plan, "repairs")[0]
 
 
@@ -237,15 +227,8 @@ class _Points(Job):
         # Where the data are impossible whatever the others do, the ratio is known to be infinite.
         impossible = problem.cost(start) == jnp.inf if careful or not self.profile else False
         cost = jnp.where(ok, found.cost, jnp.where(impossible, jnp.inf, jnp.nan))
-        return (
-            space.restrict(narrow.fill(jnp.where(ok, found.theta, jnp.nan))),
-            cost,
-            status,
-        ), ok | ~inside
-
-    @property
-    def size(self) -> int:
-        return self.refit.size
+        theta = space.restrict(narrow.fill(jnp.where(ok, found.theta, jnp.nan)))
+        return (theta, cost, status), ok | ~inside
 
     @property
     def retries(self) -> bool:

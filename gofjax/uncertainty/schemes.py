@@ -1,82 +1,65 @@
 """The ways to make a bootstrap replicate of a fit's data."""
 
-import abc
-
 import jax.numpy as jnp
 
 from gofjax.core.compilation import compiled
+from gofjax.core.inputs import require_choice
 from gofjax.core.records import Array, record, static, to_host
 from gofjax.estimation.refit import Refit
-from gofjax.estimation.robust import leverage_at, spare
+from gofjax.estimation.robust import spare
+from gofjax.likelihoods.capabilities.cases import case_weights, resampled, reweighted
+from gofjax.likelihoods.capabilities.drawing import redrawn
+from gofjax.likelihoods.capabilities.residuals import leverage_at, residuals_at, with_residuals
 from gofjax.likelihoods.problem import Problem
 from gofjax.uncertainty.designs import Design
 
 KINDS = ("cases", "parametric", "residuals", "wild")
 
 
-class Scheme(abc.ABC):
-    @abc.abstractmethod
-    def __call__(self, key: Array, problem: Problem, theta: Array) -> Problem: ...
-
-
 @record
-class Parametric(Scheme):
-    def __call__(self, key: Array, problem: Problem, theta: Array) -> Problem:
-        return problem.redrawn(key, theta)
-
-
-@record
-class Cases(Scheme):
+class Scheme:
+    kind: str = static()
     design: Design
+    # For the last two kinds, what is resampled, or kept in place with random signs.
+    residuals: Array | None = None
 
     def __call__(self, key: Array, problem: Problem, theta: Array) -> Problem:
-        if self.design.plain:
-            return problem.resampled(key, theta)
-        held = problem.likelihood.case_weights(problem.data, problem.weights)
-        if held is None or self.design.clusters is not None or self.design.strata is None:
-            return problem.reweighted(self.design.counts(key))
+        design, residuals = self.design, self.residuals
+        if self.kind == "parametric":
+            return redrawn(problem, key, theta)
+        if residuals is not None and self.kind == "wild":
+            return with_residuals(
+                problem, key, theta, residuals * design.signs(key).astype(theta.dtype)
+            )
+        if residuals is not None:
+            return with_residuals(problem, key, theta, residuals[design.draw(key)])
+        if design.is_simple:
+            return resampled(problem, key, theta)
+        held = case_weights(problem)
+        if held is None or design.clusters is not None or design.strata is None:
+            return reweighted(problem, design.counts(key))
         # The observations are what is drawn, and a row holds several of them, or none.
-        return problem.reweighted(
-            self.design.redistribute(key, held) / jnp.where(held > 0, held, 1)
-        )
-
-
-@record
-class Residuals(Scheme):
-    """The fitted values plus residuals: resampled, or if `wild`, in place with random signs."""
-
-    design: Design
-    residuals: Array
-    wild: bool = static()
-
-    def __call__(self, key: Array, problem: Problem, theta: Array) -> Problem:
-        if self.wild:
-            drawn = self.residuals * self.design.signs(key).astype(theta.dtype)
-        else:
-            drawn = self.residuals[self.design.draw(key)]
-        data = problem.likelihood.with_residuals(problem.space.unpack(theta), drawn)
-        return problem.given(data, problem.weights)
+        return reweighted(problem, design.redistribute(key, held) / jnp.where(held > 0, held, 1))
 
 
 def make_scheme(kind: str, refit: Refit, design: Design) -> tuple[Scheme, Refit]:
-    if kind == "cases":
-        return Cases(design), refit
-    if kind == "parametric":
-        if not design.plain:
-            raise ValueError('clusters, strata and block do not apply to kind="parametric".')
-        return Parametric(), refit.for_simulation()
+    require_choice("kind", kind, KINDS)
+    if kind == "parametric" and not design.is_simple:
+        raise ValueError('clusters, strata and block do not apply to kind="parametric".')
+    if kind in ("cases", "parametric"):
+        return Scheme(kind, design), refit if kind == "cases" else refit.for_simulation()
+    residuals = to_host(_restored(refit.problem, refit.theta, centred=kind == "residuals"))
     if kind == "residuals" and (
-        design.clusters is not None or any(w.count is not None for w in refit.problem.all_weights)
+        design.clusters is not None or case_weights(refit.problem) is not None
     ):
         raise ValueError(
             'Residuals cannot be swapped between clusters or masked rows. Use kind="wild".'
         )
-    residuals = to_host(_restored(refit.problem, refit.theta, centred=kind == "residuals"))
-    return Residuals(design, residuals, kind == "wild"), refit
+    return Scheme(kind, design, residuals), refit
 
 
 @compiled
 def _restored(problem: Problem, theta: Array, *, centred: bool) -> Array:
     """Residuals with the variance put back that fitting takes out of them."""
-    residuals = problem.residuals(theta) / jnp.sqrt(spare(leverage_at(problem, theta)))
+    residuals = residuals_at(problem, theta) / jnp.sqrt(spare(leverage_at(problem, theta)))
     return residuals - centred * residuals.mean()

@@ -15,8 +15,8 @@ from scipy import stats
 import gofjax as gj
 from gofjax.cli import expressions, formulas
 from gofjax_command import main
-from tests.estimation.test_nist_nonlinear import problem
 from tests.reference import CONC, RATE, digits, path, r_answer
+from tests.solvers.test_nist_nonlinear import problem
 
 ENZYME = ["curve", "data.csv", "--x", "conc", "--y", "rate"]
 

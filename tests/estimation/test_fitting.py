@@ -264,7 +264,7 @@ def test_many_rows_go_in_blocks_only_if_each_stands_by_itself(separable, centre)
     x = np.random.default_rng(0).normal(3, 2, 33_000)
     fit = gj.mle(lambda p, d: normal(p, d - centre(d)), x, {"mean": 0, "sd": 1})
     shifted = x - centre(x)
-    assert (fit.problem.likelihood.for_block() is not None) == separable
+    assert (fit.problem.terms[0].model.block_density is not None) == separable
     assert_allclose(fit.theta, [shifted.mean(), shifted.std()], rtol=1e-10, atol=1e-12)
     assert_allclose(fit.flat_stderr, shifted.std() / np.sqrt([33_000, 66_000]), rtol=1e-9)
 

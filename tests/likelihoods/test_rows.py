@@ -142,7 +142,7 @@ def test_data_sets_are_padded_only_where_that_changes_nothing(fit_one, padded):
         assert_allclose(
             [fits.theta[i], fits.flat_stderr[i]], [alone.theta, alone.flat_stderr], 1e-5
         )
-    assert (fits.problem.data is not None) == padded
+    assert bool(fits.problem.terms) == padded
 
 
 def test_fit_many_runs_all_of_the_function():

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, stats
 
 import gofjax as gj
+from gofjax.likelihoods.capabilities.cases import resampled
 
 pytestmark = pytest.mark.filterwarnings("ignore::gofjax.GofjaxWarning")
 
@@ -66,7 +67,7 @@ def test_separated_resamples_fail_and_do_not_widen_the_bootstrap():
     draws = gj.bootstrap(fit, 100, key=1)
     for i, succeeded in enumerate(draws.success):
         key = jax.random.fold_in(jax.random.key(1), i)
-        rows = np.asarray(fit.problem.resampled(key, fit.theta).weights.count) > 0
+        rows = np.asarray(resampled(fit.problem, key, fit.theta).terms[0].observed.count) > 0
         determined = np.linalg.matrix_rank(X[rows]) == 3 and not is_separated(X[rows], y[rows])
         assert succeeded == determined
 

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 import gofjax as gj
+from gofjax.likelihoods.capabilities.cases import resampled
 from tests.reference import CONC, RATE, assert_rate, enzyme, hard_case, line, r_answer, table
 
 
@@ -15,7 +16,7 @@ def test_replicates_are_the_fits_of_their_data():
     fit = gj.curve_fit(enzyme, CONC, RATE, [200, 0.1])
     draws = gj.bootstrap(fit, 40, kind="parametric", key=2)
     for i, found in enumerate(draws.values):
-        y = fit.problem.likelihood.sample(jax.random.fold_in(jax.random.key(2), i), fit.params)
+        y = fit.problem.terms[0].model.sample(jax.random.fold_in(jax.random.key(2), i), fit.params)
         best = optimize.curve_fit(enzyme, CONC, np.asarray(y), fit.theta, xtol=1e-13, ftol=1e-13)[0]
         assert np.abs((found - best) / fit.flat_stderr).max() < 3e-3
 
@@ -74,7 +75,7 @@ def test_replicates_respect_bounds_at_huge_counts():
 def test_intervals_match_r(name, statistic, data):
     answer, draws = r_answer(name), gj.bootstrap_statistic(statistic, data(), 200_000)
     assert_allclose(draws.value, answer["estimate"])
-    assert_allclose(draws.source.acceleration(), answer["acceleration"])
+    assert_allclose(draws.source.acceleration({}), answer["acceleration"])
     assert_allclose(draws.stderr, answer["se"], rtol=0.01)
     for method in ("percentile", "basic", "bca"):
         error = np.array(answer.get(f"{method}_mc_se", answer["percentile_mc_se"][::-1]))
@@ -175,7 +176,9 @@ def test_replicates_share_one_curvature_only_where_that_is_safe(rare_column):
     assert (draws.source.job.refit.problem.anchor is None) == rare_column
     assert (draws.n_failed > 12) == rare_column
     weights = np.asarray(
-        fit.problem.resampled(jax.random.fold_in(jax.random.key(0), 1), fit.theta).weights.count
+        resampled(fit.problem, jax.random.fold_in(jax.random.key(0), 1), fit.theta)
+        .terms[0]
+        .observed.count
     )
     if draws.success[1]:
         best = optimize.root(lambda b: (weights * np.tanh((y - x @ b) / 2)) @ x, fit.theta).x
@@ -211,3 +214,13 @@ def test_an_edge_that_ties_hold_still_is_flagged():
     x = np.append(np.ones(12), stats.pareto(2).rvs(100, random_state=0))
     with pytest.warns(gj.GofjaxWarning, match="unreliable for scale"):
         gj.bootstrap(gj.fit_distribution("pareto", x), 500)
+
+
+def test_a_fit_and_its_statistic_are_one_bootstrap_and_one_jackknife():
+    x = np.random.default_rng(4).lognormal(size=40)
+    fit, mean = gj.fit_distribution("normal", x), lambda params: params["loc"]
+    of_fit = gj.bootstrap(fit, 999, statistic=mean, strata=np.arange(40) % 2, key=1)
+    of_data = gj.bootstrap(x, 999, statistic="mean", strata=np.arange(40) % 2, key=1)
+    assert_allclose(of_fit.conf_int(method="bca"), of_data.conf_int(method="bca"))
+    for left_out in (gj.jackknife(fit, statistic=mean), gj.jackknife(x, statistic="mean")):
+        assert_allclose(left_out.stderr, x.std(ddof=1) / 40**0.5)

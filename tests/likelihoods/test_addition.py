@@ -1,9 +1,11 @@
 """A likelihood keeps what it can do when it is renamed, or added to a constraint or a prior."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 
 import gofjax as gj
 
@@ -88,3 +90,27 @@ def test_robust_errors_keep_a_constraints_uncertainty():
     model = gj.counts(lambda a, b: a + b) + gj.constraint({"b": (20, 5)})
     fit = gj.robust(gj.fit(model, [y], {"a": 1, "b": 1}))
     assert_allclose(fit.flat_stderr, [(25 + y.var() / 200) ** 0.5, 5])
+
+
+def test_a_sum_can_be_renamed_and_renamed_again():
+    model = (gj.sample("normal") + gj.constraint({"loc": (3.0, 0.1)})).renamed(loc="m")
+    fit = gj.fit(model.renamed(m="mass", scale="m"), VALUES, {"mass": 1.0, "m": 1.0})
+    same = gj.fit(model, VALUES, {"m": 1.0, "scale": 1.0})
+    assert_allclose(fit.theta, same.theta)
+
+
+def test_a_built_in_likelihood_gives_its_log_probability_and_samples():
+    model, params = gj.curve(line, X, 0.3) + VAGUE, {"a": 1.0, "b": 2.0}
+    expected = stats.norm.logpdf(np.append(Y, 2), np.append(1 + 2 * X, 2), [0.3] * 24 + [1e6])
+    assert_allclose(model.log_prob(params, Y), expected)
+    drawn = gj.curve(line, X, 1e-9).sample(jax.random.key(0), params)
+    assert_allclose(drawn, 1 + 2 * X, 1e-7)
+
+
+def test_labels_follow_the_rows_that_each_term_kept(plain):
+    labels, gaps = np.arange(26) // 4, np.array([2, 19])
+    x, y = (np.insert(column, gaps - [0, 1], np.nan) for column in (X, Y))
+    first, second = (gj.curve(line, part, 0.3, nan_policy="omit") for part in (x[:13], x[13:]))
+    fit = gj.fit(first + second, [y[:13], y[13:]], START)
+    expected = gj.sandwich(plain, clusters=np.delete(labels, gaps))
+    assert_allclose(gj.sandwich(fit, clusters=labels), expected, 1e-6)

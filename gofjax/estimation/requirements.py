@@ -1,0 +1,58 @@
+"""What an analysis may demand of the fit that it is given."""
+
+from gofjax.core.shell import holds
+from gofjax.estimation.result import Fit
+from gofjax.likelihoods.capabilities.cases import require_cases
+from gofjax.likelihoods.capabilities.drawing import NO_LAW_OF_WEIGHTS
+
+
+def require_single(fit: Fit, name: str = "fit", data: bool = True) -> None:
+    """Refuse anything but one fit, which has its `data` if they are needed."""
+    if not isinstance(fit, Fit):
+        raise TypeError(f"{name} must be a Fit, as from gj.curve_fit; got {type(fit).__name__}.")
+    if fit.batch_shape:
+        raise ValueError(
+            f"{name} is a batch of fits. Pass one, as in fits[0], or call this inside jax.vmap."
+        )
+    if data:
+        fit.require_data()
+
+
+def require_usable(fit: Fit, name: str = "fit", data: bool = True) -> None:
+    """Refuse one that did not converge, too."""
+    require_single(fit, name, data)
+    if holds(~fit.success):
+        raise ValueError(f"{name} did not converge, so there is nothing to analyse: {fit.message}.")
+
+
+def require_likelihood(fit: Fit) -> None:
+    """Refuse a fit whose errors do not come from the shape of its likelihood."""
+    require_maximum(fit)
+    require_unweighted(fit)
+    if not fit.estimator.model_based:
+        raise ValueError(
+            "This takes the likelihood at its word, so it would ignore the fit's sandwich errors. "
+            "Use Wald intervals and tests or the bootstrap, or pass the fit from before gj.robust."
+        )
+
+
+def require_observations(fit: Fit) -> None:
+    """Refuse a fit that cannot tell its observations apart."""
+    require_single(fit)
+    require_cases(fit.problem)
+
+
+def require_unweighted(fit: Fit) -> None:
+    require_single(fit)
+    if fit.problem.weighted:
+        raise ValueError(NO_LAW_OF_WEIGHTS)
+
+
+def require_maximum(fit: Fit, name: str = "fit") -> None:
+    """Refuse a fit that is not at the maximum of its likelihood."""
+    require_usable(fit, name)
+    if not fit.estimator.maximises:
+        raise ValueError(
+            f"This needs the maximum of the likelihood, but {name} is by {fit.estimator.name}. "
+            'Fit with method="mle".'
+        )

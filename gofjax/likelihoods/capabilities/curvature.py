@@ -1,0 +1,113 @@
+"""A better curvature than the Hessian. Curvatures add, and the Hessian stands in for any."""
+
+import abc
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+
+from gofjax.core.records import Array, Number, PyTree
+from gofjax.likelihoods import expansion
+from gofjax.likelihoods.expansion import Expansion
+from gofjax.likelihoods.model import Model, Point
+from gofjax.likelihoods.observations import Observations
+from gofjax.likelihoods.problem import Problem, total
+
+
+class Curvature(Model):
+    # Whether a stable `expand` comes with a root of the curvature.
+    factored: ClassVar[bool] = False
+    # Whether the cost is exactly quadratic, so that one undamped step solves it.
+    quadratic: ClassVar[bool] = False
+
+    @abc.abstractmethod
+    def expand(self, at: Point, stable: bool) -> Expansion:
+        """The quadratic model that the solver steps by."""
+
+    def information(self, at: Point) -> Array | None:
+        """The matrix that errors come from, if that is not the curvature of `expand`."""
+        return None
+
+    def magnitude(self, observed: Observations) -> Number:
+        """The squared size of the data in standard errors, which sets the rounding error."""
+        return float(self.units(observed.values))
+
+    @property
+    def convention(self) -> str:
+        """Where standard errors come from, for the printout."""
+        return _OBSERVED
+
+
+_OBSERVED = "observed information"
+
+
+def expand(problem: Problem, theta: Array, stable: bool = True) -> Expansion:
+    if problem.anchor is not None and not stable:
+        return Expansion(*jax.value_and_grad(problem.cost)(theta), problem.anchor)
+    return total(expand_term(at, stable and is_factored(problem)) for at in problem.at(theta))
+
+
+def expand_term(at: Point, stable: bool = False) -> Expansion:
+    own = at.offering(Curvature)
+    return own.model.expand(at, stable) if own else expansion.exact(at.cost, at.theta)
+
+
+def by_blocks(at: Point, block: Model | None) -> Expansion:
+    """The exact expansion. `block` is the model of any `BLOCK` rows, if each stands by itself."""
+    if block is None or at.units < expansion.MANY_ROWS:
+        return expansion.exact(at.cost, at.theta)
+    theta, unpack = at.theta, at.space.unpack
+    rest = expansion.exact(lambda t: jnp.asarray(at.model.offset(unpack(t)), t.dtype), theta)
+
+    def costs(theta: Array, values: PyTree) -> Array:
+        return block.costs(unpack(theta), values)
+
+    return rest + expansion.in_blocks(costs, theta, at.values, at.observed.factor, at.units)
+
+
+def observed_information(problem: Problem, theta: Array) -> Array | None:
+    """The matrix that errors come from, or None if that is the curvature of `expand`."""
+    points = problem.at(theta)
+    own = list(map(_own_information, points))
+    if all(matrix is None for matrix in own):
+        return None
+    return total(
+        expand_term(at).curvature if m is None else m for m, at in zip(own, points, strict=True)
+    )
+
+
+def information_in(at: Point) -> Array:
+    own = _own_information(at)
+    return expand_term(at).curvature if own is None else own
+
+
+def auxiliary_information(problem: Problem, theta: Array) -> Array:
+    """The information in constraints and priors, which have no rows to show their scatter."""
+    own = (information_in(at) for at in problem.at(theta) if at.model.auxiliary)
+    return sum(own, jnp.zeros((len(theta), len(theta)), theta.dtype))
+
+
+def is_factored(problem: Problem) -> bool:
+    return all(isinstance(t.model, Curvature) and t.model.factored for t in problem.terms)
+
+
+def is_quadratic(problem: Problem) -> bool:
+    return all(isinstance(t.model, Curvature) and t.model.quadratic for t in problem.terms)
+
+
+def magnitude_of(problem: Problem) -> Array:
+    sizes = (
+        own.model.magnitude(at.observed) if (own := at.offering(Curvature)) else at.units
+        for at in problem.at()
+    )
+    return jnp.asarray(sum(sizes), problem.space.dtype)
+
+
+def convention_of(problem: Problem) -> str:
+    models = (term.model for term in problem.data_terms)
+    own = (model.convention if isinstance(model, Curvature) else _OBSERVED for model in models)
+    return "; ".join(dict.fromkeys(own))
+
+
+def _own_information(at: Point) -> Array | None:
+    return own.model.information(at) if (own := at.offering(Curvature)) else None

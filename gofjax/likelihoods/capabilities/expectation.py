@@ -1,0 +1,50 @@
+"""What is expected of the data, with no simulation. It adds, if every term knows its own."""
+
+import abc
+
+import jax
+
+from gofjax.core.records import Array
+from gofjax.likelihoods.model import Bound, Model, Point
+from gofjax.likelihoods.problem import Problem, total
+
+
+class Expectation(Model):
+    absent = 'This likelihood has no expected data. Use method="simulate".'
+
+    @abc.abstractmethod
+    def expected_information(self, at: Point) -> Array:
+        """The Fisher information."""
+
+    @abc.abstractmethod
+    def asimov(self, at: Point) -> Bound:
+        """Data whose cost, at any parameters, is that expected at this point."""
+
+    def expected_product(self, at: Point, vector: Array) -> Array | None:
+        """The Fisher information times a vector, if it can be had without forming the matrix."""
+        return None
+
+
+def expected_information(problem: Problem, theta: Array) -> Array | None:
+    if not problem.offers(Expectation):
+        return None
+    return total(at.model.expected_information(at) for at in problem.each(Expectation, theta))
+
+
+def expected_product(problem: Problem, theta: Array, vector: Array) -> Array | None:
+    own = [at.model.expected_product(at, vector) for at in problem.offering(Expectation, theta)]
+    known = [product for product in own if product is not None]
+    return total(known) if len(known) == len(problem.terms) else None
+
+
+def curvature_product(
+    problem: Problem, theta: Array, vector: Array, expected: bool = True
+) -> Array:
+    """The expected information times a vector if that can be had, or else the Hessian."""
+    product = expected_product(problem, theta, vector) if expected else None
+    return jax.jvp(jax.grad(problem.cost), (theta,), (vector,))[1] if product is None else product
+
+
+def asimov(problem: Problem, theta: Array) -> Problem:
+    problem.each(Expectation)
+    return problem.changed(Expectation, lambda at: at.model.asimov(at), theta)

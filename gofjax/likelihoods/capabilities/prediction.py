@@ -1,0 +1,54 @@
+"""Predicting at other inputs. Only a sum with one data set can."""
+
+import abc
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gofjax.core.records import Array, PyTree
+from gofjax.likelihoods.capabilities.residuals import Residuals
+from gofjax.likelihoods.formula import Terms
+from gofjax.likelihoods.model import Model
+from gofjax.likelihoods.problem import Problem
+
+
+class Predictor(NamedTuple):
+    """`mean(params, inputs)` is a pytree, and `sigma` a new measurement's error, if it is known."""
+
+    mean: Callable[[PyTree, PyTree], Array]
+    inputs: PyTree
+    sigma: Array | None
+
+
+class Predicting(Model):
+    absent = "Only a curve or a linear fit predicts at x. Use gj.propagate."
+
+    @abc.abstractmethod
+    def predictor(self, params: PyTree, x: Any) -> Predictor:
+        """The model's prediction at `x`, or at the fitted points for None."""
+
+
+class Regressors(Residuals):
+    """A mean that is a matrix times the parameters."""
+
+    absent = "fit must come from gj.ols or gj.linear_fit. Compare other fits with gj.lr_test."
+
+    matrix: Array
+    terms_of: Terms | None
+    # Whether the model can fit a constant, so that sums of squares are about the mean.
+    centred: Array
+    # Turns the columns into those of sum-to-zero contrasts, where that differs.
+    to_sum_contrasts: Array | None
+
+    @property
+    def varying(self) -> np.ndarray:
+        """Which columns are not constant."""
+        return np.ptp(self.matrix, axis=0) > 0
+
+
+def predictor_at(problem: Problem, theta: Array, x: Any) -> Predictor:
+    """Its `mean` takes the parameters under the problem's names."""
+    at, names = problem.sole(Predicting, theta), problem.data_terms[0].names
+    own = at.model.predictor(at.params, x)
+    return own._replace(mean=lambda params, inputs: own.mean(names.view(params), inputs))

@@ -1,0 +1,138 @@
+"""A curve, bound to its measurements."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from gofjax.core import rowwise
+from gofjax.core.inputs import as_tree, describe_rows, with_promoted
+from gofjax.core.records import Array, PyTree, record, replace, static
+from gofjax.core.tracing import Program
+from gofjax.likelihoods.capabilities.prediction import Predicting, Predictor
+from gofjax.likelihoods.gaussian import Gaussian
+from gofjax.likelihoods.model import Bound, Point
+from gofjax.likelihoods.noise import Noise
+from gofjax.likelihoods.rows import Rows
+
+# Two curves are the same if they agree to this share of a measurement's error.
+_SLACK = 0.25
+
+
+@record
+class CurveModel(Gaussian, Predicting):
+    """`f` always gets all of x, since it may combine rows, as a running sum does. Missing
+    measurements are left out of what it returns.
+    """
+
+    f: Program
+    x: PyTree
+    noise: Noise
+    variance: Array
+    # The flat positions in the user's y that were kept, if not all were; and its shape.
+    kept: Array | None
+    shape: tuple[int, ...] = static()
+    estimates_scale: bool = static()
+
+    title = "Least-squares fit"
+
+    def mean(self, params: PyTree) -> Array:
+        values = jnp.broadcast_to(self.f(params, self.x).reshape(-1), (self._size,))
+        return (values if self.kept is None else values[self.kept]).astype(self.variance.dtype)
+
+    def minibatch(self, at: Point, picks: Array, like: Any) -> Bound:
+        along, params = self._along(), at.params
+        if like is None:
+            alone = along.shape == (self._size,) and along.stand_alone(self.f, params, self.x)
+            whole = not (alone and self.noise.is_independent)
+        else:
+            whole = like.shape != picks.shape or like.shape == self.shape
+        if whole:
+            return self, at.observed
+        rows = (picks * at.units).astype(int)
+        noise, y = Rows((at.units,)).take((self.noise, at.values), rows)
+        x = along.take(self.x, rows if self.kept is None else jnp.asarray(self.kept)[rows])
+        f = self.f.for_arguments(params, x) if like is None else like.f
+        model = replace(self, f=f, x=x, noise=noise, shape=rows.shape, kept=None)
+        return model, at.observed.share(y, rows, at.units, y.dtype)
+
+    def predictor(self, params: PyTree, x: Any) -> Predictor:
+        if x is None:
+            own = self.variable()
+            return Predictor(lambda p, _: self.mean(p), own and own[0], self.noise.sigma)
+
+        def snapshot(x: PyTree) -> Predictor:
+            return Predictor(self.f.for_arguments(params, x), x, self.noise.common_sigma)
+
+        found = with_promoted("x", as_tree("x", x), self.variance.dtype, snapshot)
+        combines = self._along().stand_alone(self.f, params, self.x) is False
+        if combines and not self._same_curve(params, found):
+            raise ValueError(
+                "The model's value at one x depends on the others, as in x - x.mean() or a running "
+                "sum, so at these x it would not be the curve that was fitted. Write such "
+                "constants into the model, give an x that extends the fitted one, or use "
+                "gj.propagate."
+            )
+        return found
+
+    def fault(self, at: Point) -> str | None:
+        missing = Rows(self.shape).any(self.x, np.isnan)
+        if missing.any():
+            return (
+                f"x is missing in {describe_rows(missing)}, and the model uses those values for "
+                "other rows too, so they must be filled in or removed first"
+            )
+        return super().fault(at)
+
+    def variable(self) -> tuple[Array, Callable[[Array], PyTree]] | None:
+        if getattr(self.x, "shape", None) != (self._size,):
+            return None
+        return self.x if self.kept is None else self.x[self.kept], np.asarray
+
+    @property
+    def convention(self) -> str:
+        if self.estimates_scale:
+            return "Gauss-Newton; scale estimated from the residuals (relative), so t applies"
+        return "Gauss-Newton; sigma taken at face value (absolute)"
+
+    @property
+    def _size(self) -> int:
+        """The number of measurements, missing ones included."""
+        return math.prod(self.shape)
+
+    def _along(self) -> Rows:
+        """The axis of y that x runs along."""
+        lengths = {n for leaf in jax.tree.leaves(self.x) for n in leaf.shape[:1] + leaf.shape[-1:]}
+        return Rows((next((n for n in self.shape if n in lengths and n > 1), self._size),))
+
+    def _same_curve(self, params: PyTree, new: Predictor) -> bool:
+        """Whether predictions on a new grid pass through the fitted values."""
+        assert isinstance(new.mean, Program)
+        old = rowwise.probe(self.f, params, self.x)
+        fresh = rowwise.probe(new.mean, params, new.inputs)
+        if old is None or fresh is None:
+            return False
+        error = np.median(self.noise.sigma) * np.sqrt(np.nan_to_num(self.variance))
+        return _same_on_grids(self.x, old[0], new.inputs, fresh[0], error)
+
+
+def _same_on_grids(
+    x: PyTree, y: np.ndarray, new_x: PyTree, new_y: np.ndarray, error: float
+) -> bool:
+    """Whether each value on the old grid lies between its neighbours on the new one."""
+    if not all(getattr(grid, "ndim", None) == 1 for grid in (x, new_x)):
+        return all(jax.tree.leaves(jax.tree.map(np.array_equal, x, new_x)))
+    if len(x) not in y.shape or len(new_x) not in new_y.shape:
+        return False
+    y, new_y = (np.moveaxis(v, v.shape.index(len(g)), 0) for g, v in ((x, y), (new_x, new_y)))
+    new_x, new_y = np.sort(new_x), new_y[np.argsort(new_x)]
+    inside = (x >= new_x[0]) & (x <= new_x[-1])
+    left, right = np.searchsorted(new_x, x[inside], "right") - 1, np.searchsorted(new_x, x[inside])
+    if not (left == right).any() and len(new_x) < 2 * len(x):  # nothing pins it down
+        return False
+    ends = np.stack([new_y[left], new_y[right]])
+    beyond = np.maximum(ends.min(0) - y[inside], y[inside] - ends.max(0))
+    return bool(inside.any() and not np.any(beyond > _SLACK * error + 1e-6 * np.nanmax(np.abs(y))))

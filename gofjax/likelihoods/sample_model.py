@@ -1,0 +1,169 @@
+"""Values from one family that are all known exactly."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import jax.numpy as jnp
+import numpy as np
+
+from gofjax.core.records import Array, Number, record, replace
+from gofjax.core.shell import inspects
+from gofjax.distributions import numerical
+from gofjax.distributions.family import Params
+from gofjax.likelihoods import binning, expansion, recording
+from gofjax.likelihoods.capabilities.cdf import Cdf
+from gofjax.likelihoods.capabilities.display import Display, Panel, View
+from gofjax.likelihoods.capabilities.drawing import NO_LAW_OF_WEIGHTS, Drawing
+from gofjax.likelihoods.capabilities.expectation import Expectation
+from gofjax.likelihoods.capabilities.large_sample import LargeSample
+from gofjax.likelihoods.capabilities.moments import SampleMoments, central_moments
+from gofjax.likelihoods.capabilities.tabulation import Tabulation
+from gofjax.likelihoods.cells import Cells
+from gofjax.likelihoods.model import Bound, Model, Point, float_dtype
+from gofjax.likelihoods.observations import Observations
+from gofjax.likelihoods.unbinned import Unbinned
+from gofjax.numerics import samplers, weighted
+from gofjax.numerics.elementary import sort
+
+# A table of frequencies is written out in full to simulate it, up to this many values.
+_MOST_EXPANDED = 50_000_000
+_GRID_STEP = 16
+
+
+@record
+class SampleModel(
+    Unbinned, Drawing, Expectation, Tabulation, Cdf, SampleMoments, LargeSample, Display
+):
+    bins: binning.Bins | None = None
+    rounding: recording.Rounding | None = None
+    # If present, a replicate is a table: the frequency of each of these whole numbers.
+    grid: Array | None = None
+
+    ranked = True
+    fitted_to_cells = False
+
+    @property
+    def lacks(self) -> Mapping[type[Model], str]:
+        if self.event_unit is not None:
+            return dict.fromkeys((Drawing, Expectation, Cdf), NO_LAW_OF_WEIGHTS)
+        return {Cdf: Cdf.absent} if self.family.discrete else {}
+
+    @property
+    def title(self) -> str:
+        weighted = " to weighted events" * (self.event_unit is not None)
+        return f"Fit of the {self.family.name} distribution{weighted}"
+
+    def log_prob(self, params: Params, values: Array) -> Array:
+        return self.family.masked_density(values, params)
+
+    def extremes(self, observed: Observations) -> tuple[Array, Array]:
+        return weighted.extremes(observed.values, weighted.shares(*self.points(observed)))
+
+    def closed_form(self, at: Point) -> Array | None:
+        return self._estimate(at.space, *self.points(at.observed)) if self.family.exact else None
+
+    def information(self, at: Point) -> Array | None:
+        return self.expected_information(at) if self.kinked else None
+
+    def expected_size(self, at: Point) -> Number:
+        return at.units if (factor := at.observed.factor) is None else factor.sum()
+
+    def expected_information(self, at: Point) -> Array:
+        x, chance = numerical.nodes(self.family, self.own(at.params))
+        _, scores = expansion.jacobian(lambda t: self.log_prob(at.space.unpack(t), x), at.theta)
+        scores = jnp.where(jnp.isfinite(scores) & (chance > 0), scores, 0)
+        return ((scores * chance) @ scores.T * self.expected_size(at)).astype(at.space.dtype)
+
+    def asimov(self, at: Point) -> Bound:
+        x, chance = numerical.nodes(self.family, self.own(at.params))
+        usable = (chance > 0) & jnp.isfinite(self.log_prob(at.params, x))
+        counts = jnp.where(usable, chance, 0) * self.expected_size(at)
+        values = jnp.where(usable, x, x[jnp.argmax(counts)])
+        return replace(self, size=len(x)), Observations(values, frequencies=counts)
+
+    def effective_count(self, at: Point) -> Number:
+        each = self.family.shape_moments(self.own(at.params))[1] if self.family.discrete else 1.5
+        return at.rows * jnp.minimum(each, 1.5)
+
+    def moments(self, at: Point) -> tuple[Sequence[Array], Observations]:
+        own = self.own(at.params)
+        values = central_moments(self.family.shape_moments(own))
+        limit = self.family.moment_limit(own)
+        return [jnp.where(limit > k, v, jnp.nan) for k, v in enumerate(values, 1)], at.observed
+
+    def binned(self, at: Point, bins: Any) -> Self:
+        choose = binning.choose_for_events if at.observed.weighted else binning.choose
+        return replace(self, bins=choose(bins, self.family, self.own(at.params), at.observed))
+
+    def cells(self, at: Point) -> Cells | None:
+        return self.bins.cells(self.family, at.params, at.observed) if self.bins else None
+
+    def ordered_tails(self, at: Point) -> tuple[Array, Array]:
+        return self.family.masked_tails(sort(at.values), at.params)
+
+    def sample(self, key: Array, params: Params) -> Array:
+        x = self.family.draw(key, self.own(params), (self.size,)).astype(float_dtype(params))
+        return x if self.rounding is None else self.rounding.apply(x)
+
+    def redraw(self, key: Array, at: Point) -> Observations:
+        if self.grid is None:
+            return Observations(self.sample(key, at.params))
+        shares = jnp.exp(self.family.masked_density(self.grid, at.params))
+        counts = samplers.multinomial(key, at.rows, shares).astype(self.grid.dtype)
+        values = jnp.where(counts > 0, self.grid, self.grid[jnp.argmax(counts)])
+        return Observations(values, frequencies=counts)
+
+    def for_simulation(self, at: Point, raw: bool) -> Bound:
+        ready = self._regrouped(self.own(at.params), at.observed, raw)
+        if ready is None and at.observed.count is not None:
+            raise ValueError("Under jit or vmap, a sample with weights cannot be simulated.")
+        return ready or (self, Observations(at.values))
+
+    def raw(self, observed: Observations, count: int) -> Array:
+        if observed.count is None:
+            return observed.values
+        times = jnp.round(observed.count).astype(int)
+        return jnp.repeat(observed.values, times, total_repeat_length=count)
+
+    def recorded_like(self, at: Point) -> tuple[Model, str | None]:
+        if self.family.discrete:
+            return self, None
+        rounding = recording.detect(self.family, self.own(at.params), at.values)
+        return replace(self, rounding=rounding), str(rounding) if rounding else None
+
+    @property
+    def whole_numbers(self) -> bool:
+        return self.family.discrete
+
+    def empirical(self, observed: Observations) -> tuple[Array, Array, str]:
+        factor = np.ones(self.size) if observed.factor is None else observed.factor
+        x, place = np.unique(observed.values[factor != 0], return_inverse=True)
+        return x, np.cumsum(np.bincount(place, factor[factor != 0])) / factor.sum(), "data"
+
+    def panel(self, at: Point, view: View) -> Panel:
+        total = float(self.expected_size(at))
+        return binning.histogram_panel(view, self.family, self.own(at.params), at.observed, total)
+
+    @inspects(otherwise=None)
+    def _regrouped(self, params: Params, observed: Observations, raw: bool) -> Bound | None:
+        """A table of every likely value, if that is smaller; or else one row an observation."""
+        self.require_whole(observed)
+        x = observed.values
+        counts = np.ones(self.size) if observed.count is None else np.round(observed.count)
+        total = int(counts.sum())
+        if self.family.discrete and not raw:
+            first, last = (self.family.quantile(1e-16, params, upper=u) for u in (False, True))
+            first, last = min(first, x.min()), max(last, x.max())
+            if last - first < min(total, 1e6):
+                size = _GRID_STEP * int((last - first) // _GRID_STEP + 1)
+                table = np.bincount((x - first).astype(int), counts, size).astype(x.dtype)
+                grid = (first + np.arange(size)).astype(x.dtype)
+                return replace(self, grid=grid, size=size), Observations(grid, frequencies=table)
+        if observed.count is None:
+            return None
+        if total > _MOST_EXPANDED:
+            raise ValueError(
+                f"The weights sum to {total:,}, and at most {_MOST_EXPANDED:,} values can be "
+                "simulated one by one. Fit the counts with gj.fit_histogram."
+            )
+        return replace(self, size=total), Observations(np.repeat(x, counts.astype(int)))

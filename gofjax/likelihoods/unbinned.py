@@ -1,0 +1,70 @@
+"""What models of independent values from one family share, whether or not they are censored."""
+
+import abc
+
+import jax.numpy as jnp
+import numpy as np
+
+from gofjax.core.inputs import describe_rows
+from gofjax.core.parameters import Space
+from gofjax.core.records import Array, PyTree, record, replace, static
+from gofjax.distributions.family import Family
+from gofjax.likelihoods.capabilities.cases import Cases
+from gofjax.likelihoods.capabilities.curvature import Curvature, by_blocks
+from gofjax.likelihoods.capabilities.display import Empirical
+from gofjax.likelihoods.expansion import Expansion
+from gofjax.likelihoods.model import Point
+from gofjax.likelihoods.observations import Observations
+from gofjax.likelihoods.of_family import FamilyModel
+
+
+@record
+class Unbinned(FamilyModel, Curvature, Cases, Empirical):
+    family: Family
+    size: int = static()
+    # For weighted events, Σw² / Σw. Weights are kept in this unit, in which their sum is as
+    # precise as a count, so that the cost has its due say in a sum.
+    event_unit: Array | None = None
+
+    separable = exchangeable = True
+
+    @abc.abstractmethod
+    def extremes(self, observed: Observations) -> tuple[Array, Array]:
+        """The support must start by the first of these, and end no sooner than the second."""
+
+    def units(self, values: PyTree) -> int:
+        return self.size
+
+    def confine(self, at: Point) -> Space:
+        space = at.space
+        if not any(name in space.names for name in self.family.edges):
+            return space
+        least, most = self.extremes(at.observed)
+        low, high = (np.array([n == e for n in space.layout.names]) for e in self.family.edges)
+        upper = jnp.where(low & (least < space.upper), least, space.upper)
+        lower = jnp.where(high & (most > space.lower), most, space.lower)
+        return replace(space, lower=lower, upper=upper, bounded=True)
+
+    def expand(self, at: Point, stable: bool) -> Expansion:
+        smooth = replace(self, family=self.family.smoothed())
+        return by_blocks(replace(at, model=smooth), smooth)
+
+    @property
+    def kinked(self) -> bool:
+        """At a kink there is no second derivative to observe."""
+        return self.family.smoothed() is not self.family
+
+    @property
+    def convention(self) -> str:
+        if self.event_unit is not None:
+            return "sandwich, from the squares of the event weights"
+        kind = "observed" if not self.kinked else "expected" if self.ranked else "empirical"
+        return f"{kind} information"
+
+    def fault(self, at: Point) -> str | None:
+        x, _ = self.points(at.observed)
+        if np.all(x == x[0]):
+            return "every value is the same, so the likelihood is unbounded"
+        if (poles := self.log_prob(at.params, at.values) == np.inf).any():
+            return f"the density is infinite in {describe_rows(poles)}: the likelihood is unbounded"
+        return None

@@ -1,0 +1,166 @@
+"""A fit, as the bootstrap resamples it."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from gofjax.batch.kernel import Job, Outcome
+from gofjax.batch.plan import Plan, RunOptions, for_step
+from gofjax.batch.replicate import replicate
+from gofjax.core.compilation import compiled, in_full_precision
+from gofjax.core.layout import Layout
+from gofjax.core.records import Array, record, static, to_host
+from gofjax.core.shell import holds
+from gofjax.estimation.refit import Refit
+from gofjax.estimation.requirements import require_observations
+from gofjax.estimation.result import Fit
+from gofjax.estimation.robust import case_codes
+from gofjax.likelihoods.capabilities.cases import (
+    Cases,
+    case_count,
+    case_weights,
+    is_exchangeable,
+    is_separable,
+    reweighted,
+)
+from gofjax.likelihoods.capabilities.residuals import dispersion_of
+from gofjax.likelihoods.expansion import Expansion
+from gofjax.likelihoods.problem import Problem
+from gofjax.uncertainty.designs import Design
+from gofjax.uncertainty.quantiles import skew_over_six
+from gofjax.uncertainty.quantity import Quantity
+from gofjax.uncertainty.resampling import Resampling
+from gofjax.uncertainty.schemes import Scheme, make_scheme
+
+_SCORE_DRAWS = 20_000
+
+
+@record
+class Refits(Resampling):
+    refit: Refit
+    scheme: Scheme
+    quantity: Quantity
+    known: Array
+    layout: Layout = static()
+    title: str = static()
+    errors: bool = static(default=False)
+
+    @staticmethod
+    def of(fit: Fit, kind: str | None, statistic: Any, design: Design) -> "Refits":
+        refit = Refit.of(fit)
+        if kind is None:
+            natural = not fit.problem.offers(Cases, auxiliary=False) or is_exchangeable(fit.problem)
+            kind = "cases" if natural or not design.is_simple else "parametric"
+
+        scheme, refit = make_scheme(kind, refit, design)
+        refit = refit.anchored() if design.is_simple else refit
+        title = f"{kind.capitalize()} bootstrap{design.label}"
+        quantity, known = _quantity(fit, statistic)
+        return Refits(refit, scheme, quantity, known, quantity.layout, title)
+
+    @property
+    def samples(self) -> list[Design]:
+        return [self.scheme.design] if self.scheme.kind == "cases" else []
+
+    def estimate(self) -> Array:
+        return to_host(compiled(Quantity.__call__)(self.quantity, self.refit.theta))
+
+    def stderr(self) -> Array:
+        return to_host(_original(self))[0]
+
+    def left_out(self, sample: int, deletions: np.ndarray, plan: Plan) -> Outcome:
+        return replicate(_LeftOut(self, deletions), len(deletions), plan, "deletions")
+
+    def acceleration(self, key: Array, run: RunOptions) -> Array:
+        """Where a row is not one observation, it comes from the skewness of the score."""
+        problem = self.refit.problem
+        if self.samples and is_separable(problem) and case_weights(problem) is None:
+            return super().acceleration(key, run)
+        job = _Scores(self, to_host(_original(self))[1])
+        plan = Plan.of(key, for_step(run, "scores"))
+        linear, _ = replicate(job, _SCORE_DRAWS, plan, "scores")
+        return skew_over_six(linear - linear.mean(0)) * _SCORE_DRAWS**0.5
+
+    def run(self, key: Array, index: Array, careful: bool) -> Outcome:
+        return self.outcome(self.scheme(key, self.refit.problem, self.refit.theta), careful, 1e-2)
+
+    def outcome(self, problem: Problem, careful: bool, tolerance: float) -> Outcome:
+        found = self.refit.solve(problem, careful, tolerance)
+        values = self.quantity(found.theta)
+        ok = self.refit.determined(found) & jnp.isfinite(values).all()
+        values = self.errors_of(problem, found.theta, found.expansion) if self.errors else values
+        return jnp.where(ok & self.known, values, jnp.nan), ok
+
+    def errors_of(self, problem: Problem, theta: Array, local: Expansion | None = None) -> Array:
+        errors = self.refit.estimator.errors(problem, theta, local)
+        left, right, state = self.quantity.covariance_factors(theta, errors)
+        return state * jnp.sqrt(
+            jnp.sum(left * right, 1) * dispersion_of(problem, problem.cost(theta), errors.rank)
+        )
+
+
+@record
+class _LeftOut(Job):
+    job: Refits
+    deletions: Array
+
+    random = False
+
+    def run(self, key: Array, index: Array, careful: bool) -> Outcome:
+        problem, design = self.job.refit.problem, self.job.samples[0]
+        kept = design.to_rows(jnp.ones(design.count).at[self.deletions[index]].set(0))
+        if design.clusters is None and (held := case_weights(problem)) is not None:
+            kept = jnp.where(kept > 0, 1, 1 - 1 / jnp.maximum(held, 1))  # one of the row's several
+        # Leaving out one of n rows moves the estimate by only 1 / √n standard errors.
+        return self.job.outcome(reweighted(problem, kept), careful, 1e-6)
+
+
+def design_for(fit: Fit, clusters: Any, strata: Any, block: int | None) -> Design:
+    problem = fit.problem
+    rows = case_count(problem)
+    if clusters is None and strata is None and block is None:
+        return Design(rows)
+    if not is_separable(problem):
+        raise ValueError(
+            'These rows are not independent, so they cannot be resampled. Use kind="parametric".'
+        )
+    require_observations(fit)
+    if block is not None and any(t.observed.frequencies is not None for t in problem.terms):
+        raise ValueError("block is for a series in order, which a table of frequencies is not.")
+    named = {"clusters": clusters, "strata": strata}
+    codes = [None if v is None else case_codes(k, v, fit) for k, v in named.items()]
+    return Design.of(rows, codes[0], codes[1], block)
+
+
+@in_full_precision
+def _quantity(fit: Fit, statistic: Any) -> tuple[Quantity, Array]:
+    """What to keep, and which of its entries the data determine; the others are arbitrary."""
+    quantity = Quantity.of(statistic, fit.space, "statistic")
+    known = np.ones(quantity.layout.size, bool)
+    if holds(fit.rank < fit.space.size):
+        known = ~np.isinf(quantity.covariance_factors(jnp.asarray(fit.theta), fit.errors)[2])
+    return quantity, known
+
+
+@record
+class _Scores(Job):
+    """A replicate's estimate to first order, which needs no refit."""
+
+    job: Refits
+    sensitivity: Array
+    retries = False
+
+    def run(self, key: Array, index: Array, careful: bool) -> Outcome:
+        refit = self.job.refit
+        problem = self.job.scheme(key, refit.problem, refit.theta)
+        return -self.sensitivity @ jax.grad(problem.cost)(refit.theta), jnp.ones((), bool)
+
+
+@compiled
+def _original(job: Refits) -> tuple[Array, Array]:
+    """The estimate's standard errors, and how the quantity responds to the score."""
+    problem, theta = job.refit.problem, job.refit.theta
+    errors = job.refit.estimator.errors(problem, theta)
+    return job.errors_of(problem, theta), job.quantity.covariance_factors(theta, errors)[0]

@@ -1,0 +1,92 @@
+"""The one bootstrap, which knows nothing of whether it resamples a fit or a statistic."""
+
+import abc
+
+import numpy as np
+
+from gofjax.batch.kernel import Job, Outcome
+from gofjax.batch.origin import Origin
+from gofjax.batch.plan import Plan, RunOptions, Venue, for_step
+from gofjax.batch.replicate import replicate
+from gofjax.core.inputs import as_count, as_key
+from gofjax.core.layout import Layout
+from gofjax.core.records import Array, namespace, record, replace, static
+from gofjax.core.shell import inspects
+from gofjax.uncertainty.designs import Design
+from gofjax.uncertainty.draws import Draws, Source
+from gofjax.uncertainty.quantiles import skew_over_six
+
+
+class Resampling(Job):
+    """An estimate, made afresh from each resample."""
+
+    # Whether `run` gives each replicate's standard errors in place of its values.
+    errors: bool
+    title: str
+    layout: Layout
+
+    @property
+    @abc.abstractmethod
+    def samples(self) -> list[Design]:
+        """How each independent sample is resampled; none, if replicates do not repeat rows."""
+
+    @abc.abstractmethod
+    def estimate(self) -> Array:
+        """The values for the data themselves."""
+
+    @abc.abstractmethod
+    def left_out(self, sample: int, deletions: np.ndarray, plan: Plan) -> Outcome:
+        """The values without each row of `deletions`, which are groups of that sample."""
+
+    def stderr(self) -> Array | None:
+        """The estimate's own standard errors, if it has any."""
+        return None
+
+    def acceleration(self, key: Array, run: RunOptions) -> Array:
+        """BCa's, from the jackknife."""
+        influence = []
+        for i, design in enumerate(self.samples):
+            deletions, plan = design.deletions(), Plan.of(0, for_step(run, f"jackknife-{i}"))
+            values, _ = self.left_out(i, deletions, plan)
+            influence.append(design.influence(values, deletions, namespace(values)))
+        return skew_over_six(namespace(influence).concatenate(influence))
+
+
+def resample(
+    job: Resampling, count: int, plan: Plan, run: RunOptions, wald: Array | None = None
+) -> Draws:
+    """`wald` is the covariance that the estimate claims for itself."""
+    count, centre = as_count("n_resamples", count, 2), job.estimate()
+    values, success = replicate(job, count, plan)
+    source = _Bootstrap(job, as_key(plan.key), plan.first, Venue(run))
+    return Draws(values, success, centre, job.layout, job.title, source, plan.range_of(count), wald)
+
+
+@record
+class _Bootstrap(Source):
+    job: Resampling
+    key: Array
+    first: int = static()
+    venue: Venue = static()
+
+    @property
+    def repeats_rows(self) -> bool:
+        return bool(self.job.samples)
+
+    def origin(self) -> Origin:
+        return Origin.of(self.job)
+
+    def acceleration(self, run: RunOptions) -> Array:
+        return self.job.acceleration(self.key, self._options(run))
+
+    def standard_errors(self, count: int, run: RunOptions) -> tuple[Array | None, Array]:
+        plan = Plan.of(self.key, for_step(self._options(run), "errors") | {"first": self.first})
+        return self.job.stderr(), replicate(replace(self.job, errors=True), count, plan)[0]
+
+    def _options(self, run: RunOptions) -> RunOptions:
+        return (_if_direct(self) or RunOptions()) | run
+
+
+@inspects(otherwise=None)
+def _if_direct(source: _Bootstrap) -> RunOptions:
+    return source.venue.still_open()

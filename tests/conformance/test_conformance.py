@@ -1,0 +1,98 @@
+"""Every likelihood, in every form, under every analysis: the same answer or a clear refusal."""
+
+import functools
+import itertools
+import traceback
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import gofjax as gj
+from tests.conformance.analyses import ANALYSES, on_host
+from tests.conformance.cases import CASES
+from tests.conformance.forms import FORMS
+
+pytestmark = pytest.mark.filterwarnings("ignore::gofjax.GofjaxWarning")
+
+
+class Refusal(str):
+    pass
+
+
+def words(text):
+    return set(text.split())
+
+
+def applies(case, form):
+    has, form = words(CASES[case].has), FORMS[form]
+    return words(form.needs) <= has and not words(form.unless) & has
+
+
+def must_answer(case, form, analysis):
+    analysis = ANALYSES[analysis]
+    lost = words(analysis.uses) & words(FORMS[form].loses)
+    return words(analysis.needs) <= words(CASES[case].has) and not lost
+
+
+@functools.cache
+def fitted(case, make):
+    subject = make(CASES[case])
+    return subject, subject.fit()
+
+
+@functools.cache
+def outcome(case, make, transform, analysis):
+    """The figures, or a refusal: a sentence that the package itself raised on purpose."""
+    (subject, fit), run = fitted(case, make), ANALYSES[analysis].run
+    try:
+        return on_host(run(subject, fit) if transform is None else transform(run, subject))
+    except (ValueError, TypeError) as error:
+        last = traceback.extract_tb(error.__traceback__)[-1]
+        own = Path(gj.__file__).parent in Path(last.filename).parents
+        if not (own and last.line.startswith("raise ") and str(error).endswith(".")):
+            raise
+        return Refusal(error)
+
+
+def seeded_part(cells):
+    """Cells that answer, picked at random until every case, form and analysis is in one."""
+    answering = [cell for cell in cells if must_answer(*cell) and cell[1] != "alone"]
+    np.random.default_rng(0).shuffle(answering)
+    chosen, left = [], {*CASES, *FORMS, *ANALYSES} - {"alone"}
+    while left:
+        chosen.append(max(answering, key=lambda cell: len(left.intersection(cell))))
+        assert left.intersection(chosen[-1]), f"no cell answers for {left}"
+        left -= set(chosen[-1])
+    return chosen
+
+
+CELLS = [(c, f, a) for c, a, f in itertools.product(CASES, ANALYSES, FORMS) if applies(c, f)]
+# The last two stand for all that a sum once forgot to pass on.
+IN_CI = {
+    *seeded_part(CELLS),
+    ("curve", "zero prior", "wild"),
+    ("few counts", "beside", "ratio_test"),
+}
+
+
+@pytest.mark.parametrize(
+    ("case", "form", "analysis"),
+    [pytest.param(*cell, marks=[] if cell in IN_CI else pytest.mark.slow) for cell in CELLS],
+)
+def test_cell(case, form, analysis):
+    how = FORMS[form]
+    found = outcome(case, how.subject, how.transform, analysis)
+    if isinstance(found, Refusal):
+        assert not must_answer(case, form, analysis), found
+        return
+    expected = outcome(case, how.reference, None, analysis)
+    assert not isinstance(expected, Refusal), f"only this form answers: {expected}"
+    for name in found.keys() - words(how.changes):
+        (ours, error), (theirs, other) = (
+            f[name] if isinstance(f[name], tuple) else (f[name], 0) for f in (found, expected)
+        )
+        assert name in ("chi2", "loglik") or np.isfinite(ours).all(), name
+        np.testing.assert_allclose(
+            ours, theirs, 1e-5, 1e-7 + 4.5 * np.hypot(error, other), True, name
+        )
