@@ -10,12 +10,12 @@ from .distributions.catalogue import shifted as shifted
 from .distributions.catalogue import truncated as truncated
 from .distributions.custom import custom_family as custom_family
 from .distributions.family import Family as Family
-from .estimation.family_fitting import fit_distribution as fit_distribution
-from .estimation.family_fitting import fit_histogram as fit_histogram
-from .estimation.family_fitting import fit_sufficient as fit_sufficient
 from .estimation.fit import fit as fit
 from .estimation.fitting import curve_fit as curve_fit
 from .estimation.fitting import fit_counts as fit_counts
+from .estimation.fitting import fit_distribution as fit_distribution
+from .estimation.fitting import fit_histogram as fit_histogram
+from .estimation.fitting import fit_sufficient as fit_sufficient
 from .estimation.fitting import mle as mle
 from .estimation.fitting import one_step as one_step
 from .estimation.information import fisher_information as fisher_information

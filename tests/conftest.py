@@ -1,3 +1,4 @@
+import gc
 import os
 from importlib.metadata import version
 
@@ -6,6 +7,9 @@ from hypothesis import HealthCheck, settings
 # The suite's time is nearly all compilation, so batched kernels get the quick settings too.
 older_generator = " --xla_cpu_use_fusion_emitters=false" * version("jaxlib").startswith("0.10.")
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1" + older_generator)
+
+os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
+gc.set_threshold(100_000, 50, 100)  # tracing makes many objects, and few cycles
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=25, database=None,

@@ -81,9 +81,7 @@ class Checkpoint:
         self._bytes, self._written = 0, time.monotonic()
         if not waiting:
             return
-        joined = jax.tree.map(
-            lambda *rows: np.concatenate(rows), *(outcome for _, outcome in waiting)
-        )
+        joined = jax.tree.map(lambda *rows: np.concatenate(rows), *(part for _, part in waiting))
         name = f"{waiting[0][0][0]:010d}-{waiting[-1][0][1]:010d}.npz"
         try:
             store.write_arrays(self.folder / name, _columns(joined))

@@ -1,6 +1,7 @@
 """Handing spans of replicates to threads, to an executor's workers or to a Dask cluster."""
 
 import collections
+import functools
 import itertools
 import math
 import os
@@ -84,11 +85,8 @@ def on_executor(
             # Unlike scattered data, a task's result is made again if its worker dies.
             warnings.filterwarnings("ignore", "Sending large graph")
             shared = executor.submit(bytes, payload, key=f"gofjax-job-{token}")
-        yield from _in_order(
-            lambda span: executor.submit(work, token, span, x64, shared, pure=False),
-            spans,
-            _ClusterWatch(executor),
-        )
+        submit = functools.partial(executor.submit, work, token, pure=False)
+        yield from _in_order(lambda span: submit(span, x64, shared), spans, _ClusterWatch(executor))
         return
     # A plain executor cannot address its workers. The first tasks all carry the job, and a
     # worker that none of them reached asks for it.

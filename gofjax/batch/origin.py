@@ -76,12 +76,10 @@ class Origin(Stored):
         if "operations" not in fields:
             return None
         values = (fields[name] for name in Origin.__annotations__)
-        return Origin(
-            *(
-                np.frombuffer(bytes.fromhex(v), np.uint8) if isinstance(v, str) else np.array(v)
-                for v in values
-            )
+        arrays = (
+            np.frombuffer(bytes.fromhex(v), np.uint8) if type(v) is str else v for v in values
         )
+        return Origin(*map(np.asarray, arrays))
 
 
 def _gather(tree: Any, stated: bool, programs: list[Program], arrays: list[np.ndarray]) -> None:

@@ -74,10 +74,8 @@ class Run:
                 self._job.size, count, jax.local_devices()[0]
             )
             indices = np.arange(first, first + count, dtype=np.int32)
-            yield (
-                (0, count),
-                run_traced(self._job, self._words, indices, lanes=min(int(lanes), count)),
-            )
+            lanes = min(int(lanes), count)
+            yield (0, count), run_traced(self._job, self._words, indices, lanes=lanes)
             return
         progress = Progress(count, self._label)
         try:
@@ -106,10 +104,8 @@ class Run:
     def _computed(self, gaps: list[Span]) -> Finished:
         runner, executor = self.runner, self._plan.executor
         if executor is not None:
-            tasks = max(
-                executors.worker_count(executor) * _SPANS_PER_WORKER,
-                executors.least_tasks(executor),
-            )
+            busy = executors.worker_count(executor) * _SPANS_PER_WORKER
+            tasks = max(busy, executors.least_tasks(executor))
             spans = self._spans(gaps, tasks, _CALLS_PER_TASK * runner.capacity)
             job, words = jax.device_get(self._job), np.asarray(self._words)
             arguments = (job, words, self._count, self._plan.batch)

@@ -92,11 +92,8 @@ class Runner:
         operands = [o.astype(jax.dtypes.canonicalize_dtype(o.dtype), copy=False) for o in operands]
         self._retries, self._devices = job.retries, _devices()
         share = -(-count // len(self._devices))
-        lanes = (
-            min(int(batch), share)
-            if batch
-            else resources.lane_count(job.size, share, self._devices[0])
-        )
+        usual = resources.lane_count(job.size, share, self._devices[0])
+        lanes = min(int(batch), share) if batch else usual
         self.program = self._program(operands, lanes)
         self._operands = jax.device_put(operands, self.program.everywhere)
         # The program for each pass. One that runs out of memory shrinks, and the other does not.

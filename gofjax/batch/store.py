@@ -68,9 +68,7 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     except (FileNotFoundError, NotADirectoryError, ValueError):
         manifest = None
     if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
-        raise ValueError(
-            f"{folder} is not a gofjax checkpoint or saved result. It was left as it is."
-        )
+        raise ValueError(f"{folder} is not a gofjax checkpoint or result. It was left as it is.")
     if manifest.get("version") not in range(1, VERSION + 1):
         raise ValueError(
             f"{folder} has format version {manifest.get('version')}, and this release reads "

@@ -16,8 +16,7 @@ from gofjax.core.inputs import join
 from gofjax.core.records import Array, replace
 from gofjax.core.tabular import Tabular
 from gofjax.distributions import catalogue
-from gofjax.estimation.family_fitting import fit_distribution
-from gofjax.estimation.fitting import curve_fit
+from gofjax.estimation.fitting import curve_fit, fit_distribution
 from gofjax.estimation.regression import ols
 from gofjax.estimation.regression import regression as regression_table
 from gofjax.estimation.result import Fit
@@ -234,9 +233,7 @@ def contingency(
         crossed.index = (
             numbered.labels(first) if labelled else [f"row {row}" for row in table.cells.index]
         )
-        session.note(
-            f"Read a table of {len(crossed)} rows and the columns {join(crossed.columns)}."
-        )
+        session.note(f"Read a table of {len(crossed)} rows and columns {join(crossed.columns)}.")
     test = tables.contingency(crossed, statistic=statistic, n_resamples=resamples, key=session.seed)
     session.show("test", test)
     session.finish(test, lambda: plot(test))
@@ -254,7 +251,7 @@ def regression(
     table = session.read(*parsed.needs, weights)
     frame = parsed.frame(table)
     response = parsed.text.split("~")[0].strip("` ")
-    if response in parsed.plain:
+    if response in parsed.bare:
         frame[response] = table.numbers(response)
     for name, values in frame.items():
         if values.dtype.kind == "U" and len(set(values)) > _MOST_LEVELS:
@@ -292,12 +289,8 @@ def bootstrap(
     }
     summary = Tabular("Bootstrap", figures, facts, (*draws.concerns(), *notes))
     session.show("bootstrap", summary)
-    session.finish(
-        summary,
-        lambda: canvas.label(
-            plot(draws)[0, 0], f"{statistic} of {join(column) or table.title(_only_column(table))}"
-        ),
-    )
+    name = f"{statistic} of {join(column) or table.title(_only_column(table))}"
+    session.finish(summary, lambda: canvas.label(plot(draws)[0, 0], name))
 
 
 def _shown(session: Session, fit: Fit) -> Fit:
@@ -325,9 +318,7 @@ def _only_column(table: Table) -> str:
         str(i) for i, title in enumerate(table.header, 1) if title and table.is_numeric(str(i))
     ]
     if len(numeric) != 1 and len(table.header) > 1:
-        raise ValueError(
-            f"Say which column to use. The columns are {join(map(repr, table.header))}."
-        )
+        raise ValueError(f"Say which column to use. They are {join(map(repr, table.header))}.")
     return (numeric or ["1"])[0]
 
 

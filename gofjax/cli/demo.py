@@ -3,8 +3,7 @@
 import math
 import time
 
-from gofjax.estimation.family_fitting import fit_histogram
-from gofjax.estimation.fitting import curve_fit
+from gofjax.estimation.fitting import curve_fit, fit_histogram
 from gofjax.estimation.result import Fit
 from gofjax.hypotheses.gof import gof
 from gofjax.uncertainty.bootstrap import bootstrap

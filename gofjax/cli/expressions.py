@@ -50,9 +50,7 @@ class Expression:
 def parse(text: str) -> Expression:
     """`^` is a power, `pi` is π, and a name with spaces goes in backticks."""
     if len(text) > LONGEST:
-        raise ValueError(
-            f"The expression has {len(text):,} characters, and the limit is {LONGEST:,}."
-        )
+        raise ValueError(f"The expression has {len(text):,} characters; the limit is {LONGEST:,}.")
     # Python's parser sees only stand-ins, so a name may be one of its keywords, such as lambda.
     atoms: list[str | float] = []
     pieces = []
@@ -98,9 +96,7 @@ def _build(
             value = math.pi if atom(node) == "pi" else atom(node)
             return lambda values: jnp.asarray(value)
         case ast.Name() if atom(node) in FUNCTIONS:
-            raise ValueError(
-                f"{atom(node)} is a function, so it needs brackets: {atom(node)}(...)."
-            )
+            raise ValueError(f"{atom(node)} is a function, and needs brackets: {atom(node)}(...).")
         case ast.Name():
             names[name := atom(node)] = None
             return lambda values: values[name]

@@ -30,27 +30,25 @@ class Formula:
     """
 
     text: str
-    plain: list[str]
+    bare: list[str]
     factors: list[str]
     derived: dict[str, Expression]
 
     @property
     def needs(self) -> list[str]:
         read = (name for expression in self.derived.values() for name in expression.names)
-        used = [*self.plain, *self.factors, *read]
+        used = [*self.bare, *self.factors, *read]
         return list(dict.fromkeys(used))
 
     def frame(self, table: Table) -> dict[str, Any]:
         columns = {
             name: table.numbers(name) if table.is_numeric(name) else table.labels(name)
-            for name in self.plain
+            for name in self.bare
         }
         columns |= {f"C({name})": table.labels(name) for name in self.factors}
         for label, expression in self.derived.items():
-            values = np.broadcast_to(
-                expression.evaluate({name: table.numbers(name) for name in expression.names}),
-                len(table),
-            )
+            read = {name: table.numbers(name) for name in expression.names}
+            values = np.broadcast_to(expression.evaluate(read), len(table))
             table.refuse(~np.isfinite(values), f"{label} is not finite")
             columns[label] = values
         return columns
@@ -100,7 +98,7 @@ def _factor(formula: Formula, text: str, piece: re.Match[str]) -> tuple[str, int
             return f"C({inside.strip('`')})", end
     power = _POWER.match(text, end)
     if not piece["call"] and not power:
-        formula.plain.append(name)
+        formula.bare.append(name)
         return name, end
     source = text[piece.start() : power.end() if power else end].strip()
     formula.derived[label := source.replace("`", "")] = expressions.parse(

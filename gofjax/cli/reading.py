@@ -116,9 +116,7 @@ def _split(text: str, separator: str) -> Any:
 def _refuse_open_quotes(grid: Any, separator: str) -> None:
     for number, row in enumerate(grid.to_numpy().tolist(), 1):
         if any(cell.count("\n") > 1 and separator in cell for cell in row):
-            raise ValueError(
-                f"Row {number} opens a quotation mark that swallows the rows after it."
-            )
+            raise ValueError(f"Row {number} opens a quotation mark that swallows later rows.")
 
 
 def _separator(text: str, wanted: Sequence[str]) -> str:
@@ -165,14 +163,9 @@ def _locate(cells: Any, wanted: Sequence[str]) -> tuple[int | None, int]:
     data = numeric.any(1) & ~comment & (filled.sum(1) >= usual)
     first = int(np.argmax(data)) if data.any() else int(np.argmax(filled.sum(1) >= usual)) + 1
     above = np.flatnonzero(filled[:first].any(1))
-    plain = above[~comment[above]]
-    header = (
-        plain[-1]
-        if len(plain)
-        else above[-1]
-        if len(above) and filled[above[-1]].sum() >= usual
-        else None
-    )
+    uncommented = above[~comment[above]]
+    last = above[-1] if len(above) and filled[above[-1]].sum() >= usual else None
+    header = uncommented[-1] if len(uncommented) else last
     return (None, first) if header is None else (int(header), int(header) + 1)
 
 

@@ -119,9 +119,7 @@ def _check_outputs(source: str, outputs: Sequence[str], plot: str | None) -> Non
     read = os.fstat(0) if source == "-" else os.stat(source)
     for path in map(Path, outputs):
         if path.exists() and os.path.samestat(path.stat(), read):
-            raise ValueError(
-                f"{path} is the input file, and would be overwritten. Give another path."
-            )
+            raise ValueError(f"{path} is the input file, and would be overwritten. Give another.")
         if path.is_dir() or not path.parent.is_dir():
             raise ValueError(
                 f"{path} cannot be written: it is a folder, or its folder does not exist."

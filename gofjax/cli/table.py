@@ -61,11 +61,8 @@ class Table:
         cells, exact = self._present(name), self.exact[self._place(name)].to_numpy()
         point, comma = (numbers.read_as(cells, mark) for mark in ".,")
         self.refuse(np.isnan(point) & np.isnan(comma), "is not a number", name)
-        marks = (
-            {self.decimal}
-            if self.decimal
-            else numbers.evidence(cells[~exact]) or self._evidence_anywhere()
-        )
+        marks = {self.decimal} if self.decimal else numbers.evidence(cells[~exact])
+        marks = marks or self._evidence_anywhere()
         if len(marks) != 1:
             either = cells.str.contains(",").to_numpy(bool) | self.continental
             doubtful = ~exact & (point != comma) & either

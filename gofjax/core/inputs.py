@@ -138,11 +138,8 @@ def _has_mask(values: Any) -> bool:
 def is_column(node: Any) -> bool:
     """Whether a list or a tuple holds numbers, and not further arrays."""
     if isinstance(node, list):
-        return (
-            not node
-            or isinstance(node[0], list)
-            or (not isinstance(node[0], dict) and np.ndim(node[0]) == 0)
-        )
+        first = node[0] if node else []
+        return isinstance(first, list) or (not isinstance(first, dict) and np.ndim(first) == 0)
     return isinstance(node, tuple) and len(node) > 0 and all(map(np.isscalar, node))
 
 
@@ -217,9 +214,7 @@ def as_key(key: Any) -> Array:
             return key
         if key.shape == () and jnp.issubdtype(key.dtype, jnp.integer):
             return jax.random.key_data(jax.random.key(key, impl="threefry2x32"))
-    raise TypeError(
-        f"key must be an integer or one JAX key, as from jax.random.key(0); got {key!r}."
-    )
+    raise TypeError(f"key must be an integer or one JAX key, as jax.random.key(0) is; got {key!r}.")
 
 
 def typed_key(words: Array) -> Array:

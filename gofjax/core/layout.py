@@ -107,11 +107,10 @@ class Layout:
     def locate(self, name: str) -> np.ndarray | None:
         """The flat positions of the entry, array or subtree called `name`, if there is one."""
         exact = [leaf for leaf in self.leaves if leaf.name == name]
-        spans = [
-            np.arange(leaf.offset, leaf.span.stop)
-            for leaf in exact or self.leaves
-            if exact or leaf.name.startswith((name + ".", name + "["))
+        under = exact or [
+            leaf for leaf in self.leaves if leaf.name.startswith((name + ".", name + "["))
         ]
+        spans = [np.arange(leaf.offset, leaf.span.stop) for leaf in under]
         if spans:
             return np.concatenate(spans)
         name = name.replace(", ", ",")

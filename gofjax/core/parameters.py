@@ -117,9 +117,7 @@ class Space(Stored):
         self, positions: Sequence[int] | np.ndarray, values: Array | None = None
     ) -> "Space":
         """The space with these entries of the full vector held too, at `values` if given."""
-        full = (
-            self.values if values is None else _assign(self.values, np.asarray(positions), values)
-        )
+        full = self.values if values is None else _assign(self.values, np.array(positions), values)
         return replace(self, values=full, held=tuple(sorted({*self.held, *map(int, positions)})))
 
     def pinned(self, chosen: Array, theta: Array) -> "Space":
@@ -283,6 +281,4 @@ def _spread(layout: Layout, name: str, value: Any, where: np.ndarray) -> Array:
     try:
         return xp.broadcast_to(array, shape).ravel()
     except ValueError:
-        raise ValueError(
-            f"{name} has shape {array.shape}, but the parameter has {shape}."
-        ) from None
+        raise ValueError(f"{name} has shape {array.shape} but the parameter has {shape}.") from None

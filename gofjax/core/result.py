@@ -2,7 +2,6 @@
 
 import abc
 import json
-import math
 import sys
 from typing import Any, ClassVar
 
@@ -96,10 +95,7 @@ class Result(Stored, abc.ABC):
         """One of a batch, or some of them."""
         if not self.batch_shape:
             raise TypeError(f"This is one {type(self).__name__}, and not a batch to be indexed.")
-        places = np.unravel_index(
-            np.arange(math.prod(self.batch_shape)).reshape(self.batch_shape)[index],
-            self.batch_shape,
-        )
+        places = tuple(axis[index] for axis in np.indices(self.batch_shape))
         return jax.tree.map(lambda leaf: leaf[places], to_host(self))
 
     def __repr__(self) -> str:

@@ -86,9 +86,7 @@ class Arguments:
         given |= {k: v for k, v in held.items() if k in self.named and k not in given}
         missing = [n for n, p in self.named.items() if n not in given and p.default is p.empty]
         if missing:
-            raise ValueError(
-                f"p0 has no starting value for {join(missing)}. Add it, or use fixed=."
-            )
+            raise ValueError(f"p0 has no starting value for {join(missing)}. Add it or use fixed=.")
         order = [*(name for name in self.named if name in given), *unknown]
         return {name: _as_value(name, given[name]) for name in order}
 

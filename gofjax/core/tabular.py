@@ -48,10 +48,8 @@ class Tabular(Result):
         return Report(self.title, [Table(names, rows)], dict(self.facts), list(self.notes))
 
     def exported(self) -> dict[str, Any]:
-        rows = [
-            dict(zip(self.columns, row, strict=True))
-            for row in zip(*self.columns.values(), strict=True)
-        ]
+        cells = zip(*self.columns.values(), strict=True)
+        rows = [dict(zip(self.columns, row, strict=True)) for row in cells]
         return {"rows": rows} | self.facts | super().exported()
 
     def _columns(self) -> dict[str, Any]:
@@ -64,9 +62,8 @@ class Tabular(Result):
         error = self[f"{name}_error"][i] if f"{name}_error" in self.columns else np.nan
         if error > 0:
             return f"{rounded_like(value, error)} ± {rounded_like(error, error)}"
-        return (
-            "" if np.isnan(value) else f"{value:.2f}" if name in _DIFFERENCES else number(value, 5)
-        )
+        text = f"{value:.2f}" if name in _DIFFERENCES else number(value, 5)
+        return "" if np.isnan(value) else text
 
 
 def columns_of(rows: Sequence[Mapping[str, Any]]) -> dict[str, Column]:

@@ -135,7 +135,7 @@ def trace(
         raise TypeError(
             f"{name} passes its arguments to numpy, scipy or math, which JAX cannot differentiate. "
             "Write it with jax.numpy: `import jax.numpy as jnp`, then jnp.exp for np.exp or "
-            "math.exp, and jnp.asarray(table)[i] to index a NumPy array."
+            "math.exp, and jnp.asarray(table) for a pandas column or a NumPy array to index."
         ) from error
     return _assemble(closed, shapes, function, jax.tree.unflatten(structure, leaves), prune)
 

@@ -44,7 +44,7 @@ def family(name: Any) -> Family:
     )
     if key not in FAMILIES:
         raise ValueError(
-            f"family must be a gj.Family or one of {', '.join(FAMILIES)}; got {name!r}."
+            f"family must be a gj.Family or among {', '.join(FAMILIES)}; got {name!r}."
         )
     return FAMILIES[key]
 
@@ -80,9 +80,7 @@ def shifted(inner: Any) -> Family:
     """A family on the positive numbers with its start moved to a new parameter, `loc`."""
     inner = family(inner)
     if not isinstance(inner, positive.Positive):
-        raise ValueError(
-            f"Only a continuous family that starts at 0 can be shifted, not {inner!r}."
-        )
+        raise ValueError(f"Only a continuous family from 0 up can be shifted, not {inner!r}.")
     return composite.Shifted(inner)
 
 

@@ -145,10 +145,8 @@ class NegativeBinomial(Counting):
     def estimate(self, x: Array, w: Array, settle: Settle) -> Params:
         mean = settle("mean", weighted.mean(x, w))
         extra = jnp.maximum(weighted.variance(x, w, mean) - mean, 0)
-        return {
-            "mean": mean,
-            "dispersion": settle("dispersion", extra / jnp.maximum(mean**2, 1e-30)),
-        }
+        dispersion = settle("dispersion", extra / jnp.maximum(mean**2, 1e-30))
+        return {"mean": mean, "dispersion": dispersion}
 
 
 def _nearly_poisson_tails(k: Array, mean: Array, dispersion: Array) -> Tails:

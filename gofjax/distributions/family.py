@@ -266,9 +266,7 @@ class Family(abc.ABC):
 
     def _checked(self, params: Mapping[str, Any]) -> Params:
         if not isinstance(params, Mapping) or set(params) != set(self.limits):
-            raise ValueError(
-                f"params must be a dict with the keys {join(self.limits)}; got {params!r}."
-            )
+            raise ValueError(f"params must be a dict with {join(self.limits)}; got {params!r}.")
         values = {name: as_floats(name, params[name]) for name in self.limits}
         for name, (low, high) in self.limits.items():
             low, high = -np.inf if low is None else low, np.inf if high is None else high

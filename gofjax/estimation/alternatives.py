@@ -70,6 +70,7 @@ class _PearsonResiduals(_Residuals):
 @record
 class MinimumChi2(Estimator):
     name = "minimum χ²"
+    convention = "expected information"
 
     def solve(self, problem: Problem, start: Array, effort: Effort) -> Solution:
         residuals = _PearsonResiduals(problem).over(problem.space, magnitude_of(problem))
@@ -78,9 +79,6 @@ class MinimumChi2(Estimator):
 
     def errors(self, problem: Problem, theta: Array, local: Expansion | None = None) -> Errors:
         return invert_information(problem, theta, observed=False)
-
-    def convention(self, problem: Problem) -> str:
-        return "expected information"
 
 
 @record
@@ -105,6 +103,7 @@ class Moments(Estimator):
     # A parameter that must exceed the highest order for that moment to exist, by position.
     tail: int | None = static()
     name = "the method of moments"
+    convention = "sandwich"
     efficient = False
 
     def solve(self, problem: Problem, start: Array, effort: Effort) -> Solution:
@@ -128,9 +127,6 @@ class Moments(Estimator):
         slopes = jax.jacfwd(lambda t: equations.mean(problem.space.unpack(t)))(theta)
         moved = jnp.linalg.solve(slopes, influence / equations.units_of[:, None])
         return Errors.given(weigh(moved, squares) @ moved.T / size)
-
-    def convention(self, problem: Problem) -> str:
-        return "sandwich"
 
     def _equations(
         self, problem: Problem, theta: Array
@@ -186,7 +182,8 @@ class FromFunction(Estimator):
         gaps -= (gaps @ shares)[:, None]
         return Errors.given((gaps * shares) @ gaps.T)
 
-    def convention(self, problem: Problem) -> str:
+    @property
+    def convention(self) -> str:
         return f"the spread of {self._simulations:,} simulated estimates"
 
     @property
@@ -199,6 +196,8 @@ class OneStep(Estimator):
     """One step of Fisher scoring from another estimate."""
 
     first: Estimator
+
+    convention = "expected information"
 
     @property
     def name(self) -> str:
@@ -217,9 +216,6 @@ class OneStep(Estimator):
 
     def errors(self, problem: Problem, theta: Array, local: Expansion | None = None) -> Errors:
         return Errors.given(self._inverse(problem, theta))
-
-    def convention(self, problem: Problem) -> str:
-        return "expected information"
 
     def _inverse(self, problem: Problem, theta: Array) -> Array:
         matrix = expected_information(problem, theta)

@@ -117,9 +117,7 @@ def invert_information(
         regular &= ~(on_bound & ~((curvature > 0) & (curvature < jnp.inf)))
         regular &= ~irregular(still, point)
         pressure = pressure_on_bounds(still, point, local)
-        root = (
-            None if local.root is None else jnp.concatenate([local.root, jnp.diag(pressure**0.5)])
-        )
+        root = None if local.root is None else jnp.vstack([local.root, jnp.diag(pressure**0.5)])
         local = replace(local, curvature=local.curvature + jnp.diag(pressure), root=root)
         matrix = None if matrix is None else matrix + jnp.diag(pressure)
     errors, spectrum = _invert(local, regular)

@@ -9,7 +9,6 @@ from jax import lax
 from gofjax.core.records import Array, record, replace, static
 from gofjax.core.status import Status
 from gofjax.estimation.errors import Errors, assess
-from gofjax.likelihoods.capabilities.curvature import convention_of
 from gofjax.likelihoods.capabilities.shortcuts import closed_form, guess, restated
 from gofjax.likelihoods.capabilities.support import confined
 from gofjax.likelihoods.expansion import Expansion
@@ -63,9 +62,10 @@ class Estimator(abc.ABC):
         """The same estimator in its quickest form, for a start near the answer."""
         return self
 
-    def convention(self, problem: Problem) -> str:
-        """Where its standard errors come from."""
-        return convention_of(problem)
+    @property
+    def convention(self) -> str | None:
+        """Where its standard errors come from, if not from the model's own information."""
+        return None
 
 
 @record

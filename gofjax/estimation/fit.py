@@ -138,9 +138,8 @@ def estimate(
     problem: Problem, estimator: Estimator, *, effort: Effort = THOROUGH
 ) -> tuple[Array, Array, Array, Summary, Errors | None]:
     solution = estimator.solve(problem, problem.space.start, effort)
-    errors = (
-        estimator.errors(problem, solution.theta, solution.expansion) if estimator.dense else None
-    )
+    theta, local = solution.theta, solution.expansion
+    errors = estimator.errors(problem, theta, local) if estimator.dense else None
     rank, scale = (solution.rank, None) if errors is None else (errors.rank, errors.scale)
     summary = summarise(problem, solution.theta, rank, scale)
     # A lane that could not start has no estimate, and its start must not pass for one.

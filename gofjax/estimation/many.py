@@ -53,9 +53,7 @@ def fit_many(
     plan, pose = Plan.of(0, run), functools.partial(_pose, fit_one)
 
     def fit_all(arrays: list[Array], plan: Plan) -> Fit:
-        return _solve(
-            _Many(pose(*(array[0] for array in arrays)), arrays, None, float(tolerance)), plan
-        )
+        return _solve(_Many(pose(*(a[0] for a in arrays)), arrays, None, float(tolerance)), plan)
 
     if masked := [
         i
@@ -65,7 +63,7 @@ def fit_many(
         if np.ma.is_masked(one)
     ][:1]:
         entry = [array[masked[0]] for array in arrays]
-        if holds(jnp.isnan(_first_cost(pose(*entry), entry))):
+        if holds(~jnp.isfinite(_first_cost(pose(*entry), entry))):
             raise ValueError(
                 f"Entry {masked[0]} of datasets has masked values, which a batch leaves out only "
                 'with nan_policy="omit". Or drop them: data sets may differ in length.'
@@ -130,9 +128,8 @@ class _Many(Job):
         if careful or not (estimator.maximises and estimator.dense and estimator.model_based):
             estimated = estimate(problem, estimator)
             return estimated, estimated[1] == 0
-        found = estimator.solve(
-            problem, problem.space.start, Effort(False, self.tolerance, 30, 1, 1e-3)
-        )
+        effort = Effort(False, self.tolerance, 30, 1, 1e-3)
+        found = estimator.solve(problem, problem.space.start, effort)
         errors, regular = assess_quickly(confined(problem), found.theta)
         summary = summarise(problem, found.theta, errors.rank, errors.scale)
         estimated = (found.theta, found.status, found.iterations, summary, errors)

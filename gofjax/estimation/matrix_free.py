@@ -31,10 +31,8 @@ _KINDS = ("observed", "expected", "empirical")
 
 def information_product(fit: Fit, vector: PyTree, kind: str = "observed") -> Array:
     """`fisher_information(fit, kind) @ vector`. The vector is flat, or shaped like `params`."""
-    product = to_host(
-        _product(fit.problem, fit.theta, _flat(fit, vector), kind=_checked(fit, kind))
-    )
-    return product / _scale(fit, kind)
+    product = _product(fit.problem, fit.theta, _flat(fit, vector), kind=_checked(fit, kind))
+    return to_host(product) / _scale(fit, kind)
 
 
 def information_diagonal(
@@ -51,10 +49,8 @@ def information_diagonal(
     """
     size, count = fit.space.size, as_count("n_resamples", n_resamples)
     job = _Probe(fit.problem, fit.theta, _checked(fit, kind), size <= count)
-    total = sum(
-        values.sum(0)
-        for _, (values, _) in Run(job, min(size, count), Plan.of(key, run, fit), "probes")
-    )
+    probes = Run(job, min(size, count), Plan.of(key, run, fit), "probes")
+    total = sum(values.sum(0) for _, (values, _) in probes)
     return total / (1 if job.exact else count) / _scale(fit, kind)
 
 

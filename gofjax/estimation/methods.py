@@ -60,9 +60,7 @@ def _moments(problem: Problem) -> Moments:
     at = problem.sole(SampleMoments)
     family, names = at.model.family, at.space.names
     if not set(names) <= set(family.limits):
-        raise ValueError(
-            f"Moments fit the {family.name} family's parameters alone, not {join(names)}."
-        )
+        raise ValueError(f"Moments fit the family's parameters alone, not {join(names)}.")
     orders = family.moment_orders(names)
     if max(orders) > 4:
         raise ValueError(f'method="moments" fits at most 4 parameters, not {len(names)}.')

@@ -71,9 +71,7 @@ def design(
 @record
 class Assumed(MaximumLikelihood):
     name = "assumed values, to be estimated by maximum likelihood"
-
-    def convention(self, problem: Problem) -> str:
-        return "expected information"
+    convention = "expected information"
 
 
 @compiled

@@ -72,14 +72,10 @@ def describe_batch(fits: "Fit") -> Report:
             "" if fits.success[index] else f"FAILED: {Status(int(fits.status[index])).name.lower()}"
         )
         rows.append([", ".join(map(str, index)), *cells, status])
-    facts = {
-        "errors": f"one standard error; {fits.traits.convention}",
-        "method": fits.traits.method,
-    }
+    facts = {"errors": f"one standard error; {fits.traits.convention}"}
+    facts["method"] = fits.traits.method
     if len(names) < len(fits.names):
-        facts["parameters"] = (
-            f"the first {len(names)} of {len(fits.names):,}; to_frame() has them all"
-        )
+        facts["parameters"] = f"the first {len(names)} of {len(fits.names):,}; to_frame() has all"
     title = f"{printed(fits).title}: {plural(count, 'fit')}, {np.sum(fits.success):,} converged"
     return Report(title, [Table(["fit", *names, ""], rows, count)], facts, fits.concerns())
 
@@ -106,9 +102,8 @@ def describe(fit: "Fit") -> Report:
             report.facts["covariance"] = _covariance(fit)
         if pairs := _correlations(fit):
             report.facts["correlations"] = pairs
-    steps = (
-        f"{'verified' if fit.success else 'gave up'} after {plural(fit.iterations, 'evaluation')}"
-    )
+    ending = "verified" if fit.success else "gave up"
+    steps = f"{ending} after {plural(fit.iterations, 'evaluation')}"
     report.facts["method"] = f"{fit.traits.method}, {steps if fit.iterations else 'by formula'}"
     report.notes = [*concerns(fit), *own.remarks, *_remarks(fit)]
     return report
@@ -128,9 +123,7 @@ def concerns(fit: "Fit") -> list[str]:
             "model."
         )
     if fit.success and fit.traits.estimates_scale and fit.df <= 0:
-        found.append(
-            "No degrees of freedom are left to estimate the scatter, so there are no errors."
-        )
+        found.append("No degrees of freedom are left for the scatter, so there are no errors.")
     return found
 
 

@@ -34,9 +34,8 @@ class Refit:
     @staticmethod
     def of(fit: Fit) -> "Refit":
         require_usable(fit)
-        return Refit(
-            fit.problem, fit.estimator.for_replicates(), fit.theta, fit.rank, fit.unguarded
-        )
+        estimator = fit.estimator.for_replicates()
+        return Refit(fit.problem, estimator, fit.theta, fit.rank, fit.unguarded)
 
     def for_simulation(self, raw: bool = False) -> "Refit":
         """Ready to draw parametric replicates; with `raw`, one row for each observation."""

@@ -105,13 +105,12 @@ class Regression(Tabular):
 
     def report(self) -> Report:
         report = super().report()
+        sst, ssm, sse = (number(value, 6) for value in (self.sst, self.ssm, self.sse))
         report.facts = {
-            "sums of squares": f"total {number(self.sst, 6)} = model {number(self.ssm, 6)} + error "
-            f"{number(self.sse, 6)}",
+            "sums of squares": f"total {sst} = model {ssm} + error {sse}",
             "R²": f"{number(self.r_squared)}, adjusted {number(self.adjusted_r_squared)}",
-            "overall F": f"{number(self.f_statistic)} on {self.df_model} and "
-            f"{self.df_residual} degrees of freedom, p = "
-            f"{formatting.exponential(self.f_log_pvalue)}",
+            "overall F": f"{number(self.f_statistic)} on {self.df_model} and {self.df_residual} "
+            f"degrees of freedom, p = {formatting.exponential(self.f_log_pvalue)}",
         }
         return report
 

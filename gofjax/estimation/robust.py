@@ -81,7 +81,8 @@ class Sandwich(MaximumLikelihood):
     def error_df(self) -> int | None:
         return self.count - 1 if self.count else None
 
-    def convention(self, problem: Problem) -> str:
+    @property
+    def convention(self) -> str:
         return f"sandwich ({self.kind})" + f", over {self.count} clusters" * bool(self.count)
 
     def for_replicates(self) -> Estimator:

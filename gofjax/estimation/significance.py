@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from gofjax.core.records import Array, Number
-from gofjax.likelihoods.capabilities.tabulation import is_fitted_to_cells
+from gofjax.likelihoods.capabilities.drawing import UNCHECKED
+from gofjax.likelihoods.capabilities.tabulation import cells_objection
 from gofjax.likelihoods.cells import Cells
 from gofjax.numerics.tails import f_log_sf
 
@@ -16,9 +17,8 @@ def table_objection(fit: Any, cells: Cells, statistic: str, df: Number) -> str |
         return "a parameter is on a bound"
     if fit.rank and not fit.estimator.efficient:
         return f"{fit.estimator.name} is not efficient, which inflates χ²"
-    if fit.rank and not is_fitted_to_cells(fit.problem, fit.theta):
-        return "the parameters came from raw values or a prior, and not from these cells alone"
-    return cells.objection(statistic, df)
+    own = cells_objection(fit.problem, fit.theta)
+    return own if own not in (None, UNCHECKED) else cells.objection(statistic, df) or own
 
 
 def coefficient_tests(fit: Any) -> tuple[Array, Array]:

@@ -13,6 +13,7 @@ from gofjax.batch.replicate import replicate
 from gofjax.core.inputs import as_count, as_tree
 from gofjax.core.parameters import narrow
 from gofjax.core.records import Array, PyTree, record
+from gofjax.core.shell import require_direct
 from gofjax.core.signatures import Arguments
 from gofjax.estimation.fit import space_for
 from gofjax.likelihoods.capabilities.cases import minibatch
@@ -47,6 +48,7 @@ def find_start(
     Starts are drawn from the values and scales of the data. A parameter with a value in `given`
     always starts there. This is a search, and cannot promise the global optimum.
     """
+    require_direct("The search for a start")
     likelihood = curve(f, x, sigma)
     wanted = dict.fromkeys(
         k for k, required in (Arguments(f, 1, "the model").required or {}).items() if required
@@ -72,9 +74,7 @@ def find_start(
         job, as_count("n_starts", n_starts), Plan.of(key, run, problem), "starts"
     )
     if not ok.any():
-        raise ValueError(
-            "The model is not finite at any start that was tried. Give starting values."
-        )
+        raise ValueError("The model is not finite at any start tried. Give starting values.")
     # Of equally good answers, as under a change of sign or an alias, take the plainest.
     tied = thetas[ok & (costs <= np.min(costs[ok]) * (1 + 1e-5))]
     with np.errstate(divide="ignore"):
@@ -102,9 +102,8 @@ class _Start(Job):
 
     def run(self, key: Array, index: Array, careful: bool) -> Outcome:
         problem, space = self.problem, self.problem.space
-        pick, sign, share = (
-            random.uniform(key, (_TRIES_PER_START, space.size), i) for i in range(3)
-        )
+        shape = (_TRIES_PER_START, space.size)
+        pick, sign, share = (random.uniform(key, shape, i) for i in range(3))
         tries = self.anchors.reshape(-1)[(pick * self.anchors.size).astype(int)] * jnp.where(
             sign < 0.2, -1, 1
         )

@@ -11,6 +11,7 @@ from gofjax.batch.plan import Plan, RunOptions, for_step
 from gofjax.batch.replicate import replicate
 from gofjax.core.inputs import as_count
 from gofjax.core.records import Array, PyTree, record
+from gofjax.core.shell import require_direct
 from gofjax.core.tabular import Tabular, columns_of
 from gofjax.estimation.estimators import Estimator, MaximumLikelihood
 from gofjax.estimation.information import expected_at
@@ -46,6 +47,7 @@ def study(
     over the variance, and `correlation` is with the maximum-likelihood estimate. For data in
     cells, `chi2` is the mean of Pearson's sum at the estimate.
     """
+    require_direct("A study")
     methods = dict(estimators) if isinstance(estimators, Mapping) else {m: m for m in estimators}
     count, rows, notes = as_count("n_resamples", n_resamples, 10), [], []
     for part, size in enumerate([None] if sizes is None else np.atleast_1d(sizes).tolist()):

@@ -111,9 +111,7 @@ def sheppard_variance(counts: Any, edges: Any) -> Any:
     """
     counts, edges = as_counts("counts", counts), as_edges("edges", edges, None)
     if counts.shape != (len(edges) - 1,) or len(counts) < 2:
-        raise ValueError(
-            f"{len(edges)} edges need {len(edges) - 1} counts; got shape {counts.shape}."
-        )
+        raise ValueError(f"{len(edges)} edges need {len(edges) - 1} counts; got {counts.shape}.")
     widths = np.diff(edges)
     width = widths[np.isfinite(widths)].mean()
     uneven = np.isfinite(widths) & (np.abs(widths / width - 1) > 1e-6)
@@ -128,9 +126,7 @@ def _table(data: Any, weights: Any) -> tuple[np.ndarray, np.ndarray]:
     data, weights = without_masked((data, weights))
     x = as_column("data", data, np.float64)
     require_finite("data", x)
-    counts = (
-        np.ones(len(x)) if weights is None else as_column("weights", weights, np.float64, len(x))
-    )
+    counts = as_column("weights", np.ones(len(x)) if weights is None else weights, float, len(x))
     total_of("weights", as_counts("weights", counts))
     require_whole("weights", counts, NOT_FREQUENCIES)
     values, place = np.unique(x[counts > 0], return_inverse=True)

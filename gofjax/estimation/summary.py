@@ -7,7 +7,12 @@ import jax.numpy as jnp
 from gofjax.core.records import Array, Number, record
 from gofjax.core.result import Stored
 from gofjax.estimation.estimators import Estimator
-from gofjax.likelihoods.capabilities.curvature import is_factored, is_quadratic, magnitude_of
+from gofjax.likelihoods.capabilities.curvature import (
+    convention_of,
+    is_factored,
+    is_quadratic,
+    magnitude_of,
+)
 from gofjax.likelihoods.capabilities.reporting import sample_size_of
 from gofjax.likelihoods.capabilities.residuals import (
     dispersion_of,
@@ -54,7 +59,8 @@ class Traits(Stored):
 
     @staticmethod
     def of(problem: Problem, estimator: Estimator) -> "Traits":
-        own = (estimator.name, estimator.convention(problem), estimator.error_df, estimator.dense)
+        convention = estimator.convention or convention_of(problem)
+        own = (estimator.name, convention, estimator.error_df, estimator.dense)
         kind = (estimates_scale(problem), is_quadratic(problem), is_factored(problem))
         return Traits(*own, *kind, problem.weighted)
 

@@ -61,14 +61,10 @@ def anova(fit: Fit, type: int = 1) -> Any:
         warn("The fit is exact (zero residual), so there is no error to form F ratios with.")
     error = np.nan if fit.summary.exact else table.mean_sq.iloc[-1]
     table["F"] = (table.mean_sq / error).where(table.index != "Residual")
-    table["pvalue"] = np.exp(
-        [f_log_sf(f, df, fit.df) for f, df in zip(table.F, table.df, strict=True)]
-    )
+    table["pvalue"] = [np.exp(f_log_sf(row.F, row.df, fit.df)) for row in table.itertuples()]
     return table
 
 
 def _columns_as_terms(matrix: np.ndarray, names: tuple[str, ...]) -> list[Term]:
     constant = np.flatnonzero((matrix == matrix[0]).all(0) & (matrix[0] != 0))[:1]
-    return [
-        Term(name, frozenset([] if i in constant else [name]), (i,)) for i, name in enumerate(names)
-    ]
+    return [Term(k, frozenset([] if i in constant else [k]), (i,)) for i, k in enumerate(names)]

@@ -114,10 +114,7 @@ def bayes_factor(
     if isinstance(null, Fit):
         require_same_data(fit, null)
     other = null if isinstance(null, Fit) else holding(fit, null).fit
-    prior = {
-        name: catalogue.distribution(f"prior[{name!r}]", given)
-        for name, given in (prior or {}).items()
-    }
+    prior = {k: catalogue.distribution(f"prior[{k!r}]", v) for k, v in (prior or {}).items()}
     shared = prior | {
         k: catalogue.distribution(f"null_prior[{k!r}]", v) for k, v in (null_prior or {}).items()
     }
@@ -128,9 +125,7 @@ def bayes_factor(
         for i, width in enumerate([1.0, *widths], 1)
     ]
     top = results[0]
-    poor = (
-        "Few importance draws carry the weight, so the error may be understated. Raise n_resamples."
-    )
+    poor = "Few draws carry the weight, so the error may be understated. Raise n_resamples."
     notes = (poor,) * any(r.effective < _LEAST_EFFECTIVE for r in [base, *results])
 
     stated = {name: repr(law) for name, law in prior.items()}

@@ -14,14 +14,13 @@ from gofjax.core.inputs import as_count
 from gofjax.core.records import Array, Number, namespace, replace
 from gofjax.core.shell import inspects
 from gofjax.hypotheses.result import Calibration
+from gofjax.likelihoods.capabilities.drawing import UNCHECKED
 from gofjax.numerics.tails import chi2_log_sf
 
 DRAWS_KEPT = 1_000_000
 METHODS = ("auto", "asymptotic", "simulate")
 # The objection to any table under a transform.
 HIDDEN = "the values cannot be inspected under jit or vmap"
-# The objection where nothing is known against a table, and no toys could check it.
-UNCHECKED = "nothing shows that it holds for this model"
 
 
 def from_table(log_upper: Any, method: str) -> Calibration:

@@ -15,7 +15,7 @@ from gofjax.core.status import GofjaxWarning
 from gofjax.core.tabular import Tabular, columns_of
 from gofjax.distributions import catalogue
 from gofjax.distributions.family import Family
-from gofjax.estimation.family_fitting import fit_distribution
+from gofjax.estimation.fitting import fit_distribution
 from gofjax.estimation.result import Fit
 from gofjax.hypotheses.gof import gof
 from gofjax.likelihoods.capabilities.cdf import default_test
@@ -105,9 +105,7 @@ def compare_families(
         )
     columns = columns_of(rows)
     columns["delta_aic"] = columns["aic"] - np.min(columns["aic"])
-    facts = {
-        "p-values": f"allow for the fitting; a simulated one is at least 1/{n_resamples + 1:,}"
-    }
+    facts = {"p-values": f"allow for fitting; a simulated one is at least 1/{n_resamples + 1:,}"}
     if "ad" in columns:
         facts["ad"] = "the Anderson-Darling distance"
     if tested is not None and tested < len(fits):

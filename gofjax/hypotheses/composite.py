@@ -17,7 +17,6 @@ from gofjax.core.status import Status
 from gofjax.estimation.refit import Refit
 from gofjax.estimation.requirements import require_likelihood, require_usable
 from gofjax.estimation.result import Fit
-from gofjax.hypotheses import regularity
 from gofjax.hypotheses.calibration import (
     HIDDEN,
     METHODS,
@@ -27,7 +26,7 @@ from gofjax.hypotheses.calibration import (
     from_table,
 )
 from gofjax.hypotheses.contrasts import SIDES, Contrast, Ratio, Score, Wald
-from gofjax.hypotheses.null import SAME_FIT, Null, resolve
+from gofjax.hypotheses.null import SAME_FIT, Null, bounds_tested, resolve, wilks_objection
 from gofjax.hypotheses.result import Calibration, TestResult
 from gofjax.hypotheses.search import plan_search
 from gofjax.likelihoods.capabilities.curvature import expand, is_quadratic
@@ -98,15 +97,11 @@ def _test(kind: str, fit: Fit, given: Any, alternative: str, request: Request) -
     require_choice("alternative", alternative, SIDES)
     require_choice("method", method := request.method, METHODS)
     if fit.traits.estimates_scale and holds(fit.summary.exact | (fit.df <= 0)):
-        raise ValueError(
-            "The fit is exact (zero residual), so a test would compare rounding errors."
-        )
+        raise ValueError("The fit is exact (zero residual), so a test would compare rounding.")
     null = resolve(fit, given)
     if null is None:
         if kind != "lr" or alternative != "two-sided":
-            raise ValueError(
-                "This test needs to know which values the null holds. Give them as a dict."
-            )
+            raise ValueError("This test needs the values that the null holds. Give them as a dict.")
         return _between_models(fit, given, request)
     if SIDES[alternative] and len(null.tested) > 1:
         raise ValueError("A one-sided test is of one parameter.")
@@ -132,7 +127,7 @@ def _test(kind: str, fit: Fit, given: Any, alternative: str, request: Request) -
         )
     if holds(value != value):
         raise ValueError("A tested parameter has no standard error. Use gj.lr_test.")
-    on_bound = regularity.bounds_tested(fit, null.tested, theta)
+    on_bound = bounds_tested(fit, null.tested, theta)
 
     def toys(why: str) -> Calibration:
         truth = for_simulation(null.fit.problem.within(fit.space), theta, fit.estimator.needs_rows)
@@ -168,10 +163,8 @@ def table(
         if side:
             half = log_tail(value**2, 1) - math.log(2)
             law = "normal" if error_df is None else "t"
-            return from_table(
-                xp.where(value > 0, half, xp.log1p(-xp.exp(half)))[()],
-                f"asymptotic {law} table, {why}",
-            )
+            upper = xp.where(value > 0, half, xp.log1p(-xp.exp(half)))[()]
+            return from_table(upper, f"asymptotic {law} table, {why}")
         chi2 = value if error_df is None else value * df
         whole = log_tail(chi2, df)
         fewer = xp.where(df > 1, log_tail(chi2, xp.maximum(df - 1, 1)), -np.inf)
@@ -219,9 +212,7 @@ def _require_testable(
             "two-sided gj.lr_test applies. Bound the tested parameter to make that one-sided."
         )
     if df < 1:
-        raise ValueError(
-            "The data do not determine the tested parameters, so the null costs nothing."
-        )
+        raise ValueError("The data do not determine what is tested, so the null costs nothing.")
     if fit.estimator.maximises:
         _require_worse(fit, null.fit)
 
@@ -244,7 +235,7 @@ def _objection(kind: str, fit: Fit, null: Null, lost: tuple[int, ...]) -> str | 
     distrusts = not fit.estimator.model_based or fit.problem.weighted
     if kind == "wald" and (distrusts or not null.fit.success):
         return None  # toys from the model would defeat errors that distrust it
-    return regularity.objection(fit, null.tested, null.theta(fit))
+    return wilks_objection(fit, null.tested, null.theta(fit))
 
 
 def _between_models(fit: Fit, null: Fit, request: Request) -> TestResult:
@@ -253,24 +244,19 @@ def _between_models(fit: Fit, null: Fit, request: Request) -> TestResult:
     df, estimated = max(int(fit.rank - null.rank), 1), estimates_scale(fit.problem)
     if is_quadratic(fit.problem) and is_quadratic(null.problem):
         _require_within_span(fit, null)
-    ratio = (
-        (null.chi2 - fit.chi2) / df / fit.scale**2 if estimated else 2 * (fit.loglik - null.loglik)
-    )
-    value = np.maximum(ratio, 0)
+    gain = (null.chi2 - fit.chi2) / df if estimated else 2 * (fit.loglik - null.loglik)
+    value = np.maximum(gain / fit.scale**2, 0)
     objection = "the null may lie on a bound of the wider model" if fit.space.bounded else None
-    objection = objection or regularity.objection(fit, tuple(range(fit.space.size)), fit.theta)
+    objection = objection or wilks_objection(fit, tuple(range(fit.space.size)), fit.theta)
     error_df = fit.df if estimated else None
 
     def toys(why: str) -> Calibration:
-        job = _TwoModels(
-            Refit.of(null).for_simulation(True), Refit.of(fit).for_simulation(True), df
-        )
+        narrow, wide = (Refit.of(one).for_simulation(True) for one in (null, fit))
+        job = _TwoModels(narrow, wide, df)
         return by_simulation(job, value, request, f"toys from the fitted null, {why}")
 
-    from_law, draws = (
-        functools.partial(table, value, df, error_df, 0, 0),
-        null.problem.offers(Drawing),
-    )
+    from_law = functools.partial(table, value, df, error_df, 0, 0)
+    draws = null.problem.offers(Drawing)
     calibration, cautions = calibrate(request.method, objection, from_law, toys, draws)
     name = f"{_TITLES['lr']} of nested fits"
     return TestResult(
@@ -286,9 +272,7 @@ def _require_within_span(fit: Fit, null: Fit) -> None:
     local = to_host(compiled(expand)(problem.given([fitted]), fit.theta))
     explained = local.gradient @ fit.errors.inverse @ local.gradient
     if explained < 2 * local.value - 1e-6 * fit.scale**2 - 1e-9 * local.value:
-        raise ValueError(
-            "The null has terms that the wider model lacks, so the two are not nested."
-        )
+        raise ValueError("The null has terms that the wider model lacks, so they are not nested.")
 
 
 @compiled

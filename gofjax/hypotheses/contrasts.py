@@ -52,9 +52,8 @@ class Contrast(abc.ABC):
         """The statistic, given both estimates as points of the alternative."""
 
     def fit_null(self, problem: Problem, effort: Effort) -> tuple[Array, Solution]:
-        found = MaximumLikelihood().solve(
-            problem.within(self.null_space), self.null_space.start, effort
-        )
+        space = self.null_space
+        found = MaximumLikelihood().solve(problem.within(space), space.start, effort)
         return problem.space.restrict(self.null_space.fill(found.theta)), found
 
     def scaled(self, problem: Problem, chi2: Array, cost: Array, shift: Any) -> Array:
@@ -75,9 +74,8 @@ class Ratio(Contrast):
         null, found = self.fit_null(problem, effort)
         if self.search is not None:
             cost = self.search.least_cost(problem, null)
-            return self.scaled(
-                problem, 2 * (problem.cost(null) - cost), cost, None
-            ), found.stationary
+            fall = problem.cost(null) - cost
+            return self.scaled(problem, 2 * fall, cost, None), found.stationary
         best = MaximumLikelihood().solve(problem, null, effort)
         value = self._from_costs(problem, found.cost, best.cost, (best.theta - null)[self.where])
         return value, found.stationary & best.stationary

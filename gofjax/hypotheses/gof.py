@@ -32,12 +32,7 @@ from gofjax.hypotheses.tables import CELL_TESTS, press
 from gofjax.hypotheses.weighted import weighted_test
 from gofjax.likelihoods.capabilities.cdf import Cdf, default_test
 from gofjax.likelihoods.capabilities.drawing import Drawing, recorded_like, redrawn
-from gofjax.likelihoods.capabilities.tabulation import (
-    Tabulation,
-    binned,
-    cells_at,
-    is_fitted_to_cells,
-)
+from gofjax.likelihoods.capabilities.tabulation import Tabulation, binned, cells_at
 from gofjax.likelihoods.cells import Cells, merging_groups
 from gofjax.likelihoods.problem import Problem
 from gofjax.numerics import tails
@@ -73,9 +68,8 @@ def gof(
     require_choice("method", method, (*METHODS, "press"))
 
     if statistic is None:
-        statistic = (
-            default_test(fit.problem) if bins is None and min_expected is None else "pearson"
-        )
+        in_cells = bins is not None or min_expected is not None
+        statistic = "pearson" if in_cells else default_test(fit.problem)
     if not callable(statistic):
         require_choice("statistic", statistic, [*CELL_TESTS, *EDF_TESTS])
     if fit.problem.weighted:
@@ -130,14 +124,13 @@ def _examined(
 ) -> tuple[str | None, Cells]:
     """Any objection to the table, and the cells less the empty ones that pad them."""
     df, merged = cells.freedom - fit.rank, measure.groups is not None
-    same_cells = not merged and is_fitted_to_cells(fit.problem, fit.theta)
+    same_cells = not merged and not np.isnan(fit.chi2)  # which needs no binning
     _require_freedom(value, df if same_cells or method != "auto" else cells.freedom)
     objection = table_objection(fit, cells, measure.name, max(df, 1))
     if fit.rank and merged:
         objection = objection or "the parameters came from the cells before merging"
-    return objection, cells if same_cells else cells.only(
-        slice(np.flatnonzero(cells.weight)[-1] + 1)
-    )
+    used = slice(None if same_cells else np.flatnonzero(cells.weight)[-1] + 1)
+    return objection, cells.only(used)
 
 
 def _raw_test(fit: Fit, refit: Refit, statistic: Any, request: Request) -> TestResult:

@@ -16,13 +16,12 @@ from gofjax.core.shell import require_direct, warns
 from gofjax.core.status import Status
 from gofjax.estimation.requirements import require_likelihood
 from gofjax.estimation.result import Fit
-from gofjax.hypotheses import regularity
-from gofjax.hypotheses.calibration import METHODS, UNCHECKED, tie_margin
+from gofjax.hypotheses.calibration import METHODS, tie_margin
 from gofjax.hypotheses.composite import Toys, observed
 from gofjax.hypotheses.contrasts import Ratio
-from gofjax.hypotheses.null import holding
+from gofjax.hypotheses.null import holding, wilks_objection
 from gofjax.hypotheses.power import expected_distance
-from gofjax.likelihoods.capabilities.drawing import for_simulation
+from gofjax.likelihoods.capabilities.drawing import UNCHECKED, for_simulation
 from gofjax.likelihoods.capabilities.expectation import Expectation
 from gofjax.likelihoods.capabilities.residuals import estimates_scale
 from gofjax.uncertainty.intervals import follow, guide
@@ -61,10 +60,8 @@ class Limits(Result):
         return list(self.notes)
 
     def report(self) -> Report:
-        low, high = (
-            rounded_like(end, error) if error else number(end)
-            for end, error in zip((self.low, self.high), self.errors, strict=False)
-        )
+        ends = zip((self.low, self.high), self.errors, strict=True)
+        low, high = (rounded_like(end, error) if error else number(end) for end, error in ends)
         facts = {self.name: f"below {high}" if self.expected else f"[{low}, {high}]"}
         if max(self.errors):
             facts[self.name] += f" (Monte Carlo error {max(self.errors):.1g})"
@@ -141,14 +138,13 @@ class _Inversion:
         self.background = holding(fit, {name: nearest}).theta(fit)
         if np.isnan(self.background).any():  # the data rule that value out, so keep the others
             self.background = np.where(np.arange(len(fit.theta)) == self.i, nearest, fit.theta)
-        objection = regularity.objection(fit, (self.i,), self.background)
+        objection = wilks_objection(fit, (self.i,), self.background)
         if estimates_scale(fit.problem):
             objection = "the scale was estimated"
         elif not fit.problem.offers(Expectation) and np.isfinite([self.floor, self.ceiling]).any():
             objection = objection or "the formulas need expected data, which this likelihood lacks"
-        self.toys = method == "simulate" or (
-            method == "auto" and objection not in (None, UNCHECKED)
-        )
+        doubted = objection not in (None, UNCHECKED)
+        self.toys = method == "simulate" or (method == "auto" and doubted)
         why = f"since {objection}" if objection else "which hold here"
         why = why if method == "auto" else "as requested"
         why = "unchecked, since the model cannot be simulated" if objection == UNCHECKED else why
@@ -156,7 +152,7 @@ class _Inversion:
         self.method = f"{how}, {why}" if self.toys else f"asymptotic formulas, {why}"
         caution = f"The asymptotic formulas may not hold, since {objection}. "
         caution += 'method="auto" would use toys.'
-        self.notes = (caution,) * (not self.toys and objection not in (None, UNCHECKED))
+        self.notes = (caution,) * (doubted and not self.toys)
 
     @warns
     def limits(self) -> Limits:
@@ -194,7 +190,7 @@ class _Inversion:
         ends = follow(fit, chosen, directions, levels, plan)[0][:, self.i]
         if not np.isfinite(ends).all():
             raise ValueError(
-                f"The profile of {self.name} never closes, so there is no limit. Bound it."
+                f"The profile of {self.name} never closes, so it has no limit. Bound it."
             )
         return float(ends[0]), float(ends[1])
 
@@ -207,9 +203,7 @@ class _Inversion:
         if not self.toys:
             from scipy.optimize import brentq
 
-            return brentq(
-                lambda value: self._pvalues(value, 0)[0] - alpha, *grid[last : last + 2]
-            ), 0.0
+            return brentq(lambda at: self._pvalues(at, 0)[0] - alpha, *grid[last : last + 2]), 0.0
         fine = np.linspace(grid[max(last - 1, 0)], grid[min(last + 2, len(grid) - 1)], _FINE + 2)
         for _ in range(2):
             values = np.array([self._pvalues(value, self.count)[0] for value in fine])
@@ -248,12 +242,9 @@ class _Inversion:
         if not self.cls:
             return tail(toys(theta), np.array([seen]))
         background = toys(self.background)
-        cuts = np.append(
-            seen, np.quantile(background, ndtr(-np.array(SIGMAS)), method="inverted_cdf")
-        )
-        return np.minimum(
-            tail(toys(theta), cuts) / np.maximum(tail(background, cuts), 1 / count), 1
-        )
+        shares = ndtr(-np.array(SIGMAS))
+        cuts = np.append(seen, np.quantile(background, shares, method="inverted_cdf"))
+        return (tail(toys(theta), cuts) / tail(background, cuts).clip(1 / count)).clip(max=1)
 
     def _asymptotic(self, seen: float, contrast: Ratio, value: float) -> Array:
         """Cowan, Cranmer, Gross and Vitells (2011). `gap` is the distance to a bound, in σ."""

@@ -1,4 +1,4 @@
-"""Null hypotheses: from what a user passes to parameters held at values."""
+"""Null hypotheses: the parameters that they hold, and whether Wilks's theorem applies there."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,17 +9,24 @@ import numpy as np
 from gofjax.core.compilation import compiled
 from gofjax.core.inputs import join
 from gofjax.core.parameters import check_start
-from gofjax.core.records import Array, record, static
+from gofjax.core.records import Array, record, static, to_host
 from gofjax.core.shell import require_direct
 from gofjax.estimation.estimators import MaximumLikelihood
 from gofjax.estimation.fit import solved
 from gofjax.estimation.requirements import require_maximum
 from gofjax.estimation.result import Fit
-from gofjax.likelihoods.capabilities.curvature import is_quadratic
+from gofjax.likelihoods.capabilities.drawing import UNCHECKED, Drawing
+from gofjax.likelihoods.capabilities.large_sample import effective_count
 from gofjax.likelihoods.capabilities.residuals import Residuals, log_likelihood_at
+from gofjax.likelihoods.capabilities.support import edge_parameters
+from gofjax.likelihoods.capabilities.tabulation import Tabulation
 
 # Two log-likelihoods that agree to this are those of the same model.
 SAME_FIT = 1e-6
+# With this many counts behind a test, skewness moves a 5% size by about a third of a percent.
+ENOUGH_COUNTS = 30.0
+# A single cell makes the statistic coarse, and needs this many more.
+_MORE_FOR_ONE_CELL = 170.0
 
 
 @record
@@ -39,9 +46,7 @@ def holding(fit: Fit, values: Mapping[str, Any], start: Array | None = None) -> 
     space = fit.space.at(fit.theta if start is None else start)
     positions, numbers = space.entries("null", values)
     if not len(positions) or np.isin(positions, space.held).any():
-        raise ValueError(
-            f"null must give values for some of the free parameters, {join(fit.names)}."
-        )
+        raise ValueError(f"null must hold some of the free parameters, {join(fit.names)}.")
     space = space.holding(positions, numbers)
     check_start(space, "null")
     fitted = solved(fit.problem.within(space), MaximumLikelihood())
@@ -62,9 +67,7 @@ def resolve(fit: Fit, null: Any) -> Null | None:
             "within it. Pass the wider model first."
         )
     theirs = dict(zip(null.space.layout.names, null.space.fill(null.theta), strict=True))
-    start = np.array(
-        [theirs.get(name, value) for name, value in zip(fit.names, fit.theta, strict=True)]
-    )
+    start = np.array([theirs.get(k, value) for k, value in zip(fit.names, fit.theta, strict=True)])
     extra = [i for i, name in enumerate(fit.names) if name not in null.names]
     for values in _embeddings(fit, extra, theirs):
         theta = np.array([values.get(i, value) for i, value in enumerate(start)], fit.theta.dtype)
@@ -114,6 +117,29 @@ def _embeddings(fit: Fit, extra: list[int], theirs: Mapping[str, float]) -> list
         lower[i] <= 0 <= upper[i] for i in unstated
     )
     # In a linear model nothing can vanish, so the extra terms are all zero or it is no match.
-    return [
-        values for values in (zeros if is_quadratic(fit.problem) else singles + zeros) if values
-    ]
+    return list(filter(None, zeros if fit.traits.linear else singles + zeros))
+
+
+def bounds_tested(fit: Fit, tested: tuple[int, ...], null_theta: Array) -> Array:
+    """How many of the tested values are on a bound."""
+    return fit.space.on_bound(null_theta)[np.array(tested)].sum()
+
+
+def wilks_objection(fit: Fit, tested: tuple[int, ...], null_theta: Array) -> str | None:
+    """Why no table holds at `null_theta`, or None."""
+    nuisance = ~np.isin(np.arange(len(null_theta)), tested)
+    problem = fit.problem
+    if bounds_tested(fit, tested, null_theta) > 1:
+        return "several tested values are on bounds"
+    if (fit.space.on_bound(null_theta) | fit.flat_at_bound)[nuisance].any():
+        return "a nuisance parameter is on a bound"
+    if set(fit.names) & edge_parameters(problem):
+        return "the support depends on a parameter"
+    if not (problem.offers(Drawing) or problem.offers(Tabulation)):
+        return UNCHECKED
+    if (found := to_host(compiled(effective_count)(problem, null_theta, nuisance))) is None:
+        return "nothing shows how near this likelihood is to its large-sample law"
+    count, dominance = found
+    if count < ENOUGH_COUNTS + _MORE_FOR_ONE_CELL * dominance**4:
+        return f"the counts are small (about {count:.3g} bear on the test)"
+    return None

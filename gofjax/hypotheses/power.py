@@ -15,6 +15,7 @@ from gofjax.core.compilation import compiled
 from gofjax.core.inputs import as_count, as_floats, join, require_choice, require_level
 from gofjax.core.parameters import Space, check_start
 from gofjax.core.records import Array, PyTree, record, replace, to_host
+from gofjax.core.shell import require_direct
 from gofjax.core.tabular import Column, Tabular, columns_of
 from gofjax.core.tracing import Program, trace
 from gofjax.estimation.estimators import MaximumLikelihood
@@ -26,7 +27,7 @@ from gofjax.hypotheses.gof import EDF_TESTS
 from gofjax.hypotheses.simple import separation
 from gofjax.hypotheses.tables import CELL_TESTS
 from gofjax.likelihoods.capabilities.drawing import for_simulation, redrawn
-from gofjax.likelihoods.capabilities.expectation import asimov
+from gofjax.likelihoods.capabilities.expectation import Expectation, asimov
 from gofjax.likelihoods.capabilities.residuals import estimates_scale
 from gofjax.likelihoods.capabilities.tabulation import binned
 from gofjax.likelihoods.problem import Problem
@@ -69,6 +70,7 @@ def power(
     simulates the test with its asymptotic critical value, and so shows its true size.
     `"asymptotic"` uses the noncentral χ² from expected data, and simulates nothing.
     """
+    require_direct("Power")
     require_level(alpha, "alpha")
     require_choice("method", method, ("simulate", "table", "asymptotic"))
     count = as_count("n_resamples", n_resamples, 100)
@@ -87,9 +89,7 @@ def power(
             held = problem.space.holding(*problem.space.entries("null", null))
             check_start(held, "null")
             if method == "asymptotic":
-                found = [
-                    (_noncentral(problem, held, spec, alpha), np.nan) for spec in tests.values()
-                ]
+                found = [(_noncentral(problem, held, t, alpha), np.nan) for t in tests.values()]
             else:
                 job = _job(problem, held, list(tests.values()))
                 drawn = replicate(job, count, plan.part(2 * len(rows)))[0]
@@ -129,18 +129,23 @@ def sample_size(
     wanted: float = 0.8,
     *,
     test: Any = "lr",
-    method: str = "asymptotic",
+    method: str = "auto",
     **options: Any,
 ) -> int:
     """The least size at which `test` has the `wanted` power. Other options are those of `power`.
 
-    With `method="simulate"`, the search stops once the size is known to its Monte Carlo error.
+    `"auto"` is asymptotic where the test and the model allow, and otherwise simulates. A simulated
+    search stops once the size is known to its Monte Carlo error.
     """
     from scipy.special import ndtri
 
     require_level(wanted, "wanted")
     floor = ndtri(options.get("alpha", 0.05))
     short, enough, size = len(truth), np.inf, 32
+    if method == "auto":
+        problem = design(model, truth, size, options.get("bounds"), options.get("fixed"))
+        known = problem.offers(Expectation) and str(test).split()[0] in CONTRASTS
+        method = "asymptotic" if known else "simulate"
     while enough - short > (1 if method == "asymptotic" else max(1, 0.02 * short)):
         if size > _LARGEST_SAMPLE:
             raise ValueError(
@@ -254,9 +259,7 @@ def _test(problem: Problem, held: Space, spec: Any) -> Any:
     if name in _OF_FIT:
         return _OfFit(_OF_FIT[name](name), held)
     require_choice("a test's side", side or "two-sided", SIDES)
-    tested = np.searchsorted(
-        problem.space.free, np.setdiff1d(held.held, problem.space.held)
-    ).tolist()
+    tested = np.flatnonzero(np.isin(problem.space.free, held.held)).tolist()
     if not tested or (side and len(tested) > 1):
         raise ValueError("null must hold some free parameter, and only one for a one-sided test.")
     return CONTRASTS[name](
@@ -301,8 +304,5 @@ class _Tests(Job):
 
     def run(self, key: Array, index: Array, careful: bool) -> Outcome:
         problem = redrawn(self.problem, key, self.truth)
-        values, ok = (
-            jnp.stack(part)
-            for part in zip(*(test(problem, careful) for test in self.tests), strict=True)
-        )
+        values, ok = map(jnp.stack, zip(*(t(problem, careful) for t in self.tests), strict=True))
         return jnp.where(ok, values, jnp.nan), ok.all()

@@ -37,10 +37,8 @@ class Search:
 
     def least_cost(self, problem: Problem, null_theta: Array) -> Array:
         """Rank the grid by one Newton step each, and fit from the best few peaks."""
-        lower, upper = (
-            problem.space.fill(end, full)
-            for end, full in ((self.lower, problem.space.lower), (self.upper, problem.space.upper))
-        )
+        lower = problem.space.fill(self.lower, problem.space.lower)
+        upper = problem.space.fill(self.upper, problem.space.upper)
         problem = problem.within(replace(problem.space, lower=lower, upper=upper, bounded=True))
 
         def first_step(values: Array) -> tuple[Array, Array]:
@@ -82,9 +80,7 @@ def plan_search(
     for i in lost:
         if not np.isfinite([lower[i], upper[i]]).all():
             offsets = (abs(best[i]) or 1.0) * 1.15 ** np.arange(-100, 60)
-            values = np.clip(
-                best[i] + np.concatenate([-offsets[::-1], offsets]), lower[i], upper[i]
-            )
+            values = np.clip(best[i] + np.append(-offsets[::-1], offsets), lower[i], upper[i])
             visibility = along(i, values)[0]
             seen = np.flatnonzero(visibility >= _VISIBLE * visibility[len(offsets)])
             if (seen[0] == 0 and np.isinf(lower[i])) or (
@@ -94,19 +90,12 @@ def plan_search(
                     f"{problem.space.names[i]} has no meaning under the null, so the p-value "
                     "depends on how widely it was searched. Give the fit bounds for it."
                 )
-            lower[i], upper[i] = (
-                values[max(seen[0] - 1, 0)],
-                values[min(seen[-1] + 1, len(values) - 1)],
-            )
+            lower[i], upper[i] = values[np.clip([seen[0] - 1, seen[-1] + 1], 0, len(values) - 1)]
         sharpness = np.nanquantile(along(i, np.linspace(lower[i], upper[i], 320))[1], 0.75)
-        counts.append(
-            np.clip(2 * (upper[i] - lower[i]) * np.nan_to_num(sharpness), 4, _MOST_POINTS)
-        )
+        counts.append(np.clip(2 * (upper - lower)[i] * np.nan_to_num(sharpness), 4, _MOST_POINTS))
     shrink = min(1.0, _MOST_POINTS / np.prod(counts)) ** (1 / len(lost))
     counts = [4 * int(np.ceil(count * shrink / 4)) for count in counts]
-    spacing = np.array(
-        [(upper[i] - lower[i]) / count for i, count in zip(lost, counts, strict=True)]
-    )
+    spacing = np.array([(upper[i] - lower[i]) / n for i, n in zip(lost, counts, strict=True)])
     axes = [
         lower[i] + step * (np.arange(count) + 0.5)
         for i, count, step in zip(lost, counts, spacing, strict=True)

@@ -17,6 +17,7 @@ from gofjax.core.inputs import as_count, as_floats, refuse_rows, require_level
 from gofjax.core.records import Array, PyTree, record, static
 from gofjax.core.report import Report
 from gofjax.core.result import Result
+from gofjax.core.shell import require_direct
 from gofjax.core.tracing import Program, trace
 from gofjax.estimation.requirements import require_usable
 from gofjax.estimation.result import Fit
@@ -69,8 +70,7 @@ class ErrorCurve(Result):
 
     def report(self) -> Report:
         facts = {
-            f"α = {alpha:g}": f"β = {number(self._beta(alpha))}"
-            for alpha in (0.001, 0.01, 0.05, 0.1, 0.2)
+            f"α = {a:g}": f"β = {number(self._beta(a))}" for a in (0.001, 0.01, 0.05, 0.1, 0.2)
         }
         return Report(f"α-β curve of {self.name}", [], facts | {"method": self.method})
 
@@ -140,6 +140,7 @@ def error_curve(
     plan = Plan.of(key, run, (null, alternative))
     count = as_count("n_resamples", n_resamples, 100)
     fits = (null, alternative)
+    require_direct("An α-β curve")
     require_usable(null, "null")
     require_usable(alternative, "alternative")
     problems = [
@@ -156,10 +157,8 @@ def error_curve(
     if countable and (exact := _enumerate(*problems)):
         return _curve(exact[0], exact[1], exact[2], None, name)
     program = None if statistic is None else trace(statistic, problems[0].data, name="statistic")
-    values = [
-        replicate(_Statistic(problem, problems[0], problems[1], program), count, plan.part(i))[0]
-        for i, problem in enumerate(problems)
-    ]
+    jobs = [_Statistic(problem, problems[0], problems[1], program) for problem in problems]
+    values = [replicate(job, count, plan.part(i))[0] for i, job in enumerate(jobs)]
     return dataclasses.replace(separation(*values), name=name)
 
 
@@ -244,8 +243,6 @@ class _Statistic(Job):
         drawn = redrawn(self.truth, key, self.truth.space.start)
         if self.function is not None:
             return self.function(drawn.data).reshape(()), jnp.ones((), bool)
-        null, other = (
-            p.with_data_of(drawn).log_likelihood(p.space.start)
-            for p in (self.null, self.alternative)
-        )
+        both = (problem.with_data_of(drawn) for problem in (self.null, self.alternative))
+        null, other = (problem.log_likelihood(problem.space.start) for problem in both)
         return other - null, jnp.ones((), bool)

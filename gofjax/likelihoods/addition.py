@@ -35,9 +35,7 @@ class Sum(Specification):
         if (known is not None and not set(names) <= set(known)) or len(set(names.values())) < len(
             names
         ):
-            raise ValueError(
-                f"Cannot rename {names}: the named parameters are {list(known or ())}."
-            )
+            raise ValueError(f"Cannot rename {names}: the parameters are {list(known or ())}.")
 
         def composed(old: Renaming) -> Renaming:
             fresh = {k: v for k, v in names.items() if old.inner(k) == k}
@@ -67,14 +65,10 @@ class Sum(Specification):
             p0 = part.arrange(p0, names.view(fixed) if by_name else fixed)
             p0 = {names.outer(k): v for k, v in p0.items()} if type(p0) is dict else p0
         if type(p0) is not dict:
-            raise TypeError(
-                "p0 must be a dict by name, since that is how the parts share parameters."
-            )
+            raise TypeError("p0 must be a dict by name, which is how the parts share parameters.")
         p0 = super().arrange(p0, fixed)
         if missing := [name for name, required in named.items() if required and name not in p0]:
-            raise ValueError(
-                f"p0 has no starting value for {join(missing)}. Add it, or use fixed=."
-            )
+            raise ValueError(f"p0 has no starting value for {join(missing)}. Add it or use fixed=.")
         if self.parameters and (unknown := [name for name in p0 if name not in named]):
             raise ValueError(
                 f"p0 names {join(map(repr, unknown))}, but the parameters are {join(named)}."

@@ -63,9 +63,7 @@ def choose(bins: Any, family: Family, p: Params, observed: Observations) -> Bins
         return _with_edges(_covering(as_edges("bins", bins, x.dtype), x))
     hidden = is_traced(p, observed)
     if hidden and (family.discrete or (counts is not None and bins is None)):
-        raise ValueError(
-            "Under jit or vmap these cells cannot follow the data. Give bins as edges."
-        )
+        raise ValueError("Under jit or vmap, cells cannot follow the data. Give bins as edges.")
     total = len(x) if counts is None or hidden else float(counts.sum())
     usual = int(max(min(2 * total**0.4, total / _LEAST_EXPECTED), len(p) + 2))
     count = usual if bins is None else as_count("bins", bins, 2)

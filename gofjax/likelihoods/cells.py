@@ -38,7 +38,7 @@ class Cells(Stored):
     @staticmethod
     def of_counts(observed: Array, expected: Array, fixed_total: bool = False) -> "Cells":
         """Poisson counts; or with `fixed_total`, multinomial ones along the last axis."""
-        observed, expected = jnp.broadcast_arrays(observed, expected)
+        observed, expected = _alike(observed, expected)
         possible = expected > 0
         safe = jnp.where(possible, expected, 1)
         impossible = jnp.where(observed > 0, jnp.inf, 0)
@@ -56,14 +56,13 @@ class Cells(Stored):
     @staticmethod
     def of_measurements(observed: Array, expected: Array, sigma: Array) -> "Cells":
         """Values with independent normal errors of known size."""
-        observed, expected = jnp.broadcast_arrays(observed, expected)
+        observed, expected = _alike(observed, expected)
         return Cells.of_pulls(observed, expected, (observed - expected) / sigma)
 
     @staticmethod
     def of_pulls(observed: Array, expected: Array, pulls: Array) -> "Cells":
-        return Cells(
-            observed, expected, pulls, pulls**2, jnp.ones_like(pulls), jnp.zeros_like(pulls)
-        )
+        weight, sparsity = jnp.ones_like(pulls), jnp.zeros_like(pulls)
+        return Cells(observed, expected, pulls, pulls**2, weight, sparsity)
 
     @staticmethod
     def of_sums(observed: Array, expected: Array, variances: Array, free_total: bool) -> "Cells":
@@ -93,18 +92,16 @@ class Cells(Stored):
         cells = self
         if count is not None:
             live = jnp.max(self.weight.reshape(len(count), -1), 1)
-            constraints = self.constraints * (
-                (live @ count) / live.sum() if self.weight.ndim > 1 else 1
+            kept = (live @ count) / live.sum() if self.weight.ndim > 1 else 1
+            cells = replace(
+                self, weight=(self.weight.T * count).T, constraints=kept * self.constraints
             )
-            cells = replace(self, weight=(self.weight.T * count).T, constraints=constraints)
         return Cells(*map(jnp.ravel, cells._columns), constraints=cells.constraints)  # type: ignore[misc]
 
     def merged(self, groups: Array) -> "Cells":
         # Counts are added up within each group. Cells past the last group are left empty.
-        observed, expected = (
-            jnp.zeros_like(counts).at[groups].add(counts)
-            for counts in (self.observed, self.expected)
-        )
+        both = (self.observed, self.expected)
+        observed, expected = (jnp.zeros_like(counts).at[groups].add(counts) for counts in both)
         return replace(Cells.of_counts(observed, expected), constraints=self.constraints)
 
     def only(self, chosen: Array | slice) -> "Cells":
@@ -129,9 +126,7 @@ class Cells(Stored):
         sparsity = np.asarray(self.sparsity)[np.asarray(self.weight) > 0]
         needed = max(_LEAST_EXPECTED, _LEAST_EXPECTED_ONE_DF / df**2)
         if sparsity.max() * needed > 1:
-            return (
-                f"a cell expects only {1 / sparsity.max():.3g} and the χ² table needs {needed:.0f}"
-            )
+            return f"a cell expects only {1 / sparsity.max():.3g} and the table needs {needed:.0f}"
         if statistic == "deviance" and sparsity.sum() / 6 > _SHIFT_ALLOWED * np.sqrt(2 * df):
             return "over this many cells of modest counts the deviance drifts from the χ² table"
         return None
@@ -145,3 +140,11 @@ def merging_groups(expected: Array, least: float) -> Array:
         if total >= least:
             group, total = group + 1, 0.0
     return np.minimum(groups, max(group - 1, 0))
+
+
+def _alike(observed: Array, expected: Array) -> tuple[Array, Array]:
+    seen, wanted = np.shape(observed), np.shape(expected)
+    sizes = zip(wanted[::-1], seen[::-1], strict=False)
+    if len(wanted) > len(seen) or any(n not in (1, m) for n, m in sizes):
+        raise ValueError(f"In cells, observed have shape {seen} but expected have {wanted}.")
+    return jnp.asarray(observed), jnp.broadcast_to(expected, seen)

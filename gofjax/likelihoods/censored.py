@@ -103,8 +103,7 @@ def as_intervals(x: Array, lower: Array | None, censored: Array | None) -> Inter
         refuse_rows((abs(lower) == np.inf) & (abs(x) == np.inf), "both ends are infinite", remedy)
     high = x
     if censored is not None:
-        refuse_rows(
-            (censored != 0) & (censored != 1), "censored is not true or false", "Give booleans."
-        )
+        neither = (censored != 0) & (censored != 1)
+        refuse_rows(neither, "censored is not true or false", "Give booleans.")
         high = namespace(x, censored).where(censored == 1, np.inf, x).astype(x.dtype)
     return x if lower is None else lower, high

@@ -48,9 +48,7 @@ class Constraint(Specification):
         shapes = [params[name].shape for name in self.names]
 
         def joined(label: str, given: list[Any]) -> Array:
-            pairs = zip(
-                (as_floats(label, value, space.dtype) for value in given), shapes, strict=True
-            )
+            pairs = zip((as_floats(label, v, space.dtype) for v in given), shapes, strict=True)
             flat = xp.concatenate([xp.broadcast_to(array, shape).ravel() for array, shape in pairs])
             require_finite(label, flat)
             return flat
@@ -98,7 +96,6 @@ class PriorModel(Drawing, Expectation, Tabulation, Reporting):
     density: Program
 
     auxiliary = True
-    fitted_to_cells = False
 
     def log_prob(self, params: PyTree, values: Any) -> Array:
         return jnp.zeros(0, float_dtype(params))

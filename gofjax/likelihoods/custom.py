@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gofjax.core import rowwise
-from gofjax.core.inputs import as_key, refuse_rows, typed_key, with_promoted
+from gofjax.core.inputs import as_key, describe_rows, refuse_rows, typed_key, with_promoted
 from gofjax.core.parameters import Space
 from gofjax.core.records import Array, Number, PyTree, namespace, record, replace, static, to_host
 from gofjax.core.rowwise import BLOCK
@@ -30,6 +30,11 @@ from gofjax.likelihoods.capabilities.drawing import Drawing
 from gofjax.likelihoods.capabilities.reporting import Reporting
 from gofjax.likelihoods.capabilities.tabulation import Tabulation
 from gofjax.likelihoods.cells import Cells
+from gofjax.likelihoods.cross_checks import (
+    own_cells_objection,
+    require_totals,
+    warn_unless_drawn_alike,
+)
 from gofjax.likelihoods.expansion import MANY_ROWS, Expansion
 from gofjax.likelihoods.masking import unmasked
 from gofjax.likelihoods.model import Bound, Model, Point, float_dtype
@@ -87,6 +92,8 @@ class Custom(Specification):
             raise TypeError(
                 "cells must return gj.Cells, as from gj.Cells.of_counts(observed, expected)."
             )
+        if cells and cells.code.output_shapes:
+            require_totals(cells, space, data)
         model = CustomModel(
             density,
             self.sampler and _trace_sampler(self.sampler, params, data),
@@ -112,7 +119,12 @@ class CustomModel(Curvature, Cases, Drawing, Tabulation, Reporting, Display):
     summed: bool = static()
     title: str = static(default="")
 
-    separable = exchangeable = True
+    separable = True
+
+    @property
+    def exchangeable(self) -> bool:
+        """Rows of cells are a design, as the cells of counts are, so they are drawn afresh."""
+        return not (self.sampler and self.tabulate)
 
     @property
     def lacks(self) -> Mapping[type[Model], str]:
@@ -135,6 +147,19 @@ class CustomModel(Curvature, Cases, Drawing, Tabulation, Reporting, Display):
         assert self.sampler is not None
         return self.sampler(jax.random.key_data(key), params)
 
+    def for_simulation(self, at: Point, raw: bool) -> Bound:
+        if self.tabulate:
+            warn_unless_drawn_alike(self, at.observed, at.space, at.theta)
+        return self, at.observed
+
+    def table_objection(self, at: Point) -> str | None:
+        return own_cells_objection(at)
+
+    def fault(self, at: Point) -> str | None:
+        if not (missing := Rows((self.size,)).any(at.values, np.isnan)).any():
+            return None
+        return f"data is NaN in {describe_rows(missing)}, which numpy.ma can mask"
+
     def cells(self, at: Point) -> Cells | None:
         assert self.tabulate is not None
         cells, count = self.tabulate(at.params, at.values), at.observed.count
@@ -145,9 +170,8 @@ class CustomModel(Curvature, Cases, Drawing, Tabulation, Reporting, Display):
         if (cells := to_host(self.cells(at))) is None:
             raise ValueError(Display.absent)
         if cells.sparsity.any() and cells.constraints <= 1:
-            return cells_panel(
-                view, np.where(cells.weight > 0, cells.observed, np.nan), cells.expected
-            )
+            observed = np.where(cells.weight > 0, cells.observed, np.nan)
+            return cells_panel(view, observed, cells.expected)
         return agreement_panel(cells.only(cells.weight > 0), None)
 
     def capacity(self, at: Point) -> float:

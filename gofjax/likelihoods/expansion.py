@@ -84,9 +84,7 @@ def _entry_by_entry(total: OfTheta, theta: Array) -> Expansion:
     entries, size = list(theta), range(len(theta))
     slopes = [_along(total, i) for i in size]
     lower = [[_along(slopes[i], j)(entries) for j in range(i + 1)] for i in size]
-    return Expansion(
-        total(entries), jnp.stack([slope(entries) for slope in slopes]), _symmetric(lower)
-    )
+    return Expansion(total(entries), jnp.stack([f(entries) for f in slopes]), _symmetric(lower))
 
 
 def _along(function: OfTheta, i: int) -> OfTheta:

@@ -43,9 +43,8 @@ class Yields(Mixture):
     def outer(self, i: int, name: str) -> str:
         """A parameter keeps its own name unless two components have it."""
         uses = collections.Counter(k for c in self.components for k in c.limits)
-        return (
-            name if uses[name] == 1 and name not in self.labels else f"{self.labels[i - 1]}_{name}"
-        )
+        unique = uses[name] == 1 and name not in self.labels
+        return name if unique else f"{self.labels[i - 1]}_{name}"
 
     def events(self, p: Params) -> Array:
         return total(p[label] for label in self.labels)
@@ -117,9 +116,7 @@ class ExtendedModel(SampleModel):
         size = 64 * int((usual + 9 * np.sqrt(usual) + 20) // 64 + 1)
         padding, xp = (0, size - self.size), namespace(at.observed)
         present = xp.pad(xp.ones_like(at.values) if count is None else count, padding)
-        return replace(self, size=size), Observations(
-            xp.pad(at.values, padding, mode="edge"), present
-        )
+        return replace(self, size=size), Observations(xp.pad(at.values, padding, "edge"), present)
 
     def redraw(self, key: Array, at: Point) -> Observations:
         first, second = jax.random.split(key)

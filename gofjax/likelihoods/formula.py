@@ -85,9 +85,7 @@ def materialise(formula: str, frame: Any, nan_policy: str) -> Materialised:
             raise ValueError(f'formula needs a response, as in "y ~ x"; got {formula!r}.')
         left, right = ([f for t in side for f in t.factors] for side in (parsed.lhs, parsed.rhs))
         exact = _columns_read([f for f in left + right if _NEEDS_WHOLE.search(f.expr)], frame)
-        flags = [
-            name for name in _columns_read(right, frame) if name in frame and is_flag(frame[name])
-        ]
+        flags = [k for k in _columns_read(right, frame) if k in frame and is_flag(frame[k])]
         whole = select(frame, _columns_read(left + right, frame), exact)
         formula_checks.refuse_times(left + right, whole)
         remedy = 'Correct or remove those rows, or pass nan_policy="omit".'
@@ -125,10 +123,8 @@ def materialise(formula: str, frame: Any, nan_policy: str) -> Materialised:
         tuple(exact),
         tuple(map(str, mixing[1])),
     )
-    some, to_sum = (
-        kept if len(kept) < len(whole) else None,
-        _to_sum(described, frame, values[1], flags),
-    )
+    some = kept if len(kept) < len(whole) else None
+    to_sum = _to_sum(described, frame, values[1], flags)
     return Materialised(described, values[1], values[0][:, 0], len(whole), some, to_sum)
 
 

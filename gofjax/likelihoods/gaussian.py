@@ -103,9 +103,7 @@ class Gaussian(Response, Residuals, Drawing, Tabulation, Reporting, Display):
         smooth, panel = view.span(x, 300), panel._replace(x=x, labels=("x", "y"), name="fit")
         try:
             predictor = self.predictor(at.params, inputs_at(smooth))
-            curve = np.broadcast_to(
-                np.ravel(predictor.mean(at.params, predictor.inputs)), smooth.shape
-            )
+            curve = np.ravel(predictor.mean(at.params, predictor.inputs)) + np.zeros_like(smooth)
         except (TypeError, ValueError):  # the model is defined only at the points that were fitted
             return panel._replace(line=(np.sort(x), cells.expected[np.argsort(x)]))
         return panel._replace(line=(smooth, curve), inputs=inputs_at(smooth))

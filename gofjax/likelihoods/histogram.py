@@ -41,9 +41,8 @@ class Histogram(OfFamily):
                     f"counts has shape {counts.shape}, but {len(edges)} edges make "
                     f"{len(edges) - 1} cells. Give one more edge than counts."
                 )
-            return HistogramModel(self.family, edges, total_of("counts", counts)), Observations(
-                counts
-            )
+            model = HistogramModel(self.family, edges, total_of("counts", counts))
+            return model, Observations(counts)
 
         return bind_cells(bind_counts, space, data, self.variances)
 
@@ -101,10 +100,8 @@ class HistogramModel(FamilyModel, Tally, SampleMoments):
         even = np.allclose(np.diff(edges), edges[1] - edges[0])
         per, closed = 1.0 if even else np.diff(edges), np.isfinite(self.edges).all()
         x = "x" if closed else "x (an open cell is drawn at its neighbour's width)"
-        rest = {
-            "line": (edges, expected / per),
-            "labels": (x, "count" if even else "count per unit"),
-        }
+        y = "count" if even else "count per unit"
+        rest = {"line": (edges, expected / per), "labels": (x, y)}
         seen, variances = observed.values, observed.variances
         return counts_panel(middles, seen, expected, variances, per, name=self.family.name, **rest)
 

@@ -51,9 +51,8 @@ class Linear(Specification):
                 )
         refuse_rows(columns["weights"] < 0, "weights is negative", "Weights are inverse variances.")
         rows, formula = Rows(y.shape), self.formula
-        present = rows.present(
-            columns, self.nan_policy, masks_of((data, self.matrix, self.weights))
-        )
+        masks = masks_of((data, self.matrix, self.weights))
+        present = rows.present(columns, self.nan_policy, masks)
         if not holds((carries := columns["weights"] > 0).all()):
             present = carries if present is None else present & carries
         if present is not None:
@@ -116,9 +115,7 @@ class LinearModel(Gaussian, Regressors, Predicting):
     def variable(self) -> tuple[Array, Callable[[Array], PyTree]] | None:
         if (varying := self.varying).sum() != 1:
             return None
-        return self.matrix[:, varying][:, 0], lambda x: np.where(
-            varying, x[:, None], self.matrix[0]
-        )
+        return self.matrix[:, varying][:, 0], lambda x: np.where(varying, np.c_[x], self.matrix[0])
 
     @property
     def title(self) -> str:

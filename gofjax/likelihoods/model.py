@@ -2,7 +2,6 @@
 
 import abc
 import dataclasses
-import functools
 from collections.abc import Mapping
 from typing import ClassVar, Generic, TypeAlias, TypeVar, cast
 
@@ -64,7 +63,7 @@ class Point(Generic[M]):
     space: Space
     theta: Array
 
-    @functools.cached_property
+    @property
     def params(self) -> PyTree:
         return self.space.unpack(self.theta)
 

@@ -134,9 +134,7 @@ class Problem:
     def with_data_of(self, other: "Problem") -> "Problem":
         """The same models with another problem's data. A prior on either side has none."""
         supply = (t.observed for t in other.terms if t.model.units(t.observed.values))
-        return self.given(
-            next(supply, at.observed) if at.units else at.observed for at in self.at()
-        )
+        return self.given(next(supply, p.observed) if p.units else p.observed for p in self.at())
 
     def changed(
         self, capability: type[C], change: Callable[[Point[C]], Bound], theta: Array | None = None
@@ -150,10 +148,8 @@ class Problem:
 
     def observations(self) -> list[Array]:
         """The data and their weights as bare arrays, by which data sets are told apart."""
-        every = [term.observed for term in self.terms]
-        return jax.tree.leaves(
-            ([(o.values, o.variances) for o in every], [o.factor for o in every])
-        )
+        values = [(term.observed.values, term.observed.variances) for term in self.terms]
+        return jax.tree.leaves((values, [term.observed.factor for term in self.terms]))
 
 
 Summand = TypeVar("Summand")

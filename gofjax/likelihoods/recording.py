@@ -44,10 +44,8 @@ def detect(family: Family, p: Params, x: np.ndarray) -> Rounding | None:
     tied_pairs = np.sum(counts * (counts - 1)) / 2
     if step and tied_pairs < 3 * len(x) * step * np.sum(family.pdf(x, p)) / 2 + 10:
         # A value that would round to a fixed end of the support takes the next one inside.
-        ends = (
-            np.nan if edge else float(end)
-            for end, edge in zip(family.support(p), family.edges, strict=False)
-        )
+        support = zip(family.support(p), family.edges, strict=True)
+        ends = (np.nan if edge else float(end) for end, edge in support)
         low, high = ((end - values[0]) / step for end in ends)
         least = np.nan_to_num(min(np.floor(low + 1e-6) + 1, 0), nan=-np.inf)
         most = np.nan_to_num(np.ceil(high - 1e-6) - 1, nan=np.inf)

@@ -31,9 +31,7 @@ class Rows:
         masked = self.any(masks, np.asarray)
         faults = ("NaN", "infinite") if nan_policy == "raise" else ("infinite",)
         self._refuse({k: v for k, v in columns.items() if not is_traced(v)}, faults, masked)
-        present = ~(
-            masked if nan_policy == "raise" else self.any(columns, namespace(columns).isnan)
-        )
+        present = ~(self.any(columns, namespace(columns).isnan) if nan_policy == "omit" else masked)
         return None if holds(present.all()) else present
 
     def any(self, tree: PyTree, test: Any) -> Array:

@@ -37,9 +37,7 @@ class Sample(OfFamily):
 
     def bind(self, space: Space, data: Any) -> Problem:
         given = {name: column for name, column in self.columns.items() if column is not None}
-        require_aligned(
-            data=data, **given
-        )  # before any rows, and with them the labels, are dropped
+        require_aligned(data=data, **given)  # before rows, and with them the labels, are dropped
         rows = len(data) if masks_of((data, given)) else 0
         data, given, kept = without_masked((data, given, np.arange(rows)))
         x = as_column("data", data, space.dtype)

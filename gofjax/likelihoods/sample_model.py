@@ -40,7 +40,6 @@ class SampleModel(
     grid: Array | None = None
 
     ranked = True
-    fitted_to_cells = False
 
     @property
     def lacks(self) -> Mapping[type[Model], str]:

@@ -6,14 +6,13 @@ import jax.numpy as jnp
 
 from gofjax.core.inputs import as_floats, join, refuse_rows, require_finite, require_whole
 from gofjax.core.parameters import Space
-from gofjax.core.records import Array, Number, record
+from gofjax.core.records import Array, record
 from gofjax.distributions import catalogue
 from gofjax.distributions.family import Family, Params
 from gofjax.likelihoods.capabilities.cases import Cases
 from gofjax.likelihoods.capabilities.cdf import Cdf
 from gofjax.likelihoods.capabilities.drawing import Drawing
 from gofjax.likelihoods.capabilities.expectation import Expectation
-from gofjax.likelihoods.capabilities.large_sample import LargeSample
 from gofjax.likelihoods.capabilities.moments import SampleMoments
 from gofjax.likelihoods.capabilities.tabulation import Tabulation
 from gofjax.likelihoods.model import Bound, Point
@@ -38,9 +37,7 @@ class Sufficient(OfFamily):
     def bind(self, space: Space, data: Any) -> Problem:
         needed = self.family.sufficient()
         if set(data) != set(needed):
-            raise ValueError(
-                f"The {self.family.name} family needs {join(needed)}; got {join(data)}."
-            )
+            raise ValueError(f"The {self.family.name} needs {join(needed)}; got {join(data)}.")
         means = {name: as_floats(name, data[name], space.dtype).reshape(()) for name in needed}
         for name, value in means.items():
             require_finite(name, value)
@@ -53,7 +50,7 @@ class Sufficient(OfFamily):
 
 
 @record
-class SufficientModel(FamilyModel, Expectation, LargeSample):
+class SufficientModel(FamilyModel, Expectation):
     """One unit, with the sample size as its frequency. What is expected is what it is of values."""
 
     family: Family
@@ -80,9 +77,6 @@ class SufficientModel(FamilyModel, Expectation, LargeSample):
 
     def asimov(self, at: Point) -> Bound:
         return SampleModel(self.family, 1).asimov(at)
-
-    def effective_count(self, at: Point) -> Number:
-        return SampleModel(self.family, 1).effective_count(at)
 
     @property
     def title(self) -> str:

@@ -38,7 +38,7 @@ def select(frame: Any, names: list[str], whole: Collection[str]) -> Any:
     import pandas as pd
 
     require_columns(names, frame)
-    columns = {name: _plain(name, frame[name].reset_index(drop=True)) for name in names}
+    columns = {name: _by_content(name, frame[name].reset_index(drop=True)) for name in names}
     for name, column in columns.items():
         kind = column.dtype.kind
         if kind in "iuf" or (kind == "b" and name not in whole):
@@ -50,11 +50,8 @@ def complete_rows(frame: Any, remedy: str | None) -> np.ndarray:
     """The rows with no missing value. With a `remedy`, any other row is refused."""
     blank = frame.isna()
     if remedy and blank.any(axis=None):
-        found = [
-            f"{name} is missing in {describe_rows(blank[name].to_numpy())}"
-            for name in frame
-            if blank[name].any()
-        ]
+        gaps = {name: blank[name].to_numpy() for name in frame if blank[name].any()}
+        found = [f"{name} is missing in {describe_rows(rows)}" for name, rows in gaps.items()]
         raise ValueError(f"{'; '.join(found)}. {remedy}")
     return np.flatnonzero(~blank.any(axis=1))
 
@@ -71,7 +68,7 @@ def is_time(column: Any) -> bool:
     return infer_dtype(column).startswith(("date", "time", "period"))
 
 
-def _plain(name: str, column: Any) -> Any:
+def _by_content(name: str, column: Any) -> Any:
     """formulaic goes by how a column is stored, which need not be what it holds."""
     import pandas as pd
 

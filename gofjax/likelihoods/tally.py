@@ -59,9 +59,7 @@ class Tally(Response, Drawing, Tabulation, Reporting, Display):
 
     def log_prob(self, params: PyTree, values: Array) -> Array:
         terms = saturated_poisson(values) - self.costs(params, values)
-        return (
-            terms if self.trials is None else terms - saturated_poisson(self.trials) / len(values)
-        )
+        return terms if self.trials is None else terms - saturated_poisson(self.trials) / len(terms)
 
     def sample(self, key: Array, params: PyTree) -> Array:
         mean = self.mean(params)

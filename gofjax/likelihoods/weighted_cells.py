@@ -90,7 +90,7 @@ class WeightedCells(Curvature, Cases, Tabulation, Shortcuts, Support, Reporting,
     groups: Array | None = None
 
     factored = separable = exchangeable = True
-    fitted_to_cells = False
+
     convention = "sandwich, from the variances of the sums"
     edge_parameters = ()
     lacks = dict.fromkeys((Drawing, Expectation), NO_LAW_OF_WEIGHTS)
@@ -132,9 +132,8 @@ class WeightedCells(Curvature, Cases, Tabulation, Shortcuts, Support, Reporting,
         size = jnp.where(variances > 0, variances / jnp.maximum(jnp.abs(sums), variances**0.5), 1)
         rates = (variances / size**2 + jnp.stack([sums, -sums]) / size) / 2
         plus, minus = samplers.poisson(key, jnp.maximum(rates, 0)).astype(sums.dtype)
-        return replace(
-            at.observed, values=size * (plus - minus), variances=size**2 * (plus + minus)
-        )
+        sums, variances = size * (plus - minus), size**2 * (plus + minus)
+        return replace(at.observed, values=sums, variances=variances)
 
     def binned(self, at: Point, bins: Any) -> Self:
         if bins is not None:

@@ -66,9 +66,7 @@ def _draw(panel: Panel, main: Axes, pulls: Axes) -> None:
     canvas.keep_in_view(main, x, y[y != 0] if panel.counts else y, pulls)
     shown = (y > 0) | (main.get_yscale() != "log")
     bars = None if panel.bars is None else panel.bars[..., shown]
-    main.errorbar(
-        x[shown], y[shown], bars, fmt="o", linewidth=0.8, label="data", **canvas.marks(len(x))
-    )
+    main.errorbar(x[shown], y[shown], bars, fmt="o", lw=0.8, label="data", **canvas.marks(len(x)))
     _pulls(pulls, x, panel.pulls)
     along, heights = panel.line
     if len(along) > len(heights):

@@ -82,9 +82,7 @@ def _reference(test: TestResult) -> tuple[str, Any]:
         root = float(test.n or 1) ** 0.5
         return known, lambda x: stats.kstwobign.sf(x * (root + 0.12 + 0.11 / root))
     if test.reference in ("cvm", "ad"):
-        return known, lambda x: np.exp(
-            [tails.quadratic_edf_log_sf(one, test.reference) for one in x]
-        )
+        return known, lambda x: np.exp([tails.quadratic_edf_log_sf(v, test.reference) for v in x])
     return "", None
 
 
@@ -137,9 +135,7 @@ def plot_limits(limits: Limits, ax: Axes = None) -> Axes:
     if limits.expected:
         bands = limits.expected_pvalues.T
         for k, alpha in ((2, 0.2), (1, 0.45)):
-            ax.fill_between(
-                grid, bands[2 - k], bands[2 + k], **canvas.band(f"expected ± {k}σ", alpha)
-            )
+            ax.fill_between(grid, *bands[[2 - k, 2 + k]], **canvas.band(f"expected ± {k}σ", alpha))
         ax.plot(grid, bands[2], "--", color=BLUE, label="expected")
     ax.plot(grid, limits.pvalues, "o-", color="black", markersize=3, label="observed")
     low, high = number(limits.low, 3), number(limits.high, 3)

@@ -74,10 +74,8 @@ def normal_qq(values: Array, ax: Axes) -> None:
     from scipy.special import ndtri
 
     values = np.sort(values[np.isfinite(values)])
-    ranks = np.arange(1, len(values) + 1)
-    _against_diagonal(
-        ax, ndtri((ranks - 0.5) / len(ranks)), values, ndtri(_band(ranks, len(ranks)))
-    )
+    ranks, n = np.arange(1, len(values) + 1), len(values)
+    _against_diagonal(ax, ndtri((ranks - 0.5) / n), values, ndtri(_band(ranks, n)))
 
 
 def fitted_law(fit: Fit) -> tuple[Point[Empirical], Distribution]:

@@ -34,10 +34,7 @@ def plot_comparison(result: Comparison, ax: Axes = None, *, xlabel: str = "x") -
     for i, name in enumerate(result["family"][1:_FAMILIES_DRAWN], 1):
         tail = np.exp(fitted_law(result.fits[name])[1].log_sf(x))
         ax.plot(x, tail, linewidth=1.2, **canvas.series(i, name))
-    ax.set_ylim(
-        bottom=0.3 / result.best.n if ax.get_yscale() == "log" else lowest,
-        top=1.3 if ax.get_yscale() == "log" else 1.03,
-    )
+    ax.set_ylim((0.3 / result.best.n, 1.3) if ax.get_yscale() == "log" else (lowest, 1.03))
     canvas.legend(ax)
     return ax
 
@@ -131,6 +128,7 @@ def plot_estimates(fits: Fit, ax: Axes = None, *, names: Sequence[str] | None = 
         errors = np.where(np.isfinite(errors), errors, 0)
         style = canvas.marks(len(good)) | {"fmt": "o", "linewidth": 0.6, "ecolor": BLUE}
         panel.errorbar(np.flatnonzero(good), values, errors, **style)
+        panel.locator_params("x", integer=True)
         failed, along = np.flatnonzero(~good), panel.get_xaxis_transform()
         panel.plot(failed, 0 * failed + 0.04, "x", color=RED, label="failed", transform=along)
         canvas.label(panel, "fit" if name == names[-1] else None, name, 30)

@@ -23,16 +23,12 @@ _ELLIPSE = 0.95
 @canvas.picture.register
 def plot_corner(draws: Draws, ax: Axes = None, *, names: Sequence[str] | None = None) -> np.ndarray:
     """Each quantity's draws and each pair's, with the fit's Wald curves where it has them."""
-    varying = [
-        name for name, error in zip(draws.names, draws.flat_stderr, strict=True) if error > 0
-    ]
+    varying = [k for k, error in zip(draws.names, draws.flat_stderr, strict=True) if error > 0]
     names = chosen_names(names, varying or list(draws.names), draws.names)
     where, size = [draws.names.index(name) for name in names], len(names)
     values, centre = draws.values[draws.success][:, where], draws.centre[where]
     wald = None if draws.wald is None else draws.wald[np.ix_(where, where)]
-    wald = (
-        wald if wald is not None and np.isfinite(wald).all() and np.all(np.diag(wald) > 0) else None
-    )
+    wald = wald if wald is not None and np.isfinite(wald).all() and np.diag(wald).all() else None
     grid = canvas.panels(
         ax, size, size, (2.1, 2.1) if size > 2 else (2.7, 2.7) if size == 2 else (5.5, 3.8)
     )
@@ -100,9 +96,8 @@ def plot_profiles(fit: Fit, ax: Axes = None, *, names: Sequence[str] | None = No
             max(fit.theta[i] - 3.3 * error, lower[i]), min(fit.theta[i] + 3.3 * error, upper[i]), 81
         )
         plot_scan(scan(fit, {name: values}), panel)
-        panel.plot(
-            values, ((values - fit.theta[i]) / fit.flat_stderr[i]) ** 2, label="Wald", **WALD
-        )
+        parabola = ((values - fit.theta[i]) / fit.flat_stderr[i]) ** 2
+        panel.plot(values, parabola, label="Wald", **WALD)
         canvas.label(panel, name, None, 36)
         panel.set_ylim(0, 10)
     canvas.legend(grid[0, 0], loc="upper center")

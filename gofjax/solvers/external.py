@@ -67,9 +67,8 @@ class Optax:
                 return jnp.where(jnp.isnan(value), jnp.inf, value)
 
             value, slope = jax.value_and_grad(loss)(theta)
-            change, new = optimizer.update(
-                slope, memory, theta, value=value, grad=slope, value_fn=loss
-            )
+            extras = {"value": value, "grad": slope, "value_fn": loss}
+            change, new = optimizer.update(slope, memory, theta, **extras)
             new = jax.tree.map(lambda a, b: jnp.asarray(a, b.dtype), new, memory)
             moved = jnp.clip(theta + change.astype(theta.dtype), *box)
             broken = ~jnp.isfinite(moved).all()

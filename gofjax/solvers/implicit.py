@@ -23,9 +23,7 @@ def perturbed_jvp(function: Callable[..., PyTree], primals: PyTree, tangents: Py
 
     def of_live(*values: Array) -> PyTree:
         given = dict(zip(live, values, strict=True))
-        return function(
-            *jax.tree.unflatten(structure, [given.get(i, x) for i, x in enumerate(leaves)])
-        )
+        return function(*structure.unflatten(given.get(i, x) for i, x in enumerate(leaves)))
 
     return jax.jvp(of_live, [leaves[i] for i in live], [changes[i] for i in live])[1]
 

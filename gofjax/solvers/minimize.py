@@ -91,9 +91,8 @@ def _nudged(problem: Problem, best: Solution) -> Array:
 
 def _improves(problem: Problem, found: Solution, best: Solution) -> Array:
     """A lower cost wins, and success breaks a tie. Any real optimum beats a pole."""
-    margin = epsilon(best.theta) ** 0.5 * (
-        dispersion_of(problem, best.cost, 0) + jnp.abs(best.cost)
-    )
+    size = dispersion_of(problem, best.cost, 0) + jnp.abs(best.cost)
+    margin = epsilon(best.theta) ** 0.5 * size
     lower = (found.cost < best.cost - margin) & (found.status != Status.UNBOUNDED)
     level = (found.cost <= best.cost + margin) | (best.status == Status.UNBOUNDED)
     # Running further towards infinity lowers the cost, but says nothing new.

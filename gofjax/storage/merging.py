@@ -39,9 +39,7 @@ def _in_order(results: Sequence[Any], ranges: list[np.ndarray]) -> list[Any]:
 
 def _require_alike(alike: bool) -> None:
     if not alike:
-        raise ValueError(
-            "The results come from different fits or analyses, so they cannot be merged."
-        )
+        raise ValueError("The results are of different fits or analyses, so they cannot be merged.")
 
 
 def _common_origin(origins: list[Origin | None]) -> Origin | None:

@@ -43,10 +43,8 @@ def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
     if value is None or type(value) in (bool, int, str):
         return value
     if isinstance(value, Layout):
-        return {
-            "layout": _encode(_skeleton(value), arrays),
-            "root": value.leaves[0].name.split("[")[0],
-        }
+        root = value.leaves[0].name.split("[")[0]
+        return {"layout": _encode(_skeleton(value), arrays), "root": root}
     if type(value) in (tuple, list):
         return {type(value).__name__: [_encode(item, arrays) for item in value]}
     if isinstance(value, dict):
@@ -57,10 +55,7 @@ def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
     if Stored.kinds.get(type(value).__name__) is not type(value):
         raise TypeError(f"A {type(value).__name__} cannot be saved. Only what gofjax returns can.")
     value = value.saved()
-    fields = {
-        field.name: _encode(getattr(value, field.name), arrays)
-        for field in dataclasses.fields(value)
-    }
+    fields = {f.name: _encode(getattr(value, f.name), arrays) for f in dataclasses.fields(value)}
     return {"type": type(value).__name__, "fields": fields}
 
 

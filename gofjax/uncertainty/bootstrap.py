@@ -6,18 +6,44 @@ from typing import Any, Unpack
 import numpy as np
 
 from gofjax.batch.plan import Plan, RunOptions
+from gofjax.core.formatting import percent
 from gofjax.core.inputs import require_choice
 from gofjax.core.memory import require_room
-from gofjax.core.records import PyTree
+from gofjax.core.records import Array, PyTree, namespace, record
 from gofjax.core.shell import require_direct, warns
 from gofjax.estimation.requirements import require_observations, require_usable
 from gofjax.estimation.result import Fit
 from gofjax.likelihoods.capabilities.cases import case_weights, is_separable
+from gofjax.uncertainty.critical import threshold
 from gofjax.uncertainty.draws import Draws
-from gofjax.uncertainty.jackknife import Jackknife
 from gofjax.uncertainty.refits import Refits, design_for
 from gofjax.uncertainty.resampling import Resampling, resample
 from gofjax.uncertainty.statistic import Statistic
+
+
+@record
+class Jackknife(Draws):
+    """`samples` are the leave-one-out estimates. Intervals are the estimate ± t standard errors."""
+
+    def conf_int(self, level: float = 0.95, method: str = "t", **run: Unpack[RunOptions]) -> PyTree:
+        """[low, high] for each quantity. Leave-one-out estimates give no other method."""
+        require_choice("method", method, ("t",))
+        return super().conf_int(level)
+
+    def flat_intervals(
+        self, level: float, method: str, **run: Unpack[RunOptions]
+    ) -> tuple[Array, Array, list[str]]:
+        half = threshold(level, 1, self.success.sum() - 1) ** 0.5 * self.flat_stderr
+        ends = self.centre[:, None] + half[:, None] * np.array([-1, 1])
+        return ends, namespace(ends).zeros_like(ends), []
+
+    def _facts(self) -> dict[str, str]:
+        return super()._facts() | {"intervals": f"{percent(0.95)}, t"}
+
+    def _moments(self) -> tuple[Array, Array]:
+        shift, spread = super()._moments()
+        count = self.success.sum(-1)[..., None]
+        return (count - 1) * shift, (count - 1) * spread / count**0.5
 
 
 @warns
@@ -93,7 +119,7 @@ def jackknife(
         require_observations(fit)
         if not is_separable(fit.problem):
             raise ValueError("The jackknife needs independent rows to leave out. Use gj.bootstrap.")
-        job = Refits.of(fit, "cases", statistic, design_for(fit, clusters, None, None))
+        job = Refits.of(fit, "cases", statistic, design_for(fit, clusters, None, None), False)
         held = case_weights(fit.problem) if clusters is None else None
     design = job.samples[0]
     values, success = job.left_out(0, design.deletions(None), Plan.of(0, run))

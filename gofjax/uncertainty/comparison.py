@@ -48,10 +48,8 @@ def compare_intervals(
             ends[method] = found[fit.space.free]
         else:
             draws = posterior(fit, n_resamples, method=method, key=key, **for_step(run, method))
-            ends[method], said = (
-                draws.flat_intervals(level, "percentile")[0][fit.space.free],
-                draws.concerns(),
-            )
+            ends[method] = draws.flat_intervals(level, "percentile")[0][fit.space.free]
+            said = draws.concerns()
         notes += said
     rows = [
         {"parameter": name, "method": method, "estimate": fit.theta[i]} | _named(both[i])
@@ -87,10 +85,8 @@ def compare_propagation(
     ]
     width = {method: np.diff(both)[:, 0] for method, both in ends.items()}
     # The posterior is Gaussian in the parameters, so only curvature in g parts it from the delta.
-    normal = (
-        results["delta"].centre[:, None]
-        + np.outer(results["delta"].flat_stderr, [-1, 1]) * threshold(level, 1, None) ** 0.5
-    )
+    reach = np.array([-1, 1]) * threshold(level, 1, None) ** 0.5
+    normal = results["delta"].centre[:, None] + np.outer(results["delta"].flat_stderr, reach)
     findings = {
         "Linearisation fails for {}: trust the posterior or the bootstrap.": (
             np.abs(normal - ends["posterior"]).max(1) > _SHIFT * width["posterior"]
@@ -100,9 +96,7 @@ def compare_propagation(
         "For {} the bootstrap is much narrower than the posterior: the stated errors may "
         "be too large.": (_WIDER * width["bootstrap"] < width["posterior"]),
     }
-    notes = tuple(
-        text.format(join(names[found])) for text, found in findings.items() if found.any()
-    )
+    notes = tuple(text.format(join(names[hit])) for text, hit in findings.items() if hit.any())
     return Tabular(f"Three routes to a {percent(level)} interval", columns_of(rows), {}, notes)
 
 

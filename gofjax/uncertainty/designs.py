@@ -32,9 +32,7 @@ class Design:
         """From codes 0, 1, ... for each row."""
         if block is not None:
             if clusters is not None or strata is not None:
-                raise ValueError(
-                    "block is for one series in order, so it excludes clusters and strata."
-                )
+                raise ValueError("block is for one series, so it excludes clusters and strata.")
             if as_count("block", block) > rows // 2:
                 raise ValueError(f"block is {block}, but must be at most half of the {rows} rows.")
             return Design(rows, block=int(block))
@@ -123,9 +121,7 @@ class Design:
 
     def influence(self, left_out: Array, deletions: np.ndarray, xp: Any) -> Array:
         """Influence values from the estimates with each of `deletions` left out."""
-        strata = (
-            np.zeros(len(deletions), int) if self.strata is None else self.strata[deletions[:, 0]]
-        )
+        strata = 0 * deletions[:, 0] if self.strata is None else self.strata[deletions[:, 0]]
         good = ~xp.isnan(left_out)
         left_out, influence = xp.where(good, left_out, 0), xp.zeros(())
         for stratum in np.unique(strata):

@@ -1,8 +1,7 @@
 """Replicates of an estimate, and the errors and intervals that they give."""
 
-import abc
 from collections.abc import Callable
-from typing import Any, Self, Unpack
+from typing import Any, Protocol, Self, Unpack
 
 import numpy as np
 
@@ -27,28 +26,18 @@ _BIAS = 2.0
 _ENOUGH_TO_JUDGE = 200
 
 
-class Source(abc.ABC):
-    """What made some draws. It is asked for more only by the intervals that need it."""
+class Source(Protocol):
+    """What made some draws, which BCa and studentised intervals ask for more. See `Remembered`."""
 
     @property
-    @abc.abstractmethod
     def repeats_rows(self) -> bool: ...
-
-    @abc.abstractmethod
-    def acceleration(self, run: RunOptions) -> Array:
-        """BCa's measure of how the standard error changes with the true value."""
-
-    @abc.abstractmethod
-    def standard_errors(self, count: int, run: RunOptions) -> tuple[Array | None, Array]:
-        """The estimate's standard error, or None for the draws' own, and each replicate's."""
-
-    @abc.abstractmethod
-    def origin(self) -> Origin | None:
-        """What the draws were made from. Format version 1 did not keep it."""
+    def origin(self) -> Origin | None: ...
+    def acceleration(self, run: RunOptions) -> Array: ...
+    def standard_errors(self, count: int, run: RunOptions) -> tuple[Array | None, Array]: ...
 
 
 @record
-class Remembered(Source, Stored):
+class Remembered(Stored):
     """What is kept of a source once its draws are saved or merged."""
 
     value: Array
@@ -56,6 +45,7 @@ class Remembered(Source, Stored):
     made_from: Origin | None = None
 
     def origin(self) -> Origin | None:
+        """What the draws were made from. Format version 1 did not keep it."""
         return self.made_from
 
     @property
@@ -63,12 +53,11 @@ class Remembered(Source, Stored):
         return self.repeated
 
     def acceleration(self, run: RunOptions) -> Array:
+        """BCa's measure of how the standard error changes with the true value."""
         return self.value
 
     def standard_errors(self, count: int, run: RunOptions) -> tuple[Array | None, Array]:
-        raise ValueError(
-            "A studentized interval reruns the replicates, so it needs the original draws."
-        )
+        raise ValueError("Studentizing reruns the replicates, so it needs the original draws.")
 
 
 @record
@@ -176,11 +165,9 @@ class Draws(Quantities):
     def report(self) -> Report:
         bias, stderr = self._moments()
         ends, errors, _ = self.flat_intervals(0.95, "percentile")
-        rows = []
+        rows, figures = [], np.column_stack([self.centre, stderr, bias, ends])
         for i, name in enumerate(self.names[:ROWS_SHOWN]):
-            shown = [
-                rounded_like(v, stderr[i]) for v in (self.centre[i], stderr[i], bias[i], *ends[i])
-            ]
+            shown = [rounded_like(v, stderr[i]) for v in figures[i]]
             rows.append([name, *shown, f"{errors[i].max():.1g}" if errors[i].max() > 0 else ""])
         header = ["", "estimate", "std. error", "bias", "low", "high", "± on ends"]
         title = f"{self.method}: {plural(len(self.success), 'replicate')}"
@@ -200,10 +187,8 @@ class Draws(Quantities):
             piled = (some == self.centre).mean(0) > _ATOM
             # A held parameter has no variance by the fit's account either.
             free = False if self.wald is None else np.diag(self.wald) != 0
-            broken = self._named(
-                (stderr > 0) & (piled | (np.abs(bias) > _BIAS * stderr))
-                | (stderr == 0) & ((bias != 0) | free)
-            )
+            skewed = (stderr > 0) & (piled | (np.abs(bias) > _BIAS * stderr))
+            broken = self._named(skewed | (stderr == 0) & ((bias != 0) | free))
             if broken and np.any(np.abs(bias) > 1e-9 * np.abs(self.centre)):
                 found.append(
                     f"The bootstrap is unreliable for {join(broken)}: the replicates pile up on "

@@ -66,9 +66,7 @@ class GaussianDraws(Job):
             theta = self.mean + self.factor @ random.normal(key, (size,)).astype(dtype)
             return (jnp.clip(theta, *box), jnp.ones((), dtype)), jnp.ones((), bool)
         u = random.uniform(key, (self.candidates, size)).astype(dtype)
-        thetas, log_weights = jax.vmap(self._candidate)(
-            jnp.clip(u, None, 1 - jnp.finfo(dtype).epsneg)
-        )
+        thetas, log_weights = jax.vmap(self._candidate)(jnp.minimum(u, 1 - jnp.finfo(dtype).epsneg))
         log_weights = jnp.where(jnp.isnan(log_weights), -jnp.inf, log_weights)
         gumbel = -jnp.log(random.exponential(key, (self.candidates,), 1))
         ok = jnp.isfinite(log_weights.max())
@@ -87,10 +85,8 @@ class GaussianDraws(Job):
             ) / self.factor[i, i]
             below, above = special.normal_tails(jnp.clip(ends, -1e6, 1e6))
             mass = log_difference((below[0], above[0]), (below[1], above[1]))
-            shares = (
-                jnp.exp(below[0]) + u[i] * jnp.exp(mass),
-                jnp.exp(above[1]) + (1 - u[i]) * jnp.exp(mass),
-            )
+            inside = jnp.exp(mass)
+            shares = jnp.exp(below[0]) + u[i] * inside, jnp.exp(above[1]) + (1 - u[i]) * inside
             # So far out that the mass underflows, the tail is exponential.
             near = ends[jnp.argmin(jnp.abs(ends))]
             usual = jnp.exp(mass) > jnp.finfo(u.dtype).tiny ** 0.9

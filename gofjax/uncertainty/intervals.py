@@ -70,9 +70,7 @@ def flat_intervals(fit: Fit, level: float, method: str, run: RunOptions) -> tupl
         chosen = np.repeat(np.eye(size, dtype=bool), 2, axis=0)
         signs = np.tile([-1.0, 1.0], size)[:, None]
         covariance = guide(fit)
-        directions = signs * xp.repeat(
-            covariance / xp.sqrt(xp.diag(covariance))[:, None], 2, axis=0
-        )
+        directions = signs * xp.repeat(covariance / xp.sqrt(xp.diag(covariance))[:, None], 2, 0)
         # For an estimate on the edge of the support, twice the log ratio is χ² on 2 degrees.
         edge = xp.repeat(to_host(_irregular(fit.problem, fit.theta)), 2)
         levels = xp.where(edge, threshold(level, 2, None), reach)
@@ -150,14 +148,10 @@ class Region(Result):
 
     def report(self) -> Report:
         spans = zip(self.names, self.boundary.min(0), self.boundary.max(0), strict=True)
-        table = Table(
-            ["extent", "low", "high"],
-            [[k, *(rounded_like(end, (b - a) / 5) for end in (a, b))] for k, a, b in spans],
-        )
+        rows = [[k, *(rounded_like(end, (b - a) / 5) for end in (a, b))] for k, a, b in spans]
+        table = Table(["extent", "low", "high"], rows)
         facts = {"threshold": f"Δχ² = {self.threshold:.4g}, for {len(self.names)} dimensions"}
-        return Report(
-            f"{percent(self.level)} {self.method} region", [table], facts, list(self.notes)
-        )
+        return Report(f"{percent(self.level)} {self.method} region", [table], facts, [*self.notes])
 
 
 @warns
@@ -202,9 +196,7 @@ def region(
             if len(where) != 2 or (angles := _respaced(angles, thetas[:, where])) is None:
                 break
             units = _circle(angles)
-        notes = [
-            f"In some directions the region {_ENDINGS[End(s)]}." for s in np.unique(states) if s
-        ]
+        notes = [f"In places the region {_ENDINGS[End(s)]}." for s in np.unique(states) if s]
         notes += better_optimum(lowest.min())
     named = tuple(fit.names[i] for i in where)
     return Region(fit, named, level, method, float(limit), thetas[:, where], tuple(notes))

@@ -56,9 +56,8 @@ class Chains(Job):
 
     def _log_density(self, z: Array) -> Array:
         problem, u = self.problem, (self.centre + self.root @ z).astype(self.centre.dtype)
-        theta, stretch = jax.jvp(
-            lambda u: constrain(u, *problem.space.box), (u,), (jnp.ones_like(u),)
-        )
+        box = problem.space.box
+        theta, stretch = jax.jvp(lambda u: constrain(u, *box), (u,), (jnp.ones_like(u),))
         cost = problem.cost(theta)
         if estimates_scale(problem):  # integrated out under the prior 1 / scale
             cost = problem.rows / 2 * jnp.log(cost)

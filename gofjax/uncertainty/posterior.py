@@ -8,7 +8,7 @@ import numpy as np
 from gofjax.batch import resources
 from gofjax.batch.plan import Plan, RunOptions, for_step
 from gofjax.batch.replicate import replicate
-from gofjax.core.formatting import number, percent
+from gofjax.core.formatting import number
 from gofjax.core.inputs import as_count, join, require_choice
 from gofjax.core.layout import Layout
 from gofjax.core.parameters import Space
@@ -83,10 +83,8 @@ class Posterior(Draws):
         return found
 
     def _facts(self) -> dict[str, str]:
-        facts = {
-            "intervals": f"{percent(0.95)} credible, equal tails; ± is the Monte Carlo error of "
-            "independent draws"
-        }
+        error = "± is the Monte Carlo error of independent draws"
+        facts = {"intervals": f"95% credible, equal tails; {error}"}
         if self.flat_r_hat is not None and self.flat_ess is not None:
             facts["chains"] = (
                 f"{self.chains}; R-hat at most {np.nanmax(self.flat_r_hat):.3f}; effective "

@@ -51,10 +51,8 @@ def predict(
     columns = {"value": value, "stderr": stderr, "low": value - half, "high": value + half}
     if getattr(predictor.inputs, "shape", None) == value.shape:
         columns = {"x": predictor.inputs} | columns
-    facts = {
-        "low, high": f"{percent(level)} confidence band, "
-        f"{'simultaneous' if simultaneous else 'pointwise'}"
-    }
+    kind = "simultaneous" if simultaneous else "pointwise"
+    facts = {"low, high": f"{percent(level)} confidence band, {kind}"}
     sigma = predictor.sigma if sigma is None else as_floats("sigma", sigma)
     if sigma is not None:
         half = threshold(level, 1, fit.error_df) ** 0.5 * xp.hypot(stderr, sigma * fit.scale)

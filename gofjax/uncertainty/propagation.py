@@ -12,7 +12,7 @@ from gofjax.batch.plan import Plan, RunOptions, for_step
 from gofjax.batch.replicate import replicate
 from gofjax.core.compilation import compiled, in_full_precision
 from gofjax.core.export import by_name
-from gofjax.core.formatting import percent, rounded_like
+from gofjax.core.formatting import rounded_like
 from gofjax.core.inputs import require_choice
 from gofjax.core.layout import Layout
 from gofjax.core.parameters import Space
@@ -65,10 +65,8 @@ class Linearised(Quantities):
         return (xp.stack([self.centre - half, self.centre + half], -1),)
 
     def exported(self) -> dict[str, Any]:
-        return {
-            "value": by_name(self.names, self.centre),
-            "stderr": by_name(self.names, self.flat_stderr),
-        }
+        figures = {"value": self.centre, "stderr": self.flat_stderr}
+        return {name: by_name(self.names, values) for name, values in figures.items()}
 
     def _columns(self) -> dict[str, Any]:
         return {"quantity": self.names, "value": self.centre, "stderr": self.flat_stderr}
@@ -81,9 +79,7 @@ class Linearised(Quantities):
         ]
         table = Table(["", "value", "std. error", "low", "high"], rows, len(columns))
         law = "normal" if self.df is None else f"t on {self.df} degrees of freedom"
-        return Report(
-            "Propagated by linearisation", [table], {"intervals": f"{percent(0.95)}, {law}"}
-        )
+        return Report("Propagated by linearisation", [table], {"intervals": f"95%, {law}"})
 
 
 def propagate(

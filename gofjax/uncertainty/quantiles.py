@@ -60,9 +60,7 @@ def _at(values: Array, shares: Array, extra_variance: Number) -> tuple[Array, Ar
         last = xp.maximum(count - 1, 0)
         place = xp.clip(xp.nan_to_num(shares), 0, 1) * last
         first = xp.floor(place).astype(int)
-        low, high = (
-            xp.take_along_axis(ordered, i, 1) for i in (first, xp.minimum(first + 1, last))
-        )
+        low, high = (xp.take_along_axis(ordered, xp.minimum(first + i, last), 1) for i in (0, 1))
         return (low + (place - first) * (high - low) + 0 * shares).astype(values.dtype)
 
     with np.errstate(invalid="ignore", divide="ignore"):

@@ -10,31 +10,85 @@ from gofjax.batch.kernel import Job, Outcome
 from gofjax.batch.plan import Plan, RunOptions, for_step
 from gofjax.batch.replicate import replicate
 from gofjax.core.compilation import compiled, in_full_precision
+from gofjax.core.inputs import require_choice
 from gofjax.core.layout import Layout
 from gofjax.core.records import Array, record, static, to_host
 from gofjax.core.shell import holds
 from gofjax.estimation.refit import Refit
 from gofjax.estimation.requirements import require_observations
 from gofjax.estimation.result import Fit
-from gofjax.estimation.robust import case_codes
+from gofjax.estimation.robust import case_codes, spare
 from gofjax.likelihoods.capabilities.cases import (
     Cases,
     case_count,
     case_weights,
     is_exchangeable,
     is_separable,
+    resampled,
     reweighted,
 )
-from gofjax.likelihoods.capabilities.residuals import dispersion_of
+from gofjax.likelihoods.capabilities.drawing import redrawn
+from gofjax.likelihoods.capabilities.residuals import (
+    dispersion_of,
+    leverage_at,
+    residuals_at,
+    with_residuals,
+)
 from gofjax.likelihoods.expansion import Expansion
 from gofjax.likelihoods.problem import Problem
 from gofjax.uncertainty.designs import Design
 from gofjax.uncertainty.quantiles import skew_over_six
 from gofjax.uncertainty.quantity import Quantity
 from gofjax.uncertainty.resampling import Resampling
-from gofjax.uncertainty.schemes import Scheme, make_scheme
 
 _SCORE_DRAWS = 20_000
+KINDS = ("cases", "parametric", "residuals", "wild")
+
+
+@record
+class Scheme:
+    kind: str = static()
+    design: Design
+    # For the last two kinds, what is resampled, or kept in place with random signs.
+    residuals: Array | None = None
+
+    def __call__(self, key: Array, problem: Problem, theta: Array) -> Problem:
+        design, residuals = self.design, self.residuals
+        if self.kind == "parametric":
+            return redrawn(problem, key, theta)
+        if residuals is not None and self.kind == "wild":
+            signs = design.signs(key).astype(theta.dtype)
+            return with_residuals(problem, key, theta, residuals * signs)
+        if residuals is not None:
+            return with_residuals(problem, key, theta, residuals[design.draw(key)])
+        if design.is_simple:
+            return resampled(problem, key, theta)
+        held = case_weights(problem)
+        if held is None or design.clusters is not None or design.strata is None:
+            return reweighted(problem, design.counts(key))
+        # The observations are what is drawn, and a row holds several of them, or none.
+        return reweighted(problem, design.redistribute(key, held) / jnp.where(held > 0, held, 1))
+
+
+def make_scheme(kind: str, refit: Refit, design: Design) -> tuple[Scheme, Refit]:
+    require_choice("kind", kind, KINDS)
+    if kind == "parametric" and not design.is_simple:
+        raise ValueError('clusters, strata and block do not apply to kind="parametric".')
+    if kind in ("cases", "parametric"):
+        return Scheme(kind, design), refit if kind == "cases" else refit.for_simulation()
+    residuals = to_host(_restored(refit.problem, refit.theta, centred=kind == "residuals"))
+    if kind == "residuals" and (
+        design.clusters is not None or case_weights(refit.problem) is not None
+    ):
+        raise ValueError('Residuals cannot be swapped across clusters or masks. Use kind="wild".')
+    return Scheme(kind, design, residuals), refit
+
+
+@compiled
+def _restored(problem: Problem, theta: Array, *, centred: bool) -> Array:
+    """Residuals with the variance put back that fitting takes out of them."""
+    residuals = residuals_at(problem, theta) / jnp.sqrt(spare(leverage_at(problem, theta)))
+    return residuals - centred * residuals.mean()
 
 
 @record
@@ -48,14 +102,16 @@ class Refits(Resampling):
     errors: bool = static(default=False)
 
     @staticmethod
-    def of(fit: Fit, kind: str | None, statistic: Any, design: Design) -> "Refits":
+    def of(
+        fit: Fit, kind: str | None, statistic: Any, design: Design, anchor: bool = True
+    ) -> "Refits":
         refit = Refit.of(fit)
         if kind is None:
             natural = not fit.problem.offers(Cases, auxiliary=False) or is_exchangeable(fit.problem)
             kind = "cases" if natural or not design.is_simple else "parametric"
 
         scheme, refit = make_scheme(kind, refit, design)
-        refit = refit.anchored() if design.is_simple else refit
+        refit = refit.anchored() if anchor and design.is_simple else refit
         title = f"{kind.capitalize()} bootstrap{design.label}"
         quantity, known = _quantity(fit, statistic)
         return Refits(refit, scheme, quantity, known, quantity.layout, title)

@@ -13,7 +13,7 @@ from gofjax.core.layout import Layout
 from gofjax.core.records import Array, namespace, record, replace, static
 from gofjax.core.shell import inspects
 from gofjax.uncertainty.designs import Design
-from gofjax.uncertainty.draws import Draws, Source
+from gofjax.uncertainty.draws import Draws
 from gofjax.uncertainty.quantiles import skew_over_six
 
 
@@ -63,7 +63,7 @@ def resample(
 
 
 @record
-class _Bootstrap(Source):
+class _Bootstrap:
     job: Resampling
     key: Array
     first: int = static()
@@ -80,6 +80,7 @@ class _Bootstrap(Source):
         return self.job.acceleration(self.key, self._options(run))
 
     def standard_errors(self, count: int, run: RunOptions) -> tuple[Array | None, Array]:
+        """The estimate's standard error, or None for the draws' own, and each replicate's."""
         plan = Plan.of(self.key, for_step(self._options(run), "errors") | {"first": self.first})
         return self.job.stderr(), replicate(replace(self.job, errors=True), count, plan)[0]
 

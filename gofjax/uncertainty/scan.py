@@ -75,10 +75,8 @@ class Scan(Result):
 
     def concerns(self) -> list[str]:
         failed = np.sum(np.isnan(self.delta_chi2))
-        found = [
-            f"{failed:,} of {self.status.size:,} points failed, even from their neighbours, "
-            "and are NaN."
-        ] * bool(failed)
+        note = f"{failed:,} of {self.status.size:,} points failed, even from their neighbours"
+        found = [f"{note}, and are NaN."] * bool(failed)
         return found + better_optimum(np.fmin.reduce(self.delta_chi2, None))
 
     def exported(self) -> dict[str, Any]:
@@ -87,10 +85,7 @@ class Scan(Result):
         return {"axes": axes} | super().exported() | {"params": params}
 
     def _columns(self) -> dict[str, Any]:
-        columns = by_name(self.layout.names, self.values) | {
-            "delta_chi2": self.delta_chi2,
-            "success": self.success,
-        }
+        columns = by_name(self.layout.names, self.values) | super().exported()
         return {name: np.ravel(column) for name, column in columns.items()}
 
     def report(self) -> Report:
@@ -98,9 +93,8 @@ class Scan(Result):
         rows = []
         for name in self.names:
             values = self.values[..., self.layout.names.index(name)]
-            span = (
-                (values[inside].min(), values[inside].max()) if inside.any() else (np.nan, np.nan)
-            )
+            within = values[inside] if inside.any() else np.array([np.nan])
+            span = within.min(), within.max()
             rows.append([name, *(number(v, 5) for v in (values.min(), values.max(), *span))])
         facts = {"region": f"{percent(0.95)} jointly, where Δχ² ≤ {self.levels(0.95):.4g}"}
         facts["others"] = "profiled" if self.profiled else "held at their estimates"
@@ -147,10 +141,8 @@ def scan(
     # The others start where the fit's covariance says that they should follow to.
     covariance = guide(fit)
     scale = xp.sqrt(xp.diag(covariance)[where])
-    follow = xp.linalg.solve(
-        covariance[np.ix_(where, where)] / scale / scale[:, None],
-        covariance[where] / scale[:, None],
-    )
+    correlation = covariance[np.ix_(where, where)] / scale / scale[:, None]
+    follow = xp.linalg.solve(correlation, covariance[where] / scale[:, None])
     starts = fit.theta + profile * ((held - fit.theta[where]) / scale) @ follow
     job = _Points(Refit.of(fit), held, starts.astype(held.dtype), tuple(where.tolist()), profile)
     (thetas, costs, status), _ = replicate(job, len(held), plan, "points")

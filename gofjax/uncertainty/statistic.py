@@ -96,9 +96,7 @@ class Statistic(Resampling):
         ]
 
         if isinstance(statistic, str) and not paired and several:
-            raise ValueError(
-                f"The {statistic} is of one sample. For independent ones, pass a function."
-            )
+            raise ValueError(f"The {statistic} is of one sample. For several, pass a function.")
 
         def snapshot(arrays: list[Array]) -> Statistic:
             function, arrays = prepared(statistic, arrays)

@@ -118,7 +118,7 @@ def profile(s, fit):
 
 @analysis("law", "host")
 def region(s, fit):
-    return {"delta": gj.region(fit, [s.name], points=4).delta_chi2(null(s))}
+    return {"delta": gj.region(fit, [s.name], points=2 * len(fit.names)).delta_chi2(null(s))}
 
 
 @analysis("law")

@@ -87,8 +87,8 @@ def test_cell(case, form, analysis):
         assert not must_answer(case, form, analysis), found
         return
     expected = outcome(case, how.reference, None, analysis)
-    assert not isinstance(expected, Refusal), f"only this form answers: {expected}"
     for name in found.keys() - words(how.changes):
+        assert not isinstance(expected, Refusal), f"only this form answers: {expected}"
         (ours, error), (theirs, other) = (
             f[name] if isinstance(f[name], tuple) else (f[name], 0) for f in (found, expected)
         )

@@ -125,9 +125,7 @@ def resampled(problem: Problem, key: Array, theta: Array) -> Problem:
 def scores_at(problem: Problem, theta: Array) -> tuple[Array, Array | None]:
     """The cases come first, so that their labels line up wherever a constraint stands."""
     points = sorted(problem.at(theta), key=lambda at: at.model.auxiliary)
-    own = [
-        one.model.scores(at) if (one := at.offering(Cases)) else _unit_scores(at) for at in points
-    ]
+    own = [c.model.scores(at) if (c := at.offering(Cases)) else _unit_scores(at) for at in points]
     if len(own) == 1:
         return own[0]
     counts = [jnp.ones(len(rows), rows.dtype) if count is None else count for rows, count in own]
@@ -138,12 +136,8 @@ def score_variance(problem: Problem, theta: Array) -> Array | None:
     """The variance of the cost's gradient, if that is not the information."""
     if not problem.weighted:
         return None
-    return total(
-        own.model.score_variance(at)
-        if at.observed.weighted and (own := at.offering(Cases))
-        else information_in(at)
-        for at in problem.at(theta)
-    )
+    points = [(at, at.observed.weighted and at.offering(Cases)) for at in problem.at(theta)]
+    return total(own.model.score_variance(at) if own else information_in(at) for at, own in points)
 
 
 def minibatch(problem: Problem, theta: Array, picks: Array, like: Sequence[Model] = ()) -> Problem:
@@ -156,7 +150,6 @@ def minibatch(problem: Problem, theta: Array, picks: Array, like: Sequence[Model
 
 
 def _unit_scores(at: Point) -> tuple[Array, Array | None]:
-    _, slopes = expansion.jacobian(
-        lambda t: at.model.costs(at.space.unpack(t), at.values), at.theta
-    )
+    unpack = at.space.unpack
+    _, slopes = expansion.jacobian(lambda t: at.model.costs(unpack(t), at.values), at.theta)
     return -weigh(slopes, at.observed.events).T, at.observed.count

@@ -17,6 +17,10 @@ NO_LAW_OF_WEIGHTS = (
 )
 
 
+# The objection where nothing is known against a table, and no toys could check it.
+UNCHECKED = "nothing shows that the table holds for this model"
+
+
 class Drawing(Model):
     absent = (
         "This needs new data drawn from the model, but the likelihood cannot draw them. Pass "

@@ -10,7 +10,7 @@ from gofjax.likelihoods.problem import Problem, total
 
 
 class Expectation(Model):
-    absent = 'This likelihood has no expected data. Use method="simulate".'
+    absent = 'This needs an Asimov data set, which this likelihood lacks. Use method="simulate".'
 
     @abc.abstractmethod
     def expected_information(self, at: Point) -> Array:

@@ -74,6 +74,4 @@ def composition_of(problem: Problem) -> str:
 
 
 def remarks_at(problem: Problem, theta: Array) -> list[str]:
-    return [
-        text for at in problem.offering(Reporting, theta) for text in at.model.remarks(at.params)
-    ]
+    return [r for at in problem.offering(Reporting, theta) for r in at.model.remarks(at.params)]

@@ -1,20 +1,12 @@
 """Cells of observed against expected. A sum has those of all its terms, or none."""
 
 import abc
-from typing import Any
+from typing import Any, ClassVar
 
-import jax
-import jax.numpy as jnp
-
-from gofjax.core import rowwise
-from gofjax.core.compilation import compiled
-from gofjax.core.parameters import Space
 from gofjax.core.records import Array, replace
 from gofjax.likelihoods.cells import Cells
 from gofjax.likelihoods.model import Model, Point
-from gofjax.likelihoods.observations import Observations
 from gofjax.likelihoods.problem import Problem
-from gofjax.numerics import linalg
 
 
 class Tabulation(Model):
@@ -22,15 +14,16 @@ class Tabulation(Model):
         "This likelihood has no cells to compare, so there is no χ² test. Give your subclass a "
         "cells method, or pass a function of (params, data) as the statistic."
     )
+    # Whether a fit is known to use nothing but the cells, as the χ² table assumes.
+    fitted_to_cells: ClassVar[bool] = False
 
     @abc.abstractmethod
     def cells(self, at: Point) -> Cells | None:
         """None if they have yet to be `binned`."""
 
-    @property
-    def fitted_to_cells(self) -> bool | None:
-        """Whether a fit uses nothing but the cells, as the χ² table assumes; None if unknown."""
-        return None
+    def table_objection(self, at: Point) -> str | None:
+        """Why the χ² table would not hold for these cells even if they were large, or None."""
+        return None if self.fitted_to_cells or not at.space.size else NOT_FROM_CELLS
 
     def binned(self, at: Point, bins: Any) -> Model | None:
         """The model with cells, cut by `bins`; or None if it has its own."""
@@ -38,6 +31,9 @@ class Tabulation(Model):
 
 
 ALREADY_IN_CELLS = "bins is for fits to raw values; these data already are in cells."
+
+
+NOT_FROM_CELLS = "the parameters came from raw values or a prior, and not from these cells alone"
 
 
 def cells_at(problem: Problem, theta: Array) -> Cells | None:
@@ -55,25 +51,6 @@ def binned(problem: Problem, theta: Array, bins: Any = None) -> Problem:
     return replace(problem, terms=tuple(replace(t, model=model or t.model) for t, model in pairs))
 
 
-def is_fitted_to_cells(problem: Problem, theta: Array) -> bool:
-    """A model that does not say is tried: its cost must follow the deviance of its cells."""
-    return all(
-        bool(_follows_deviance(at.model, at.observed, at.space, theta))
-        if at.model.fitted_to_cells is None
-        else at.model.fitted_to_cells
-        for at in problem.each(Tabulation, theta)
-    )
-
-
-@compiled
-def _follows_deviance(
-    model: Tabulation, observed: Observations, space: Space, theta: Array
-) -> Array:
-    def both(theta: Array) -> Array:
-        at = Point(model, observed, space, theta)
-        cells = model.cells(at)
-        deviance = jnp.nan if cells is None else cells.contributions("deviance").sum()
-        return jnp.array([2 * at.cost(theta), deviance])
-
-    own, cells = jax.jacfwd(both)(jnp.clip(rowwise.nudged(theta), *space.box))
-    return jnp.all(jnp.abs(own - cells) <= linalg.epsilon(theta) ** 0.4 * jnp.abs(own))
+def cells_objection(problem: Problem, theta: Array) -> str | None:
+    own = (at.model.table_objection(at) for at in problem.each(Tabulation, theta))
+    return next(filter(None, own), None)

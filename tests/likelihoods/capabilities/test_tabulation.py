@@ -47,7 +47,7 @@ def test_cells_that_are_the_data_get_the_table_of_a_test_of_homogeneity():
     fit = gj.fit(Trials(), hits, {"p": 0.5})
     test, theirs = gj.gof(fit), stats.chi2_contingency([hits, 200 - hits])
     assert_allclose([test.statistic, test.df, test.pvalue], [theirs[0], theirs[2], theirs[1]])
-    assert "holds" in test.method and str(fit).startswith("Trials")
+    assert "unchecked" in test.method and str(fit).startswith("Trials")
     assert fit.space.box == ([0], [1])
 
 
