@@ -1,7 +1,9 @@
 import gc
 import os
+import sys
 from importlib.metadata import version
 
+import pytest
 from hypothesis import HealthCheck, settings
 
 # The suite's time is nearly all compilation, so batched kernels get the quick settings too.
@@ -16,3 +18,10 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )  # fmt: skip
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def no_figures_left_open():
+    yield
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        pyplot.close("all")

@@ -43,9 +43,8 @@ def family(name: Any) -> Family:
         name.strip().lower().replace("-", "_").replace(" ", "_") if isinstance(name, str) else None
     )
     if key not in FAMILIES:
-        raise ValueError(
-            f"family must be a gj.Family or among {', '.join(FAMILIES)}; got {name!r}."
-        )
+        known = ", ".join(FAMILIES)
+        raise ValueError(f"family must be a gj.Family or one of {known}; got {name!r}.")
     return FAMILIES[key]
 
 

@@ -81,9 +81,8 @@ def pressure_on_bounds(problem: Problem, theta: Array, local: Expansion) -> jax.
     """
     lower, upper = problem.space.box
     slope = local.gradient
-    pressed = ((theta <= lower) & (slope > 0) | (theta >= upper) & (slope < 0)) & (
-        slope**2 < jnp.inf
-    )
+    outwards = (theta <= lower) & (slope > 0) | (theta >= upper) & (slope < 0)
+    pressed = outwards & (slope**2 < jnp.inf)
     dispersion = dispersion_of(problem, local.value, len(theta))
     return jnp.where(pressed, slope, 0) ** 2 / jnp.where(dispersion > 0, dispersion, 1)
 

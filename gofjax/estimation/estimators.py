@@ -30,6 +30,8 @@ class Estimator(abc.ABC):
     maximises: ClassVar[bool] = False
     # Whether its errors take the model's word for the scatter.
     model_based: ClassVar[bool] = True
+    # Whether its values are assumed for a plan, whose data were never observed.
+    assumed: ClassVar[bool] = False
 
     @abc.abstractmethod
     def solve(self, problem: Problem, start: Array, effort: Effort) -> Solution:

@@ -22,7 +22,6 @@ from gofjax.estimation import ragged
 from gofjax.estimation.errors import assess_quickly
 from gofjax.estimation.estimators import Estimator
 from gofjax.estimation.fit import assemble, estimate
-from gofjax.estimation.planning import Assumed
 from gofjax.estimation.result import Fit
 from gofjax.estimation.summary import summarise
 from gofjax.likelihoods.capabilities.reporting import require_whole_counts
@@ -81,7 +80,7 @@ def _pose(fit_one: Callable[..., Fit], *data: Array) -> Program:
 
     def posed(*data: Array) -> tuple[Problem, Estimator]:
         fit = fit_one(*data)
-        if not isinstance(fit, Fit) or fit.batch_shape or isinstance(fit.estimator, Assumed):
+        if not isinstance(fit, Fit) or fit.batch_shape or fit.estimator.assumed:
             raise TypeError("fit_one must return a fit whole, as gj.curve_fit does.")
         return with_variance(fit.problem, np.ones((), fit.space.dtype)), fit.estimator
 

@@ -72,6 +72,7 @@ def design(
 class Assumed(MaximumLikelihood):
     name = "assumed values, to be estimated by maximum likelihood"
     convention = "expected information"
+    assumed = True
 
 
 @compiled
@@ -79,6 +80,5 @@ def _describe(problem: Problem, theta: Array, information: Array) -> tuple[Summa
     errors = from_information(information)
     summary = summarise(problem, theta, errors.rank, errors.scale)
     # Typical data have no scatter to estimate a scale from, so sigma is taken as given.
-    return replace(
-        summary, dispersion=jnp.ones_like(summary.dispersion), exact=jnp.zeros((), bool)
-    ), errors
+    given = jnp.ones_like(summary.dispersion)
+    return replace(summary, dispersion=given, exact=jnp.zeros((), bool)), errors

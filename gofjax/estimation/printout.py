@@ -68,10 +68,8 @@ def describe_batch(fits: "Fit") -> Report:
         cells = [
             f"{rounded_like(v, e)} ± {rounded_like(e, e)}" if e > 0 else number(v) for v, e in pairs
         ]
-        status = (
-            "" if fits.success[index] else f"FAILED: {Status(int(fits.status[index])).name.lower()}"
-        )
-        rows.append([", ".join(map(str, index)), *cells, status])
+        failure = f"FAILED: {Status(int(fits.status[index])).name.lower()}"
+        rows.append([", ".join(map(str, index)), *cells, "" if fits.success[index] else failure])
     facts = {"errors": f"one standard error; {fits.traits.convention}"}
     facts["method"] = fits.traits.method
     if len(names) < len(fits.names):
@@ -83,17 +81,13 @@ def describe_batch(fits: "Fit") -> Report:
 def describe(fit: "Fit") -> Report:
     fit = to_host(fit)
     own = printed(fit)
-    outcome = "converged" if fit.success else "FAILED"
+    outcome = "planned" if fit.traits.assumed else "converged" if fit.success else "FAILED"
     sizes = f"{plural(fit.n, 'row')}, {plural(fit.space.size, 'free parameter')}"
     report = Report(f"{own.title}: {outcome} ({sizes})", [_parameters(fit)])
     if own.rows:
         report.facts["rows"] = own.rows
-    report.facts |= _agreement(fit, own.verdict)
-    figures = {"": fit.loglik, "AIC ": fit.aic, "BIC ": fit.bic}
-    known = "   ".join(f"{k}{v:.2f}" for k, v in figures.items() if not np.isnan(v))
-    report.facts["log-likelihood"] = (
-        "none, for weighted events" if fit.traits.weighted else known or "n/a"
-    )
+    if not fit.traits.assumed:
+        report.facts |= _agreement(fit, own.verdict)
     if not fit.traits.dense:
         report.facts["errors"] = "not computed for so large a model until stderr or cov is read"
     elif fit.space.size:
@@ -183,11 +177,14 @@ def _agreement(fit: "Fit", verdict: str) -> dict[str, str]:
     if not np.isnan(fit.r_squared):
         digits = 4 + max(0, int(-np.log10(max(1 - fit.r_squared, 1e-9))) - 2)
         facts["R²"] = number(fit.r_squared, digits)
+    figures = {"": fit.loglik, "AIC ": fit.aic, "BIC ": fit.bic}
+    known = "   ".join(f"{k}{v:.2f}" for k, v in figures.items() if not np.isnan(v))
+    facts["log-likelihood"] = "none, for weighted events" if fit.traits.weighted else known or "n/a"
     return facts
 
 
 def _verdict(fit: "Fit") -> str:
-    if not fit.success or fit.traits.estimates_scale or np.isnan(fit.chi2):
+    if not fit.success or fit.traits.estimates_scale or fit.traits.assumed or np.isnan(fit.chi2):
         return ""
     if fit.df <= 0:
         return "; nothing is left to test the fit with"

@@ -56,13 +56,14 @@ class Traits(Stored):
     linear: bool
     factored: bool
     weighted: bool
+    assumed: bool
 
     @staticmethod
     def of(problem: Problem, estimator: Estimator) -> "Traits":
         convention = estimator.convention or convention_of(problem)
         own = (estimator.name, convention, estimator.error_df, estimator.dense)
         kind = (estimates_scale(problem), is_quadratic(problem), is_factored(problem))
-        return Traits(*own, *kind, problem.weighted)
+        return Traits(*own, *kind, problem.weighted, estimator.assumed)
 
 
 def summarise(problem: Problem, theta: Array, rank: Array, scale: Array | None) -> Summary:

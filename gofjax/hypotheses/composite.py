@@ -169,7 +169,7 @@ def table(
         whole = log_tail(chi2, df)
         fewer = xp.where(df > 1, log_tail(chi2, xp.maximum(df - 1, 1)), -np.inf)
         mixed = xp.where(chi2 > 0, xp.logaddexp(whole, fewer) - math.log(2), 0)
-    law = "Wilks's χ² table" if error_df is None else "F table"
+    law = "χ² table" if error_df is None else "F table"
     if holds(on_bound):
         law = (
             f"50:50 mixture of the {law} on {df - 1} and {df} degrees of freedom, for a value "

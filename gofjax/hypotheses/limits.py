@@ -211,9 +211,8 @@ class _Inversion:
             found = _crossing(fine, values, alpha)
             slope = (values[0] - values[-1]) / (fine[-1] - fine[0])
             fine = np.linspace(fine[last], fine[last + 1], _FINE)
-        return found, float(
-            np.sqrt(alpha * (1 - alpha) / self.count) / max(abs(slope), 1e-3 / np.ptp(grid))
-        )
+        wobble = np.sqrt(alpha * (1 - alpha) / self.count)
+        return found, float(wobble / max(abs(slope), 1e-3 / np.ptp(grid)))
 
     def _pvalues(self, value: float, count: int) -> Array:
         """The p-value at `value`; for CLs, also those expected at each of `SIGMAS`."""
@@ -234,6 +233,11 @@ class _Inversion:
             job = Toys(for_simulation(null.fit.problem.within(fit.space), truth), truth, contrast)
             # The same key at every value makes the p-values vary smoothly along the grid.
             values, ok = replicate(job, count, self.plan.part(self.runs, same_key=True), "toys")
+            if not ok.any():
+                raise ValueError(
+                    f"No toy at {self.name} = {truth[self.i]:g} could be fitted. Give the fit a "
+                    "bound at which the model still exists."
+                )
             return np.sort(np.maximum(values[ok], 0))
 
         def tail(draws: Array, cuts: Array) -> Array:
@@ -253,18 +257,21 @@ class _Inversion:
         def gap(bound: float) -> float:
             if np.isinf(bound) or bound == value:
                 return abs(bound - value)
-            truth = np.where(np.arange(len(self.background)) == self.i, bound, self.background)
-            problem = self.fit.problem.within(self.fit.space.at(truth))
-            return float(expected_distance(problem, contrast.null_space)[0]) ** 0.5
+            # The model may not exist on the bound itself, as at a scale of 0.
+            for near in (bound, bound + 1e-6 * (value - bound)):
+                truth = np.where(np.arange(len(self.background)) == self.i, near, self.background)
+                problem = self.fit.problem.within(self.fit.space.at(truth))
+                if not np.isnan(found := expected_distance(problem, contrast.null_space)[0]):
+                    break
+            return float(found) ** 0.5
 
         def beyond(root: float, gap: float) -> float:
             """How far the unbounded estimate must be for the bounded ratio to reach root²."""
             return root if root <= gap else (root**2 + gap**2) / (2 * gap) if gap else np.inf
 
         if not self.cls:
-            return np.array(
-                [sum(ndtr(-beyond(seen**0.5, gap(bound))) for bound in (self.floor, self.ceiling))]
-            )
+            tails = [ndtr(-beyond(seen**0.5, gap(bound))) for bound in (self.floor, self.ceiling)]
+            return np.array([sum(tails)])
         distance = gap(self.floor)
         z = np.append(beyond(seen, distance) if distance else 0.0, distance - np.array(SIGMAS))
         return np.exp(log_ndtr(-z) - log_ndtr(distance - z))

@@ -237,9 +237,9 @@ def expected_distance(problem: Problem, held: Space) -> tuple[Array, Array]:
     truth = problem.space.start
     expected = asimov(problem, truth)
     found = MaximumLikelihood().solve(expected.within(held), held.start, THOROUGH)
-    distance = jnp.where(
-        found.stationary, jnp.maximum(2 * (found.cost - expected.cost(truth)), 0), jnp.inf
-    )
+    least = expected.cost(truth)
+    distance = jnp.where(found.stationary, jnp.maximum(2 * (found.cost - least), 0), jnp.inf)
+    distance = jnp.where(jnp.isfinite(least), distance, jnp.nan)  # the model does not exist there
     return distance, truth - problem.space.restrict(held.fill(found.theta))
 
 

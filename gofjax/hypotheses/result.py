@@ -113,8 +113,11 @@ class TestResult(Result):
     @property
     def pvalue_stderr(self) -> Array | None:
         """The Monte Carlo error of a simulated p-value."""
-        valid = self.calibration.n_valid
-        return None if valid is None else (self.pvalue * (1 - self.pvalue) / (valid + 1)) ** 0.5
+        if (valid := self.calibration.n_valid) is None:
+            return None
+        # As at the other end, the next replicate might fall on the other side of the data.
+        rest = namespace(self).maximum(1 - self.pvalue, 1 / (valid + 1))
+        return (self.pvalue * rest / (valid + 1)) ** 0.5
 
     @property
     def expected(self) -> Array | None:

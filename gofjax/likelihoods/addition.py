@@ -32,9 +32,8 @@ class Sum(Specification):
 
     def with_names(self, names: dict[str, str]) -> "Sum":
         known = self.parameters
-        if (known is not None and not set(names) <= set(known)) or len(set(names.values())) < len(
-            names
-        ):
+        unknown = known is not None and not set(names) <= set(known)
+        if unknown or len(set(names.values())) < len(names):
             raise ValueError(f"Cannot rename {names}: the parameters are {list(known or ())}.")
 
         def composed(old: Renaming) -> Renaming:

@@ -76,7 +76,8 @@ class SampleModel(
     def asimov(self, at: Point) -> Bound:
         x, chance = numerical.nodes(self.family, self.own(at.params))
         usable = (chance > 0) & jnp.isfinite(self.log_prob(at.params, x))
-        counts = jnp.where(usable, chance, 0) * self.expected_size(at)
+        size, nothing = self.expected_size(at), jnp.where(usable.any(), 0, jnp.nan)
+        counts = jnp.where(size == 0, 0, jnp.where(usable, chance, nothing) * size)
         values = jnp.where(usable, x, x[jnp.argmax(counts)])
         return replace(self, size=len(x)), Observations(values, frequencies=counts)
 

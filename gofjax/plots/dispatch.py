@@ -20,7 +20,7 @@ def plot(result: Result, ax: Axes = None, **options: Any) -> Any:
     draws, such as `gj.plot_fit`.
     """
     if not isinstance(result, Result):
-        raise TypeError(f"Pass something that gofjax returned; got {type(result).__name__}.")
+        raise TypeError(f"Only a result of gofjax can be drawn; got {type(result).__name__}.")
     require_direct("A plot", result)
     if result.batch_shape and not isinstance(result, Fit):
         raise ValueError("result is a batch. Draw one of them, as in result[0].")

@@ -7,6 +7,7 @@ import numpy as np
 
 from gofjax.core.formatting import percent
 from gofjax.core.records import Array
+from gofjax.core.shell import require_direct
 from gofjax.estimation.requirements import require_single
 from gofjax.estimation.result import Fit
 from gofjax.likelihoods.capabilities.display import Display, Panel, View
@@ -33,11 +34,14 @@ def plot_fit(
     `x` places the cells of `gj.fit_counts`, and `bins` cuts a raw sample.
     """
     require_single(fit)
+    require_direct("A plot")
     points = fit.problem.each(Display, fit.theta, auxiliary=False)
     if ax is None and xscale is None and yscale is None and is_long_tailed(fit):
         xscale = yscale = "log"
     grid = canvas.panels(ax, 2, len(points), (6.0, 2.3), height_ratios=[3, 1], hspace=0.04)
-    for at, main, pulls in zip(points, *grid, strict=True):
+    for i, (at, main, pulls) in enumerate(zip(points, *grid, strict=True), 1):
+        if len(points) > 1:
+            main.set_title(f"data set {i}")
         main.set(xscale=xscale or main.get_xscale(), yscale=yscale or main.get_yscale())
         pulls.set_xscale(main.get_xscale())
         pulls.sharex(main)

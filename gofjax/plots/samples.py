@@ -3,6 +3,7 @@
 import numpy as np
 
 from gofjax.core.records import Array
+from gofjax.core.shell import require_direct
 from gofjax.distributions.frozen import Distribution
 from gofjax.estimation.requirements import require_single
 from gofjax.estimation.result import Fit
@@ -80,6 +81,7 @@ def normal_qq(values: Array, ax: Axes) -> None:
 
 def fitted_law(fit: Fit) -> tuple[Point[Empirical], Distribution]:
     require_single(fit)
+    require_direct("A plot")
     if not fit.problem.sole_offers(Empirical):
         raise TypeError(Empirical.absent)
     at = fit.problem.sole(Empirical, fit.theta)

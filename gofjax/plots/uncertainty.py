@@ -7,6 +7,7 @@ import numpy as np
 from gofjax.core.formatting import percent
 from gofjax.core.inputs import join
 from gofjax.core.records import Array
+from gofjax.core.shell import require_direct
 from gofjax.estimation.requirements import require_likelihood
 from gofjax.estimation.result import Fit
 from gofjax.plots import canvas
@@ -86,6 +87,7 @@ def _pair(ax: Axes, values: Array, limits: Array, centre: Array, wald: Array | N
 def plot_profiles(fit: Fit, ax: Axes = None, *, names: Sequence[str] | None = None) -> np.ndarray:
     """Each parameter's profile likelihood, against the parabola that its standard error assumes."""
     require_likelihood(fit)
+    require_direct("A plot")
     names = chosen_names(names, list(fit.names), fit.names)
     columns = min(len(names), 3 if len(names) != 4 else 2)
     grid = canvas.panels(ax, -(-len(names) // columns), columns, (3.4, 2.9))

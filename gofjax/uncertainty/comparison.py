@@ -10,6 +10,7 @@ from gofjax.batch.plan import RunOptions, for_step
 from gofjax.core.formatting import percent
 from gofjax.core.inputs import join, require_choice
 from gofjax.core.records import Array, PyTree
+from gofjax.core.shell import require_direct
 from gofjax.core.tabular import Tabular, columns_of
 from gofjax.estimation.result import Fit
 from gofjax.uncertainty.bootstrap import bootstrap
@@ -35,6 +36,7 @@ def compare_intervals(
     **run: Unpack[RunOptions],
 ) -> Tabular:
     """Each free parameter's interval by each method; "gaussian" and "nuts" are posteriors."""
+    require_direct("A comparison")
     for method in methods:
         require_choice("methods", method, ("wald", "profile", *_FROM_BOOTSTRAP, "gaussian", "nuts"))
     wanted = any(method in _FROM_BOOTSTRAP for method in methods)
@@ -70,6 +72,7 @@ def compare_propagation(
     **run: Unpack[RunOptions],
 ) -> Tabular:
     """`g(params)` by linearisation, posterior draws and the bootstrap, and where they disagree."""
+    require_direct("A comparison")
     # The bootstrap goes first, since any checkpoint is its own, with the posterior's inside.
     route = functools.partial(propagate, fit, g, n_resamples=n_resamples, key=key)
     resampled = route(method="bootstrap", **run)

@@ -13,10 +13,12 @@ import jax
 import jax.numpy as jnp
 import matplotlib.pyplot as plt
 import numpy as np
+import optax
 
 import gofjax as gj
 
 DRAWS = 2000
+LBFGS = optax.lbfgs()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,6 +54,18 @@ def pvalue(test):
     return test.pvalue, 0.5 / DRAWS**0.5
 
 
+def direction(s, fit):
+    return np.eye(len(fit.names))[fit.names.index(s.name)]
+
+
+def draws_something(plot, *args, **options):
+    plt.switch_backend("agg")
+    try:
+        return np.ravel(plot(*args, **options))[0].has_data()
+    finally:
+        plt.close("all")
+
+
 def estimate_in(s, fit):
     return {"estimate": s.pick(fit.params), "error": s.pick(fit.stderr)}
 
@@ -64,13 +78,11 @@ def estimate(s, fit):
 
 @analysis(uses="host")
 def output(s, fit):
-    plt.switch_backend("agg")
-    drawn = np.ravel(gj.plot(fit))[0].has_data()
-    plt.close("all")
+    assert draws_something(gj.plot, fit)
     with tempfile.TemporaryDirectory() as folder:
         gj.save(fit, Path(folder, "fit"))
         loaded = gj.load(Path(folder, "fit"))
-    assert drawn and str(loaded) == str(fit) and loaded.to_json() == fit.to_json()
+    assert str(loaded) == str(fit) and loaded.to_json() == fit.to_json()
     assert json.loads(fit.to_json())["success"] and s.name in set(fit.to_frame()["parameter"])
     return estimate_in(s, loaded)
 
@@ -80,10 +92,23 @@ def many(s, fit):
     return estimate_in(s, gj.fit_many(s.fit, [s.y] * 3)[1])
 
 
+def estimate_by(s, **how):
+    return {} if callable(s.build(s.y)) else estimate_in(s, s.fit(**how))
+
+
 @analysis("moments", "sole host")
 def moments(s, fit):
-    takes_method = not callable(s.build(s.y))
-    return estimate_in(s, s.fit(method="moments")) if takes_method else {}
+    return estimate_by(s, method="moments")
+
+
+@analysis("binned", "sole")
+def minimum_chi2(s, fit):
+    return estimate_by(s, method="min_chi2")
+
+
+@analysis(uses="host")
+def external_solver(s, fit):
+    return estimate_by(s, solver=LBFGS)
 
 
 @analysis("law")
@@ -93,8 +118,11 @@ def one_step(s, fit):
 
 @analysis("law")
 def information(s, fit):
-    first = np.eye(len(fit.names))[fit.names.index(s.name)]
+    first = direction(s, fit)
     return {
+        "score": first @ gj.score(fit, null(s)) * s.unit,
+        "diagonal": first @ gj.information_diagonal(fit) * s.unit**2,
+        "variance": first @ gj.information_solve(fit, first) / s.unit**2,
         "observed": first @ gj.fisher_information(fit) @ first * s.unit**2,
         "product": first @ gj.information_product(fit, first) * s.unit**2,
     }
@@ -108,7 +136,12 @@ def expected_information(s, fit):
 
 @analysis("cases")
 def robust(s, fit):
-    return {"error": s.pick(gj.robust(fit, "HC0").stderr)}
+    first = direction(s, fit)
+    assert np.shape(gj.scores(fit))[1:] == first.shape
+    return {
+        "error": s.pick(gj.robust(fit, "HC0").stderr),
+        "variance": first @ gj.sandwich(fit, "HC0") @ first / s.unit**2,
+    }
 
 
 @analysis("law")
@@ -118,6 +151,7 @@ def profile(s, fit):
 
 @analysis("law", "host")
 def region(s, fit):
+    assert draws_something(gj.plot_profiles, fit, names=[s.name])
     return {"delta": gj.region(fit, [s.name], points=2 * len(fit.names)).delta_chi2(null(s))}
 
 
@@ -132,6 +166,23 @@ def propagation(s, fit):
     return {
         "delta": gj.propagate(fit, lambda p: s.pick(p) ** 2).stderr,
         "posterior": (posterior, posterior / DRAWS**0.5),
+    }
+
+
+@analysis("law", "host")
+def sampling(s, fit):
+    draws = gj.posterior(fit, DRAWS, method="nuts", chains=2, warmup=200)
+    error = s.pick(draws.stderr)
+    return {"error": (error, 2 * error / DRAWS**0.5)}  # allowing for correlated draws
+
+
+@analysis("law cases", "host")
+def comparisons(s, fit):
+    intervals = gj.compare_intervals(fit, methods=("wald", "percentile"), n_resamples=DRAWS)
+    routes = gj.compare_propagation(fit, s.pick, n_resamples=DRAWS)
+    return {
+        "low": intervals.row(parameter=s.name, method="wald")["low"] / s.unit,
+        "error": routes.row(method="delta")["stderr"],
     }
 
 
@@ -166,7 +217,18 @@ def prediction(s, fit):
 
 @analysis("residuals", "host")
 def influence(s, fit):
+    assert draws_something(gj.plot_diagnostics, fit)
     return {"cook": gj.influence(fit)["cooks_distance"].max()}
+
+
+@analysis("linear", "host")
+def regression(s, fit):
+    return {"overall": gj.regression(fit).f_statistic, "term": gj.anova(fit).F.iloc[0]}
+
+
+@analysis("cdf", "sole host")
+def distribution_plots(s, fit):
+    return {"drawn": [draws_something(plot, fit) for plot in (gj.plot_cdf, gj.plot_pp, gj.plot_qq)]}
 
 
 @analysis("cells", "host")
@@ -204,6 +266,13 @@ def limits(s, fit):
     return {"high": (found.high / s.unit, 0.08 * s.pick(fit.stderr))}
 
 
+@analysis("law expected", "host")
+def upper_limit(s, fit):
+    bounded = s.fit(bounds={s.name: (0.8 * s.truth[s.name], None)})
+    found = gj.upper_limit(bounded, s.name, method="asymptotic")
+    return {"high": found.high / s.unit, "expected": found.expected[0] / s.unit}
+
+
 @analysis("law", "host")
 def bayes_factor(s, fit):
     priors = {k: gj.families.uniform(v / 3, 2 * v) for k, v in s.truth.items()}
@@ -225,6 +294,18 @@ def planning(s, fit):
         "power": (power["power"][0], power["power_error"][0]),
         "variance": (study["variance"] / s.unit**2, study["variance_error"] / s.unit**2),
     }
+
+
+@analysis("draws", "host no_data")
+def simple_hypotheses(s, fit):
+    made = s.build(s.y)
+    if callable(made):
+        return {}
+    other = s.truth | {s.name: 1.05 * s.truth[s.name]}
+    both = [gj.assume(made[0], truth, **s.options) for truth in (s.truth, other)]
+    best = gj.neyman_pearson(*both, 0.3, n_resamples=DRAWS)
+    assert gj.error_curve(*both, n_resamples=DRAWS).at(0.3).power == best.power
+    return {"power": (best.power, best.power_error)}
 
 
 def on_host(figures):

@@ -21,9 +21,9 @@ class Case:
     `has` lists what forms and analyses may need:
 
     law: a true likelihood. draws: a sampler. expected: expected data. cells, cdf, moments,
-    residuals: those. cases: observations to resample; scores: only to tell apart. order: rows in
-    no order. rows: independent rows. frequencies: `build` takes `weights`. single: it cannot be a
-    term of a sum. whole: `build` gives a function.
+    residuals, linear: those. binned: counts in cells of its own. cases: observations to resample.
+    order: rows in no order. rows: independent rows. frequencies: `build` takes `weights`. single:
+    it cannot be a term of a sum. whole: `build` gives a function.
     """
 
     build: Callable
@@ -140,6 +140,7 @@ WHOLE, HITS = 1.0 * rng.poisson(4, 48), 1.0 * rng.binomial(12, 1 / (1 + np.exp(1
 WIDE, EVENTS = rng.uniform(0, 3, 400), rng.normal(5, 1, 400)
 
 AK, LOC, RATE = {"a": 2.0, "k": 0.7}, {"loc": 5.0, "scale": 1.0}, {"rate": 0.5}
+LINE = {"p[0]": 1.0, "p[1]": 1.0}
 LAW = "law draws expected"
 ROWS = "order rows cases"
 CURVE, COUNTS = f"{LAW} {ROWS} residuals", f"{LAW} {ROWS} cells"
@@ -148,14 +149,12 @@ SAMPLE = f"{COUNTS} frequencies moments"
 CASES = {
     "curve": Case(curve(lambda u: 0.1 * u), X, Y, AK, f"{CURVE} cells", "a"),
     "unknown sigma": Case(curve(lambda u: None), X, Y, AK, f"{CURVE} single", "a"),
-    "correlated": Case(curve(lambda u: COV * u**2), X, Y, AK, f"{LAW} cells residuals scores", "a"),
-    "linear": Case(
-        line, X, 1 + X + Y - DECAY, {"p[0]": 1.0, "p[1]": 1.0}, f"{CURVE} single whole", "p[0] p[1]"
-    ),
-    "few counts": Case(counts, X, FEW, {"a": 1.0, "k": 0.7}, COUNTS),
+    "correlated": Case(curve(lambda u: COV * u**2), X, Y, AK, f"{LAW} cells residuals", "a"),
+    "linear": Case(line, X, 1 + X + Y - DECAY, LINE, f"{CURVE} linear single whole", "p[0] p[1]"),
+    "few counts": Case(counts, X, FEW, {"a": 1.0, "k": 0.7}, f"{COUNTS} binned"),
     "constrained": Case(constrained, X, MANY, {"a": 200.0, "k": 0.7}, f"{LAW} order cases cells"),
-    "multinomial": Case(shares, X, MANY, {"k": 0.7}, f"{LAW} order cases cells"),
-    "histogram": Case(histogram, EDGES, BINNED, RATE, f"{LAW} cases cells moments", "rate"),
+    "multinomial": Case(shares, X, MANY, {"k": 0.7}, f"{LAW} order cases cells binned"),
+    "histogram": Case(histogram, EDGES, BINNED, RATE, f"{LAW} cases cells binned moments", "rate"),
     "weighted counts": Case(weighted_counts, X, MANY, {"a": 200.0, "k": 0.7}, "rows cases cells"),
     "sample": Case(sample("normal"), X, NORMAL, LOC, f"{SAMPLE} cdf", "loc scale"),
     "discrete": Case(sample("poisson"), X, WHOLE, {"rate": 4.0}, SAMPLE),
@@ -167,5 +166,7 @@ CASES = {
     "sufficient": Case(sufficient, X, NORMAL, LOC, "law expected order whole", "loc scale"),
     "density": Case(density, X, GUMBEL, {"loc": 5.0}, f"law draws {ROWS}", "loc"),
     "summed density": Case(total, X, GUMBEL, {"loc": 5.0}, "law order", "loc"),
-    "subclass": Case(subclass, X, HITS, {"slope": 1.0, "offset": 1.0}, f"law draws {ROWS} cells"),
+    "subclass": Case(
+        subclass, X, HITS, {"slope": 1.0, "offset": 1.0}, f"law draws {ROWS} cells binned"
+    ),
 }

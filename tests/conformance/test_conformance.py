@@ -1,7 +1,9 @@
 """Every likelihood, in every form, under every analysis: the same answer or a clear refusal."""
 
 import functools
+import inspect
 import itertools
+import re
 import traceback
 from pathlib import Path
 
@@ -9,6 +11,7 @@ import numpy as np
 import pytest
 
 import gofjax as gj
+from tests.conformance import analyses
 from tests.conformance.analyses import ANALYSES, on_host
 from tests.conformance.cases import CASES
 from tests.conformance.forms import FORMS
@@ -96,3 +99,15 @@ def test_cell(case, form, analysis):
         np.testing.assert_allclose(
             ours, theirs, 1e-5, 1e-7 + 4.5 * np.hypot(error, other), True, name
         )
+
+
+def test_the_suite_has_every_public_analysis():
+    public = (getattr(gj, name) for name in gj.__all__)
+    of_a_fit = {
+        function.__name__
+        for function in filter(inspect.isfunction, public)
+        if {"fit", "null", "model"} & set(list(inspect.signature(function).parameters)[:1])
+    }
+    used = set(re.findall(r"gj\.(\w+)", inspect.getsource(analyses)))
+    # `plot` calls the first, and the second calls `power` for a model of each size.
+    assert of_a_fit - used == {"plot_fit", "sample_size"}

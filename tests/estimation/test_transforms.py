@@ -212,6 +212,7 @@ def test_information_products_and_sandwiches_match_dense_algebra():
 def test_information_before_there_are_data():
     planned = gj.assume(gj.curve(line, X, 0.5), {"a": 1, "b": 2})
     assert_allclose(planned.stderr["b"], 0.5 / np.sqrt(15 * X.var()))
+    assert "planned" in str(planned) and not {"χ²", "AIC", "converged"} & set(str(planned).split())
     assert_allclose(gj.assume("exponential", {"rate": 2}, size=100).stderr["rate"], 0.2)
     cauchy = gj.custom(
         lambda m, d: -jnp.log1p((d - m) ** 2),

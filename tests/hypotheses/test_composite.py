@@ -190,3 +190,26 @@ def test_limits_on_a_gaussian_mean():
         [toys.high, toys.expected[0], toys.expected[1]], np.take(wanted, [0, 3, 4]), rtol=0.04
     )
     assert "median" in repr(limit)
+
+
+WAITS = np.random.default_rng(5).exponential(2, 400)
+EDGES = np.linspace(0, 6, 13)
+
+
+@pytest.mark.parametrize(
+    ("name", "make"),
+    [
+        ("scale", lambda: gj.fit_distribution("normal", WAITS)),
+        ("rate", lambda: gj.fit_distribution("exponential", WAITS)),
+        ("rate", lambda: gj.fit_histogram("exponential", np.histogram(WAITS, EDGES)[0], EDGES)),
+    ],
+)
+def test_a_far_bound_where_the_model_ceases_to_exist_leaves_limits_alone(name, make):
+    fit = make()
+    found = gj.feldman_cousins(fit, name, 0.9)
+    assert_allclose([found.low, found.high], gj.conf_int(fit, 0.9, method="profile")[name], 1e-5)
+
+
+def test_cls_by_toys_needs_a_background_that_exists():
+    with pytest.raises(ValueError, match="No toy at rate = 0 could be fitted"):
+        gj.upper_limit(gj.fit_distribution("exponential", WAITS[:8]), "rate", n_resamples=100)

@@ -100,6 +100,12 @@ def test_tiny_pvalues_do_not_collapse():
     assert "worst cells" in repr(test)
 
 
+def test_a_simulated_pvalue_of_one_still_has_an_error():
+    test = gj.chisquare([2, 2, 2], method="simulate", n_resamples=999)
+    assert test.pvalue == 1
+    assert_allclose(test.pvalue_stderr, 1e-3)
+
+
 def test_lilliefors():
     given, answer = hard_case("D18")
     test = gj.gof(gj.fit_distribution("normal", given["data"]), "ks", n_resamples=99_999)

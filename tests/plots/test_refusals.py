@@ -14,7 +14,7 @@ from tests.refusals import (
 
 test_refusals = each_is_refused(
     {
-        "something that gofjax returned": lambda: gj.plot(Y),
+        "Only a result of gofjax": lambda: gj.plot(Y),
         "Draw one of them": lambda: gj.plot(
             jax.tree.map(lambda a: np.stack([a, a]), gj.contingency([[900, 800], [7, 900]]))
         ),

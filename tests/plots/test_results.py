@@ -142,3 +142,10 @@ def test_sums_of_weights_are_drawn_with_their_own_errors():
     bars = np.array(ax.containers[0].lines[2][0].get_segments())[:, :, 1]
     assert_allclose(bars, sums[:, None] + np.outer([10, 9, 11], [-1, 1]))
     plt.close("all")
+
+
+def test_a_sum_has_a_titled_panel_for_each_data_set():
+    fit = gj.fit(gj.counts(flat) + gj.counts(flat), [[3, 4, 5], [6, 2, 4]], {"mean": 1.0})
+    titles = [ax.get_title() for ax in gj.plot(fit).figure.axes]
+    assert list(filter(None, titles)) == ["data set 1", "data set 2"]
+    plt.close("all")
