@@ -85,9 +85,8 @@ def run(command: Callable[..., None], common: dict[str, Any], options: dict[str,
             session.file, [path for path in (session.plot, session.output) if path], session.plot
         )
         use_compilation_cache()
-        with warnings.catch_warnings(
-            action="ignore", category=GofjaxWarning
-        ):  # the printouts say it all
+        # The printouts say it all.
+        with warnings.catch_warnings(action="ignore", category=GofjaxWarning):
             command(session, **options)
     except (ValueError, TypeError, OSError) as error:
         session.progress(f"Error: {error}")

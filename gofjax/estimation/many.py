@@ -142,9 +142,7 @@ class _Many(Job):
 @compiled
 def _problems(job: _Many) -> tuple[Problem, Estimator]:
     indices = jnp.arange(len(job.datasets[0]))
-    if (
-        "while" in job.program.code.findings.primitives
-    ):  # posing is itself a search, as a first fit is
+    if "while" in job.program.code.findings.primitives:  # posing is itself a search
         return lax.map(job.pose, indices, batch_size=64)
     return jax.vmap(job.pose)(indices)
 

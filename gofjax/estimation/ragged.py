@@ -73,9 +73,8 @@ class Ragged:
         if len({jax.tree.structure(part) for part in parts}) > 1:
             raise ValueError("fit_one must fit the same parameters to data sets of every length.")
         order = np.argsort(np.argsort(lengths, kind="stable"))
-        return jax.tree.map(
-            lambda *rows: namespace(rows).concatenate(rows)[order], *parts
-        ).restored()
+        joined = jax.tree.map(lambda *rows: namespace(rows).concatenate(rows)[order], *parts)
+        return joined.restored()
 
     def _rows(self, entries: Any, rows: Any, whole: Any) -> list[Array]:
         """These rows of these entries; from an array that is not uneven, the entries `whole`."""

@@ -93,9 +93,8 @@ class Sandwich(MaximumLikelihood):
         rows, weights = scores_at(problem, theta)
         cases = case_count(problem)  # any further rows are constraints
         rows, weights = rows[:cases], None if weights is None else weights[:cases]
-        influence = (
-            rows if weights is None else jnp.where(weights[:, None] > 0, rows, 0)
-        ) @ usual.inverse
+        present = rows if weights is None else jnp.where(weights[:, None] > 0, rows, 0)
+        influence = present @ usual.inverse
         if self.kind in ("HC2", "HC3"):
             influence /= spare(leverage_at(problem, theta))[:, None] ** (
                 0.5 if self.kind == "HC2" else 1

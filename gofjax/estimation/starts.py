@@ -62,9 +62,8 @@ def find_start(
     )
     problem = specified(likelihood).bind(space, y)
     if problem.units > _MOST_ROWS:
-        picks = (
-            np.arange(_MOST_ROWS) + np.random.default_rng(0).uniform(size=_MOST_ROWS)
-        ) / _MOST_ROWS
+        jitter = np.random.default_rng(0).uniform(size=_MOST_ROWS)
+        picks = (np.arange(_MOST_ROWS) + jitter) / _MOST_ROWS
         problem = minibatch(problem, space.start, picks)
 
     known = np.array([wanted.get(name) is not None for name in space.names])
@@ -104,9 +103,8 @@ class _Start(Job):
         problem, space = self.problem, self.problem.space
         shape = (_TRIES_PER_START, space.size)
         pick, sign, share = (random.uniform(key, shape, i) for i in range(3))
-        tries = self.anchors.reshape(-1)[(pick * self.anchors.size).astype(int)] * jnp.where(
-            sign < 0.2, -1, 1
-        )
+        sizes = self.anchors.reshape(-1)[(pick * self.anchors.size).astype(int)]
+        tries = jnp.where(sign < 0.2, -sizes, sizes)
         lower, upper = space.box
         folded = jnp.where(
             tries < lower, 2 * lower - tries, jnp.where(tries > upper, 2 * upper - tries, tries)

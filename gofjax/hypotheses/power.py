@@ -152,9 +152,8 @@ def sample_size(
                 f"No sample up to {_LARGEST_SAMPLE:,} has that power: the test may be "
                 "inconsistent here."
             )
-        reached = power(model, null, truth, tests={"": test}, sizes=size, method=method, **options)[
-            "power"
-        ].item()
+        found = power(model, null, truth, tests={"": test}, sizes=size, method=method, **options)
+        reached = found["power"].item()
         short, enough = (short, size) if reached >= wanted else (size, enough)
         # On the probit scale, power grows with the root of the size.
         growth = (ndtri(wanted) - floor) / max(ndtri(min(reached, 1 - 1e-9)) - floor, 1e-3)
@@ -174,9 +173,8 @@ def _findings(columns: dict[str, Column], null: Mapping[str, Any], alpha: float)
         if np.any(own & ~departs & (np.abs(columns["power"] - alpha) > slack)):
             notes.append(f"{label} does not have size α.")
         first, last = (own & departs & (sizes == size) for size in (sizes.min(), sizes.max()))
-        stalls = (
-            columns["power"][last] < columns["power"][first] + np.hypot(slack[first], slack[last])
-        ) & (columns["power"][last] < 0.9)
+        before, after = columns["power"][first], columns["power"][last]
+        stalls = (after < before + np.hypot(slack[first], slack[last])) & (after < 0.9)
         if sizes.max() >= 2 * sizes.min() and stalls.any():
             notes.append(
                 f"{label} may be inconsistent: at some alternatives its power does not "
@@ -198,9 +196,8 @@ def _by_table(
     if not isinstance(test, Contrast):
         raise ValueError('method="table" is for "lr", "score" and "wald".')
     drawn = drawn[~np.isnan(drawn)]
-    log_p = table(
-        drawn, test.df, _error_df(problem), test.side, _on_bound(problem, held, test), ""
-    ).log_upper
+    on_bound = _on_bound(problem, held, test)
+    log_p = table(drawn, test.df, _error_df(problem), test.side, on_bound, "").log_upper
     share = np.mean(log_p <= np.log(alpha))
     return share, np.sqrt(share * (1 - share) / len(drawn))
 

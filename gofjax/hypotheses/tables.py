@@ -174,9 +174,7 @@ def press(statistic: str, value: Array, cells: Cells) -> Calibration:
     if statistic != "pearson" or holds(cells.constraints > 1):
         raise ValueError('method="press" is for Pearson\'s sum with no further constraints.')
     df, variance = cells.freedom, 2 * cells.freedom + cells.sparsity.sum()
-    variance -= (
-        cells.constraints * ((df + 1) ** 2 + 2 * df) / cells.expected.sum()
-    )  # if multinomial
+    variance -= cells.constraints * ((df + 1) ** 2 + 2 * df) / cells.expected.sum()  # multinomial
     stretch = variance / (2 * df)
     shown = f" ({variance:.6g}, not {2 * df:g})" if holds(variance > 0) else ""
     method = f"Press's approximation, a χ² scaled to the small-count variance{shown}, as requested"

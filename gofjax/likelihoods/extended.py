@@ -65,9 +65,8 @@ class Extended(Sample):
         return super().arrange({} if p0 is None else p0, fixed)
 
     def typical_data(self, params: Params) -> Array:
-        return Sample(
-            self.family, {}, max(round(float(self.family.events(params))), 1)
-        ).typical_data(params)
+        size = max(round(float(self.family.events(params))), 1)
+        return Sample(self.family, {}, size).typical_data(params)
 
     def model(self, size: int, event_unit: Array | None) -> SampleModel:
         return ExtendedModel(self.family, size, event_unit)
@@ -87,9 +86,8 @@ class ExtendedModel(SampleModel):
 
     @property
     def title(self) -> str:
-        return f"Extended fit of {self.family.name}" + " to weighted events" * (
-            self.event_unit is not None
-        )
+        events = "" if self.event_unit is None else " to weighted events"
+        return f"Extended fit of {self.family.name}{events}"
 
     def log_prob(self, params: Params, values: Array) -> Array:
         return self.family.intensity(values, params)

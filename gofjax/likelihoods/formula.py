@@ -105,9 +105,8 @@ def materialise(formula: str, frame: Any, nan_policy: str) -> Materialised:
             own[_unlabelled(spec, frame)] = np.nan
             # A running sum or a lag must see the rows that are left out, too.
             for term in mixed if len(kept) < len(whole) else ():
-                own[:, spec.term_indices[term]] = _evaluate(spec, whole, kept)[
-                    :, spec.term_indices[term]
-                ]
+                columns = spec.term_indices[term]
+                own[:, columns] = _evaluate(spec, whole, kept)[:, columns]
     spec = specs[1]
     terms = tuple(
         Term(str(term), frozenset(f.expr for f in term.factors) - {"1"}, tuple(columns))

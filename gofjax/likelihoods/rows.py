@@ -105,9 +105,8 @@ class Rows:
                 for ours in (0, len(self.shape) - count):
                     along = leaf.shape[own : own + count]
                     # An axis of length 1 matches by chance, unless it is the only row.
-                    if along == self.shape[ours : ours + count] and max(along) > (
-                        max(self.shape) > 1
-                    ):
+                    telling = max(along) > (max(self.shape) > 1)
+                    if telling and along == self.shape[ours : ours + count]:
                         return tuple(range(own, own + count)), tuple(range(ours, ours + count))
         return None
 

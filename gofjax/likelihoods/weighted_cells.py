@@ -170,9 +170,8 @@ class WeightedCells(Curvature, Cases, Tabulation, Shortcuts, Support, Reporting,
 
     @property
     def title(self) -> str:
-        return f"{self.counts.title} of weighted events".replace("Poisson f", "F").replace(
-            "Multinomial f", "F"
-        )
+        title = self.counts.title.replace("Poisson f", "F").replace("Multinomial f", "F")
+        return f"{title} of weighted events"
 
     def panel(self, at: Point, view: View) -> Panel:
         panel = self.counts.panel_of(

@@ -115,9 +115,8 @@ class _ByIdentity:
 
 def adapt(solver: Any, problem: Problem) -> Callable[[Problem, Array], tuple[Array, Array]]:
     """The user's `solver=`, as a pytree that maps a start to an end and a step count."""
-    if type(solver).__module__.startswith("jaxopt") or getattr(
-        getattr(solver, "func", solver), "__module__", ""
-    ).startswith("jaxopt"):
+    kinds = (type(solver), getattr(solver, "func", solver))
+    if any(getattr(kind, "__module__", "").startswith("jaxopt") for kind in kinds):
         return Jaxopt(_ByIdentity(solver))
     training = solver if isinstance(solver, Training) else Training(solver)
     if not (hasattr(training.optimizer, "init") and hasattr(training.optimizer, "update")):

@@ -85,9 +85,8 @@ def follow_kinks(problem: Problem, end: Descent, resolution: Resolution) -> tupl
             jnp.where(usable, jnp.asarray(rows).at[slot].set(new), rows) for rows, new in added
         ]
         best = select(gain > 0.05, (point, theta, tried), (now.centre, now.theta, now.local))
-        stretch = jnp.select([gain > 0.7, gain > 0.05, usable], [2, 1, 0.6], 0.25).astype(
-            theta.dtype
-        )
+        grades = [gain > 0.7, gain > 0.05, usable]
+        stretch = jnp.select(grades, [2, 1, 0.6], 0.25).astype(theta.dtype)
         polished, count = now.polished + (left <= enough), now.steps + 1
         done = (left <= 100 * eps) | (polished > _POLISH) | (count > _STEPS_PER_GRADIENT * kept)
         return _Bundle(points, values, gradients, *best, now.reach * stretch, polished, count, done)

@@ -73,9 +73,8 @@ class Design:
         starts = random.indices(key, (-(-self.count // self.block),), self.count)
         if self.block == 1:
             return starts
-        return (starts[:, None] + np.arange(self.block, dtype=np.int32)).reshape(-1)[
-            : self.count
-        ] % self.count
+        blocks = starts[:, None] + np.arange(self.block, dtype=np.int32)
+        return blocks.reshape(-1)[: self.count] % self.count
 
     def counts(self, key: Array) -> Array:
         """How often each row appears."""

@@ -80,9 +80,8 @@ class GaussianDraws(Job):
 
         def next_entry(i: Array, state: PyTree) -> tuple[Array, Array]:
             e, log_mass = state
-            ends = (
-                jnp.array([lower[i], upper[i]]) - self.mean[i] - self.factor[i] @ e
-            ) / self.factor[i, i]
+            gaps = jnp.array([lower[i], upper[i]]) - self.mean[i] - self.factor[i] @ e
+            ends = gaps / self.factor[i, i]
             below, above = special.normal_tails(jnp.clip(ends, -1e6, 1e6))
             mass = log_difference((below[0], above[0]), (below[1], above[1]))
             inside = jnp.exp(mass)

@@ -213,9 +213,8 @@ class _Points(Job):
         found = self.refit.solve(problem.within(narrow), careful, _TOLERANCE, narrow.start)
         inside = jnp.all((held >= lower[where]) & (held <= upper[where]))
         ok = found.stationary & inside
-        status = jnp.where(
-            ok, Status.CONVERGED, jnp.where(inside, found.status, Status.NOT_FINITE)
-        ).astype(jnp.int32)
+        failure = jnp.where(inside, found.status, Status.NOT_FINITE)
+        status = jnp.where(ok, Status.CONVERGED, failure).astype(jnp.int32)
         # Where the data are impossible whatever the others do, the ratio is known to be infinite.
         impossible = problem.cost(start) == jnp.inf if careful or not self.profile else False
         cost = jnp.where(ok, found.cost, jnp.where(impossible, jnp.inf, jnp.nan))
