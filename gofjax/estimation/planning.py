@@ -41,7 +41,7 @@ def assume(
 
     Its estimates are `truth`, its errors come from the expected information, and its data are
     typical ones. `model` is a likelihood, a family with a `size`, or a function from `size` to a
-    likelihood.
+    likelihood. A curve with no `sigma` is taken to scatter by 1.
     """
     problem = design(model, truth, size, bounds, fixed)
     theta = problem.space.start

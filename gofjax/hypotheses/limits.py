@@ -31,6 +31,8 @@ _COARSE, _FINE = 21, 5
 _DOUBLINGS = 8
 # By default each point gets about this many values' worth of toys, within these numbers of toys.
 _TOY_VALUES, _TOYS = 1_000_000, (10_000, 400_000)
+# A bound this many σ away has no effect, and nor has one that the model cannot come near.
+_FAR = 1e3
 
 
 @record
@@ -263,7 +265,7 @@ class _Inversion:
                 problem = self.fit.problem.within(self.fit.space.at(truth))
                 if not np.isnan(found := expected_distance(problem, contrast.null_space)[0]):
                     break
-            return float(found) ** 0.5
+            return float(np.fmin(found**0.5 / self.fit.scale, _FAR))
 
         def beyond(root: float, gap: float) -> float:
             """How far the unbounded estimate must be for the bounded ratio to reach root²."""

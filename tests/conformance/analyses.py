@@ -280,11 +280,17 @@ def bayes_factor(s, fit):
     return {"factor": (found.log_factor, found.log_factor_error)}
 
 
+def plannable(s, fit):
+    """A plan has only the likelihood: no mask, and with no sigma a scatter of 1 in any units."""
+    from_data = np.ma.is_masked(s.y) or (s.unit != 1 and fit.traits.estimates_scale)
+    return not (callable(s.build(s.y)) or from_data)
+
+
 @analysis("draws", "host no_data")
 def planning(s, fit):
-    made = s.build(s.y)
-    if callable(made):
+    if not plannable(s, fit):
         return {}
+    made = s.build(s.y)
     truth = s.truth | {s.name: 1.05 * s.truth[s.name]}
     error = s.pick(gj.assume(made[0], s.truth, **s.options).stderr)
     power = gj.power(made[0], null(s), truth, n_resamples=DRAWS, **s.options)
@@ -298,9 +304,9 @@ def planning(s, fit):
 
 @analysis("draws", "host no_data")
 def simple_hypotheses(s, fit):
-    made = s.build(s.y)
-    if callable(made):
+    if not plannable(s, fit):
         return {}
+    made = s.build(s.y)
     other = s.truth | {s.name: 1.05 * s.truth[s.name]}
     both = [gj.assume(made[0], truth, **s.options) for truth in (s.truth, other)]
     best = gj.neyman_pearson(*both, 0.3, n_resamples=DRAWS)

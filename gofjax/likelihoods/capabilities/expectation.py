@@ -40,9 +40,14 @@ def expected_product(problem: Problem, theta: Array, vector: Array) -> Array | N
 def curvature_product(
     problem: Problem, theta: Array, vector: Array, expected: bool = True
 ) -> Array:
-    """The expected information times a vector if that can be had, or else the Hessian."""
-    product = expected_product(problem, theta, vector) if expected else None
-    return jax.jvp(jax.grad(problem.cost), (theta,), (vector,))[1] if product is None else product
+    """Each term's expected information times a vector if that can be had, or else its Hessian."""
+
+    def product(at: Point) -> Array:
+        own = at.offering(Expectation) if expected else None
+        known = own.model.expected_product(at, vector) if own else None
+        return jax.jvp(jax.grad(at.cost), (theta,), (vector,))[1] if known is None else known
+
+    return total(map(product, problem.at(theta)))
 
 
 def asimov(problem: Problem, theta: Array) -> Problem:
