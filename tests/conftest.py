@@ -7,8 +7,10 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 # The suite's time is nearly all compilation, so batched kernels get the quick settings too.
-older_generator = " --xla_cpu_use_fusion_emitters=false" * version("jaxlib").startswith("0.10.")
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1" + older_generator)
+flags = "--xla_backend_optimization_level=1"
+if version("jaxlib").startswith("0.10."):
+    flags += " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+os.environ.setdefault("XLA_FLAGS", flags)
 
 os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
 gc.set_threshold(100_000, 50, 100)  # tracing makes many objects, and few cycles

@@ -9,7 +9,7 @@ ARGUMENTS = {
     "z_peak.py": "classic/cms_zmumu_mass.csv",
     "supernovae.py": "classic/union21_supernovae.csv",
 }
-IN_CI = {"signal_and_background.py", "train_through_a_fit.py", "network_error_bars.py"}
+IN_CI = {"train_through_a_fit.py", "network_error_bars.py"}
 EXAMPLES = [
     pytest.param(script.name, marks=() if script.name in IN_CI else pytest.mark.slow)
     for script in sorted((ROOT / "examples").glob("*.py"))

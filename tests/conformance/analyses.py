@@ -240,7 +240,7 @@ def goodness_of_fit(s, fit):
 @analysis("cdf")
 def distance(s, fit):
     test = gj.gof(fit, "cvm", n_resamples=DRAWS)
-    return {"distance": test.statistic, "pvalue": pvalue(test)}
+    return {"distance": test.statistic, "distance_pvalue": pvalue(test)}
 
 
 @analysis("law")

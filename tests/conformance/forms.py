@@ -133,7 +133,8 @@ class Form:
 
 
 TESTS_OF_FIT = "fit_statistic fit_pvalue"
-WHOLE_FIT = f"{TESTS_OF_FIT} n df chi2 loglik cases_error bca_low jackknife_error"
+POOLED = "distance distance_pvalue cases_error bca_low jackknife_error"
+WHOLE_FIT = f"{TESTS_OF_FIT} {POOLED} n df chi2 loglik"
 FORMS = {
     "alone": Form(),
     "halves": Form(halves, "rows", "single whole", "sole", TESTS_OF_FIT),

@@ -145,17 +145,16 @@ def test_data_sets_are_padded_only_where_that_changes_nothing(fit_one, padded):
     assert bool(fits.problem.terms) == padded
 
 
-def test_fit_many_runs_all_of_the_function():
+def corrected(y):
+    return gj.one_step(gj.fit_distribution("gamma", y, method="moments"))
+
+
+def robust(y):
+    return gj.robust(gj.fit_distribution("exponential", y))
+
+
+@pytest.mark.parametrize("fit_one", [robust, pytest.param(corrected, marks=pytest.mark.slow)])
+def test_fit_many_runs_all_of_the_function(fit_one):
     ys = default_rng(0).gamma(2, size=(2, 50))
-
-    def corrected(y):
-        return gj.one_step(gj.fit_distribution("gamma", y, method="moments"))
-
-    def robust(y):
-        return gj.robust(gj.fit_distribution("exponential", y))
-
-    for fit_one in (corrected, robust):
-        fits, alone = gj.fit_many(fit_one, ys), fit_one(ys[1])
-        assert_allclose(
-            [fits.theta[1], fits.flat_stderr[1]], [alone.theta, alone.flat_stderr], 1e-6
-        )
+    fits, alone = gj.fit_many(fit_one, ys), fit_one(ys[1])
+    assert_allclose([fits.theta[1], fits.flat_stderr[1]], [alone.theta, alone.flat_stderr], 1e-6)
