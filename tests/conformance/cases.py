@@ -87,8 +87,12 @@ def histogram(x, y, u):
     return gj.histogram("exponential", x * u, 400), y
 
 
-def sample(family):
-    return lambda x, y, u, **weights: (gj.sample(family, len(x), **weights), y * u)
+def sample(x, y, u, **weights):
+    return gj.sample("normal", len(x), **weights), y * u
+
+
+def discrete(x, y, u, **weights):
+    return gj.sample("poisson", len(x), **weights), y
 
 
 def censored(x, y, u, **weights):
@@ -138,6 +142,7 @@ BINNED = 1.0 * np.histogram(-2 * np.log(ndtr(rng.normal(0, 1, 400))), EDGES)[0]
 GUMBEL, WAITS = rng.gumbel(5, 1, 48), 2 * rng.weibull(1, 48)
 WHOLE, HITS = 1.0 * rng.poisson(4, 48), 1.0 * rng.binomial(12, 1 / (1 + np.exp(1 - X)))
 WIDE, EVENTS = rng.uniform(0, 3, 400), rng.normal(5, 1, 400)
+WIDE[200:] = WIDE[:200]  # a term's say in a sum goes by its own Σw² / Σw, so the halves share one
 
 AK, LOC, RATE = {"a": 2.0, "k": 0.7}, {"loc": 5.0, "scale": 1.0}, {"rate": 0.5}
 LINE = {"p[0]": 1.0, "p[1]": 1.0}
@@ -156,8 +161,8 @@ CASES = {
     "multinomial": Case(shares, X, MANY, {"k": 0.7}, f"{LAW} order cases cells binned"),
     "histogram": Case(histogram, EDGES, BINNED, RATE, f"{LAW} cases cells binned moments", "rate"),
     "weighted counts": Case(weighted_counts, X, MANY, {"a": 200.0, "k": 0.7}, "rows cases cells"),
-    "sample": Case(sample("normal"), X, NORMAL, LOC, f"{SAMPLE} cdf", "loc scale"),
-    "discrete": Case(sample("poisson"), X, WHOLE, {"rate": 4.0}, SAMPLE),
+    "sample": Case(sample, X, NORMAL, LOC, f"{SAMPLE} cdf", "loc scale"),
+    "discrete": Case(discrete, X, WHOLE, {"rate": 4.0}, SAMPLE),
     "censored": Case(censored, X, WAITS, RATE, f"law {ROWS} frequencies", "rate"),
     "weighted events": Case(
         events, WIDE, EVENTS, LOC, f"{ROWS} cells frequencies moments", "loc scale"
