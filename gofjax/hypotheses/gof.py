@@ -31,7 +31,12 @@ from gofjax.hypotheses.result import Calibration, TestResult
 from gofjax.hypotheses.tables import CELL_TESTS, press
 from gofjax.hypotheses.weighted import weighted_test
 from gofjax.likelihoods.capabilities.cdf import Cdf, default_test
-from gofjax.likelihoods.capabilities.drawing import Drawing, recorded_like, redrawn
+from gofjax.likelihoods.capabilities.drawing import (
+    Drawing,
+    data_for_statistic,
+    recorded_like,
+    redrawn,
+)
 from gofjax.likelihoods.capabilities.tabulation import Tabulation, binned, cells_at
 from gofjax.likelihoods.cells import Cells, merging_groups
 from gofjax.likelihoods.problem import Problem
@@ -170,7 +175,8 @@ def _raw_test(fit: Fit, refit: Refit, statistic: Any, request: Request) -> TestR
 
 def _raw_measure(statistic: Any, fit: Fit, problem: Problem) -> Discrepancy:
     if callable(statistic):
-        return OwnStatistic(trace(statistic, fit.params, problem.data, name="statistic"))
+        data = data_for_statistic(problem)
+        return OwnStatistic(trace(statistic, fit.params, data, name="statistic"))
     return EdfDistance(statistic)
 
 

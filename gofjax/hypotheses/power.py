@@ -26,7 +26,7 @@ from gofjax.hypotheses.discrepancies import CellSum, Discrepancy, EdfDistance
 from gofjax.hypotheses.gof import EDF_TESTS
 from gofjax.hypotheses.simple import separation
 from gofjax.hypotheses.tables import CELL_TESTS
-from gofjax.likelihoods.capabilities.drawing import for_simulation, redrawn
+from gofjax.likelihoods.capabilities.drawing import data_for_statistic, for_simulation, redrawn
 from gofjax.likelihoods.capabilities.expectation import Expectation, asimov
 from gofjax.likelihoods.capabilities.residuals import estimates_scale
 from gofjax.likelihoods.capabilities.tabulation import binned
@@ -250,7 +250,7 @@ def _on_bound(problem: Problem, held: Space, test: Contrast) -> int:
 
 def _test(problem: Problem, held: Space, spec: Any) -> Any:
     if callable(spec):
-        return _OfData(trace(spec, problem.data, name="a test"))
+        return _OfData(trace(spec, data_for_statistic(problem), name="a test"))
     name, _, side = str(spec).partition(" ")
     require_choice("tests", name, [*CONTRASTS, *_OF_FIT])
     if name in _OF_FIT:

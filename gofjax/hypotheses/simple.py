@@ -21,7 +21,13 @@ from gofjax.core.shell import require_direct
 from gofjax.core.tracing import Program, trace
 from gofjax.estimation.requirements import require_usable
 from gofjax.estimation.result import Fit
-from gofjax.likelihoods.capabilities.drawing import draws_whole_numbers, for_simulation, redrawn
+from gofjax.likelihoods.capabilities.drawing import (
+    Drawing,
+    data_for_statistic,
+    draws_whole_numbers,
+    for_simulation,
+    redrawn,
+)
 from gofjax.likelihoods.problem import Problem
 
 # Discrete data are enumerated exactly while the statistic takes no more values than this.
@@ -146,7 +152,8 @@ def error_curve(
     problems = [
         for_simulation(fit.problem.within(fit.space.at(fit.theta)), fit.theta, True) for fit in fits
     ]
-    shapes = [jax.tree.map(np.shape, problem.data) for problem in problems]
+    fixed = ([at.values for at in p.each(Drawing) if not at.model.random_size] for p in problems)
+    shapes = [list(map(np.shape, jax.tree.leaves(values))) for values in fixed]
     if null.problem.units != alternative.problem.units and shapes[0] != shapes[1]:
         raise ValueError(
             f"The two models must describe data of one shape; got {shapes[0]} and {shapes[1]}."
@@ -156,7 +163,7 @@ def error_curve(
     countable = statistic is None and all(map(draws_whole_numbers, problems))
     if countable and (exact := _enumerate(*problems)):
         return _curve(exact[0], exact[1], exact[2], None, name)
-    program = None if statistic is None else trace(statistic, problems[0].data, name="statistic")
+    program = statistic and trace(statistic, data_for_statistic(problems[0]), name="statistic")
     jobs = [_Statistic(problem, problems[0], problems[1], program) for problem in problems]
     values = [replicate(job, count, plan.part(i))[0] for i, job in enumerate(jobs)]
     return dataclasses.replace(separation(*values), name=name)

@@ -42,6 +42,8 @@ from gofjax.likelihoods.observations import Observations
 from gofjax.likelihoods.problem import Problem
 from gofjax.likelihoods.rows import Rows
 
+Sampler = Callable[[Array, PyTree], PyTree]
+
 
 @record
 class Custom(Specification):
@@ -52,7 +54,7 @@ class Custom(Specification):
     """
 
     density: Callable[[PyTree, PyTree], Array]
-    sampler: Callable[[Array, PyTree], PyTree] | None
+    sampler: Sampler | None
     own: Likelihood | None = None
 
     @property
@@ -94,16 +96,17 @@ class Custom(Specification):
             )
         if cells and cells.code.output_shapes:
             require_totals(cells, space, data)
+        kept = present if present is not None and len(present) > size else None
         model = CustomModel(
             density,
-            self.sampler and _trace_sampler(self.sampler, params, data),
+            self.sampler and _trace_sampler(self.sampler, params, data, kept),
             cells if cells and cells.code.output_shapes else None,
             _for_block(density, params, data, size) if size >= MANY_ROWS else None,
             size,
             size == 1 and several,
             (own or self).title,
         )
-        mask = None if present is None else present.astype(space.dtype)
+        mask = None if present is None or kept is not None else present.astype(space.dtype)
         return Problem.of(model, Observations(data, mask), space)
 
 
@@ -229,18 +232,17 @@ def _for_block(density: Any, params: PyTree, data: PyTree, size: int) -> Any:
     return found if found and found.code.output_shapes.shape[:1] == (BLOCK,) else None
 
 
-def _trace_sampler(sample: Callable[[Array, PyTree], PyTree], params: PyTree, data: PyTree) -> Any:
+def _trace_sampler(sample: Sampler, params: PyTree, data: PyTree, kept: Array | None) -> Any:
     like = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), data)
-    return trace(
-        functools.partial(_draw_like, sample, like), np.zeros(2, np.uint32), params, name="sample"
-    )
+    draw = functools.partial(_draw_like, sample, like, kept)
+    return trace(draw, np.zeros(2, np.uint32), params, name="sample")
 
 
-def _draw_like(
-    sample: Callable[[Array, PyTree], PyTree], like: PyTree, words: Array, params: PyTree
-) -> PyTree:
+def _draw_like(sample: Sampler, like: PyTree, kept: Any, words: Array, params: PyTree) -> PyTree:
     wanted, structure = jax.tree.flatten(like)
     drawn = jax.tree.leaves(sample(typed_key(words), params))
+    if kept is not None:  # the masked rows were dropped from the data, and the sampler draws them
+        drawn = [leaf[kept] if np.shape(leaf)[:1] == kept.shape else leaf for leaf in drawn]
     if [np.shape(leaf) for leaf in drawn] != [leaf.shape for leaf in wanted]:
         raise ValueError(
             f"sample returns arrays of shapes {[np.shape(leaf) for leaf in drawn]}, but the "

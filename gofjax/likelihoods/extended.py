@@ -79,6 +79,7 @@ class ExtendedModel(SampleModel):
     family: Yields
 
     separable = False  # the number of rows is itself data
+    random_size = True
 
     @property
     def lacks(self) -> Mapping[type[Model], str]:

@@ -15,7 +15,7 @@ from gofjax.core.tracing import Program
 def unmasked(
     data: Any, params: PyTree, snapshot: Callable[[PyTree], tuple[Program, PyTree]]
 ) -> tuple[PyTree, np.ndarray | None]:
-    """Data with no masked entry, and which rows count if any that do not are still there.
+    """Data with no masked entry, and if there were any, which of the given rows count.
 
     Rows are dropped if the other terms do not notice. Otherwise they stay, with stand-ins, so long
     as no other term reads those. `snapshot` traces the density for some data.
@@ -35,7 +35,7 @@ def unmasked(
         )
     dropped = as_tree("data", without_masked(data))
     if rowwise.is_proved(density, len(present), params, traced):
-        return dropped, None
+        return dropped, present
 
     def terms(data: PyTree, rows: Any) -> np.ndarray | None:
         density, traced = snapshot(data)
@@ -52,7 +52,7 @@ def unmasked(
         harmless = rowwise.agree(whole, terms(dropped, slice(None)))
     except (TypeError, ValueError, IndexError):  # it holds an array as long as the whole data
         harmless = False
-    return (dropped, None) if harmless else (low, present)
+    return dropped if harmless else low, present
 
 
 def _filled(data: Any, pick: Callable[..., Any]) -> Any:

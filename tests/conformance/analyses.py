@@ -131,7 +131,9 @@ def information(s, fit):
 @analysis("law expected")
 def expected_information(s, fit):
     i = fit.names.index(s.name)
-    return {"expected": gj.fisher_information(fit, "expected")[i, i] * s.unit**2}
+    value = gj.fisher_information(fit, "expected", n_resamples=DRAWS)[i, i] * s.unit**2
+    # With no formula it is a mean over draws of rows, whose curvatures vary by about their size.
+    return {"expected": (value, ("expected" not in s.case.has) * value / (DRAWS * fit.n) ** 0.5)}
 
 
 @analysis("cases")

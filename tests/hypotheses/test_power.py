@@ -109,3 +109,19 @@ def test_bayes_factor_with_a_nuisance_a_bound_and_an_unknown_scale():
     )
     wanted = integrate.simpson(marginal * 2 * stats.norm.pdf(b, 0, 1000), x=b) / marginal[-1]
     assert abs(found.log_factor - np.log(wanted)) < 4 * found.log_factor_error < 0.05
+
+
+def test_extended_models_with_different_yields_are_told_apart_by_the_count():
+    events = gj.extended({"n": "exponential"})
+    null, other = (gj.assume(events, {"n": n, "rate": 1.0}) for n in (40.0, 55.0))
+    best = gj.neyman_pearson(null, other, stats.poisson.sf(50, 40), n_resamples=20_000)
+    assert abs(best.power - stats.poisson.sf(50, 55)) < 4 * best.power_error
+    padded = [
+        lambda: gj.error_curve(null, other, jnp.mean),
+        lambda: gj.power(events, {"n": 40.0}, other.params, tests={"mean": jnp.mean}),
+        lambda: gj.gof(null, lambda params, x: x.mean()),
+        lambda: gj.fit(events, [1.0, 2.0, 0.5], null.params, method=lambda x: (len(x), x.mean())),
+    ]
+    for call in padded:
+        with pytest.raises(ValueError, match="varying number of events"):
+            call()

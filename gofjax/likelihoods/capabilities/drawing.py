@@ -26,6 +26,8 @@ class Drawing(Model):
         "This needs new data drawn from the model, but the likelihood cannot draw them. Pass "
         "sample=lambda key, params: ... to gj.mle, or give your subclass a sample method."
     )
+    # Whether the number of rows is drawn too, so that a replicate ends in masked padding.
+    random_size = False
 
     @abc.abstractmethod
     def sample(self, key: Array, params: PyTree) -> PyTree:
@@ -75,7 +77,19 @@ def for_simulation(problem: Problem, theta: Array, raw: bool = False) -> Problem
     return problem.changed(Drawing, lambda at: at.model.for_simulation(at, raw), theta)
 
 
+def data_for_statistic(problem: Problem) -> PyTree:
+    """What a user's function is given, which would take masked entries for observations."""
+    if any(term.observed.mask is not None for term in problem.terms):
+        raise ValueError(
+            "A statistic of your own takes whole arrays, so neither masked entries nor a varying "
+            "number of events. Drop the masked entries, or count the events in bins."
+        )
+    return problem.data
+
+
 def raw_data(problem: Problem, count: int) -> PyTree:
+    if any(at.model.random_size for at in problem.each(Drawing)):
+        raise ValueError("An estimator of your own cannot take a varying number of events.")
     own = tuple(at.model.raw(at.observed, count) for at in problem.each(Drawing))
     return own[0] if problem.alone else problem.data
 
