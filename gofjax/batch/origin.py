@@ -90,9 +90,8 @@ def _gather(tree: Any, stated: bool, programs: list[Program], arrays: list[np.nd
             programs.append(node)
             arrays += map(np.asarray, node.constants)
         elif isinstance(node, Space):
-            arrays += map(
-                np.asarray, (node.lower, node.upper, node.values[np.array(node.held, int)])
-            )
+            held = node.values[np.array(node.held, int)]
+            arrays += map(np.asarray, (node.lower, node.upper, held))
         elif isinstance(node, Model):
             _gather(node, True, programs, arrays)
         elif (array := np.asarray(node)).dtype.kind in ("biuf" if stated else "biu"):

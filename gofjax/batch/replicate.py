@@ -70,9 +70,8 @@ class Run:
     def __iter__(self) -> Finished:
         first, count = int(self._plan.first), self._count
         if self.traced:
-            lanes = self._plan.batch or resources.lane_count(
-                self._job.size, count, jax.local_devices()[0]
-            )
+            device = jax.local_devices()[0]
+            lanes = self._plan.batch or resources.lane_count(self._job.size, count, device)
             indices = np.arange(first, first + count, dtype=np.int32)
             lanes = min(int(lanes), count)
             yield (0, count), run_traced(self._job, self._words, indices, lanes=lanes)

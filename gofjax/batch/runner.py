@@ -62,9 +62,8 @@ class Program:
             kernel = jax.shard_map(
                 kernel, mesh=self._mesh, in_specs=specs, out_specs=split, check_vma=False
             )
-        indices, counts = (
-            jax.ShapeDtypeStruct((n,), np.int32) for n in (width * shape.capacity, width)
-        )
+        indices = jax.ShapeDtypeStruct((width * shape.capacity,), np.int32)
+        counts = jax.ShapeDtypeStruct((width,), np.int32)
         return jax.jit(kernel).trace(indices, counts, *self._operands)
 
     def compiled(self, careful: bool) -> Any:

@@ -84,9 +84,8 @@ def curve(
 
     def f(data: Array, /, **params: Array) -> Array:
         variables = dict(zip(x, [data] if len(x) == 1 else data, strict=True))
-        return expression.evaluate(
-            params | {alias: variables[name] for alias, name in aliases.items()}
-        )
+        inputs = {alias: variables[name] for alias, name in aliases.items()}
+        return expression.evaluate(params | inputs)
 
     p0 = {name: (start | fix).get(name) for name in parameters}
     options: dict[str, Any] = {"sigma": errors, "bounds": bound or None, "fixed": fix}

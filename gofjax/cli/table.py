@@ -86,9 +86,8 @@ class Table:
             )
             self.refuse(cells.index.isin(spelled.index[spelled != first]), problem, name)
             return labels
-        cells = self._present(name, ("", "na", "n/a", "nan", "#n/a")).map(
-            lambda text: unicodedata.normalize("NFC", text)
-        )
+        cells = self._present(name, ("", "na", "n/a", "nan", "#n/a"))
+        cells = cells.map(lambda text: unicodedata.normalize("NFC", text))
         first = cells.groupby(cells.str.casefold()).transform("first")
         self.refuse((cells != first).to_numpy(), "differs only in case from an earlier label", name)
         return cells.to_numpy(str)

@@ -43,9 +43,8 @@ def with_forward_mode(function: Flat, snapshot: Callable[..., Any]) -> Flat:
         def jacobians(*values: Array) -> tuple[Any, ...]:
             smooth, pull_back, results = pulled(*values)
             flat, unravel = ravel_pytree(smooth)
-            rows = jax.vmap(lambda row: pull_back(unravel(row)))(
-                jnp.eye(len(flat), dtype=flat.dtype)
-            )
+            basis = jnp.eye(len(flat), dtype=flat.dtype)
+            rows = jax.vmap(lambda row: pull_back(unravel(row)))(basis)
             return rows, results
 
         try:

@@ -113,9 +113,8 @@ def trace(
         return function(*jax.tree.unflatten(structure, filled))
 
     try:
-        closed, shapes = jax.make_jaxpr(in_full_precision(flat), return_shape=True)(
-            *filter(_is_array, leaves)
-        )
+        make = jax.make_jaxpr(in_full_precision(flat), return_shape=True)
+        closed, shapes = make(*filter(_is_array, leaves))
     except (
         jax.errors.TracerArrayConversionError,
         jax.errors.TracerIntegerConversionError,

@@ -248,9 +248,8 @@ class Mixture(Family):
 
         def improve(_: int, p: Params) -> Params:
             new = maximise(self._belonging(x, p))
-            return select(
-                jnp.sum(w * self.density(x, new)) > jnp.sum(w * self.density(x, p)), new, p
-            )
+            gains = jnp.sum(w * self.density(x, new)) > jnp.sum(w * self.density(x, p))
+            return select(gains, new, p)
 
         return lax.fori_loop(0, _EM_STEPS, improve, maximise((in_block + 1e-6).astype(x.dtype)))
 

@@ -91,9 +91,8 @@ class Family(abc.ABC):
 
     def __call__(self, *values: Any, **params: Any) -> Distribution:
         """One distribution of the family, as in `normal(loc=0, scale=1)`."""
-        return Distribution(
-            self, self._checked(dict(zip(self.limits, values, strict=False)) | params)
-        )
+        in_order = dict(zip(self.limits, values, strict=False))
+        return Distribution(self, self._checked(in_order | params))
 
     def __repr__(self) -> str:
         return f"{self.name}({', '.join(self.limits)})"

@@ -114,6 +114,5 @@ def _knots(log_mass: LogDensity, dtype: np.dtype) -> Array:
     values = log_mass(centre + width * jnp.sinh(s))
     present, step = values >= values.max() - _DEPTH, s[1] - s[0]
     first, last = jnp.min(jnp.where(present, s, 0)) - step, jnp.max(jnp.where(present, s, 0)) + step
-    return centre + width * jnp.sinh(
-        first + jnp.linspace(0, 1, _PANELS + 1, dtype=dtype) * (last - first)
-    )
+    shares = jnp.linspace(0, 1, _PANELS + 1, dtype=dtype)
+    return centre + width * jnp.sinh(first + shares * (last - first))

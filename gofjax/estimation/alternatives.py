@@ -112,9 +112,8 @@ class Moments(Estimator):
         if self.tail is not None:
             least = max(self.orders)
             start = jnp.asarray(start)
-            start = start.at[self.tail].set(
-                jnp.where(start[self.tail] > least, start[self.tail], least + 1)
-            )
+            tail = start[self.tail]
+            start = start.at[self.tail].set(jnp.where(tail > least, tail, least + 1))
         found = MaximumLikelihood().solve(residuals, jnp.clip(start, *problem.space.box), effort)
         solved = (found.cost < 1e-4) | jnp.any(problem.space.on_bound(found.theta))
         status = jnp.where(found.success & solved, Status.CONVERGED, Status.NO_SOLUTION)

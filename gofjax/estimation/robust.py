@@ -96,9 +96,8 @@ class Sandwich(MaximumLikelihood):
         present = rows if weights is None else jnp.where(weights[:, None] > 0, rows, 0)
         influence = present @ usual.inverse
         if self.kind in ("HC2", "HC3"):
-            influence /= spare(leverage_at(problem, theta))[:, None] ** (
-                0.5 if self.kind == "HC2" else 1
-            )
+            exponent = 0.5 if self.kind == "HC2" else 1
+            influence /= spare(leverage_at(problem, theta))[:, None] ** exponent
         n = sample_size_of(problem)
         factor = n / (n - usual.rank) if self.kind == "HC1" else 1.0
         if self.clusters is None:

@@ -69,9 +69,8 @@ def find_start(
     known = np.array([wanted.get(name) is not None for name in space.names])
     anchors = _anchors(as_tree("x", x), np.asarray(problem.data))
     job = _Start(problem, anchors.astype(space.dtype), known)
-    (thetas, costs), ok = replicate(
-        job, as_count("n_starts", n_starts), Plan.of(key, run, problem), "starts"
-    )
+    plan = Plan.of(key, run, problem)
+    (thetas, costs), ok = replicate(job, as_count("n_starts", n_starts), plan, "starts")
     if not ok.any():
         raise ValueError("The model is not finite at any start tried. Give starting values.")
     # Of equally good answers, as under a change of sign or an alias, take the plainest.

@@ -131,12 +131,10 @@ class Wald(Contrast):
         shift, block = (best - null)[self.where], errors.inverse[np.ix_(self.where, self.where)]
         scale = jnp.sqrt(jnp.diag(block))
         chi2 = (shift / scale) @ jnp.linalg.solve(block / scale / scale[:, None], shift / scale)
-        chi2 = jnp.where(
-            (errors.undetermined | errors.unavailable)[self.where].any(), jnp.nan, chi2
-        )
-        return self.scaled(
-            problem, jnp.where(jnp.any(shift != 0), chi2, 0), problem.cost(best), shift
-        )
+        unknown = (errors.undetermined | errors.unavailable)[self.where].any()
+        chi2 = jnp.where(unknown, jnp.nan, chi2)
+        chi2 = jnp.where(jnp.any(shift != 0), chi2, 0)
+        return self.scaled(problem, chi2, problem.cost(best), shift)
 
 
 def _definite_information(problem: Problem, theta: Array, observed: Array) -> Array:

@@ -113,9 +113,8 @@ def _embeddings(fit: Fit, extra: list[int], theirs: Mapping[str, float]) -> list
         for value in (0.0, 1.0, lower[i], upper[i])
         if np.isfinite(value) and lower[i] <= value <= upper[i]
     ]
-    zeros = [stated | dict.fromkeys(unstated, 0.0)] * all(
-        lower[i] <= 0 <= upper[i] for i in unstated
-    )
+    allowed = all(lower[i] <= 0 <= upper[i] for i in unstated)
+    zeros = [stated | dict.fromkeys(unstated, 0.0)] if allowed else []
     # In a linear model nothing can vanish, so the extra terms are all zero or it is no match.
     return list(filter(None, zeros if fit.traits.linear else singles + zeros))
 

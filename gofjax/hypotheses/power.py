@@ -287,9 +287,8 @@ class _OfFit:
 
     def __call__(self, problem: Problem, careful: bool) -> Outcome:
         null = problem.within(self.null_space)
-        found = MaximumLikelihood().solve(
-            null, null.space.start, Effort.for_replicate(careful, self.measure.tolerance)
-        )
+        effort = Effort.for_replicate(careful, self.measure.tolerance)
+        found = MaximumLikelihood().solve(null, null.space.start, effort)
         return self.measure(null, found.theta), found.stationary
 
 

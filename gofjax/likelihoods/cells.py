@@ -93,9 +93,8 @@ class Cells(Stored):
         if count is not None:
             live = jnp.max(self.weight.reshape(len(count), -1), 1)
             kept = (live @ count) / live.sum() if self.weight.ndim > 1 else 1
-            cells = replace(
-                self, weight=(self.weight.T * count).T, constraints=kept * self.constraints
-            )
+            weight = (self.weight.T * count).T
+            cells = replace(self, weight=weight, constraints=kept * self.constraints)
         return Cells(*map(jnp.ravel, cells._columns), constraints=cells.constraints)  # type: ignore[misc]
 
     def merged(self, groups: Array) -> "Cells":

@@ -68,9 +68,8 @@ class HistogramModel(FamilyModel, Tally, SampleMoments):
 
     def loss(self, predicted: Array, values: Array) -> Array:
         log_ratio = jnp.where(values > 0, predicted - jnp.log(jnp.where(values > 0, values, 1)), 0)
-        return jnp.where(
-            values > 0, values * (jnp.expm1(log_ratio) - log_ratio), jnp.exp(predicted)
-        )
+        half_deviance = values * (jnp.expm1(log_ratio) - log_ratio)
+        return jnp.where(values > 0, half_deviance, jnp.exp(predicted))
 
     def loss_slope(self, predicted: Array, values: Array) -> Array:
         return jnp.exp(predicted) - values

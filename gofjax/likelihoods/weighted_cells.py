@@ -174,9 +174,8 @@ class WeightedCells(Curvature, Cases, Tabulation, Shortcuts, Support, Reporting,
         return f"{title} of weighted events"
 
     def panel(self, at: Point, view: View) -> Panel:
-        panel = self.counts.panel_of(
-            view, at.observed, np.asarray(self.fitted(at.params, at.values))
-        )
+        fitted = np.asarray(self.fitted(at.params, at.values))
+        panel = self.counts.panel_of(view, at.observed, fitted)
         x, y = panel.labels
         return panel._replace(labels=(x, y.replace("count", "sum of weights")))
 

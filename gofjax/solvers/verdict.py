@@ -23,9 +23,8 @@ def careful_verdict(problem: Problem, start: Array, end: Descent, effort: Effort
     magnitude = magnitude_of(problem)
     on_kink: Array = jnp.zeros((), bool)
     if may_have_kinks(problem):
-        end, on_kink = follow_kinks(
-            problem, end, Resolution.at(problem, end.theta, end.local, magnitude)
-        )
+        resolution = Resolution.at(problem, end.theta, end.local, magnitude)
+        end, on_kink = follow_kinks(problem, end, resolution)
     theta, local, space = end.theta, end.local, problem.space
     scale = steps.natural_scale(local)
     moving, responds = steps.movable(space, theta, local, scale), scale

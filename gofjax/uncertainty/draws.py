@@ -136,9 +136,8 @@ class Draws(Quantities):
             own, each = self._once(
                 "_errors", lambda: self._resampler.standard_errors(len(self.success), run)
             )
-            ends, errors = quantiles.studentized(
-                values, centre, self.flat_stderr if own is None else own, each, level
-            )
+            stderr = self.flat_stderr if own is None else own
+            ends, errors = quantiles.studentized(values, centre, stderr, each, level)
         xp = namespace(ends)
         undefined = ~xp.isfinite(ends).all(1, keepdims=True)
         ends = xp.where(undefined, percentile[0], ends)

@@ -206,9 +206,8 @@ class _Points(Job):
         start = jnp.clip(self.starts[index], lower, upper).at[where].set(held)
         if careful:  # a straight extrapolation may have left the model's domain
             stayed = jnp.asarray(self.refit.theta).at[where].set(held)
-            start = jnp.where(
-                problem.cost(start) <= jnp.fmin(problem.cost(stayed), jnp.inf), start, stayed
-            )
+            helps = problem.cost(start) <= jnp.fmin(problem.cost(stayed), jnp.inf)
+            start = jnp.where(helps, start, stayed)
         narrow = space.at(start).holding(space.free[where] if self.profile else space.free)
         found = self.refit.solve(problem.within(narrow), careful, _TOLERANCE, narrow.start)
         inside = jnp.all((held >= lower[where]) & (held <= upper[where]))

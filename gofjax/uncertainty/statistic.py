@@ -44,9 +44,8 @@ def _grouped(array: Array, design: Design) -> Array:
             "A compiled statistic needs resamples of one size, so clusters must be equally large. "
             'For unequal ones, bootstrap a fit: gj.bootstrap(gj.ols("y ~ 1", table), clusters=...).'
         )
-    return array[np.argsort(design.clusters, kind="stable")].reshape(
-        design.count, -1, *array.shape[1:]
-    )
+    order = np.argsort(design.clusters, kind="stable")
+    return array[order].reshape(design.count, -1, *array.shape[1:])
 
 
 @record
