@@ -101,7 +101,7 @@ def test_tiny_pvalues_do_not_collapse():
 
 
 def test_a_simulated_pvalue_of_one_still_has_an_error():
-    test = gj.chisquare([2, 2, 2], method="simulate", n_resamples=999)
+    test = gj.chisquare([2, 2, 2], [2, 2, 2], method="simulate", n_resamples=999)
     assert test.pvalue == 1
     assert_allclose(test.pvalue_stderr, 1e-3)
 
