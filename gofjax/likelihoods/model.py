@@ -94,6 +94,12 @@ class Point(Generic[M]):
         """Itself, if its model has the capability."""
         return cast("Point[C]", self) if offers(self.model, capability) else None
 
+    def requiring(self, capability: type["C"]) -> "Point[C]":
+        """Itself, or a refusal if its model does not have the capability."""
+        if (own := self.offering(capability)) is None:
+            raise ValueError(self.model.lacks.get(capability, capability.absent))
+        return own
+
 
 C = TypeVar("C", bound=Model)
 

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import operator
 from collections.abc import Callable, Iterable
-from typing import TypeVar, cast
+from typing import TypeVar
 
 import jax
 
@@ -74,10 +74,7 @@ class Problem:
     ) -> list[Point[C]]:
         """Those same terms, or a refusal if one does not have the capability."""
         points = [at for at in self.at(theta) if auxiliary or not at.model.auxiliary]
-        for at in points:
-            if not at.offering(capability):
-                raise ValueError(at.model.lacks.get(capability, capability.absent))
-        return cast("list[Point[C]]", points)
+        return [at.requiring(capability) for at in points]
 
     def sole(self, capability: type[C], theta: Array | None = None) -> Point[C]:
         """The one term that takes data, or a refusal."""

@@ -62,14 +62,11 @@ def keys_for(problem: Problem, key: Array) -> Sequence[Array]:
 
 def redrawn(problem: Problem, key: Array, theta: Array) -> Problem:
     """The problem with data drawn from the model at `theta`."""
-    pairs = zip(keys_for(problem, key), problem.each(Drawing, theta), strict=True)
-    return problem.given(at.model.redraw(own, at) for own, at in pairs)
+    return problem.given(map(redraw_term, keys_for(problem, key), problem.at(theta)))
 
 
 def redraw_term(key: Array, at: Point) -> Observations:
-    if (own := at.offering(Drawing)) is None:
-        raise ValueError(at.model.lacks.get(Drawing, Drawing.absent))
-    return own.model.redraw(key, at)
+    return at.requiring(Drawing).model.redraw(key, at)
 
 
 def for_simulation(problem: Problem, theta: Array, raw: bool = False) -> Problem:
