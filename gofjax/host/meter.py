@@ -1,0 +1,40 @@
+"""Counting the work that NumPy does. Unlike a clock, a count is the same on every run."""
+
+import dataclasses
+import math
+
+from gofjax.host.sizes import Lengths
+
+SECONDS_PER_STEP = 1.2e-6
+SECONDS_PER_ELEMENT = 0.7e-9
+
+
+class OverBudget(Exception):
+    """Compiling would have been quicker."""
+
+
+@dataclasses.dataclass(slots=True)
+class Meter:
+    """One call's lengths, and its work so far.
+
+    It stops the call once `calls` like it, with `scale` times its elements in all, would take more
+    than `budget` seconds.
+    """
+
+    lengths: Lengths = ()
+    budget: float = math.inf
+    calls: float = 1
+    scale: float = 1
+    steps: int = 0
+    elements: int = 0
+
+    @property
+    def seconds(self) -> float:
+        return SECONDS_PER_STEP * self.steps + SECONDS_PER_ELEMENT * self.elements
+
+    def charge(self, steps: int, elements: int) -> None:
+        self.steps += steps
+        self.elements += elements
+        overhead = SECONDS_PER_STEP * self.steps * self.calls
+        if overhead + SECONDS_PER_ELEMENT * self.elements * self.scale > self.budget:
+            raise OverBudget

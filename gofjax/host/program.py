@@ -1,0 +1,89 @@
+"""A whole traced program: whether NumPy can run it, how large it is, and running it."""
+
+import collections
+import dataclasses
+import math
+import weakref
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax.extend.core import jaxprs_in_params
+
+from gofjax.host.control import CONTROL
+from gofjax.host.graph import body_of, equivalent_of, passes_through, stored_type, with_lane
+from gofjax.host.meter import Meter
+from gofjax.host.operation import ELEMENTWISE, RULES, Unsupported
+from gofjax.host.routine import prepared
+from gofjax.host.sizes import Lengths, resolved
+
+# Freeing a block this large teaches glibc to keep freed memory. Otherwise it hands each temporary
+# back to the kernel, and the page faults cost more than the arithmetic.
+np.empty(2**24 + 2**23, np.uint8)
+
+_surveys: weakref.WeakKeyDictionary[Any, collections.Counter[Any]] = weakref.WeakKeyDictionary()
+
+
+@dataclasses.dataclass(frozen=True)
+class Extent:
+    """For one lane, with each `while` taken once: the elements in all, and in the largest value."""
+
+    equations: int
+    elements: int
+    largest: int
+
+
+class Lanes(NamedTuple):
+    """An argument with a value for each lane, along its last axis."""
+
+    values: np.ndarray
+
+
+class HostProgram:
+    """Raises `Unsupported`, when it is made or when it is run, for what NumPy cannot do."""
+
+    def __init__(self, closed: Any) -> None:
+        if closed.effects:
+            raise Unsupported("side effects")
+        self._shapes, self._run = _survey(closed.jaxpr), prepared(closed)
+        self._types = [aval.dtype for aval in closed.in_avals]
+        if any(stored_type(aval.dtype) != aval.dtype for aval in closed.out_avals):
+            raise Unsupported("a key among the results")
+
+    def extent(self, lengths: Lengths) -> Extent:
+        total = largest = 0
+        for kind, count in self._shapes.items():
+            size, repeats = map(math.prod, resolved(kind, lengths))
+            total, largest = total + size * repeats * count, max(largest, size)
+        return Extent(self._shapes.total(), total, largest)
+
+    def __call__(self, meter: Meter, arguments: Sequence[Any]) -> list[np.ndarray]:
+        """The results, with the lanes last."""
+        operands = [
+            np.asarray(own.values, dtype) if isinstance(own, Lanes) else with_lane(own, dtype)
+            for own, dtype in zip(arguments, self._types, strict=True)
+        ]
+        with np.errstate(all="ignore"):
+            return self._run(meter, operands)
+
+
+def _survey(jaxpr: Any) -> collections.Counter[Any]:
+    """How many operations give a value of each shape, within scans of each set of lengths."""
+    if (shapes := _surveys.get(jaxpr)) is not None:
+        return shapes
+    shapes = collections.Counter()
+    for equation in jaxpr.eqns:
+        name = equation.primitive.name
+        if (equivalent := equivalent_of(equation)) and not isinstance(equivalent, np.ufunc):
+            shapes.update(_survey(equation.params["call_jaxpr"].jaxpr))
+        elif name in ELEMENTWISE or name in RULES or equivalent:
+            shapes[equation.outvars[0].aval.shape, ()] += 1
+        elif body := body_of(equation):
+            shapes.update(_survey(getattr(body[0], "jaxpr", body[0])))
+        elif name in CONTROL:
+            more = (equation.params["length"],) if name == "scan" else ()
+            for inner in map(_survey, jaxprs_in_params(equation.params)):
+                shapes.update({(shape, outer + more): n for (shape, outer), n in inner.items()})
+        elif not (passes_through(equation) or name == "platform_index"):
+            raise Unsupported(name)
+    return _surveys.setdefault(jaxpr, shapes)
