@@ -1,4 +1,6 @@
+import collections
 import gc
+import math
 import os
 import sys
 from importlib.metadata import version
@@ -21,9 +23,51 @@ settings.register_profile(
 )  # fmt: skip
 settings.load_profile("seeded")
 
+# For tests that force the choice between NumPy and XLA, which a cached program remembers.
+_PROGRAMS = collections.defaultdict(collections.OrderedDict)
+
 
 @pytest.fixture(autouse=True)
 def no_figures_left_open():
     yield
     if pyplot := sys.modules.get("matplotlib.pyplot"):
         pyplot.close("all")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def faults_of_the_interpreter_are_not_hidden():
+    from gofjax.core import interpretation
+
+    interpretation.GIVES_WAY_ON = ()
+
+
+def _with_compile_time(seconds, monkeypatch):
+    from gofjax.core import interpretation, program_cache
+
+    monkeypatch.setattr(interpretation, "SECONDS_TO_COMPILE", (seconds, 0))
+    monkeypatch.setattr(program_cache, "_programs", _PROGRAMS[seconds])
+
+
+@pytest.fixture
+def always_compiled(monkeypatch):
+    _with_compile_time(0, monkeypatch)
+
+
+@pytest.fixture(params=[math.inf, 0], ids=["numpy", "xla"])
+def both_ways(request, monkeypatch):
+    _with_compile_time(request.param, monkeypatch)
+
+
+@pytest.fixture
+def compilations():
+    """The names of the programs that XLA compiles."""
+    import jax
+
+    seen = []
+
+    def listen(event, duration, fun_name=None, **_):
+        seen.extend([fun_name] * event.endswith("backend_compile_duration"))
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield seen
+    jax.monitoring.unregister_event_duration_listener(listen)

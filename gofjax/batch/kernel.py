@@ -43,13 +43,14 @@ class Job(abc.ABC):
         return observations_in(self)
 
 
+def run_lane(job: Job, words: Array, index: Array, careful: bool) -> Outcome:
+    """A lane's key depends on its index and on nothing else."""
+    return job.run(jax.random.fold_in(typed_key(words), index), index, careful)
+
+
 def run_chunk(job: Job, words: Array, indices: Array, careful: bool) -> Outcome:
-    """Run the lanes side by side. A lane's key depends on its index and on nothing else."""
-
-    def lane(index: Array) -> Outcome:
-        return job.run(jax.random.fold_in(typed_key(words), index), index, careful)
-
-    return jax.vmap(lane)(indices)
+    """Run the lanes side by side."""
+    return jax.vmap(lambda index: run_lane(job, words, index, careful))(indices)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,6 +11,7 @@ import numpy as np
 from gofjax.batch import store
 from gofjax.batch.default_key import key_for
 from gofjax.batch.executors import is_running
+from gofjax.core.compilation import compiled
 from gofjax.core.inputs import as_count, as_key, join, typed_key
 from gofjax.core.records import Array, PyTree
 from gofjax.core.shell import inspects
@@ -73,8 +74,13 @@ class Plan:
 
     def part(self, number: int, same_key: bool = False) -> "Plan":
         """The plan for one of the runs that make up an analysis; independent unless `same_key`."""
-        key = self.key if same_key else jax.random.fold_in(typed_key(as_key(self.key)), number)
+        key = self.key if same_key else _folded(as_key(self.key), number)
         return dataclasses.replace(self, key=key, part_number=number, whole_key=self.key)
+
+
+@compiled
+def _folded(words: Array, number: int) -> Array:
+    return jax.random.key_data(jax.random.fold_in(typed_key(words), number))
 
 
 def _key_in(folder: Path) -> np.ndarray | None:

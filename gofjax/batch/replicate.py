@@ -21,6 +21,10 @@ MOST_REPLICATES = 2**31 - 1
 _SPANS_PER_WORKER = 6
 # A task for a remote worker is up to this many calls of the kernel, to outweigh its round trip.
 _CALLS_PER_TASK = 8
+# With NumPy, spans are long, since each ends in a careful pass that waits for its slowest lane.
+_HOST_CHUNKS_PER_SPAN = 16
+# Its threads all need Python's lock between one call and the next.
+_HOST_THREADS = 4
 
 
 def replicate(job: Job, count: int, plan: Plan, label: str = "replicates") -> Outcome:
@@ -28,13 +32,12 @@ def replicate(job: Job, count: int, plan: Plan, label: str = "replicates") -> Ou
     run = Run(job, count, plan, label)
     if run.traced:
         return next(iter(run))[1]
-    program = run.runner.program
     require_room(
-        count * program.row_bytes,
+        count * run.runner.row_bytes,
         f"The results of {count:,} {label}",
         "Ask for fewer, keep less of each (statistic=), or run ranges of them in turn (first=).",
     )
-    results = jax.tree.map(lambda o: np.empty((count, *o.shape[1:]), o.dtype), program.outputs)
+    results = jax.tree.map(lambda row: np.empty((count, *row.shape), row.dtype), run.runner.row)
     for (first, last), outcome in run:
         for whole, part in zip(jax.tree.leaves(results), jax.tree.leaves(outcome), strict=True):
             whole[first:last] = part
@@ -104,19 +107,23 @@ class Run:
         runner, executor = self.runner, self._plan.executor
         if executor is not None:
             busy = executors.worker_count(executor) * _SPANS_PER_WORKER
-            tasks = max(busy, executors.least_tasks(executor))
-            spans = self._spans(gaps, tasks, _CALLS_PER_TASK * runner.capacity)
+            tasks, kernels = max(busy, executors.least_tasks(executor)), runner.kernels
+            spans = self._spans(gaps, tasks, kernels.grain, _CALLS_PER_TASK * kernels.capacity)
             job, words = jax.device_get(self._job), np.asarray(self._words)
             arguments = (job, words, self._count, self._plan.batch)
             return executors.on_executor(executor, arguments, widest_float() == np.float64, spans)
+        if lanes := runner.host_lanes:
+            threads = min(resources.thread_count(), _HOST_THREADS, -(-self._count // lanes))
+            spans = self._spans(gaps, threads, 1, lanes * _HOST_CHUNKS_PER_SPAN)
+            return executors.on_threads(runner, spans, threads)
         # Several devices, or an accelerator, need only a second thread to keep them fed.
-        alone = [device.platform for device in runner.program.devices] == ["cpu"]
+        kernels = runner.kernels
+        alone = [device.platform for device in kernels.program.devices] == ["cpu"]
         threads = resources.thread_count() if alone else 2
-        spans = self._spans(gaps, threads * _SPANS_PER_WORKER, runner.capacity)
+        spans = self._spans(gaps, threads * _SPANS_PER_WORKER, kernels.grain, kernels.capacity)
         return executors.on_threads(runner, spans, threads)
 
-    def _spans(self, gaps: list[Span], wanted: int, longest: int) -> Iterator[Span]:
-        grain = self.runner.grain
+    def _spans(self, gaps: list[Span], wanted: int, grain: int, longest: int) -> Iterator[Span]:
         length = min(grain * -(-self._count // (grain * wanted)), longest)
         for start, stop in gaps:
             yield from ((first, min(first + length, stop)) for first in range(start, stop, length))

@@ -19,7 +19,7 @@ from gofjax.core.status import PACKAGE
 _RULES = frozenset({"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"})
 # Errors take second derivatives, and so use the rules of what a rule calls.
 _RULES_DEEP = 2
-_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
+ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
 
 class Operation(NamedTuple):
@@ -27,6 +27,8 @@ class Operation(NamedTuple):
     options: dict[str, Any]
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
+    # Its name and options, as text can show them.
+    description: tuple[Any, ...]
 
 
 @dataclasses.dataclass
@@ -48,7 +50,6 @@ class Assembler:
         self.operations: list[Operation] = []
         self.literals: dict[int, Any] = {}
         self.constants: dict[int, Array] = {}
-        self._descriptions: list[Any] = []
         self._slots = 0
 
     def slot(self) -> int:
@@ -71,16 +72,15 @@ class Assembler:
                 results = self.add(equation.params["jaxpr"], operands)
             else:
                 results = [self.slot() for _ in equation.outvars]
-                self.operations.append(
-                    Operation(equation.primitive, equation.params, operands, tuple(results))
-                )
-                self._descriptions.append((*self._described(equation), operands, results))
+                own = (equation.primitive, equation.params, operands, tuple(results))
+                self.operations.append(Operation(*own, self._described(equation)))
             slots.update(zip(equation.outvars, results, strict=True))
         return [read(atom) for atom in jaxpr.outvars]
 
     def text(self, *more: Any) -> str:
-        parts = [self._descriptions, self._describe([self.literals, list(self.constants), *more])]
-        return _ADDRESS.sub("", repr(parts))
+        described = [(*op.description, op.inputs, list(op.outputs)) for op in self.operations]
+        parts = [described, self._describe([self.literals, list(self.constants), *more])]
+        return ADDRESS.sub("", repr(parts))
 
     def _constant(self, value: Any, *, inline: bool = False) -> int:
         if jax.dtypes.issubdtype(getattr(value, "dtype", float), jax.dtypes.prng_key):

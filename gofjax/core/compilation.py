@@ -1,43 +1,20 @@
-"""`jit` behind a bounded cache, so that a process that fits many models stops growing."""
+"""`compiled`: a `jit` that runs with NumPy at first, and compiles once that would pay."""
 
 import functools
-import threading
-from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 import jax
 import numpy as np
 
 from gofjax.core import lapack
-from gofjax.core.records import PyTree, under_transform
-
-PROGRAMS_KEPT = 128
+from gofjax.core.interpretation import MOST_ELEMENTS, Flatten, Interpretation, lane_of
+from gofjax.core.program_cache import remember, signature
+from gofjax.core.records import PyTree, under_transform, widest_float
+from gofjax.host.program import Lanes
 
 P = ParamSpec("P")
 T = TypeVar("T")
-
-_programs: OrderedDict[Hashable, Any] = OrderedDict()
-_lock = threading.Lock()
-
-
-def remember(key: Hashable, build: Callable[[], T]) -> T:
-    """The program stored under `key`, built if it is not among the most recently used."""
-    with _lock:
-        if key in _programs:
-            _programs.move_to_end(key)
-            return _programs[key]
-    built = build()
-    with _lock:
-        built = _programs.setdefault(key, built)
-        while len(_programs) > PROGRAMS_KEPT:
-            _programs.popitem(last=False)
-    return built
-
-
-def signature(leaves: list[PyTree]) -> tuple[Any, ...]:
-    """What decides whether a program can be reused for these arguments."""
-    return tuple((np.shape(leaf), getattr(leaf, "dtype", type(leaf))) for leaf in leaves)
 
 
 @functools.cache
@@ -67,31 +44,95 @@ def in_full_precision(function: Callable[P, T]) -> Callable[P, T]:
     return call
 
 
-def build_program(function: Callable[..., T], name: str, **options: Any) -> Callable[..., T]:
+def build_program(function: Callable[..., T], name: str) -> Callable[..., T]:
     """`jit`, as every program here is built: in full precision, and safe from deadlock."""
     body = in_full_precision(function)
     body.__name__ = lapack.PREFIX + name
-    # The outermost function of a program is not lowered as a call, so `lapack` would miss it.
-    return jax.jit(jax.jit(body) if lapack.DEADLOCKS else body, **options)
+    return jax.jit(body)
+
+
+def of_leaves(function: Callable[..., Any], options: dict[str, Any]) -> Flatten:
+    def flat(structure: Any) -> Callable[..., Any]:
+        def call(*leaves: PyTree) -> Any:
+            return function(*jax.tree.unflatten(structure, leaves), **options)
+
+        return build_program(call, function.__name__)
+
+    return flat
 
 
 def compiled(function: Callable[P, T]) -> Callable[P, T]:
-    """Compile a function whose positional arguments are pytrees and whose keywords are static."""
+    """Compile a function whose positional arguments are pytrees and whose keywords are static.
+
+    A direct call gives NumPy arrays.
+    """
 
     @functools.wraps(function)
     def call(*args: P.args, **options: P.kwargs) -> T:
-        leaves, structure = jax.tree.flatten(args)
-
-        nested = under_transform()
-
-        def build() -> Callable[..., T]:
-            def flat(*values: PyTree) -> T:
-                return function(*jax.tree.unflatten(structure, values), **options)
-
-            settings = None if nested else compiler_options()
-            return build_program(flat, function.__name__, compiler_options=settings)
-
-        key = (function, structure, signature(leaves), tuple(options.items()), nested)
-        return remember(key, build)(*leaves)
+        program, leaves = _program(function, args, options)
+        return program(*leaves)
 
     return call
+
+
+def evaluated(compute: Callable[[], T]) -> T:
+    """The result of some JAX code that is run once. By itself, JAX would compile each operation."""
+    if under_transform():
+        return compute()
+    return _Tiered(Interpretation(compute, of_leaves(compute, {}), ()))()
+
+
+def for_each(function: Callable[..., T], calls: Sequence[tuple[Any, ...]]) -> list[T]:
+    """A `compiled` function of each tuple of arguments, which must differ only in their values.
+
+    NumPy takes them side by side, in little more than the time of one.
+    """
+    if len(calls) > 1 and not under_transform():
+        program, _ = _program(function.__wrapped__, calls[0], {})  # type: ignore[attr-defined]
+        if (results := program.side_by_side([jax.tree.leaves(args) for args in calls])) is not None:
+            return results
+    return [function(*args) for args in calls]
+
+
+def _program(
+    function: Callable[..., Any], args: PyTree, options: dict[str, Any]
+) -> tuple[Any, Any]:
+    leaves, structure = jax.tree.flatten(args)
+    identity, nested = (function, tuple(options.items())), under_transform()
+
+    def build() -> Any:
+        if nested:
+            return of_leaves(function, options)(structure)
+        return _Tiered(Interpretation(identity, of_leaves(function, options), args))
+
+    return remember((identity, structure, signature(leaves), widest_float(), nested), build), leaves
+
+
+class _Tiered:
+    def __init__(self, interpretation: Interpretation) -> None:
+        self._interpretation = interpretation
+
+    def __call__(self, *leaves: PyTree) -> Any:
+        if self._interpretation.begin(leaves):
+            if (results := self._interpretation(leaves)) is not None:
+                return lane_of(results[0], 0)
+            self._interpretation.give_way()
+        return jax.tree.map(np.asarray, self._compiled(*leaves))
+
+    def side_by_side(self, calls: list[list[Any]]) -> list[Any] | None:
+        """None if they are better made one at a time."""
+        host = self._interpretation
+        if not host.begin(calls[0]) or len(calls) * host.extent.largest > MOST_ELEMENTS:
+            return None
+        leaves = [
+            own[0] if all(leaf is own[0] for leaf in own) else Lanes(np.stack(own, -1))
+            for own in zip(*calls, strict=True)
+        ]
+        if (results := host(leaves)) is None:
+            host.give_way()
+        return results and [lane_of(results[0], lane) for lane in range(len(calls))]
+
+    @functools.cached_property
+    def _compiled(self) -> Callable[..., Any]:
+        # The outermost function of a program is not lowered as a call, so `lapack` would miss it.
+        return jax.jit(self._interpretation.jitted, compiler_options=compiler_options())

@@ -104,6 +104,22 @@ class Layout:
         leaves = tuple(leaf._replace(name=rename(leaf.name)) for leaf in self.leaves)
         return dataclasses.replace(self, keys=tuple(map(rename, self.keys)), leaves=leaves)
 
+    def only(self, keys: tuple[str, ...]) -> "Layout":
+        """A view of the same flat vector that builds a dict with only these keys."""
+        assert self.keys is not None and not self.constants
+        ends = np.cumsum([0, *(child.num_leaves for child in self.structure.children())])
+        places = [self.keys.index(key) for key in keys]
+        leaves = tuple(leaf for i in places for leaf in self.leaves[ends[i] : ends[i + 1]])
+        nodes = self.structure.unflatten(range(ends[-1]))
+        return _View(jax.tree.structure([nodes[i] for i in places]), keys, leaves, whole=self)
+
+    def compacted(self) -> tuple["Layout", np.ndarray]:
+        """The layout of just what it builds, and the positions of those entries."""
+        ends = np.cumsum([0, *(leaf.size for leaf in self.leaves)]).tolist()
+        leaves = tuple(leaf._replace(offset=i) for leaf, i in zip(self.leaves, ends, strict=False))
+        positions = [i for leaf in self.leaves for i in range(leaf.offset, leaf.span.stop)]
+        return Layout(self.structure, self.keys, leaves, self.constants), np.array(positions, int)
+
     def locate(self, name: str) -> np.ndarray | None:
         """The flat positions of the entry, array or subtree called `name`, if there is one."""
         exact = [leaf for leaf in self.leaves if leaf.name == name]
@@ -115,6 +131,19 @@ class Layout:
             return np.concatenate(spans)
         name = name.replace(", ", ",")
         return np.array([self.names.index(name)]) if "[" in name and name in self.names else None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _View(Layout):
+    whole: Layout
+
+    @property
+    def size(self) -> int:
+        return self.whole.size
+
+    @functools.cached_property
+    def names(self) -> tuple[str, ...]:
+        return self.whole.names
 
 
 def _is_numeric(value: Any) -> bool:

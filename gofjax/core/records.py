@@ -26,7 +26,19 @@ def static(*, default: Any = dataclasses.MISSING, **options: Any) -> Any:
     return dataclasses.field(default=default, metadata={"static": True}, **options)
 
 
-@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(static,))
+def length(*, default: Any = dataclasses.MISSING) -> Any:
+    """A static field that holds a number of rows, or a shape. See `lengths`."""
+    return dataclasses.field(default=default, metadata={"static": True, "length": True})
+
+
+def by_row() -> Any:
+    """A field whose arrays have rows along their first axis."""
+    return dataclasses.field(metadata={"length": True})
+
+
+@dataclass_transform(
+    frozen_default=True, eq_default=False, field_specifiers=(static, length, by_row)
+)
 def record(cls: type[T]) -> type[T]:
     """Make a class a frozen dataclass that JAX treats as a pytree."""
     frozen = dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
@@ -38,6 +50,10 @@ def _unpickle(instance: Any, state: dict[str, Any]) -> None:
     """A class from a script or a notebook reaches a worker as a copy that JAX has not met."""
     _register_once(type(instance))
     vars(instance).update(state)
+
+
+def is_record(node: Any) -> bool:
+    return getattr(type(node), "__setstate__", None) is _unpickle
 
 
 def replace(instance: T, **changes: Any) -> T:

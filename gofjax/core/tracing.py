@@ -7,7 +7,7 @@ becomes pytree leaves, and its operations become the key for the compiled progra
 
 import dataclasses
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from traceback import walk_tb
 from typing import Any
 
@@ -17,9 +17,12 @@ import numpy as np
 
 from gofjax.core.assembly import Assembler, Findings, Operation
 from gofjax.core.compilation import in_full_precision
+from gofjax.core.lengths import renamed
 from gofjax.core.limits import apply
+from gofjax.core.named_operations import Length, named_operation
 from gofjax.core.records import Array, PyTree, T, record, replace, static
 from gofjax.core.reverse_only import with_forward_mode
+from gofjax.host.operation import Unsupported
 
 CHANGED = (
     "The model reads a value that has changed since the fit, so it cannot be evaluated at new "
@@ -48,6 +51,23 @@ class Code:
     source: Callable[..., Any]
     arguments: PyTree
     pruned: bool
+    has_names: bool = False
+
+    def with_names(self, names: Mapping[int, Any]) -> "Code":
+        """The same operations, with these names for some lengths. See `lengths`."""
+        operations = tuple(named_operation(operation, names) for operation in self.operations)
+        described = [(op.description, op.inputs, op.outputs) for op in operations]
+        literals = {slot: Length.or_literal(v, names) for slot, v in self.literals.items()}
+        typed = [(slot, getattr(v, "dtype", type(v)), v) for slot, v in literals.items()]
+        text = repr((described, typed, self.inputs, self.outputs, self.output_tree))
+        return dataclasses.replace(
+            self,
+            digest=hashlib.sha256(text.encode()).hexdigest()[:32],
+            operations=operations,
+            literals=literals,
+            output_shapes=renamed(self.output_shapes, names),
+            has_names=True,
+        )
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Code) and (self.digest, self.findings.opaque) == (
@@ -78,8 +98,9 @@ class Program:
         code, guarded = self.code, self.guarded
 
         def run(*arrays: Array) -> list[Array]:
-            slots = code.literals | dict(zip(code.inputs, arrays, strict=True))
-            for primitive, options, inputs, outputs in code.operations:
+            slots = {i: v.value() if type(v) is Length else v for i, v in code.literals.items()}
+            slots.update(zip(code.inputs, arrays, strict=True))
+            for primitive, options, inputs, outputs, _ in code.operations:
                 values = apply(primitive, options, [slots[i] for i in inputs], guarded)
                 slots.update(zip(outputs, values, strict=True))
             return [jnp.asarray(slots[i]) for i in code.outputs]
@@ -89,6 +110,8 @@ class Program:
 
     def for_arguments(self, *args: PyTree) -> "Program":
         """The same function for other shapes; refused if what it reads has since changed."""
+        if self.code.has_names:
+            raise Unsupported("tracing a user's function again")
         again = trace(self.code.source, *self.code.arguments)
         if again.code.digest != self.code.digest or not all(
             map(_same, again.constants, self.constants)

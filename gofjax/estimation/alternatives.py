@@ -134,7 +134,9 @@ class Moments(Estimator):
         x = observed.values
         shares = weighted.shares(x, observed.factor)
         squares = shares if observed.events is None else shares * observed.events
-        size = jnp.asarray(len(x) if observed.factor is None else jnp.sum(observed.factor), x.dtype)
+        size = jnp.asarray(
+            x.shape[0] if observed.factor is None else jnp.sum(observed.factor), x.dtype
+        )
         mean = weighted.mean(x, shares)
         gap = x - mean
         central = [jnp.sum(shares * gap**k) for k in range(5)]

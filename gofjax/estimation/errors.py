@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from gofjax.core.compilation import in_full_precision
+from gofjax.core.derivatives import jvp_of_perturbed
 from gofjax.core.records import Array, record, replace, select
 from gofjax.core.result import Stored
 from gofjax.core.tracing import may_have_kinks
@@ -18,7 +19,6 @@ from gofjax.likelihoods.capabilities.support import irregular
 from gofjax.likelihoods.expansion import Expansion
 from gofjax.likelihoods.problem import Problem
 from gofjax.numerics.linalg import Spectrum, epsilon, solve_definite
-from gofjax.solvers.implicit import perturbed_jvp
 
 
 class Quality(enum.IntEnum):
@@ -202,7 +202,7 @@ def _inverse_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[A
         return matrix + jnp.diag(pressure_on_bounds(problem, theta, local))
 
     inverse = _differentiable(*primals)
-    change = perturbed_jvp(information, (problem, theta), tangents[1:3])
+    change = jvp_of_perturbed(information, (problem, theta), tangents[1:3])[1]
     return inverse, -inverse @ change @ inverse
 
 

@@ -1,7 +1,6 @@
 """Statistics that measure how far data lie from a fitted model."""
 
 import abc
-import math
 
 import jax.numpy as jnp
 
@@ -53,8 +52,8 @@ class EdfDistance(Discrepancy):
 
     def __call__(self, problem: Problem, theta: Array) -> Array:
         lower, upper = ordered_tails(problem, theta)
-        n = len(lower)
-        middle = (jnp.arange(n, dtype=lower.dtype) + 0.5) / n
+        n = jnp.asarray(lower.size, lower.dtype)
+        middle = (jnp.arange(lower.size, dtype=lower.dtype) + 0.5) / n
         if self.name == "ks":
             return jnp.max(jnp.abs(jnp.exp(lower) - middle)) + 0.5 / n
         if self.name == "cvm":
@@ -62,7 +61,7 @@ class EdfDistance(Discrepancy):
         # A value on the edge of the support would make the sum infinite, so its tail
         # probability is taken as 1 / 2n, in the data and in every replicate alike.
         lower, upper = (
-            jnp.where(tail == -jnp.inf, -math.log(2 * n), tail) for tail in (lower, upper)
+            jnp.where(tail == -jnp.inf, -jnp.log(2 * n), tail) for tail in (lower, upper)
         )
         return -jnp.sum(1 + 2 * (middle * lower + (1 - middle) * upper))
 

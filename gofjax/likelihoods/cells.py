@@ -91,7 +91,7 @@ class Cells(Stored):
         # Flattened, with those along the first axis each taken `count` times.
         cells = self
         if count is not None:
-            live = jnp.max(self.weight.reshape(len(count), -1), 1)
+            live = jnp.max(self.weight.reshape(count.shape[0], -1), 1)
             kept = (live @ count) / live.sum() if self.weight.ndim > 1 else 1
             weight = (self.weight.T * count).T
             cells = replace(self, weight=weight, constraints=kept * self.constraints)

@@ -9,7 +9,7 @@ import numpy as np
 
 from gofjax.core.inputs import masks_of, require_choice
 from gofjax.core.parameters import Space
-from gofjax.core.records import Array, PyTree, record, static
+from gofjax.core.records import Array, PyTree, length, record, static
 from gofjax.core.signatures import Arguments, Converted
 from gofjax.core.tracing import Program, trace
 from gofjax.likelihoods.base import Likelihood, OfFunction
@@ -60,7 +60,7 @@ class Counts(OfFunction):
 class CountsModel(Tally):
     expected: Program
     trials: Array | None
-    shape: tuple[int, ...] = static()
+    shape: tuple[int, ...] = length()
     fractional: bool = static(default=False)
 
     def mean(self, params: PyTree) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 
 from gofjax.core import rowwise
 from gofjax.core.inputs import as_tree, describe_rows, with_promoted
-from gofjax.core.records import Array, PyTree, record, replace, static
+from gofjax.core.records import Array, PyTree, length, record, replace, static
 from gofjax.core.tracing import Program
 from gofjax.likelihoods.capabilities.prediction import Predicting, Predictor
 from gofjax.likelihoods.gaussian import Gaussian
@@ -34,7 +34,7 @@ class CurveModel(Gaussian, Predicting):
     variance: Array
     # The flat positions in the user's y that were kept, if not all were; and its shape.
     kept: Array | None
-    shape: tuple[int, ...] = static()
+    shape: tuple[int, ...] = length()
     estimates_scale: bool = static()
 
     title = "Least-squares fit"

@@ -39,7 +39,7 @@ class Model(abc.ABC):
 
     def units(self, values: PyTree) -> int:
         """The number of terms in `log_prob`."""
-        return len(jax.tree.leaves(values)[0])
+        return jax.tree.leaves(values)[0].shape[0]
 
     @property
     def title(self) -> str:

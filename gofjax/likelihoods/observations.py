@@ -5,14 +5,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from gofjax.core.records import Array, PyTree, record, replace, static
+from gofjax.core.records import Array, PyTree, by_row, length, record, replace
 
 
 @record
 class Observations:
     """The arrays beside `values` have an entry for each unit; None means all ones."""
 
-    values: PyTree
+    values: PyTree = by_row()
     # 0 for a unit that is missing or is padding. The model is still evaluated there.
     mask: Array | None = None
     # How many independent observations had the unit's value; for expected data, on average.
@@ -25,7 +25,7 @@ class Observations:
     resampled: Array | None = None
     # If some of the user's `given` rows were left out, the positions of the others.
     cases: Array | None = None
-    given: int = static(default=0)
+    given: int = length(default=0)
 
     @property
     def count(self) -> Array | None:

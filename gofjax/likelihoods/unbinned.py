@@ -7,7 +7,7 @@ import numpy as np
 
 from gofjax.core.inputs import describe_rows
 from gofjax.core.parameters import Space
-from gofjax.core.records import Array, PyTree, record, replace, static
+from gofjax.core.records import Array, PyTree, length, record, replace
 from gofjax.distributions.family import Family
 from gofjax.likelihoods.capabilities.cases import Cases
 from gofjax.likelihoods.capabilities.curvature import Curvature, by_blocks
@@ -21,7 +21,7 @@ from gofjax.likelihoods.of_family import FamilyModel
 @record
 class Unbinned(FamilyModel, Curvature, Cases, Empirical):
     family: Family
-    size: int = static()
+    size: int = length()
     # For weighted events, Σw² / Σw. Weights are kept in this unit, in which their sum is as
     # precise as a count, so that the cost has its due say in a sum.
     event_unit: Array | None = None

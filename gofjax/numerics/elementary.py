@@ -10,6 +10,7 @@ import numpy as np
 from jax import lax
 
 from gofjax.core.records import Array
+from gofjax.host.elementwise import same_as
 
 _ONE = 0x3FF0000000000000
 _SQRT_HALF = 0x3FE6A09E667F3BCD
@@ -37,6 +38,7 @@ def _polynomial_jvp(
 
 @jax.custom_jvp
 @jax.jit
+@same_as(np.log)
 def log(x: Array) -> Array:
     """The natural logarithm. In float64 XLA calls the C library once for each element."""
     if x.dtype != np.float64 or x.ndim == 0:
@@ -65,6 +67,7 @@ def log1p_ratio(t: Array) -> Array:
 
 
 @jax.custom_jvp
+@same_as(np.log1p)
 def log1p(t: Array) -> Array:
     if jnp.ndim(t) == 0:
         return jnp.log1p(t)

@@ -99,7 +99,7 @@ def multinomial(key: Array, total: Number, shares: Array) -> Array:
         count = binomial(cell[0], remaining, cell[1])
         return remaining - count, count
 
-    keys = jax.random.split(key, len(shares))
+    keys = jax.random.split(key, shares.size)
     return lax.scan(next_cell, jnp.asarray(total, shares.dtype), (keys, chances))[1]
 
 

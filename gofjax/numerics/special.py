@@ -14,7 +14,9 @@ import numpy as np
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
+from gofjax.core.derivatives import jvp_of_perturbed
 from gofjax.core.records import Array, Number, PyTree
+from gofjax.host.elementwise import same_as
 from gofjax.numerics.counting import LOG_2PI, log_beta_kernel, log_poisson, log_rising_excess
 from gofjax.numerics.elementary import both_tails, log, log1p, log1p_ratio, polynomial
 
@@ -80,7 +82,7 @@ def gamma_tails(a: Array, x: Array) -> Tails:
     a, x = _floats(a, x)
     inside = x > 0
     x = jnp.where(inside, x, a)
-    lower, upper = both_tails(log_poisson(a, x) + _gamma_ratio(a, x), _gamma_is_lower(a, x))
+    lower, upper = both_tails(_gamma_tail(a, x), _gamma_is_lower(a, x))
     return jnp.where(inside, lower, -jnp.inf), jnp.where(inside, upper, 0)
 
 
@@ -158,6 +160,29 @@ def _gamma_slope(value: Array, a: Array, x: Array) -> Array:
 
 
 _gamma_ratio = elementwise(_gamma_series, {1: _gamma_slope})
+
+
+def _gamma_tail_by_scipy(a: np.ndarray, x: np.ndarray) -> np.ndarray | None:
+    from scipy import special
+
+    if not np.all(a <= _LARGE):  # where it loses digits
+        return None
+    tail = special.gammainc(a, x)
+    upper = ~(x < a + 2 + 2 * np.sqrt(a))
+    tail[upper] = special.gammaincc(*(np.broadcast_to(v, tail.shape)[upper] for v in (a, x)))
+    return np.log(tail) if np.all(tail > np.finfo(tail.dtype).tiny ** 0.1) else None
+
+
+@jax.custom_jvp
+@same_as(_gamma_tail_by_scipy)
+def _gamma_tail(a: Array, x: Array) -> Array:
+    """The log of the tail that `_gamma_is_lower` picks."""
+    return log_poisson(a, x) + _gamma_ratio(a, x)
+
+
+@functools.partial(_gamma_tail.defjvp, symbolic_zeros=True)
+def _gamma_tail_jvp(primals: tuple[Array, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
+    return jvp_of_perturbed(_gamma_tail.fun, primals, tangents)
 
 
 def _beta_fraction(a: Array, b: Array, x: Array, y: Array) -> Array:

@@ -1,6 +1,6 @@
 """Summaries of values x with weights w that sum to 1. A scalar w weights them all alike."""
 
-import math
+from fractions import Fraction
 
 import jax.numpy as jnp
 from jax import lax
@@ -12,7 +12,7 @@ from gofjax.numerics.linalg import epsilon
 
 def shares(x: Array, weights: Array | None) -> Array:
     """Frequencies, or None, as such weights."""
-    return jnp.asarray(1 / len(x), x.dtype) if weights is None else weights / jnp.sum(weights)
+    return 1 / jnp.asarray(x.shape[0], x.dtype) if weights is None else weights / jnp.sum(weights)
 
 
 def moments(x: Array, w: Array) -> tuple[Array, Array, Array, Array]:
@@ -34,12 +34,11 @@ def variance(x: Array, w: Array, centre: Array | None = None) -> Array:
 
 
 def quantile(x: Array, w: Array, share: float) -> Array:
-    """The midpoint of the values that have `share` of the weight on their left."""
+    """The midpoint of the values that have `share` of the weight on their left, 0 < share < 1."""
     if w.ndim == 0:
-        ordered, place = sort(x), share * len(x)
-        return (
-            ordered[max(math.ceil(place) - 1, 0)] + ordered[min(math.floor(place), len(x) - 1)]
-        ) / 2
+        top, bottom = Fraction(share).limit_denominator().as_integer_ratio()
+        place = top * jnp.asarray(x.size)
+        return jnp.mean(sort(x)[jnp.stack([place - 1, place]) // bottom])
     order = jnp.argsort(x)
     below, slack = jnp.cumsum(w[order]), 64 * epsilon(x)
     sides = jnp.array([jnp.argmax(below >= share - slack), jnp.argmax(below > share + slack)])

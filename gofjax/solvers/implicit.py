@@ -6,26 +6,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.custom_derivatives import SymbolicZero
 
 from gofjax.core.compilation import in_full_precision
-from gofjax.core.records import Array, PyTree
+from gofjax.core.derivatives import jvp_of_perturbed
+from gofjax.core.records import Array
 from gofjax.likelihoods.problem import Problem
 from gofjax.numerics.linalg import MOST_DENSE, Spectrum, conjugate_gradients, epsilon
-
-
-def perturbed_jvp(function: Callable[..., PyTree], primals: PyTree, tangents: PyTree) -> PyTree:
-    """A tangent, from the inputs that have one. A zero tangent of an infinite input is NaN."""
-    structure: Any
-    leaves, structure = jax.tree.flatten(tuple(primals))
-    changes = structure.flatten_up_to(tuple(tangents))
-    live = [i for i, change in enumerate(changes) if not isinstance(change, SymbolicZero)]
-
-    def of_live(*values: Array) -> PyTree:
-        given = dict(zip(live, values, strict=True))
-        return function(*structure.unflatten(given.get(i, x) for i, x in enumerate(leaves)))
-
-    return jax.jvp(of_live, [leaves[i] for i in live], [changes[i] for i in live])[1]
 
 
 @jax.custom_jvp
@@ -46,7 +32,7 @@ def _optimum_jvp(primals: tuple[Any, Any], tangents: tuple[Any, Any]) -> tuple[A
         point = jnp.where(at_lower, lower, jnp.where(at_upper, upper, theta))
         return point, jax.grad(problem.cost)(point)
 
-    carried, imbalance = perturbed_jvp(pinned, (problem,), tangents[:1])
+    carried, imbalance = jvp_of_perturbed(pinned, (problem,), tangents[:1])[1]
     solve = _dense_solve if len(theta) <= MOST_DENSE else _iterative_solve
     free = ~(at_lower | at_upper)
     return theta, carried - solve(problem, theta, free, jnp.where(free, imbalance, 0))

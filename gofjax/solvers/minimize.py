@@ -50,7 +50,9 @@ def minimize(problem: Problem, start: Array, effort: Effort) -> Solution:
     # A quadratic needs no damping and has one minimum, so the undamped attempt decides.
     attempts = _ATTEMPTS[2:3] if is_quadratic(problem) else _ATTEMPTS[: effort.attempts]
 
-    checks_signs = len(attempts) == len(_ATTEMPTS) and problem.units * len(start) <= _CHEAP
+    checks_signs = (len(attempts) == len(_ATTEMPTS)) & (
+        jnp.asarray(problem.units) <= _CHEAP // len(start)
+    )
 
     def settled(best: Solution) -> Array:
         return best.success & (best.rank == len(start)) | (best.status == Status.NOT_FINITE)

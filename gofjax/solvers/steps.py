@@ -7,6 +7,7 @@ of the parameters.
 from typing import NamedTuple
 
 import jax.numpy as jnp
+from jax import lax
 
 from gofjax.core.parameters import Space
 from gofjax.core.records import Array
@@ -58,9 +59,13 @@ def propose(
     reach = theta + step.delta * (1 + _SNAP)
     stopped = moving & ((reach < lower) | (reach > upper))
     wall = jnp.clip(reach, lower, upper)
-    pushed = local.gradient + local.curvature @ jnp.where(stopped, wall - theta, 0)
-    rest = solve(local, pushed, scale, moving & ~stopped, damping)
-    return jnp.where(stopped, wall, jnp.clip(theta + rest.delta, lower, upper)), step
+
+    def adjusted() -> Array:
+        pushed = local.gradient + local.curvature @ jnp.where(stopped, wall - theta, 0)
+        return solve(local, pushed, scale, moving & ~stopped, damping).delta
+
+    rest = lax.cond(stopped.any(), adjusted, lambda: step.delta) if careful else adjusted()
+    return jnp.where(stopped, wall, jnp.clip(theta + rest, lower, upper)), step
 
 
 def spectral(local: Expansion, scale: Array, moving: Array) -> Spectrum:

@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 
 from gofjax.core.inputs import as_count
-from gofjax.core.records import Array, PyTree, record, static, widest_float
+from gofjax.core.records import Array, PyTree, length, record, static, widest_float
 from gofjax.numerics import random, samplers
 
 # With more groups than this, the jackknife leaves out several at a time.
@@ -19,7 +19,7 @@ MOST_DELETIONS = 2000
 class Design:
     """A resample draws `count` groups. A group is a row, or a cluster of rows."""
 
-    count: int = static()
+    count: int = length()
     # Each row's cluster, and each group's stratum.
     clusters: Array | None = None
     strata: Array | None = None

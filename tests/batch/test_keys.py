@@ -30,8 +30,8 @@ def test_the_draws_of_two_data_sets_are_independent_and_each_repeats():
         lambda x: gj.bootstrap_statistic("mean", np.sort(x), 2000).values[:, 0],
         lambda x: gj.gof(gj.fit_distribution("normal", x), n_resamples=2000).null_distribution,
     ):
-        assert abs(np.corrcoef(draw(first), draw(second))[0, 1]) < 0.08
-        assert_array_equal(draw(first), draw(first.copy()))
+        assert_array_equal(drawn := draw(first), draw(first.copy()))
+        assert abs(np.corrcoef(drawn, draw(second))[0, 1]) < 0.08
 
 
 def test_a_transform_gets_the_same_key_and_each_lane_its_own():

@@ -18,7 +18,8 @@ from numpy.testing import assert_allclose
 
 import gofjax as gj
 from gofjax.batch import executors, resources, runner
-from gofjax.core import cgroups, compilation, memory
+from gofjax.batch.compiled_pass import Kernels
+from gofjax.core import cgroups, compilation, memory, program_cache
 from gofjax.hypotheses import calibration
 from tests.reference import CONC, RATE, ROOT
 
@@ -49,10 +50,13 @@ def draws(fit, count=5000, **options):
 
 def test_four_devices_give_the_same_replicates(fit, tmp_path):
     script = f"""
+from gofjax.core import interpretation
+interpretation.SECONDS_TO_COMPILE = (0, 0)
 draws = gj.bootstrap(fit, 5001, kind="parametric")
 np.save({str(tmp_path / "draws.npy")!r}, draws.values)
 from gofjax.batch.runner import Runner
-text = Runner(draws.source.job, draws.source.key, 5001, None).program.compiled(False).as_text()
+kernels = Runner(draws.source.job, draws.source.key, 5001, None).kernels
+text = kernels.program.compiled(False).as_text()
 assert "num_partitions=4" in text and "all-reduce" not in text and "all-gather" not in text
 """
     run_script(script, JAX_NUM_CPU_DEVICES="4")
@@ -62,7 +66,7 @@ assert "num_partitions=4" in text and "all-reduce" not in text and "all-gather" 
 def test_a_float32_chunk_for_a_gpu_never_calls_the_host():
     small = gj.curve_fit(lambda x, a, k: a * jnp.exp(k * x), CONC, RATE, np.float32([100, 1]))
     source = gj.bootstrap(small, 100, kind="parametric").source
-    program = runner.Runner(source.job, source.key, 100, None).program
+    program = runner.Runner(source.job, source.key, 100, None).kernels.program
     text = program.traced(False).lower(lowering_platforms=("cuda",)).as_text()
     assert "while" in text and not any(word in text for word in ("custom_call", "send", "outfeed"))
 
@@ -78,8 +82,8 @@ def test_chunks_are_sized_from_the_device():
 
 
 @pytest.mark.parametrize("error", [jax.errors.JaxRuntimeError, ValueError])
-def test_chunks_are_halved_when_memory_runs_out(fit, monkeypatch, error):
-    expected, plain, tried = draws(fit, 500), runner.Runner._call, set()
+def test_chunks_are_halved_when_memory_runs_out(fit, monkeypatch, always_compiled, error):
+    expected, plain, tried = draws(fit, 500), Kernels._call, set()
 
     def cramped(self, program, indices, careful):
         tried.add(program.shapes[False].lanes)
@@ -87,13 +91,15 @@ def test_chunks_are_halved_when_memory_runs_out(fit, monkeypatch, error):
             raise error("RESOURCE_EXHAUSTED: Out of memory")
         return plain(self, program, indices, careful)
 
-    monkeypatch.setattr(runner.Runner, "_call", cramped)
+    monkeypatch.setattr(Kernels, "_call", cramped)
     assert_allclose(draws(fit, 500, batch=40), expected, rtol=1e-10)
     assert tried == {40, 20, 10}
 
 
-def test_a_careful_pass_that_runs_out_of_memory_leaves_the_quick_pass_wide(fit, monkeypatch):
-    plain, tried = runner.Runner._call, {False: set(), True: set()}
+def test_a_careful_pass_that_runs_out_of_memory_leaves_the_quick_pass_wide(
+    fit, monkeypatch, always_compiled
+):
+    plain, tried = Kernels._call, {False: set(), True: set()}
 
     def cramped(self, program, indices, careful):
         tried[careful].add(program.shapes[careful].lanes)
@@ -102,7 +108,7 @@ def test_a_careful_pass_that_runs_out_of_memory_leaves_the_quick_pass_wide(fit, 
         values, ok = plain(self, program, indices, careful)
         return values, ok & (careful | (indices % 50 > 0))
 
-    monkeypatch.setattr(runner.Runner, "_call", cramped)
+    monkeypatch.setattr(Kernels, "_call", cramped)
     assert np.isfinite(draws(fit, 2000, batch=40)).all()
     assert tried == {False: {40}, True: {4, 2}}
 
@@ -145,7 +151,7 @@ def test_float32_products_keep_their_bits_on_a_gpu():
 
     nested = jax.jit(jax.grad(analysis, has_aux=True)).trace(X[:, 0], np.eye(40, dtype="float32"))
     source = gj.bootstrap(gj.linear_fit(X, X[:, 0] ** 2), 10, kind="wild").source
-    program = runner.Runner(source.job, source.key, 10, None).program
+    program = runner.Runner(source.job, source.key, 10, None).kernels.program
     with ThreadPoolExecutor(1) as other_thread:
         kernels = other_thread.map(program.traced, (False, True))
         for traced in (nested, *kernels):
@@ -254,12 +260,12 @@ def test_a_long_simulation_keeps_counts_and_not_draws(monkeypatch):
 
 
 def test_old_programs_are_dropped(monkeypatch):
-    monkeypatch.setattr(compilation, "PROGRAMS_KEPT", 3)
-    monkeypatch.setattr(compilation, "_programs", type(compilation._programs)())
+    monkeypatch.setattr(program_cache, "PROGRAMS_KEPT", 3)
+    monkeypatch.setattr(program_cache, "_programs", type(program_cache._programs)())
     double = compilation.compiled(lambda x: 2 * x)
     for size in range(1, 8):
         assert double(np.ones(size)).sum() == 2 * size
-    assert len(compilation._programs) == 3
+    assert len(program_cache._programs) == 3
 
 
 @pytest.mark.slow

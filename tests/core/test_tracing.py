@@ -16,19 +16,7 @@ def reads_a_global(x, a):
     return a * TEMPLATE
 
 
-@pytest.fixture
-def compilations():
-    seen = []
-
-    def listen(event, duration, **_):
-        seen.extend([event] * event.endswith("backend_compile_duration"))
-
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    yield seen
-    jax.monitoring.unregister_event_duration_listener(listen)
-
-
-def test_a_global_is_read_afresh_and_a_fit_keeps_its_snapshot(compilations):
+def test_a_global_is_read_afresh_and_a_fit_keeps_its_snapshot(compilations, always_compiled):
     global TEMPLATE
     TEMPLATE = X.copy()
     first = gj.curve_fit(reads_a_global, X, 6 * X, [1], sigma=0.01)

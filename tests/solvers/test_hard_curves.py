@@ -13,6 +13,8 @@ from numpy.testing import assert_allclose
 import gofjax as gj
 from tests.reference import decay, hard_case, line
 
+pytestmark = pytest.mark.usefixtures("both_ways")
+
 
 def fit_case(name, model, **options):
     given, answer = hard_case(name)

@@ -5,6 +5,8 @@ import pytest
 import gofjax as gj
 from tests.reference import digits, load
 
+pytestmark = pytest.mark.usefixtures("both_ways")
+
 NAMES = """Bennett5 BoxBOD Chwirut1 Chwirut2 DanWood ENSO Eckerle4 Gauss1 Gauss2 Gauss3 Hahn1 Kirby2
 Lanczos1 Lanczos2 Lanczos3 MGH09 MGH10 MGH17 Misra1a Misra1b Misra1c Misra1d Nelson Rat42 Rat43
 Roszman1 Thurber""".split()

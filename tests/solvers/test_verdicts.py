@@ -11,7 +11,10 @@ from scipy import optimize, stats
 import gofjax as gj
 from gofjax.likelihoods.capabilities.cases import resampled
 
-pytestmark = pytest.mark.filterwarnings("ignore::gofjax.GofjaxWarning")
+pytestmark = [
+    pytest.mark.usefixtures("both_ways"),
+    pytest.mark.filterwarnings("ignore::gofjax.GofjaxWarning"),
+]
 
 
 def logistic(b, data):

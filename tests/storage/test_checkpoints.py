@@ -44,7 +44,7 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def test_a_run_is_resumed_and_extended(fit, tmp_path, computed):
+def test_a_run_is_resumed_and_extended(fit, tmp_path, computed, always_compiled):
     expected = draws(fit).values
     draws(fit, 5000, checkpoint=tmp_path)
     computed.clear()
@@ -72,7 +72,9 @@ def test_another_runs_checkpoint_is_refused_and_left_alone(fit, tmp_path):
 
 
 @pytest.mark.parametrize("fault", [KeyboardInterrupt(), OSError(errno.ENOSPC, "No space left")])
-def test_an_interrupted_write_loses_nothing(fit, tmp_path, monkeypatch, computed, fault):
+def test_an_interrupted_write_loses_nothing(
+    fit, tmp_path, monkeypatch, computed, always_compiled, fault
+):
     plain, writes = np.savez, []
 
     def failing(file, **arrays):
@@ -94,7 +96,7 @@ def test_an_interrupted_write_loses_nothing(fit, tmp_path, monkeypatch, computed
     assert_array_equal(resumed, draws(fit).values)
 
 
-def test_two_processes_share_a_checkpoint_and_are_killed(fit, tmp_path, computed):
+def test_two_processes_share_a_checkpoint_and_are_killed(fit, tmp_path, computed, always_compiled):
     folder = tmp_path / "run"
     script = f"{SCRIPT}gj.bootstrap(fit, 10**8, kind='parametric', checkpoint={str(folder)!r})"
     writers = [subprocess.Popen([sys.executable, "-c", script], cwd=ROOT) for _ in range(2)]

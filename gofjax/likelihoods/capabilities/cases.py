@@ -128,7 +128,7 @@ def scores_at(problem: Problem, theta: Array) -> tuple[Array, Array | None]:
     own = [c.model.scores(at) if (c := at.offering(Cases)) else _unit_scores(at) for at in points]
     if len(own) == 1:
         return own[0]
-    counts = [jnp.ones(len(rows), rows.dtype) if count is None else count for rows, count in own]
+    counts = [jnp.ones_like(rows, shape=rows.shape[:1]) if n is None else n for rows, n in own]
     return jnp.concatenate([rows for rows, _ in own]), jnp.concatenate(counts)
 
 

@@ -16,7 +16,7 @@ from gofjax.likelihoods.problem import Problem, total
 
 class Curvature(Model):
     # Whether a stable `expand` comes with a root of the curvature.
-    factored: ClassVar[bool] = False
+    factored: bool = False
     # Whether the cost is exactly quadratic, so that one undamped step solves it.
     quadratic: ClassVar[bool] = False
 
@@ -30,7 +30,7 @@ class Curvature(Model):
 
     def magnitude(self, observed: Observations) -> Number:
         """The squared size of the data in standard errors, which sets the rounding error."""
-        return float(self.units(observed.values))
+        return self.units(observed.values)
 
     @property
     def convention(self) -> str:

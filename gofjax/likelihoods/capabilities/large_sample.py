@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 
 from gofjax.core.records import Array, Number
+from gofjax.core.tracing import trace, unguarded
 from gofjax.likelihoods.capabilities.cases import Cases
 from gofjax.likelihoods.capabilities.curvature import information_in
 from gofjax.likelihoods.capabilities.expectation import Expectation
@@ -55,7 +56,8 @@ def effective_count(problem: Problem, theta: Array, nuisance: Array) -> tuple[Ar
     shares /= jnp.sum(shares)
     kurtosis = largest = jnp.zeros(())
     for piece in pieces:
-        share, shares = shares[: len(piece.slopes)], shares[len(piece.slopes) :]
+        size = piece.slopes.shape[0]
+        share, shares = shares[:size], shares[size:]
         share = share.sum() if piece.pooled else share
         kurtosis += jnp.sum(jnp.where(piece.sparsity < jnp.inf, share**2, 1) * piece.sparsity)
         largest = jnp.maximum(largest, jnp.max(jnp.where(piece.counted, share, 0)))
@@ -70,18 +72,26 @@ def _pieces(at: Point) -> _Pieces | None:
         sparsity = 1 / jnp.asarray(sample.model.effective_count(at))
         return _Pieces(linalg.covariance_root(matrix).T, sparsity, jnp.zeros((), bool), pooled=True)
     if (table := at.offering(Tabulation)) and (cells := table.model.cells(at)) is not None:
-        change = jax.jacfwd(lambda t: table.model.cells(dataclasses.replace(at, theta=t)))(at.theta)
+
+        def compared(theta: Array) -> tuple[Array, Array]:
+            own = table.model.cells(dataclasses.replace(at, theta=theta))
+            assert own is not None
+            return own.expected, own.residuals
+
+        # Pruning spares the derivatives of the deviances. The model keeps its own guards.
+        pruned = unguarded(trace(compared, at.theta, prune=True))
+        of_expected, of_residuals = jax.jacfwd(pruned)(at.theta)
         counted, live = cells.sparsity > 0, cells.weight > 0
         slopes = jnp.where(
-            counted[:, None], change.expected * jnp.sqrt(cells.sparsity)[:, None], change.residuals
+            counted[:, None], of_expected * jnp.sqrt(cells.sparsity)[:, None], of_residuals
         )
         # A cell that expects nothing under the null, but not otherwise, holds infinite information.
         empty = (cells.expected == 0) & ~counted & (~live | jnp.isinf(cells.residuals))
-        sparsity = jnp.where(empty & jnp.any(change.expected != 0, 1), jnp.inf, cells.sparsity)
+        sparsity = jnp.where(empty & jnp.any(of_expected != 0, 1), jnp.inf, cells.sparsity)
         return _Pieces(jnp.where(live[:, None], slopes, 0), sparsity, counted)
     if (cases := at.offering(Cases)) and cases.model.separable:
         rows, count = cases.model.scores(at)
-        count = jnp.ones(len(rows), rows.dtype) if count is None else count
+        count = jnp.ones(rows.shape[0], rows.dtype) if count is None else count
         return _Pieces(
             weigh(rows.T, count**0.5).T, 1 / jnp.where(count > 0, count, 1), jnp.zeros((), bool)
         )

@@ -94,7 +94,7 @@ def leverage_at(problem: Problem, theta: Array) -> Array:
     if len(problem.data_terms) == len(problem.terms):
         return linalg.leverage(slopes)
     known = linalg.covariance_root(auxiliary_information(problem, theta)).T
-    return linalg.leverage(jnp.concatenate([slopes, known]))[: len(slopes)]
+    return linalg.leverage(jnp.concatenate([slopes, known]))[: slopes.shape[0]]
 
 
 def r_squared_at(problem: Problem, theta: Array) -> Number:

@@ -1,0 +1,84 @@
+"""One pass over some replicates with NumPy, if the whole run would be over before XLA compiled."""
+
+import functools
+import threading
+from concurrent.futures import CancelledError
+
+import jax
+import numpy as np
+
+from gofjax.batch.kernel import Job, Outcome, run_lane
+from gofjax.core.compilation import of_leaves
+from gofjax.core.interpretation import Interpretation
+from gofjax.core.program_cache import remember, signature
+from gofjax.core.records import Array, widest_float
+from gofjax.host.meter import SECONDS_PER_ELEMENT, SECONDS_PER_STEP, Meter
+from gofjax.host.operation import spread
+from gofjax.host.program import Lanes
+
+# The elements in a chunk's largest value: what stays in the cache, and the most to allow.
+_CACHED, _MOST = 2**17, 2**21
+_MOST_LANES = 8192
+# Chunks grow past the cache until the cost of making each call is down to this share of its work.
+_OVERHEAD = 0.2
+# A run that looked quick on trial stays here unless it turns out this many times slower.
+_PATIENCE = 3
+_TRIAL_SHARE = 4
+
+
+class HostPass:
+    """The quick or the careful pass of a run of `count` replicates, `lanes` at a time."""
+
+    def __init__(
+        self, job: Job, words: Array, count: int, batch: int | None, careful: bool
+    ) -> None:
+        args = (job, words, np.int32(0))
+        leaves, structure = jax.tree.flatten(args)
+        identity, flat = (run_lane, careful), of_leaves(run_lane, {"careful": careful})
+        self.interpretation = remember(
+            (identity, structure, signature(leaves), widest_float()),
+            lambda: Interpretation(identity, flat, args, batched=True),
+        )
+        self._shared, self._patience = leaves[:-1], 1
+        self.in_use = self.interpretation.begin(self._shared)
+        if not self.in_use:
+            return
+        largest = max(self.interpretation.extent.largest, 1)
+        few, many = (batch or min(max(n // largest, 1), _MOST_LANES) for n in (_CACHED, _MOST))
+        # A careful pass ends with a few lanes in a long loop, however many it began with.
+        self.lanes = int(many if careful else few)
+        if not careful and count > self.lanes:
+            self._try_out(count, int(many))
+
+    def __call__(
+        self, indices: np.ndarray, share: float, abandoned: threading.Event | None
+    ) -> Outcome | None:
+        """None if XLA should do it. `share` is how much of the pass these replicates are."""
+        chunks, parts = np.array_split(indices, -(-len(indices) // self.lanes)), []
+        scale = len(chunks) / share / self._patience
+        for chunk in chunks:
+            if abandoned is not None and abandoned.is_set():
+                raise CancelledError
+            if (ran := self._run(chunk, scale, scale)) is None:
+                return None
+            parts.append(jax.tree.map(functools.partial(_by_row, len(chunk)), ran[0]))
+        return jax.tree.map(lambda *rows: np.concatenate(rows), *parts)
+
+    def _try_out(self, count: int, most_lanes: int) -> None:
+        """A few replicates show whether the run is better compiled, and how to cut it up."""
+        some = np.arange(-(-self.lanes // _TRIAL_SHARE), dtype=np.int32)
+        if ran := self._run(some, -(-count // most_lanes), count / len(some)):
+            each = SECONDS_PER_ELEMENT * max(ran[1].elements, 1) / len(some)
+            enough = SECONDS_PER_STEP * ran[1].steps / (_OVERHEAD * each)
+            self.lanes, self._patience = int(np.clip(enough, self.lanes, most_lanes)), _PATIENCE
+
+    def _run(self, indices: np.ndarray, calls: float, scale: float) -> tuple[Outcome, Meter] | None:
+        if self.in_use:
+            if ran := self.interpretation([*self._shared, Lanes(indices)], calls, scale):
+                return ran
+            self.in_use = False
+        return None
+
+
+def _by_row(lanes: int, result: np.ndarray) -> np.ndarray:
+    return np.moveaxis(spread(result, (*result.shape[:-1], lanes)), -1, 0)

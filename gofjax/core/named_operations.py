@@ -1,0 +1,124 @@
+"""The operations of a user's function, with names for some of the lengths in them."""
+
+import dataclasses
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import Literal, jaxprs_in_params
+
+from gofjax.core.assembly import ADDRESS, Operation
+from gofjax.core.derivatives import jvp_of_perturbed
+from gofjax.core.lengths import substituted
+from gofjax.core.records import Array
+from gofjax.host.operation import Unsupported
+
+Names = Mapping[int, Any]
+
+_SIZES = ("shape", "new_sizes", "limit_indices", "slice_sizes", "sizes")
+_DESCRIBED_SIZES = re.compile(rf"(\('(?:{'|'.join(_SIZES)})', \[)([^]]*)")
+_DESCRIBED_SIZE = re.compile(r"'(?:np\.int64\()?(\d+)\)?'")
+
+
+@dataclasses.dataclass(frozen=True)
+class Length:
+    """A literal that equals a length, as the divisor of a mean does."""
+
+    name: Any
+    dtype: np.dtype
+
+    @staticmethod
+    def or_literal(value: Any, names: Names) -> Any:
+        name = names.get(np.asarray(value).item())
+        return value if name is None else Length(name, jnp.result_type(value))
+
+    def value(self) -> Array:
+        return jnp.asarray(self.name, self.dtype)
+
+
+def named_operation(operation: Operation, names: Names) -> Operation:
+    """Its description becomes one text, which shows the names wherever they now stand."""
+
+    def spelled(sizes: re.Match[str]) -> str:
+        return sizes[1] + _DESCRIBED_SIZE.sub(lambda n: str(names.get(int(n[1]), n[1])), sizes[2])
+
+    primitive, options = _named(operation.primitive, operation.options, names)
+    description = _DESCRIBED_SIZES.sub(spelled, ADDRESS.sub("", repr(operation.description)))
+    return operation._replace(primitive=primitive, options=options, description=(description,))
+
+
+def _named(primitive: Any, options: dict[str, Any], names: Names) -> tuple[Any, dict[str, Any]]:
+    if primitive.name in ("jit", "custom_jvp_call"):
+        return _Call(primitive, options, names), {}
+    if any(_has_any(inner, names) for inner in jaxprs_in_params(options)):
+        raise Unsupported("a loop or a branch that was traced for one length")
+    return primitive, options | {k: substituted(options[k], names) for k in _SIZES if k in options}
+
+
+def _has_any(jaxpr: Any, names: Names) -> bool:
+    """Whether one of the lengths is anywhere within."""
+    variables = [*jaxpr.invars, *(v for equation in jaxpr.eqns for v in equation.outvars)]
+    inner = (inner for equation in jaxpr.eqns for inner in jaxprs_in_params(equation.params))
+    sizes = [v.aval.shape for v in variables]
+    sizes += [e.params[key] for e in jaxpr.eqns for key in _SIZES if key in e.params]
+    return not all(map(names.keys().isdisjoint, sizes)) or any(_has_any(j, names) for j in inner)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Call:
+    """In place of a primitive that calls a jaxpr, perhaps with a rule for its derivative."""
+
+    primitive: Any
+    options: dict[str, Any]
+    names: Names
+
+    name = "call"
+    multiple_results = True
+
+    def get_bind_params(self, options: dict[str, Any]) -> dict[str, Any]:
+        return options
+
+    def bind(self, *operands: Array) -> list[Array]:
+        if self.primitive.name == "jit":
+            return _evaluate(self.options["jaxpr"], operands, self.names)
+        body = self.options["call_jaxpr"]
+        function = jax.custom_jvp(lambda *values: _evaluate(body, values, self.names))
+        function.defjvp(self._derivative, symbolic_zeros=True)
+        return function(*operands)
+
+    def _derivative(self, primals: Sequence[Array], tangents: Sequence[Any]) -> Any:
+        """The rule is traced at the lengths that it was made for, and then given the names."""
+        zero = jax.custom_derivatives.SymbolicZero
+        live = [i for i, tangent in enumerate(tangents) if not isinstance(tangent, zero)]
+        types = [
+            jax.ShapeDtypeStruct(a.shape, a.dtype) for a in self.options["call_jaxpr"].in_avals
+        ]
+
+        def original(*values: Array) -> list[Array]:
+            return self.primitive.bind(*values, **self.primitive.get_bind_params(self.options))
+
+        def rule(values: list[Array], changes: list[Array]) -> Any:
+            given = dict(enumerate(tangents)) | dict(zip(live, changes, strict=True))
+            return jvp_of_perturbed(original, values, given.values())
+
+        closed = jax.make_jaxpr(rule)(types, [types[i] for i in live])
+        results = _evaluate(closed, [*primals, *(tangents[i] for i in live)], self.names)
+        return results[: len(results) // 2], results[len(results) // 2 :]
+
+
+def _evaluate(closed: Any, operands: Sequence[Array], names: Names) -> list[Array]:
+    jaxpr = closed.jaxpr
+    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *operands], strict=True))
+
+    def read(atom: Any) -> Any:
+        return atom.val if isinstance(atom, Literal) else values[atom]
+
+    for equation in jaxpr.eqns:
+        primitive, options = _named(equation.primitive, equation.params, names)
+        results = primitive.bind(*map(read, equation.invars), **primitive.get_bind_params(options))
+        results = results if primitive.multiple_results else [results]
+        values.update(zip(equation.outvars, results, strict=True))
+    return list(map(read, jaxpr.outvars))
