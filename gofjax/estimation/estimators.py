@@ -13,6 +13,7 @@ from gofjax.likelihoods.capabilities.shortcuts import closed_form, guess, restat
 from gofjax.likelihoods.capabilities.support import confined
 from gofjax.likelihoods.expansion import Expansion
 from gofjax.likelihoods.problem import Problem
+from gofjax.likelihoods.stack import stacked
 from gofjax.solvers.external import verdict_without_matrix
 from gofjax.solvers.implicit import as_optimum
 from gofjax.solvers.minimize import minimize
@@ -88,14 +89,14 @@ class MaximumLikelihood(Estimator):
             start = jnp.where(strays, jnp.clip(guess(inside), lower, upper), start)
         still, start = lax.stop_gradient((inside, start))
         if (easier := restated(still)) is None:
-            found = minimize(still, start, effort)
+            found = minimize(stacked(still), start, effort)
         else:
             found = minimize(easier.problem, easier.there(start), effort)
             found = replace(found, theta=easier.back(found.theta), expansion=None)
         return replace(found, theta=as_optimum(inside, found.theta))
 
     def errors(self, problem: Problem, theta: Array, local: Expansion | None = None) -> Errors:
-        return assess(confined(problem), theta, local)
+        return assess(stacked(confined(problem)), theta, local)
 
 
 def settled(theta: Array, cost: Array, valid: Array, otherwise: Status) -> Solution:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gofjax.core.alignment import row_labels
-from gofjax.core.compilation import compiled
+from gofjax.core.compilation import compiled, for_each
 from gofjax.core.inputs import describe_rows, join
 from gofjax.core.parameters import Space, check_start, make_space, narrow
 from gofjax.core.records import Array, Number, PyTree, namespace, replace, to_host
@@ -16,7 +16,7 @@ from gofjax.core.shell import check, inspects, warns
 from gofjax.core.status import Status
 from gofjax.core.tracing import unguarded
 from gofjax.estimation.errors import Errors, Quality
-from gofjax.estimation.estimators import Estimator
+from gofjax.estimation.estimators import Estimator, MaximumLikelihood
 from gofjax.estimation.methods import choose
 from gofjax.estimation.result import Fit
 from gofjax.estimation.summary import Summary, Traits, summarise
@@ -29,6 +29,7 @@ from gofjax.likelihoods.capabilities.support import confined
 from gofjax.likelihoods.constraints import prior
 from gofjax.likelihoods.custom import specified
 from gofjax.likelihoods.problem import Problem
+from gofjax.likelihoods.stack import stacked
 from gofjax.solvers.solution import THOROUGH, Effort
 
 
@@ -96,22 +97,38 @@ def _guess(problem: Problem) -> Array:
 @warns
 def solve(problem: Problem, estimator: Estimator) -> Fit:
     """Estimate. A direct call raises if the start was unusable."""
-    result = _solved_unguarded(problem, estimator) or solved(problem, estimator)
+    (result,) = solved_together([problem], estimator)
     _require_usable_start(result)
     return result
 
 
 def solved(problem: Problem, estimator: Estimator) -> Fit:
     """The pure core of a fit: it runs under any transform, and nothing raises or warns."""
-    return assemble(problem, estimator, to_host(estimate(problem, estimator)))
+    return assemble(problem, estimator, to_host(estimate(_posed(problem, estimator), estimator)))
+
+
+def solved_together(problems: list[Problem], estimator: Estimator) -> list[Fit]:
+    """`solved` for each of some like problems. A direct call first tries quicker derivatives."""
+    fits = _solved_unguarded(problems, estimator) or [None] * len(problems)
+    return [fit or solved(one, estimator) for fit, one in zip(fits, problems, strict=True)]
 
 
 @inspects(otherwise=None)
-def _solved_unguarded(problem: Problem, estimator: Estimator) -> Fit | None:
-    """The fit by the quicker derivatives, if they were finite and nothing else went wrong."""
-    fit = assemble(problem, estimator, to_host(estimate(unguarded(problem), estimator)))
-    accurate = fit.eager_errors is None or fit.eager_errors.quality == Quality.ACCURATE
-    return replace(fit, unguarded=True) if fit.success and accurate else None
+def _solved_unguarded(problems: list[Problem], estimator: Estimator) -> list[Fit | None]:
+    """Each fit with no guards on its derivatives, if they were finite and nothing went wrong."""
+
+    def checked(problem: Problem, estimated: tuple[Any, ...]) -> Fit | None:
+        fit = assemble(problem, estimator, to_host(estimated))
+        accurate = fit.eager_errors is None or fit.eager_errors.quality == Quality.ACCURATE
+        return replace(fit, unguarded=True) if fit.success and accurate else None
+
+    calls = [(unguarded(_posed(problem, estimator)), estimator) for problem in problems]
+    return list(map(checked, problems, for_each(estimate, calls)))
+
+
+def _posed(problem: Problem, estimator: Estimator) -> Problem:
+    """Stacking beforehand leaves the program a few arguments, however many terms there are."""
+    return stacked(problem) if type(estimator) is MaximumLikelihood else problem
 
 
 @check

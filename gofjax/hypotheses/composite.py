@@ -193,8 +193,9 @@ def _examined(
 def _lost(fit: Fit, null: Null) -> tuple[int, ...]:
     """The parameters that have no effect under the null, though they do otherwise."""
     errors, free = null.fit.errors, np.setdiff1d(np.arange(fit.space.size), null.tested)
-    flat = to_host(_curvatures(null.fit.problem, null.fit.theta)) == 0 if len(free) else True
-    idle = errors.undetermined & flat
+    if not errors.undetermined.any():
+        return ()
+    idle = errors.undetermined & (_curvatures(null.fit.problem, null.fit.theta) == 0)
     # A parameter that is idle at the fit too, with the tested ones moved, is simply unused.
     moved = np.any(fit.theta[list(null.tested)] != null.theta(fit)[list(null.tested)])
     return tuple(int(i) for i in free[idle] if not (moved and fit.errors.undetermined[i]))

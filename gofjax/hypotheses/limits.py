@@ -1,15 +1,17 @@
 """Intervals and upper limits by inverting a test along a scan."""
 
 import dataclasses
+import math
 from typing import Any, Unpack
 
 import numpy as np
 
 from gofjax.batch.plan import Plan, RunOptions
 from gofjax.batch.replicate import replicate
+from gofjax.core.compilation import for_each
 from gofjax.core.formatting import number, percent, rounded_like
 from gofjax.core.inputs import as_count, require_choice, require_level
-from gofjax.core.records import Array, record, static, to_host
+from gofjax.core.records import Array, record, static
 from gofjax.core.report import Report
 from gofjax.core.result import Result
 from gofjax.core.shell import require_direct, warns
@@ -19,11 +21,12 @@ from gofjax.estimation.result import Fit
 from gofjax.hypotheses.calibration import METHODS, tie_margin
 from gofjax.hypotheses.composite import Toys, observed
 from gofjax.hypotheses.contrasts import Ratio
-from gofjax.hypotheses.null import holding, wilks_objection
+from gofjax.hypotheses.null import Null, holding, holding_each, wilks_objection
 from gofjax.hypotheses.power import expected_distance
 from gofjax.likelihoods.capabilities.drawing import UNCHECKED, for_simulation
 from gofjax.likelihoods.capabilities.expectation import Expectation
 from gofjax.likelihoods.capabilities.residuals import estimates_scale
+from gofjax.numerics.roots import root_between
 from gofjax.uncertainty.intervals import follow, guide
 
 SIGMAS = (-2, -1, 0, 1, 2)
@@ -163,7 +166,7 @@ class _Inversion:
         for _ in range(_DOUBLINGS):
             grid = np.linspace(start, stop, _COARSE)
             few = max(self.count // 10, min(self.count, 2000))
-            curves = np.array([self._pvalues(value, few) for value in grid])
+            curves = self._pvalues(grid, few)
             if curves[-1].max() < alpha or stop >= self.ceiling:
                 break
             stop = min(2 * stop - start, self.ceiling)
@@ -203,12 +206,20 @@ class _Inversion:
         if last == len(grid) - 1:
             return float(grid[-1]), 0.0
         if not self.toys:
-            from scipy.optimize import brentq
 
-            return brentq(lambda at: self._pvalues(at, 0)[0] - alpha, *grid[last : last + 2]), 0.0
+            def excess(pvalue: float) -> float:
+                return math.log(pvalue / alpha) if pvalue > 0 else -math.inf
+
+            (near, far), values = (own[last : last + 2].tolist() for own in (grid, pvalues))
+            root = root_between(
+                lambda at: excess(self._pvalues(np.array([at]), 0)[0, 0]),
+                (near, far),
+                (excess(values[0]), excess(values[1])),
+            )
+            return root, 0.0
         fine = np.linspace(grid[max(last - 1, 0)], grid[min(last + 2, len(grid) - 1)], _FINE + 2)
         for _ in range(2):
-            values = np.array([self._pvalues(value, self.count)[0] for value in fine])
+            values = self._pvalues(fine, self.count)[:, 0]
             last = min(np.flatnonzero(values >= alpha).max(initial=0), len(fine) - 2)
             found = _crossing(fine, values, alpha)
             slope = (values[0] - values[-1]) / (fine[-1] - fine[0])
@@ -216,19 +227,34 @@ class _Inversion:
         wobble = np.sqrt(alpha * (1 - alpha) / self.count)
         return found, float(wobble / max(abs(slope), 1e-3 / np.ptp(grid)))
 
-    def _pvalues(self, value: float, count: int) -> Array:
-        """The p-value at `value`; for CLs, also those expected at each of `SIGMAS`."""
+    def _pvalues(self, grid: np.ndarray, count: int) -> np.ndarray:
+        """A row for each value: the p-value, and for CLs those expected at each of `SIGMAS`."""
+        fit, rows = self.fit, np.zeros((len(grid), 1 + self.cls * len(SIGMAS)))
+        rows[grid == self.floor] = self.cls  # which stands if the data are impossible there
+        nulls = holding_each(fit, [{self.name: value} for value in grid])
+        possible = np.flatnonzero([null.fit.status != Status.NOT_FINITE for null in nulls])
+        nulls = [nulls[i] for i in possible]
+        contrasts = [
+            Ratio(null.fit.space.at(null.fit.theta), 1, fit.rank, null.tested, -self.cls)
+            for null in nulls
+        ]
+        pairs = list(zip(contrasts, nulls, strict=True))
+        calls = [(contrast, fit.problem, null.theta(fit), fit.theta) for contrast, null in pairs]
+        seen = np.maximum(for_each(observed, calls), 0)
+        if self.toys:
+            for i, statistic, pair in zip(possible, seen, pairs, strict=True):
+                rows[i] = self._by_toys(statistic, *pair, count)
+            return rows
+        bounds = (self.floor,) if self.cls else (self.floor, self.ceiling)
+        gaps = np.transpose([self._gaps(bound, grid[possible], contrasts) for bound in bounds])
+        for i, statistic, own in zip(possible, seen, gaps, strict=True):
+            rows[i] = self._asymptotic(float(statistic), own.tolist())
+        return rows
+
+    def _by_toys(self, seen: Array, contrast: Ratio, null: Null, count: int) -> Array:
         from scipy.special import ndtr
 
-        fit = self.fit
-        null = holding(fit, {self.name: value})
-        if null.fit.status == Status.NOT_FINITE:  # the data are impossible here
-            return np.zeros(1 + self.cls * len(SIGMAS)) + self.cls * (value == self.floor)
-        contrast = Ratio(null.fit.space.at(null.fit.theta), 1, fit.rank, null.tested, -self.cls)
-        theta = null.theta(fit)
-        seen = np.maximum(to_host(observed(contrast, fit.problem, theta, fit.theta)), 0)
-        if not self.toys:
-            return self._asymptotic(float(seen), contrast, value)
+        fit, theta = self.fit, null.theta(self.fit)
 
         def toys(truth: Array) -> Array:
             self.runs += 1
@@ -252,29 +278,32 @@ class _Inversion:
         cuts = np.append(seen, np.quantile(background, shares, method="inverted_cdf"))
         return (tail(toys(theta), cuts) / tail(background, cuts).clip(1 / count)).clip(max=1)
 
-    def _asymptotic(self, seen: float, contrast: Ratio, value: float) -> Array:
-        """Cowan, Cranmer, Gross and Vitells (2011). `gap` is the distance to a bound, in σ."""
-        from scipy.special import log_ndtr, ndtr
-
-        def gap(bound: float) -> float:
-            if np.isinf(bound) or bound == value:
-                return abs(bound - value)
-            # The model may not exist on the bound itself, as at a scale of 0.
-            for near in (bound, bound + 1e-6 * (value - bound)):
-                truth = np.where(np.arange(len(self.background)) == self.i, near, self.background)
+    def _gaps(self, bound: float, values: np.ndarray, contrasts: list[Ratio]) -> Array:
+        """How many σ each value is from a bound."""
+        gaps = np.where(np.isinf(bound) | (values == bound), abs(bound - values), np.nan)
+        # The model may not exist on the bound itself, as at a scale of 0.
+        for share in (0, 1e-6):
+            calls, unknown = [], np.flatnonzero(np.isnan(gaps))
+            for i in unknown:
+                truth = self.background.copy()
+                truth[self.i] = bound + share * (values[i] - bound)
                 problem = self.fit.problem.within(self.fit.space.at(truth))
-                if not np.isnan(found := expected_distance(problem, contrast.null_space)[0]):
-                    break
-            return float(np.fmin(found**0.5 / self.fit.scale, _FAR))
+                calls.append((problem, contrasts[i].null_space))
+            distances = np.array([found[0] for found in for_each(expected_distance, calls)])
+            gaps[unknown] = np.minimum(distances**0.5 / self.fit.scale, _FAR)
+        return np.where(np.isnan(gaps), _FAR, gaps)
+
+    def _asymptotic(self, seen: float, gaps: list[float]) -> Array:
+        """Cowan, Cranmer, Gross and Vitells (2011), given the gap to each bound that matters."""
+        from scipy.special import log_ndtr, ndtr
 
         def beyond(root: float, gap: float) -> float:
             """How far the unbounded estimate must be for the bounded ratio to reach root²."""
             return root if root <= gap else (root**2 + gap**2) / (2 * gap) if gap else np.inf
 
         if not self.cls:
-            tails = [ndtr(-beyond(seen**0.5, gap(bound))) for bound in (self.floor, self.ceiling)]
-            return np.array([sum(tails)])
-        distance = gap(self.floor)
+            return np.array([sum(ndtr(-beyond(seen**0.5, gap)) for gap in gaps)])
+        (distance,) = gaps
         z = np.append(beyond(seen, distance) if distance else 0.0, distance - np.array(SIGMAS))
         return np.exp(log_ndtr(-z) - log_ndtr(distance - z))
 

@@ -1,6 +1,6 @@
 """Null hypotheses: the parameters that they hold, and whether Wilks's theorem applies there."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -12,7 +12,7 @@ from gofjax.core.parameters import check_start
 from gofjax.core.records import Array, record, static, to_host
 from gofjax.core.shell import require_direct
 from gofjax.estimation.estimators import MaximumLikelihood
-from gofjax.estimation.fit import solved
+from gofjax.estimation.fit import solved_together
 from gofjax.estimation.requirements import require_maximum
 from gofjax.estimation.result import Fit
 from gofjax.likelihoods.capabilities.drawing import UNCHECKED, Drawing
@@ -43,15 +43,22 @@ class Null:
 
 def holding(fit: Fit, values: Mapping[str, Any], start: Array | None = None) -> Null:
     """Fit again with `values` held."""
-    space = fit.space.at(fit.theta if start is None else start)
-    positions, numbers = space.entries("null", values)
-    if not len(positions) or np.isin(positions, space.held).any():
-        raise ValueError(f"null must hold some of the free parameters, {join(fit.names)}.")
-    space = space.holding(positions, numbers)
-    check_start(space, "null")
-    fitted = solved(fit.problem.within(space), MaximumLikelihood())
-    tested = np.searchsorted(fit.space.free, np.unique(positions))
-    return Null(tuple(tested.tolist()), fitted)
+    return holding_each(fit, [values], start)[0]
+
+
+def holding_each(
+    fit: Fit, several: Sequence[Mapping[str, Any]], start: Array | None = None
+) -> list[Null]:
+    """The same, side by side, for several values of the same parameters."""
+    space, problems = fit.space.at(fit.theta if start is None else start), []
+    for values in several:
+        positions, numbers = space.entries("null", values)
+        if not len(positions) or np.isin(positions, space.held).any():
+            raise ValueError(f"null must hold some of the free parameters, {join(fit.names)}.")
+        check_start(held := space.holding(positions, numbers), "null")
+        problems.append(fit.problem.within(held))
+    tested = tuple(np.searchsorted(fit.space.free, np.unique(positions)).tolist())
+    return [Null(tested, fitted) for fitted in solved_together(problems, MaximumLikelihood())]
 
 
 def resolve(fit: Fit, null: Any) -> Null | None:

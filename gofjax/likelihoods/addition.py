@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gofjax.core.inputs import join
+from gofjax.core.layout import Layout
 from gofjax.core.parameters import Space
 from gofjax.core.records import PyTree, record, replace, static
 from gofjax.distributions.family import Limits
@@ -97,6 +98,8 @@ class Sum(Specification):
     def _bound(self, space: Space, datasets: Sequence[Any]) -> Problem:
         supply, terms = iter(datasets), []
         for part, names in zip(self.parts, self.names, strict=True):
+            if len(datasets) > 1 and not part.auxiliary:
+                names = _narrowed(names, part, space.layout)
             own = part.bind(names.within(space), None if part.auxiliary else next(supply))
             if estimates_scale(own) and len(self.parts) > 1:
                 raise ValueError(
@@ -119,3 +122,12 @@ class Sum(Specification):
             for name, required in own.items():
                 found[names.outer(name)] = required or found.get(names.outer(name), False)
         return found
+
+
+def _narrowed(names: Renaming, part: Specification, layout: Layout) -> Renaming:
+    """Parts that are alike then have the same code, whatever else is in the sum."""
+    if layout.keys is None or layout.constants:
+        return names
+    return replace(
+        names, takes=tuple(k for k in part.parameters or () if names.outer(k) in layout.keys)
+    )

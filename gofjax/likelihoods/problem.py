@@ -7,7 +7,9 @@ from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 import jax
+import numpy as np
 
+from gofjax.core.layout import Layout
 from gofjax.core.parameters import Space
 from gofjax.core.records import Array, PyTree, record, replace, static
 from gofjax.likelihoods.model import Bound, C, Model, Point, offers
@@ -16,9 +18,13 @@ from gofjax.likelihoods.observations import Observations
 
 @dataclasses.dataclass(frozen=True)
 class Renaming:
-    """Each pair is a name of a term's own and the sum's name for it."""
+    """Each pair is a name of a term's own and the sum's name for it.
+
+    With `takes`, the term is given only the parameters that have those names of its own.
+    """
 
     pairs: tuple[tuple[str, str], ...] = ()
+    takes: tuple[str, ...] = ()
 
     def outer(self, name: str) -> str:
         return dict(self.pairs).get(name, name)
@@ -32,7 +38,22 @@ class Renaming:
         return {self.inner(k): v for k, v in params.items()} if self.pairs else params
 
     def within(self, space: Space) -> Space:
-        return replace(space, layout=space.layout.renamed(self.inner)) if self.pairs else space
+        return (
+            replace(space, layout=_seen(self, space.layout)) if self.pairs or self.takes else space
+        )
+
+
+@functools.lru_cache(maxsize=1024)
+def _seen(names: Renaming, layout: Layout) -> Layout:
+    layout = layout.renamed(names.inner) if names.pairs else layout
+    return layout.only(names.takes) if names.takes else layout
+
+
+class AsVector(Renaming):
+    """The term is given all the parameters as one vector."""
+
+    def within(self, space: Space) -> Space:
+        return replace(space, layout=Layout.of(np.empty(space.layout.size)))
 
 
 @record

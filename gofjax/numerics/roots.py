@@ -1,0 +1,35 @@
+"""A root in few evaluations, for a function that is dear. scipy's takes 0.3 s to import."""
+
+import math
+from collections.abc import Callable
+
+_TOLERANCE = 1e-10
+_MOST_STEPS = 100
+
+
+def root_between(
+    function: Callable[[float], float], ends: tuple[float, float], values: tuple[float, float]
+) -> float:
+    """Where `function`, which has these `values` at the `ends`, changes sign.
+
+    It is the method of false position, with Anderson and Björck's (1973) weights.
+    """
+    (kept, last), (at_kept, at_last) = ends, values
+    close = _TOLERANCE * abs(last - kept)
+    for step in range(_MOST_STEPS):
+        if at_last == 0 or at_kept == 0 or abs(last - kept) <= close:
+            break
+        share = at_last / (at_last - at_kept)
+        # Halving is the sure way past an infinite value, or a jump.
+        smooth = 0 < share < 1 and math.isfinite(at_kept) and (step < 8 or step % 2)
+        new = last + (share if smooth else 0.5) * (kept - last)
+        if smooth and abs(new - last) <= close and abs(at_last) < _TOLERANCE**0.5:
+            return new
+        at_new = function(new)
+        if (at_new > 0) != (at_last > 0):
+            kept, at_kept = last, at_last
+        else:
+            weight = 1 - at_new / at_last
+            at_kept *= weight if weight > 0 else 0.5
+        last, at_last = new, at_new
+    return kept if at_kept == 0 else last
