@@ -190,6 +190,10 @@ class Family(abc.ABC):
         """The mean log-density of a sample with those means, less any term in the data alone."""
         raise NotImplementedError
 
+    def pooled_density(self, x: Array, w: Array, p: Params) -> Array | None:
+        """The weighted mean log-density, if sums that hold no parameter give it accurately."""
+        return None
+
     def easier(self) -> Easier | None:
         return None
 

@@ -150,6 +150,12 @@ class Gamma(Positive):
         gap = jnp.log(means["mean"]) - means["mean_log"]
         return self.density(means["mean"], p) - (p["shape"] - 1) * gap
 
+    def pooled_density(self, x: Array, w: Array, p: Params) -> Array:
+        mean = weighted.mean(x, w)
+        gap = jnp.sum(jnp.where(w != 0, w * (x / mean - 1 - log(x / mean)), 0))
+        gap = jnp.where((gap == jnp.inf) & (p["shape"] == 1), 0, gap)  # an exponential allows a 0
+        return self.density(mean, p) - (p["shape"] - 1) * gap
+
 
 @record
 class Weibull(Positive):

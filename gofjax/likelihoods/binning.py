@@ -6,13 +6,14 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from gofjax.core.compilation import evaluated
 from gofjax.core.inputs import as_count, as_floats, refuse_rows
 from gofjax.core.records import Array, is_traced, namespace, record, static
 from gofjax.distributions.family import Family, Params
 from gofjax.likelihoods.capabilities.display import Panel, View, counts_panel
 from gofjax.likelihoods.cells import Cells, merging_groups
 from gofjax.likelihoods.effective_events import Totals, testable_groups
-from gofjax.likelihoods.observations import Observations, weigh
+from gofjax.likelihoods.observations import Observations
 
 _LEAST_EXPECTED = 5.0
 _MOST_CELLS = 100_000
@@ -112,8 +113,14 @@ def histogram_panel(
     else:
         edges = view.span(x, count + 1)
     seen, per = np.histogram(x, edges, weights=factor)[0], total * np.diff(edges)
-    squares = None if events is None else np.histogram(x, edges, weights=weigh(events, factor))[0]
-    expected, low, high = total * np.exp(family.log_cells(edges, p)), edges[:-1], edges[1:]
+    squares = None
+    if events is not None and factor is not None:
+        squares = np.histogram(x, edges, weights=events * factor)[0]
+    expected, low, high = (
+        total * np.exp(evaluated(lambda: family.log_cells(edges, p))),
+        edges[:-1],
+        edges[1:],
+    )
     middles = np.sqrt(low * high) if view.logarithmic and edges[0] > 0 else (low + high) / 2
     line: tuple[Array, Array] = (edges, expected / per)
     unit = "probability"

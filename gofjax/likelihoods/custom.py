@@ -10,9 +10,19 @@ import jax.numpy as jnp
 import numpy as np
 
 from gofjax.core import rowwise
+from gofjax.core.compilation import evaluated
 from gofjax.core.inputs import as_key, describe_rows, refuse_rows, typed_key, with_promoted
 from gofjax.core.parameters import Space
-from gofjax.core.records import Array, Number, PyTree, namespace, record, replace, static, to_host
+from gofjax.core.records import (
+    Array,
+    Number,
+    PyTree,
+    length,
+    namespace,
+    record,
+    replace,
+    static,
+)
 from gofjax.core.rowwise import BLOCK
 from gofjax.core.tracing import Program, trace
 from gofjax.distributions.family import Limits
@@ -117,7 +127,7 @@ class CustomModel(Curvature, Cases, Drawing, Tabulation, Reporting, Display):
     tabulate: Program | None
     # The density for a block of rows, where there are many and each stands by itself.
     block_density: Program | None
-    size: int = static()
+    size: int = length()
     # Whether many observations are hidden in one term.
     summed: bool = static()
     title: str = static(default="")
@@ -170,7 +180,7 @@ class CustomModel(Curvature, Cases, Drawing, Tabulation, Reporting, Display):
         return cells.counted(count) if count is None or len(cells.weight) == len(count) else None
 
     def panel(self, at: Point, view: View) -> Panel:
-        if (cells := to_host(self.cells(at))) is None:
+        if (cells := evaluated(lambda: self.cells(at))) is None:
             raise ValueError(Display.absent)
         if cells.sparsity.any() and cells.constraints <= 1:
             observed = np.where(cells.weight > 0, cells.observed, np.nan)

@@ -22,6 +22,7 @@ from gofjax.likelihoods.observations import Observations
 from gofjax.likelihoods.problem import total
 from gofjax.likelihoods.sample import Sample
 from gofjax.likelihoods.sample_model import SampleModel
+from gofjax.likelihoods.unbinned import Unbinned
 from gofjax.numerics import samplers
 
 
@@ -89,6 +90,8 @@ class ExtendedModel(SampleModel):
     def title(self) -> str:
         events = "" if self.event_unit is None else " to weighted events"
         return f"Extended fit of {self.family.name}{events}"
+
+    expand = Unbinned.expand  # the family's own sums leave out the yields
 
     def log_prob(self, params: Params, values: Array) -> Array:
         return self.family.intensity(values, params)

@@ -6,8 +6,9 @@ from typing import Self
 import jax.numpy as jnp
 import numpy as np
 
+from gofjax.core.compilation import evaluated
 from gofjax.core.inputs import describe_rows
-from gofjax.core.records import Array, PyTree, replace, to_host
+from gofjax.core.records import Array, PyTree, replace
 from gofjax.likelihoods.capabilities.display import Display, Panel, View, agreement_panel
 from gofjax.likelihoods.capabilities.drawing import Drawing
 from gofjax.likelihoods.capabilities.prediction import Predicting
@@ -94,7 +95,7 @@ class Gaussian(Response, Residuals, Drawing, Tabulation, Reporting, Display):
         return None
 
     def panel(self, at: Point, view: View) -> Panel:
-        cells = to_host(self.cells(at))
+        cells = evaluated(lambda: self.cells(at))
         scale = np.sqrt(self.variance) if self.variance > 0 else np.nan
         panel = agreement_panel(cells, None if self.estimates_scale else self.noise.sigma, scale)
         if not isinstance(self, Predicting) or (variable := self.variable()) is None:
@@ -103,7 +104,8 @@ class Gaussian(Response, Residuals, Drawing, Tabulation, Reporting, Display):
         smooth, panel = view.span(x, 300), panel._replace(x=x, labels=("x", "y"), name="fit")
         try:
             predictor = self.predictor(at.params, inputs_at(smooth))
-            curve = np.ravel(predictor.mean(at.params, predictor.inputs)) + np.zeros_like(smooth)
+            values = evaluated(lambda: predictor.mean(at.params, predictor.inputs))
+            curve = np.ravel(values) + np.zeros_like(smooth)
         except (TypeError, ValueError):  # the model is defined only at the points that were fitted
             return panel._replace(line=(np.sort(x), cells.expected[np.argsort(x)]))
         return panel._replace(line=(smooth, curve), inputs=inputs_at(smooth))

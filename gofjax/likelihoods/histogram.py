@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from gofjax.core.compilation import evaluated
 from gofjax.core.inputs import as_floats
 from gofjax.core.parameters import Space
 from gofjax.core.records import Array, record, static
@@ -48,7 +49,7 @@ class Histogram(OfFamily):
 
     def typical_data(self, params: Params) -> Array:
         edges, trials = as_edges("edges", self.edges, None), as_floats("size", planned(self.size))
-        return HistogramModel(self.family, edges, trials).mean(params)
+        return evaluated(lambda: HistogramModel(self.family, edges, trials).mean(params))
 
 
 @record
@@ -93,7 +94,7 @@ class HistogramModel(FamilyModel, Tally, SampleMoments):
         return central_moments(grouped), Observations(middles, frequencies=at.values)
 
     def panel_of(self, view: View, observed: Observations, expected: Array) -> Panel:
-        middles = np.asarray(midpoints(self.edges, self.family.discrete))
+        middles = evaluated(lambda: midpoints(self.edges, self.family.discrete))
         edges = np.ceil(self.edges) - 0.5 if self.family.discrete else np.array(self.edges)
         edges[0], edges[-1] = 2 * middles[0] - edges[1], 2 * middles[-1] - edges[-2]
         even = np.allclose(np.diff(edges), edges[1] - edges[0])
@@ -120,8 +121,8 @@ def midpoints(edges: Array, discrete: bool = False) -> Array:
     """The middle of each cell. An open cell is taken to be as wide as its neighbour."""
     widths = jnp.diff(edges)
     widths = jnp.where(jnp.isfinite(widths), widths, 1)
-    first = edges[1] - widths[min(1, len(widths) - 1)]
-    last = edges[-2] + widths[max(-2, -len(widths))]
+    first = edges[1] - widths[min(1, widths.size - 1)]
+    last = edges[-2] + widths[max(-2, -widths.size)]
     closed = jnp.where(edges == -jnp.inf, first, jnp.where(edges == jnp.inf, last, edges))
     closed = jnp.ceil(closed) - 0.5 if discrete else closed
     return (closed[1:] + closed[:-1]) / 2

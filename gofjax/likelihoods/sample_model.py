@@ -6,6 +6,7 @@ from typing import Any, Self
 import jax.numpy as jnp
 import numpy as np
 
+from gofjax.core.compilation import evaluated
 from gofjax.core.records import Array, Number, record, replace
 from gofjax.core.shell import inspects
 from gofjax.distributions import numerical
@@ -19,6 +20,7 @@ from gofjax.likelihoods.capabilities.large_sample import LargeSample
 from gofjax.likelihoods.capabilities.moments import SampleMoments, central_moments
 from gofjax.likelihoods.capabilities.tabulation import Tabulation
 from gofjax.likelihoods.cells import Cells
+from gofjax.likelihoods.expansion import Expansion
 from gofjax.likelihoods.model import Bound, Model, Point, float_dtype
 from gofjax.likelihoods.observations import Observations
 from gofjax.likelihoods.unbinned import Unbinned
@@ -60,6 +62,17 @@ class SampleModel(
 
     def closed_form(self, at: Point) -> Array | None:
         return self._estimate(at.space, *self.points(at.observed)) if self.family.exact else None
+
+    def expand(self, at: Point, stable: bool) -> Expansion:
+        size, factor = self.expected_size(at), at.observed.factor
+        shares = weighted.shares(at.values, None if factor is None else factor + (size == 0))
+
+        def pooled(theta: Array) -> Any:
+            return self.family.pooled_density(at.values, shares, at.space.unpack(theta))
+
+        if pooled(at.theta) is None:
+            return super().expand(at, stable)
+        return expansion.exact(lambda theta: -size * pooled(theta), at.theta)
 
     def information(self, at: Point) -> Array | None:
         return self.expected_information(at) if self.kinked else None
@@ -141,7 +154,7 @@ class SampleModel(
         return x, np.cumsum(np.bincount(place, factor[factor != 0])) / factor.sum(), "data"
 
     def panel(self, at: Point, view: View) -> Panel:
-        total = float(self.expected_size(at))
+        total = float(evaluated(lambda: self.expected_size(at)))
         return binning.histogram_panel(view, self.family, self.own(at.params), at.observed, total)
 
     @inspects(otherwise=None)

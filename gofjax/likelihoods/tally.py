@@ -5,8 +5,8 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
+from gofjax.core.compilation import evaluated
 from gofjax.core.inputs import (
     NOT_COUNTS,
     as_floats,
@@ -46,7 +46,7 @@ class Tally(Response, Drawing, Tabulation, Reporting, Display):
         """The picture of any contents of these cells."""
 
     def panel(self, at: Point, view: View) -> Panel:
-        return self.panel_of(view, at.observed, np.asarray(self.mean(at.params)))
+        return self.panel_of(view, at.observed, evaluated(lambda: self.mean(at.params)))
 
     def loss(self, predicted: Array, values: Array) -> Array:
         return half_deviance(values, predicted)
@@ -59,7 +59,7 @@ class Tally(Response, Drawing, Tabulation, Reporting, Display):
 
     def log_prob(self, params: PyTree, values: Array) -> Array:
         terms = saturated_poisson(values) - self.costs(params, values)
-        return terms if self.trials is None else terms - saturated_poisson(self.trials) / len(terms)
+        return terms if self.trials is None else terms - saturated_poisson(self.trials) / terms.size
 
     def sample(self, key: Array, params: PyTree) -> Array:
         mean = self.mean(params)
@@ -68,7 +68,7 @@ class Tally(Response, Drawing, Tabulation, Reporting, Display):
         return samplers.multinomial(key, jnp.round(self.trials), mean).astype(mean.dtype)
 
     def magnitude(self, observed: Observations) -> Array:
-        return jnp.sum(observed.values) + len(observed.values)
+        return jnp.sum(observed.values) + observed.values.size
 
     def information(self, at: Point) -> Array:
         def gradient(theta: Array) -> Array:

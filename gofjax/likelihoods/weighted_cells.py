@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gofjax.core.alignment import require_aligned
-from gofjax.core.compilation import compiled
+from gofjax.core.compilation import compiled, evaluated
 from gofjax.core.inputs import as_floats, masks_of, refuse_rows, require_finite
 from gofjax.core.parameters import Space
 from gofjax.core.records import Array, PyTree, namespace, record, replace, to_host
@@ -119,7 +119,7 @@ class WeightedCells(Curvature, Cases, Tabulation, Shortcuts, Support, Reporting,
         return jax.jacfwd(lambda t: self.expand(replace(at, theta=t), False).gradient)(at.theta)
 
     def magnitude(self, observed: Observations) -> Array:
-        return jnp.sum(effective_events(*_totals(observed))) + len(observed.values)
+        return jnp.sum(effective_events(*_totals(observed))) + observed.values.size
 
     def score_variance(self, at: Point) -> Array:
         (fitted, slopes), variances = self._slopes(at), _totals(at.observed).variances
@@ -174,7 +174,7 @@ class WeightedCells(Curvature, Cases, Tabulation, Shortcuts, Support, Reporting,
         return f"{title} of weighted events"
 
     def panel(self, at: Point, view: View) -> Panel:
-        fitted = np.asarray(self.fitted(at.params, at.values))
+        fitted = evaluated(lambda: self.fitted(at.params, at.values))
         panel = self.counts.panel_of(view, at.observed, fitted)
         x, y = panel.labels
         return panel._replace(labels=(x, y.replace("count", "sum of weights")))

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gofjax.core.compilation import evaluated
 from gofjax.estimation.regression import influence
 from gofjax.estimation.result import Fit
 from gofjax.likelihoods.capabilities.residuals import Residuals
@@ -17,9 +18,8 @@ def plot_diagnostics(fit: Fit, ax: Axes = None) -> np.ndarray:
     grid = canvas.panels(ax, 2, 2, (3.6, 3.0))
     (trend, normal), (spread, levers) = grid
     rows = influence(fit)
-    fitted = np.concatenate(
-        [at.model.mean(at.params) for at in fit.problem.each(Residuals, fit.theta, False)]
-    )
+    points = fit.problem.each(Residuals, fit.theta, False)
+    fitted = np.concatenate(evaluated(lambda: [at.model.mean(at.params) for at in points]))
     residuals, style = rows["standardized"], canvas.marks(len(fitted))
     trend.plot(fitted, rows["residual"], "o", **style)
     canvas.label(trend, "fitted value", "residual")
