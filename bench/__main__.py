@@ -12,7 +12,8 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
-WORKLOADS = "curve toys edf statistic scan logistic unbinned single growth size coverage".split()
+WORKLOADS = """cold steps curve toys edf statistic scan logistic unbinned single growth size
+coverage""".split()
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 PACKAGES = "jax numpy scipy jaxopt iminuit numba statsmodels lmfit optimistix".split()
 

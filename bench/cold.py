@@ -1,0 +1,51 @@
+"""Everyday jobs as whole scripts, each in a new process, beside the same script for a peer."""
+
+import compileall
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+from bench.harness import duration, emit, require_close
+
+RUNS = 5
+# Answers agree to 0.1%, and those from random draws to four times their Monte Carlo error.
+EXACT, SPREAD, PVALUE = (1e-3, 1e-4), (0.05, 0), (0, 0.03)
+# Each has its peer, its target, and how many answers of each of those kinds it prints, in order.
+WORKLOADS = {
+    "one_fit": ("lmfit", 0.9, {EXACT: 8}),
+    "many_lengths": ("lmfit", 0.7, {EXACT: 400}),
+    "curve_analysis": ("lmfit, and a scipy loop", 1.5, {EXACT: 8, SPREAD: 4}),
+    "counts_analysis": ("iminuit with a NumPy cost", 4, {EXACT: 8, PVALUE: 1}),
+    "six_samples": ("scipy.stats.goodness_of_fit", 3, {EXACT: 6, PVALUE: 6}),
+    "regression": ("statsmodels", 0.9, {EXACT: 15}),
+    "small_tests": ("scipy", 0.6, {SPREAD: 1, EXACT: 1, PVALUE: 1}),
+}
+
+
+def run(script):
+    """The seconds that it took, and the numbers on its last line."""
+    began = time.perf_counter()
+    command = [sys.executable, "-m", f"bench.scripts.{script}"]
+    printed = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
+    return time.perf_counter() - began, np.array(printed.splitlines()[-1].split(), float)
+
+
+def main():
+    compileall.compile_dir(Path(__file__).parents[1] / "gofjax", quiet=1)  # as pip does for a peer
+    for name, (peer, target, kinds) in WORKLOADS.items():
+        pairs = [(run(name), run(f"{name}_peer")) for _ in range(RUNS)]
+        (_, answers), (_, expected) = pairs[0]
+        relative, absolute = np.repeat(list(kinds), list(kinds.values()), 0).T
+        require_close(answers, expected, relative * abs(expected) + absolute, f"{name}'s answers")
+        ours, theirs = (statistics.median(pair[side][0] for pair in pairs) for side in (0, 1))
+        row = {"Script": name, "gofjax": duration(ours), "Peer": peer}
+        row |= {"Peer's time": duration(theirs), "Ratio": f"**{theirs / ours:.2f}**"}
+        emit("scripts", row | {"Target": f"{target}{' (missed)' * (theirs / ours < target)}"})
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,42 @@
+"""The data sets, made with NumPy alone, so that they cost both sides the same."""
+
+import numpy as np
+
+START = {"a": 8.0, "mu": 0.0, "s": 1.0, "c": 1.0}
+ENERGY = np.linspace(0.1, 9.9, 50)
+BUMP = np.exp(-(((ENERGY - 5) / 0.4) ** 2) / 2)
+TABLE = np.array([[8, 2, 3], [1, 5, 2], [2, 3, 7]])
+
+
+def peak(points, seed=0):
+    x = np.linspace(-5, 5, points)
+    noise = 0.5 * np.random.default_rng(seed).normal(size=points)
+    return x, 10 * np.exp(-(((x - 0.3) / 1.2) ** 2) / 2) + 2 + noise
+
+
+def peaks():
+    return [peak(points, seed=points) for points in range(60, 260, 4)]
+
+
+def counts(height=14):
+    return np.random.default_rng(0).poisson(height * BUMP + 40 * np.exp(-ENERGY / 4))
+
+
+def samples():
+    rng = np.random.default_rng(0)
+    return [rng.gamma(2.5, 3.0, size) for size in (80, 110, 140, 175, 210, 250)]
+
+
+def columns():
+    rng = np.random.default_rng(0)
+    dose, group = rng.uniform(0, 10, 100), rng.choice(["a", "b", "c"], 100)
+    response = 1 + 0.5 * dose + (group == "b") * (1 + 0.2 * dose) + rng.normal(size=100)
+    return {"response": response, "dose": dose, "group": group}
+
+
+def waits():
+    return np.random.default_rng(0).lognormal(size=200)
+
+
+def answer(*numbers):
+    print(*np.concatenate([np.ravel(np.asarray(part, float)) for part in numbers]))

@@ -1,0 +1,9 @@
+import gofjax as gj
+from bench.scripts import data
+
+tests = []
+for sample in data.samples():
+    fit = gj.fit_distribution("gamma", sample)
+    tests.append(gj.gof(fit))
+    print(fit, tests[-1], sep="\n")
+data.answer([test.statistic for test in tests], [test.pvalue for test in tests])

@@ -1,0 +1,8 @@
+import gofjax as gj
+from bench.scripts import data
+
+draws = gj.bootstrap_statistic("median", data.waits())
+print(draws)
+test = gj.contingency(data.TABLE, method="simulate")
+print(test)
+data.answer(draws.flat_stderr, test.statistic, test.pvalue)

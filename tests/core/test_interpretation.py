@@ -1,0 +1,120 @@
+"""When work is done by NumPy, and when it is compiled."""
+
+import collections
+import runpy
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from numpy.testing import assert_allclose, assert_array_equal
+
+import gofjax as gj
+from bench import scripts, steps
+from bench.cold import WORKLOADS
+from gofjax.core import interpretation, program_cache
+from gofjax.core.compilation import compiled, for_each
+
+
+@pytest.fixture(autouse=True)
+def nothing_remembered(monkeypatch):
+    monkeypatch.setattr(program_cache, "_programs", collections.OrderedDict())
+    jax.clear_caches()
+
+
+def programs(compilations):
+    return [name for name in compilations if name != "jit(<lambda>)"]  # a probe of XLA's options
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_an_everyday_script_compiles_nothing(name, compilations):
+    runpy.run_module(f"{scripts.__name__}.{name}")
+    assert compilations == []
+
+
+@pytest.mark.filterwarnings("ignore:.*replicates failed")
+@pytest.mark.parametrize("name", steps.STEPS)
+def test_a_first_step_compiles_nothing(name, compilations, monkeypatch, tmp_path):
+    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", "")
+    monkeypatch.chdir(tmp_path)
+    steps.STEPS[name]()()
+    assert compilations == []
+
+
+def test_a_long_run_is_compiled_at_once_and_begins_as_a_short_one_does(compilations):
+    fit = steps.peak_fit()
+    short = gj.bootstrap(fit, 3000, key=3)
+    assert not compilations
+    long = gj.bootstrap(fit, 600_000, key=3)
+    assert compilations == ["jit(kernel)"]
+    assert_allclose(long.values[:3000], short.values, rtol=1e-11)
+
+
+def test_a_fit_is_compiled_once_it_has_been_repeated_enough(compilations):
+    first = steps.peak_fit()
+    for calls in range(1, 1000):  # noqa: B007
+        again = steps.peak_fit()
+        if compilations:
+            break
+        assert_array_equal(again.theta, first.theta)
+    assert 50 < calls < 500 and programs(compilations) == ["jit(gofjax_estimate)"]
+    assert_allclose(again.cov, first.cov, rtol=1e-10)
+
+
+@pytest.mark.parametrize("count", [3, 3_000_000])
+def test_a_loop_that_proves_long_is_compiled(count, compilations):
+    total = compiled(lambda n: lax.fori_loop(0, n, lambda i, total: total + i, 0))
+    assert total(count) == count * (count - 1) // 2
+    assert len(programs(compilations)) == (count > 3)
+
+
+def test_a_value_that_xla_would_never_store_is_not_made(compilations):
+    x = np.arange(4000.0)
+    assert compiled(lambda x: jnp.sum(x[:, None] > x))(x) == 4000 * 3999 // 2
+    assert len(programs(compilations)) == 1
+
+
+def test_a_model_that_numpy_cannot_run_is_compiled(compilations):
+    def blurred(x, a):
+        return jnp.fft.irfft(jnp.fft.rfft(a * x))
+
+    x = np.arange(8.0)
+    assert_allclose(gj.curve_fit(blurred, x, 3 * x, [1], sigma=1).theta, 3)
+    assert programs(compilations) == ["jit(gofjax_estimate)"]
+
+
+def test_a_fault_in_the_interpreter_does_not_reach_the_user(monkeypatch):
+    monkeypatch.setattr(interpretation, "GIVES_WAY_ON", (Exception,))
+    monkeypatch.setattr(interpretation.HostProgram, "__call__", lambda *_: 1 / 0)
+    assert compiled(lambda x: 2 * x)(3.0) == 6
+
+
+def test_a_result_shares_no_memory_with_an_argument_or_a_constant():
+    same, x = compiled(lambda x: (x, jnp.arange(3.0))), np.ones(3)
+    for result in same(x):
+        result[:] = 9
+    assert_array_equal(same(x), [[1, 1, 1], [0, 1, 2]])
+
+
+def test_calls_side_by_side_give_what_each_would(both_ways):
+    @compiled
+    def halvings(shared, x):
+        return shared, lax.while_loop(lambda s: s[1] > 1, lambda s: (s[0] + 1, s[1] / 2), (0, x))[0]
+
+    results = for_each(halvings, [(7, x) for x in (8.0, 1.0, 1000.0)])
+    assert results == [(7, 3), (7, 0), (7, 10)]
+
+
+@pytest.mark.filterwarnings("ignore:.*replicates failed")
+@pytest.mark.parametrize("case", [steps.two_exponentials, steps.bounded_peak])
+def test_hard_replicates_are_the_same_either_way(case, monkeypatch):
+    def replicates():
+        run = case()
+        result = run.func(*run.args[:1], n_resamples=600, key=0, **run.keywords)
+        return result.values if hasattr(result, "values") else result.null_distribution
+
+    interpreted = replicates()
+    monkeypatch.setattr(program_cache, "_programs", collections.OrderedDict())
+    monkeypatch.setattr(interpretation, "SECONDS_TO_COMPILE", (0, 0))
+    assert_allclose(interpreted, replicates(), rtol=1e-6)
