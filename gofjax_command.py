@@ -274,7 +274,6 @@ def bootstrap() -> None:
 @main.command()
 def demo() -> None:
     """Fit, test and bootstrap two classic data sets."""
-    from gofjax.cli import demo, session
+    from gofjax.cli import demo
 
-    session.use_compilation_cache()
     demo.main()

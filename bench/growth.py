@@ -20,7 +20,7 @@ def peaks(count):
 
 
 def run(fit, count):
-    return timed(lambda: gj.bootstrap(fit, count, kind="parametric").n_failed, 2)
+    return timed(lambda: gj.bootstrap(fit, count, kind="parametric").n_failed, 4)
 
 
 def main():

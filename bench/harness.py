@@ -13,7 +13,7 @@ import numpy as np
 
 @dataclasses.dataclass
 class Timing:
-    """`cold` is the first call, compilation included; `warm` the best of the later ones."""
+    """`cold` is the first call, and `warm` the best of the later ones."""
 
     cold: float
     warm: float
@@ -21,7 +21,7 @@ class Timing:
     result: Any
 
 
-def timed(call: Callable[[], Any], repeats: int = 3) -> Timing:
+def timed(call: Callable[[], Any], repeats: int = 4) -> Timing:
     seconds = []
     for _ in range(repeats + 1):
         began = time.perf_counter()

@@ -8,7 +8,7 @@ from importlib.metadata import version
 import pytest
 from hypothesis import HealthCheck, settings
 
-# The suite's time is nearly all compilation, so batched kernels get the quick settings too.
+# Much of the suite's time is compilation, so batched kernels get the quick settings too.
 flags = "--xla_backend_optimization_level=1"
 if version("jaxlib").startswith("0.10."):
     flags += " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
@@ -27,6 +27,10 @@ settings.load_profile("seeded")
 _PROGRAMS = collections.defaultdict(collections.OrderedDict)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--compiled", action="store_true", help="leave nothing to NumPy")
+
+
 @pytest.fixture(autouse=True)
 def no_figures_left_open():
     yield
@@ -35,10 +39,12 @@ def no_figures_left_open():
 
 
 @pytest.fixture(autouse=True, scope="session")
-def faults_of_the_interpreter_are_not_hidden():
+def faults_of_the_interpreter_are_not_hidden(pytestconfig):
     from gofjax.core import interpretation
 
     interpretation.GIVES_WAY_ON = ()
+    if pytestconfig.getoption("compiled"):
+        interpretation.SECONDS_TO_COMPILE = (0, 0)
 
 
 def _with_compile_time(seconds, monkeypatch):

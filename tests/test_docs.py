@@ -35,7 +35,6 @@ def test_code_blocks_run(page, language, code, tmp_path, monkeypatch):
     # The commands that install and test are the ones that CI itself runs.
     script = "\n".join(line for line in code.splitlines() if not line.startswith(("make ", "pip ")))
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     subprocess.run(["bash", "-e", "-c", script], check=True)
 
 

@@ -2,7 +2,7 @@
 
 import functools
 import threading
-from concurrent.futures import CancelledError
+from typing import Any
 
 import jax
 import numpy as np
@@ -57,9 +57,7 @@ class HostPass:
         chunks, parts = np.array_split(indices, -(-len(indices) // self.lanes)), []
         scale = len(chunks) / share / self._patience
         for chunk in chunks:
-            if abandoned is not None and abandoned.is_set():
-                raise CancelledError
-            if (ran := self._run(chunk, scale, scale)) is None:
+            if (ran := self._run(chunk, scale, scale, abandoned)) is None:
                 return None
             parts.append(jax.tree.map(functools.partial(_by_row, len(chunk)), ran[0]))
         return jax.tree.map(lambda *rows: np.concatenate(rows), *parts)
@@ -72,9 +70,9 @@ class HostPass:
             enough = SECONDS_PER_STEP * ran[1].steps / (_OVERHEAD * each)
             self.lanes, self._patience = int(np.clip(enough, self.lanes, most_lanes)), _PATIENCE
 
-    def _run(self, indices: np.ndarray, calls: float, scale: float) -> tuple[Outcome, Meter] | None:
+    def _run(self, indices: np.ndarray, *judged: Any) -> tuple[Outcome, Meter] | None:
         if self.in_use:
-            if ran := self.interpretation([*self._shared, Lanes(indices)], calls, scale):
+            if ran := self.interpretation([*self._shared, Lanes(indices)], *judged):
                 return ran
             self.in_use = False
         return None

@@ -147,7 +147,7 @@ def distribution(
                 "Censored data have no test of fit here. Compare several families by AIC instead."
             )
     else:
-        session.progress(f"Fitting and testing {', '.join(names)}. A first run compiles each.")
+        session.progress(f"Fitting and testing {', '.join(names)}.")
         tested = None if family else _FAMILIES_TESTED
         options |= {"fixed": fix, "tested": tested, "n_resamples": resamples, "key": session.seed}
         table_of = compare_families(families, x, **options)

@@ -37,7 +37,7 @@ def alpha_decays() -> None:
 def timed_bootstrap(fit: Fit) -> None:
     began = time.perf_counter()
     draws = bootstrap(fit, REPLICATES, kind="parametric")
-    print(draws, f"\n\n  took {time.perf_counter() - began:.1f} s, compilation included\n")
+    print(draws, f"\n\n  took {time.perf_counter() - began:.1f} s\n")
 
 
 def main() -> None:

@@ -9,8 +9,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import jax
-
 from gofjax.cli.reading import read_table
 from gofjax.cli.table import Table
 from gofjax.core import export
@@ -19,7 +17,6 @@ from gofjax.core.report import printable
 from gofjax.core.status import GofjaxWarning
 
 BAD_INPUT, FAILED_FIT = 2, 3
-_CACHE_BYTES = 2**29
 
 
 class FitFailed(Exception):
@@ -84,7 +81,6 @@ def run(command: Callable[..., None], common: dict[str, Any], options: dict[str,
         _check_outputs(
             session.file, [path for path in (session.plot, session.output) if path], session.plot
         )
-        use_compilation_cache()
         # The printouts say it all.
         with warnings.catch_warnings(action="ignore", category=GofjaxWarning):
             command(session, **options)
@@ -102,16 +98,6 @@ def run(command: Callable[..., None], common: dict[str, Any], options: dict[str,
             session.progress(f"Note: {note}")
         print(json.dumps(export.as_json(described | {"notes": session.notes}), indent=2))
     return code
-
-
-def use_compilation_cache() -> None:
-    """A command is a new process each time, so it keeps compiled programs between runs."""
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gofjax"
-        jax.config.update("jax_compilation_cache_dir", str(folder))
-        jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
-        warnings.filterwarnings("ignore", ".*persistent compilation cache")  # it is only a speed-up
 
 
 def _check_outputs(source: str, outputs: Sequence[str], plot: str | None) -> None:

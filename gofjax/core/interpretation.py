@@ -7,6 +7,7 @@ import collections
 import contextlib
 import dataclasses
 import functools
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -86,7 +87,7 @@ class Interpretation:
             self.give_way()
             return False
         # The first repeat of a call goes as that did, and so gives the very same digits.
-        self._recent.append(call := hash(tuple(np.asarray(leaf).tobytes() for leaf in leaves)))
+        self._recent.append(call := hash(tuple(map(_content, leaves))))
         if expected >= self._compiling and self._recent.count(call) != 2:
             self.give_way()
         return self._program is not None
@@ -96,7 +97,11 @@ class Interpretation:
         self._program = None
 
     def __call__(
-        self, leaves: Sequence[Any], calls: float = 1, scale: float = 1
+        self,
+        leaves: Sequence[Any],
+        calls: float = 1,
+        scale: float = 1,
+        abandoned: threading.Event | None = None,
     ) -> tuple[PyTree, Meter] | None:
         """The results, with their lanes last, and what they cost; or None if XLA should do it.
 
@@ -104,7 +109,7 @@ class Interpretation:
         """
         if (program := self._program) is None:
             return None
-        meter = Meter(self._lengths, self._compiling, calls, scale * self._slowdown)
+        meter = Meter(self._lengths, self._compiling, calls, scale * self._slowdown, abandoned)
         with contextlib.suppress(OverBudget, Unsupported, *GIVES_WAY_ON):
             results = program(meter, leaves)
             self._spent += meter.seconds
@@ -114,6 +119,11 @@ class Interpretation:
     @property
     def _slowdown(self) -> int:
         return _UNCACHED_SLOWDOWN if self.extent.largest > _CACHED_ELEMENTS else 1
+
+
+def _content(leaf: Any) -> bytes:
+    is_key = jax.dtypes.issubdtype(getattr(leaf, "dtype", float), jax.dtypes.prng_key)
+    return np.asarray(jax.random.key_data(leaf) if is_key else leaf).tobytes()
 
 
 def _for_any_length(identity: Any, flat: Flatten, args: PyTree) -> tuple[_Trace | None, Lengths]:

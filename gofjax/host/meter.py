@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import threading
 
 from gofjax.host.sizes import Lengths
 
@@ -18,13 +19,14 @@ class Meter:
     """One call's lengths, and its work so far.
 
     It stops the call once `calls` like it, with `scale` times its elements in all, would take more
-    than `budget` seconds.
+    than `budget` seconds, or once it is `abandoned`.
     """
 
     lengths: Lengths = ()
     budget: float = math.inf
     calls: float = 1
     scale: float = 1
+    abandoned: threading.Event | None = None
     steps: int = 0
     elements: int = 0
 
@@ -37,4 +39,6 @@ class Meter:
         self.elements += elements
         overhead = SECONDS_PER_STEP * self.steps * self.calls
         if overhead + SECONDS_PER_ELEMENT * self.elements * self.scale > self.budget:
+            raise OverBudget
+        if self.abandoned is not None and self.abandoned.is_set():
             raise OverBudget

@@ -271,6 +271,8 @@ def test_old_programs_are_dropped(monkeypatch):
 @pytest.mark.slow
 def test_the_persistent_cache_serves_a_second_process(tmp_path):
     script = """
+from gofjax.core import interpretation
+interpretation.SECONDS_TO_COMPILE = (0, 0)
 misses = []
 jax.monitoring.register_event_listener(lambda event, **_: misses.append("cache_misses" in event))
 counts = gj.fit_counts(lambda m: m, [3, 1, 5], [1], bounds={"m": (0, None)})

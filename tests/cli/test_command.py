@@ -24,7 +24,6 @@ ENZYME = ["curve", "data.csv", "--x", "conc", "--y", "rate"]
 @pytest.fixture
 def run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("gofjax.cli.session.use_compilation_cache", lambda: None)
     pd.DataFrame({"conc": CONC, "rate": RATE}).to_csv("data.csv", index=False)
 
     def invoke(*arguments, code=0, **options):
@@ -226,7 +225,7 @@ gofjax_command.main(["counts", "-"])
     done = subprocess.run(
         [sys.executable, "-c", script],
         input=b"n\n900\n950\n1000\n",
-        env=os.environ | {"PYTHONIOENCODING": "cp1252", "JAX_COMPILATION_CACHE_DIR": ""},
+        env=os.environ | {"PYTHONIOENCODING": "cp1252"},
         capture_output=True,
         check=True,
     )

@@ -18,7 +18,9 @@ from gofjax.core.compilation import compiled, for_each
 
 
 @pytest.fixture(autouse=True)
-def nothing_remembered(monkeypatch):
+def nothing_remembered(monkeypatch, pytestconfig):
+    if pytestconfig.getoption("compiled"):
+        pytest.skip("these are about the choice that --compiled makes")
     monkeypatch.setattr(program_cache, "_programs", collections.OrderedDict())
     jax.clear_caches()
 
@@ -36,7 +38,6 @@ def test_an_everyday_script_compiles_nothing(name, compilations):
 @pytest.mark.filterwarnings("ignore:.*replicates failed")
 @pytest.mark.parametrize("name", steps.STEPS)
 def test_a_first_step_compiles_nothing(name, compilations, monkeypatch, tmp_path):
-    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", "")
     monkeypatch.chdir(tmp_path)
     steps.STEPS[name]()()
     assert compilations == []
