@@ -19,8 +19,8 @@ from gofjax.core.records import PyTree, is_record
 from gofjax.host.sizes import Lengths, is_named
 
 # A name stands for the lengths between two of these. That settles comparisons with the number of
-# parameters, and with the number of rows from which data are taken in blocks.
-_EDGES = (8, 48, 4096, 32_000)
+# parameters, and with the numbers of rows from which data are thinned, or taken in blocks.
+_EDGES = (8, 48, 1001, 32_000)
 _MOST_NAMES = 4
 
 
@@ -31,8 +31,8 @@ def with_named_lengths(tree: PyTree) -> tuple[PyTree, Lengths]:
         return tree, ()
     names = _names(tuple(bisect.bisect(_EDGES, n) for n in found))
     by_length = dict(zip(found, names, strict=True))
-    # Edges and differences are one longer or shorter than the rows.
-    near = {n + step: name + step for n, name in by_length.items() for step in (-1, 1)}
+    # Edges and differences are a little longer or shorter than the rows.
+    near = {n + step: name + step for n, name in by_length.items() for step in (-2, -1, 1)}
     return renamed(tree, near | by_length), tuple((str(name), n) for n, name in by_length.items())
 
 

@@ -18,8 +18,9 @@ from gofjax.host.operation import Unsupported
 
 Names = Mapping[int, Any]
 
-_SIZES = ("shape", "new_sizes", "limit_indices", "slice_sizes", "sizes")
-_DESCRIBED_SIZES = re.compile(rf"(\('(?:{'|'.join(_SIZES)})', \[)([^]]*)")
+_SIZES = "shape new_sizes start_indices limit_indices slice_sizes sizes length".split()
+_BODIES = {"scan": ["jaxpr"], "while": ["cond_jaxpr", "body_jaxpr"], "cond": ["branches"]}
+_DESCRIBED_SIZES = re.compile(rf"(\('(?:{'|'.join(_SIZES)})', )(\[[^]]*|'\d+')")
 _DESCRIBED_SIZE = re.compile(r"'(?:np\.int64\()?(\d+)\)?'")
 
 
@@ -54,8 +55,20 @@ def _named(primitive: Any, options: dict[str, Any], names: Names) -> tuple[Any, 
     if primitive.name in ("jit", "custom_jvp_call"):
         return _Call(primitive, options, names), {}
     if any(_has_any(inner, names) for inner in jaxprs_in_params(options)):
-        raise Unsupported("a loop or a branch that was traced for one length")
+        if primitive.name not in _BODIES:
+            raise Unsupported(f"a {primitive.name} that was traced for one length")
+        options = options | {k: _retraced(options[k], names) for k in _BODIES[primitive.name]}
     return primitive, options | {k: substituted(options[k], names) for k in _SIZES if k in options}
+
+
+def _retraced(closed: Any, names: Names) -> Any:
+    if isinstance(closed, tuple):
+        return tuple(_retraced(branch, names) for branch in closed)
+    types = [
+        jax.ShapeDtypeStruct(substituted(aval.shape, names), aval.dtype, weak_type=aval.weak_type)
+        for aval in closed.in_avals
+    ]
+    return jax.make_jaxpr(lambda *operands: _evaluate(closed, operands, names))(*types)
 
 
 def _has_any(jaxpr: Any, names: Names) -> bool:
@@ -63,7 +76,7 @@ def _has_any(jaxpr: Any, names: Names) -> bool:
     variables = [*jaxpr.invars, *(v for equation in jaxpr.eqns for v in equation.outvars)]
     inner = (inner for equation in jaxpr.eqns for inner in jaxprs_in_params(equation.params))
     sizes = [v.aval.shape for v in variables]
-    sizes += [e.params[key] for e in jaxpr.eqns for key in _SIZES if key in e.params]
+    sizes += [np.ravel(e.params[key]) for e in jaxpr.eqns for key in _SIZES if key in e.params]
     return not all(map(names.keys().isdisjoint, sizes)) or any(_has_any(j, names) for j in inner)
 
 

@@ -14,7 +14,7 @@ def thinned(x: Array, w: Array) -> tuple[Array, Array]:
     """The values in order with their weights; evenly spaced quantiles if there are many."""
     order = jnp.argsort(x)
     x, w = x[order], jnp.broadcast_to(w, x.shape)[order]
-    if len(x) <= _MOST_VALUES:
+    if x.size <= _MOST_VALUES:
         return x, w
     shares = ((np.arange(_MOST_VALUES) + 0.5) / _MOST_VALUES).astype(x.dtype)
     return x[jnp.searchsorted(jnp.cumsum(w), shares)], jnp.full_like(shares, 1 / _MOST_VALUES)
@@ -31,14 +31,14 @@ def partitions(x: Array, w: Array, count: int) -> Array:
     ranks, places = jnp.cumsum(w) - w / 2, (x - least) / (most - least)
     even, anywhere = np.arange(1, count) / count, rng.uniform(size=(_STARTS // 2 - 2, count - 1))
     gaps = jnp.diff(x, prepend=x[0])
-    widest = jnp.sort(gaps)[-min(count - 1, len(x))]
+    widest = jnp.sort(gaps)[-min(count - 1, x.size)]
 
     def cut(values: Array, cuts: np.ndarray) -> Array:
         return jnp.sum(values > cuts[..., None], -2)
 
     fixed = [cut(ranks, even), cut(places, even), jnp.cumsum(gaps >= widest)]
     fixed.append(cut(abs(2 * ranks - 1), even))
-    drawn = jnp.stack([cut(ranks, anywhere), cut(places, anywhere)], 1).reshape(-1, len(x))
+    drawn = jnp.stack([cut(ranks, anywhere), cut(places, anywhere)], 1).reshape(-1, x.size)
     labels = np.tile(np.arange(count), (len(drawn), 1))
     labels[len(drawn) // 2 :] = rng.permuted(labels[len(drawn) // 2 :], axis=1)
     return jnp.concatenate(

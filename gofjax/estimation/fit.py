@@ -174,14 +174,14 @@ def _require_enough(capacity: Number, space: Space) -> None:
 
 def _why_not_finite(problem: Problem) -> str:
     space = problem.space
-    start = jnp.asarray(space.start)
+    start = np.asarray(space.start)
     shown = join(f"{name} = {value:g}" for name, value in zip(space.names, start, strict=True))
     where = f"At the start p0 ({shown})," if space.size else "At the fixed values,"
     if not np.isfinite(start).all():
         where = "No starting values could be found:"
     if fault := fault_at(problem, start):
         return f"{where} {fault}. Choose another p0, or correct the model or the data."
-    bad = ~np.isfinite(scores_at(problem, start)[0])
+    bad = ~np.isfinite(compiled(scores_at)(problem, start)[0])
     if bad.any():
         names = join(space.names[i] for i in np.flatnonzero(bad.any(0)))
         return (

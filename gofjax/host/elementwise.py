@@ -8,6 +8,7 @@ import numpy as np
 from jax import lax
 
 from gofjax.host.operation import ELEMENTWISE, Function, Operation, Unsupported, rule
+from gofjax.host.subnormals import flushed
 
 F = TypeVar("F", bound=Function)
 
@@ -78,7 +79,8 @@ def always(function: Function, op: Operation) -> Function:
 def _special(name: str, op: Operation) -> Function:
     from scipy import special
 
-    return getattr(special, name)
+    function = getattr(special, name)
+    return lambda *operands: flushed(function(*operands))  # scipy hides its underflows
 
 
 ELEMENTWISE.update({name: functools.partial(always, f) for name, f in _UFUNCS.items()})

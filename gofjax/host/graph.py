@@ -10,6 +10,7 @@ from jax.extend.core import Literal
 from gofjax.host.elementwise import EQUIVALENTS
 from gofjax.host.keys import joined
 from gofjax.host.operation import Unsupported
+from gofjax.host.subnormals import flushed
 
 _CALLS = {
     "jit": "jaxpr",
@@ -138,6 +139,6 @@ class Graph:
         key = (array.dtype, array.shape, array.tobytes()) if array.size == 1 else id(value)
         if (number := self._known.get(key)) is None:
             number = self._known[key] = self.size
-            self.constants[number] = array
+            self.constants[number] = flushed(array)
             self.size += 1
         return number

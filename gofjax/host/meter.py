@@ -29,10 +29,15 @@ class Meter:
     abandoned: threading.Event | None = None
     steps: int = 0
     elements: int = 0
+    # Whether the last step may have made subnormal numbers.
+    underflowed: bool = False
 
     @property
     def seconds(self) -> float:
         return SECONDS_PER_STEP * self.steps + SECONDS_PER_ELEMENT * self.elements
+
+    def note_underflow(self, *_: object) -> None:
+        self.underflowed = True
 
     def charge(self, steps: int, elements: int) -> None:
         self.steps += steps

@@ -10,12 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax.extend.core import jaxprs_in_params
 
+from gofjax.host import blas
 from gofjax.host.control import CONTROL
 from gofjax.host.graph import body_of, equivalent_of, passes_through, stored_type, with_lane
 from gofjax.host.meter import Meter
 from gofjax.host.operation import ELEMENTWISE, RULES, Unsupported
 from gofjax.host.routine import prepared
 from gofjax.host.sizes import Lengths, resolved
+from gofjax.host.subnormals import flushed
 
 # Freeing a block this large teaches glibc to keep freed memory. Otherwise it hands each temporary
 # back to the kernel, and the page faults cost more than the arithmetic.
@@ -63,12 +65,12 @@ class HostProgram:
             np.asarray(own.values, dtype) if isinstance(own, Lanes) else with_lane(own, dtype)
             for own, dtype in zip(arguments, self._types, strict=True)
         ]
-        with np.errstate(all="ignore"):
-            return self._run(meter, operands)
+        with blas.one_thread(), np.errstate(all="ignore", under="call", call=meter.note_underflow):
+            return self._run(meter, list(map(flushed, operands)))
 
 
 def _survey(jaxpr: Any) -> collections.Counter[Any]:
-    """How many operations give a value of each shape, within scans of each set of lengths."""
+    """How many operations give a value of each shape, with the sizes that multiply their work."""
     if (shapes := _surveys.get(jaxpr)) is not None:
         return shapes
     shapes = collections.Counter()
@@ -77,7 +79,8 @@ def _survey(jaxpr: Any) -> collections.Counter[Any]:
         if (equivalent := equivalent_of(equation)) and not isinstance(equivalent, np.ufunc):
             shapes.update(_survey(equation.params["call_jaxpr"].jaxpr))
         elif name in ELEMENTWISE or name in RULES or equivalent:
-            shapes[equation.outvars[0].aval.shape, ()] += 1
+            taps = equation.invars[1].aval.shape if name == "conv_general_dilated" else ()
+            shapes[equation.outvars[0].aval.shape, taps] += 1
         elif body := body_of(equation):
             shapes.update(_survey(getattr(body[0], "jaxpr", body[0])))
         elif name in CONTROL:

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from gofjax.host import arrays, indexing, linalg  # noqa: F401  (they fill the table of rules)
+from gofjax.host import arrays, convolution, indexing, linalg  # noqa: F401  (they fill the table of rules)
 from gofjax.host.control import CONTROL
 from gofjax.host.graph import Graph, Node, equivalent_of, stored_type
 from gofjax.host.meter import Meter
 from gofjax.host.operation import ELEMENTWISE, RULES, Function, Operation, spread
 from gofjax.host.sizes import Lengths, is_named, resolved
+from gofjax.host.subnormals import flushed
 
 # How a step is called: with one operand, with two, with any number, or with the meter too.
 _UNARY, _BINARY, _GENERAL, _METERED = range(4)
@@ -42,6 +43,9 @@ class Routine:
                     for i, part in zip(result, value, strict=True):
                         registers[i] = part
                     continue
+            if meter.underflowed:
+                value = flushed(value)
+                meter.underflowed = False
             registers[result] = value
             elements += value.size
         meter.charge(len(self._steps), elements)
@@ -121,6 +125,8 @@ class _Builder:
         if name == "scan":
             sized = functools.lru_cache(_LENGTHS_KEPT)(make)
             self.steps.append((lambda m, *x: sized(m.lengths)(m, *x), True, inputs, outputs))
+        elif name == "conv_general_dilated":
+            self.steps.append((_by_its_work(make), True, inputs, outputs))
         elif name in CONTROL:
             self.steps.append((make(()), True, inputs, outputs))
         else:
@@ -137,7 +143,20 @@ class _Builder:
             values = make(())(*[self.constants[number] for number in inputs])
             self.constants.update(zip(outputs, values, strict=True))
         else:
-            self.constants[outputs] = make(())(*[self.constants[number] for number in inputs])
+            self.constants[outputs] = flushed(make(())(*[self.constants[n] for n in inputs]))
+
+
+def _by_its_work(make: Function) -> Function:
+    """For a function that says how much `work` goes into each element of its result."""
+    made = functools.lru_cache(_LENGTHS_KEPT)(make)
+
+    def call(meter: Meter, *operands: np.ndarray) -> np.ndarray:
+        function = made(meter.lengths)
+        result = function(*operands)
+        meter.charge(0, function.work * result.size)
+        return result
+
+    return call
 
 
 def _or_else(equivalent: Function, equation: Any) -> Function:

@@ -85,7 +85,7 @@ class Gaussian(Response, Residuals, Drawing, Tabulation, Reporting, Display):
         return super().resample(key, at)
 
     def fault(self, at: Point) -> str | None:
-        bad: Array = ~jnp.isfinite(self.mean(at.params))
+        bad: Array = ~np.isfinite(evaluated(lambda: self.mean(at.params)))
         if at.observed.cases is not None:
             bad = np.isin(np.arange(at.observed.given), at.observed.cases[bad])
         return f"the model is not finite in {describe_rows(bad)}" if bad.any() else None

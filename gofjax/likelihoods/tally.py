@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from gofjax.core.compilation import evaluated
 from gofjax.core.inputs import (
@@ -55,7 +56,8 @@ class Tally(Response, Drawing, Tabulation, Reporting, Display):
         return 1 - values / jnp.where(values > 0, predicted, 1)
 
     def working_weights(self, predicted: Array) -> Array:
-        return jnp.where(predicted > 0, 1 / jnp.where(predicted > 0, predicted, 1), 0)
+        possible = predicted >= jnp.finfo(predicted.dtype).tiny  # below that, 1 / x overflows
+        return jnp.where(possible, 1 / jnp.where(possible, predicted, 1), 0)
 
     def log_prob(self, params: PyTree, values: Array) -> Array:
         terms = saturated_poisson(values) - self.costs(params, values)
@@ -112,9 +114,9 @@ class Tally(Response, Drawing, Tabulation, Reporting, Display):
         return at.rows if self.trials is None else self.trials
 
     def fault(self, at: Point) -> str | None:
-        mean = self.mean(at.params)
+        mean = evaluated(lambda: self.mean(at.params))
         for bad, fault in (
-            (~jnp.isfinite(mean), "not finite"),
+            (~np.isfinite(mean), "not finite"),
             (mean < 0, "negative"),
             ((mean == 0) & (at.values > 0), "0, though there are counts,"),
         ):

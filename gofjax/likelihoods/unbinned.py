@@ -5,6 +5,7 @@ import abc
 import jax.numpy as jnp
 import numpy as np
 
+from gofjax.core.compilation import evaluated
 from gofjax.core.inputs import describe_rows
 from gofjax.core.parameters import Space
 from gofjax.core.records import Array, PyTree, length, record, replace
@@ -62,9 +63,9 @@ class Unbinned(FamilyModel, Curvature, Cases, Empirical):
         return f"{kind} information"
 
     def fault(self, at: Point) -> str | None:
-        x, _ = self.points(at.observed)
+        x, _ = evaluated(lambda: self.points(at.observed))
         if np.all(x == x[0]):
             return "every value is the same, so the likelihood is unbounded"
-        if (poles := self.log_prob(at.params, at.values) == np.inf).any():
+        if (poles := evaluated(lambda: self.log_prob(at.params, at.values)) == np.inf).any():
             return f"the density is infinite in {describe_rows(poles)}: the likelihood is unbounded"
         return None

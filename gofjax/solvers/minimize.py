@@ -47,9 +47,13 @@ def minimize(problem: Problem, start: Array, effort: Effort) -> Solution:
             problem, newton.descend(problem, start, effort, newton.Strategy(effort.damping))
         )
 
-    # A quadratic needs no damping and has one minimum, so the undamped attempt decides.
-    attempts = _ATTEMPTS[2:3] if is_quadratic(problem) else _ATTEMPTS[: effort.attempts]
+    if is_quadratic(problem):
+        # It needs no damping and has one minimum. The last step is exact, and adds the last digits.
+        end = newton.descend(problem, start, effort, newton.Strategy(memory=1.0))
+        end = end._replace(theta=jnp.where(end.converged, end.trial, end.theta))
+        return careful_verdict(problem, start, end, effort)
 
+    attempts = _ATTEMPTS[: effort.attempts]
     checks_signs = (len(attempts) == len(_ATTEMPTS)) & (
         jnp.asarray(problem.units) <= _CHEAP // len(start)
     )
@@ -69,8 +73,6 @@ def minimize(problem: Problem, start: Array, effort: Effort) -> Solution:
         resume, *strategy = jnp.asarray(attempts, start.dtype)[tries]
         origin = jnp.where(resume > 0, _nudged(problem, best), start)
         end = newton.descend(problem, origin, effort, newton.Strategy(*strategy))
-        if is_quadratic(problem):  # the last step is exact, so it refines the last digits
-            end = end._replace(theta=jnp.where(end.converged, end.trial, end.theta))
         found = careful_verdict(problem, start, end, effort)
         return tries + 1, select((tries == 0) | _improves(problem, found, best), found, best)
 

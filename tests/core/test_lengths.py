@@ -17,6 +17,7 @@ import gofjax as gj
 from gofjax.core import interpretation
 
 LENGTHS = (50, 51, 100, 73)
+GRID = np.linspace(-1, 4, 12)
 
 
 @pytest.fixture
@@ -51,11 +52,14 @@ COLUMNS = {
     "differences": (lambda xp, x: xp.append(xp.diff(x**3), 0.0), True),
     "closed over": (lambda xp, x: x * np.cos(np.arange(len(x))), True),
     "derivative rule": (softplus, True),
+    "scan": (recursion, True),
+    "ends": (lambda xp, x: xp.concatenate([x[:1], xp.sin(x[1:-1]), x[-1:]]) / x[-1], True),
+    "template": (lambda xp, x: xp.sin(xp.interp(x, GRID, 2 * GRID)), True),
+    "smoothing": (lambda xp, x: xp.convolve(xp.sin(3 * x), np.ones(5) / 5, "same"), True),
     "a hundred": (lambda xp, x: xp.sin(100 * x), False),
     "root of len": (lambda xp, x: xp.sin(x) / len(x) ** 0.5, False),
     "branch on len": (lambda xp, x: xp.sin(x) if len(x) == 73 else xp.cos(x), False),
     "second half": (lambda xp, x: xp.roll(x, len(x) // 2) ** 2, False),
-    "scan": (recursion, False),
 }
 
 
@@ -70,7 +74,9 @@ def test_a_curve_is_right_at_every_length(name, traces):
         x, truth = np.linspace(0.1, 3, n), (2.0, 1.0)
         y = model(np)(x, *truth) + 0.01 * default_rng(n).normal(size=n)
         fit = gj.curve_fit(model(jnp), x, y, truth)
-        theta, cov = optimize.curve_fit(model(np), x, y, truth, method="trf", jac="3-point")
+        theta, cov = optimize.curve_fit(
+            model(np), x, y, truth, method="trf", jac="3-point", ftol=1e-15, xtol=1e-15
+        )
         assert_allclose((fit.theta - theta) / fit.flat_stderr, 0, atol=1e-3)
         assert_allclose(fit.cov, cov, rtol=1e-4, atol=1e-6 * np.diag(cov).min())
         assert (fit.n, fit.df) == (n, n - 2)
@@ -115,6 +121,9 @@ def histogram(n):
 FITS = {
     "gamma": lambda n: gj.fit_distribution("gamma", default_rng(n).gamma(2, size=n)),
     "cauchy": lambda n: gj.fit_distribution("cauchy", default_rng(n).standard_cauchy(n)),
+    "mixture": lambda n: gj.fit_distribution(
+        gj.mixture("normal", "normal"), default_rng(n).normal(6 * (np.arange(n) % 2))
+    ),
     "counts": counts,
     "missing": missing,
     "histogram": histogram,

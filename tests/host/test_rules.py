@@ -6,16 +6,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import threadpoolctl
 from hypothesis import given
 from hypothesis import strategies as st
 from jax import lax
 from jax.scipy import special
 from numpy.testing import assert_allclose, assert_array_equal
 
+from gofjax.host import blas
 from gofjax.host.meter import Meter
 from gofjax.host.operation import ELEMENTWISE, RULES, Unsupported
 from gofjax.host.program import HostProgram, Lanes
-from gofjax.host.routine import prepared
 from gofjax.numerics import elementary, samplers
 from gofjax.numerics.special import beta_tails, gamma_tails
 
@@ -44,9 +45,7 @@ def on_host(function, stacks, batched):
     pairs = zip(stacks, batched, strict=True)
     operands = [np.moveaxis(stack if own else stack[:1], 0, -1).copy() for stack, own in pairs]
     before = [operand.copy() for operand in operands]
-    HostProgram(closed)
-    with np.errstate(all="ignore"):
-        results = prepared(closed)(Meter(), operands)
+    results = HostProgram(closed)(Meter(), list(map(Lanes, operands)))
     for operand, original in zip(operands, before, strict=True):
         assert_array_equal(operand, original)
     return [
@@ -174,6 +173,20 @@ def factorising(square, tall):
     )  # fmt: skip
 
 
+def convolving(x, kernel):
+    def strided(x, kernel):
+        layout = ("NHWC", "HWIO", "NWHC")
+        padding = [(2, -1), (1, 3)]
+        return lax.conv_general_dilated(x, kernel, (2, 1), padding, (1, 2), (2, 1), layout, 2)
+
+    return (
+        [jnp.convolve(x[0, :, 0, 0], kernel[0, :, 0, 0], mode) for mode in ("full", "same")],
+        jax.vmap(jnp.convolve)(x[:, 0, 0], kernel[0, 0, :2]),
+        strided(x, kernel),
+        jax.grad(lambda *both: jnp.sum(strided(*both) ** 2), (0, 1))(x, kernel),
+    )
+
+
 def odd():
     return np.array([RNG.permutation(ODD) for _ in range(LANES)])
 
@@ -234,6 +247,7 @@ CASES = {
     "rearranging": (rearranging, reals(3, 4), reals(3, 4)),
     "reducing": (reducing, np.where(whole(0, 12, 3, 4) == 0, np.nan, 2 * reals(3, 4))),
     "products": (products, reals(2, 3, 5), reals(2, 3, 5)),
+    "convolving": (convolving, reals(2, 6, 5, 4), reals(2, 3, 2, 6)),
     "factorising": (factorising, definite(4), reals(6, 4)),
 }  # fmt: skip
 
@@ -265,6 +279,32 @@ def test_a_lane_that_has_finished_does_no_more_work(counts):
     meter = Meter()
     assert (program(meter, [Lanes(counts)])[0] == counts * (counts - 1) // 2).all()
     assert meter.elements <= 3 * counts.sum() + len(counts)
+
+
+def test_subnormal_numbers_are_zero():
+    def positive(x, given):
+        made = (
+            jnp.exp(-x),
+            jnp.exp(-x / 2) ** 2,
+            1e-300 / jnp.exp(x - 700),
+            lax.erfc(x**0.5 - 0.4),
+        )
+        return [value > 0 for value in (*made, given, jnp.exp(-jnp.arange(700.0, 750)))]
+
+    x = np.linspace(700.5, 750, 50) + np.zeros((LANES, 1))
+    assert_as_xla(positive, x, np.exp(-x))
+
+
+def test_blas_has_one_thread_within_and_its_own_setting_after():
+    def threads():
+        return {pool["num_threads"] for pool in blas._controller().info()}
+
+    with threadpoolctl.threadpool_limits(2, "blas"):
+        with blas.one_thread():
+            with blas.one_thread():
+                assert threads() == {1}
+            assert threads() == {1}
+        assert threads() == {2}
 
 
 def test_float32_sums_keep_their_digits():

@@ -140,3 +140,14 @@ def test_as_many_rows_as_parameters_or_fewer():
     fit, answer = fit_case("R28", lambda x, a, b, c, d: a + b * x + c * x**2, fixed={"d": 0})
     assert_allclose(fit.theta, answer["n_equals_p_without_d"]["coef"], atol=1e-10)
     assert fit.df == 0 and "p =" not in repr(fit)
+
+
+@pytest.mark.parametrize("start", [(200, 30, 4), (150, 29, 2), (150, 29, 5), (150, 29, 8)])
+def test_a_peak_whose_tails_underflow(start):
+    x = np.arange(200.0)
+    counts = np.random.default_rng(0).poisson(200 * np.exp(-(((x - 30) / 4) ** 2) / 2))
+    fit = gj.fit_counts(lambda a, m, s: a * jnp.exp(-(((x - m) / s) ** 2) / 2), counts, start)
+    mean = np.average(x, weights=counts)
+    width = np.average((x - mean) ** 2, weights=counts) ** 0.5
+    assert_allclose(fit.theta, [counts.sum() / width / (2 * np.pi) ** 0.5, mean, width], rtol=1e-8)
+    assert fit.df == gj.fit_histogram("normal", counts, np.arange(201.0)).df == 183

@@ -2,8 +2,9 @@
 
 import math
 
-import jax.numpy as jnp
+import numpy as np
 
+from gofjax.core.compilation import evaluated
 from gofjax.core.inputs import NOT_FREQUENCIES, describe_rows, require_whole
 from gofjax.core.records import Array, Number, PyTree
 from gofjax.likelihoods.model import Model, Point
@@ -56,11 +57,15 @@ def sample_size_of(problem: Problem) -> Number:
 def fault_at(problem: Problem, theta: Array) -> str | None:
     for i, at in enumerate(problem.at(theta), 1):
         fault = own.model.fault(at) if (own := at.offering(Reporting)) else None
-        if not fault and (bad := ~jnp.isfinite(at.model.log_prob(at.params, at.values))).any():
+        if not fault and (bad := ~np.isfinite(_terms(at))).any():
             fault = f"the log-probability is not finite in {describe_rows(bad)}"
         if fault:
             return f"in term {i} of the sum, " * (len(problem.terms) > 1) + fault
     return None
+
+
+def _terms(at: Point) -> Array:
+    return evaluated(lambda: at.model.log_prob(at.params, at.values))
 
 
 def title_of(problem: Problem) -> str:
