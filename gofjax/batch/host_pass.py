@@ -2,7 +2,6 @@
 
 import functools
 import threading
-from typing import Any
 
 import jax
 import numpy as np
@@ -12,7 +11,7 @@ from gofjax.core.compilation import of_leaves
 from gofjax.core.interpretation import Interpretation
 from gofjax.core.program_cache import remember, signature
 from gofjax.core.records import Array, widest_float
-from gofjax.host.meter import SECONDS_PER_ELEMENT, SECONDS_PER_STEP, Meter
+from gofjax.host.meter import SECONDS_PER_ELEMENT, SECONDS_PER_STEP
 from gofjax.host.operation import spread
 from gofjax.host.program import Lanes
 
@@ -53,11 +52,15 @@ class HostPass:
     def __call__(
         self, indices: np.ndarray, share: float, abandoned: threading.Event | None
     ) -> Outcome | None:
-        """None if XLA should do it. `share` is how much of the pass these replicates are."""
+        """None if XLA should do it. `share` is how much of the pass these replicates are.
+
+        Each span is judged by itself, so that it does not matter which thread gets there first.
+        """
         chunks, parts = np.array_split(indices, -(-len(indices) // self.lanes)), []
         scale = len(chunks) / share / self._patience
         for chunk in chunks:
-            if (ran := self._run(chunk, scale, scale, abandoned)) is None:
+            ran = self.interpretation([*self._shared, Lanes(chunk)], scale, scale, abandoned)
+            if ran is None:
                 return None
             parts.append(jax.tree.map(functools.partial(_by_row, len(chunk)), ran[0]))
         return jax.tree.map(lambda *rows: np.concatenate(rows), *parts)
@@ -65,17 +68,13 @@ class HostPass:
     def _try_out(self, count: int, most_lanes: int) -> None:
         """A few replicates show whether the run is better compiled, and how to cut it up."""
         some = np.arange(-(-self.lanes // _TRIAL_SHARE), dtype=np.int32)
-        if ran := self._run(some, -(-count // most_lanes), count / len(some)):
-            each = SECONDS_PER_ELEMENT * max(ran[1].elements, 1) / len(some)
-            enough = SECONDS_PER_STEP * ran[1].steps / (_OVERHEAD * each)
-            self.lanes, self._patience = int(np.clip(enough, self.lanes, most_lanes)), _PATIENCE
-
-    def _run(self, indices: np.ndarray, *judged: Any) -> tuple[Outcome, Meter] | None:
-        if self.in_use:
-            if ran := self.interpretation([*self._shared, Lanes(indices)], *judged):
-                return ran
+        calls, scale = -(-count // most_lanes), count / len(some)
+        if (ran := self.interpretation([*self._shared, Lanes(some)], calls, scale)) is None:
             self.in_use = False
-        return None
+            return
+        each = SECONDS_PER_ELEMENT * max(ran[1].elements, 1) / len(some)
+        enough = SECONDS_PER_STEP * ran[1].steps / (_OVERHEAD * each)
+        self.lanes, self._patience = int(np.clip(enough, self.lanes, most_lanes)), _PATIENCE
 
 
 def _by_row(lanes: int, result: np.ndarray) -> np.ndarray:

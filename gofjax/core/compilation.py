@@ -79,7 +79,9 @@ def evaluated(compute: Callable[[], T]) -> T:
     """The result of some JAX code that is run once. By itself, JAX would compile each operation."""
     if under_transform():
         return compute()
-    return _Tiered(Interpretation(compute, of_leaves(compute, {}), ()))()
+    host = Interpretation(compute, of_leaves(compute, {}), ())
+    ran = host.begin(()) and host(())
+    return lane_of(ran[0], 0) if ran else jax.tree.map(np.asarray, compute())
 
 
 def for_each(function: Callable[..., T], calls: Sequence[tuple[Any, ...]]) -> list[T]:
@@ -113,10 +115,8 @@ class _Tiered:
         self._interpretation = interpretation
 
     def __call__(self, *leaves: PyTree) -> Any:
-        if self._interpretation.begin(leaves):
-            if (results := self._interpretation(leaves)) is not None:
-                return lane_of(results[0], 0)
-            self._interpretation.give_way()
+        if self._interpretation.begin(leaves) and (ran := self._interpretation(leaves)):
+            return lane_of(ran[0], 0)
         return jax.tree.map(np.asarray, self._compiled(*leaves))
 
     def side_by_side(self, calls: list[list[Any]]) -> list[Any] | None:
@@ -128,9 +128,8 @@ class _Tiered:
             own[0] if all(leaf is own[0] for leaf in own) else Lanes(np.stack(own, -1))
             for own in zip(*calls, strict=True)
         ]
-        if (results := host(leaves)) is None:
-            host.give_way()
-        return results and [lane_of(results[0], lane) for lane in range(len(calls))]
+        ran = host(leaves)
+        return ran and [lane_of(ran[0], lane) for lane in range(len(calls))]
 
     @functools.cached_property
     def _compiled(self) -> Callable[..., Any]:

@@ -61,6 +61,7 @@ class Interpretation:
         trace, self._lengths = _for_any_length(identity, flat, args)
         trace = trace or _traced(self.jitted, leaves)
         self._program, self._results = trace.program, trace.results
+        self._outgrown = trace.program is None
         self._spent, self._calls, self._batched = 0.0, 0, batched
         self._recent: collections.deque[int] = collections.deque(maxlen=8)
         if self._program is not None:
@@ -76,25 +77,21 @@ class Interpretation:
         )
 
     def begin(self, leaves: Sequence[Any]) -> bool:
-        """Count a call, and say whether it is worth trying."""
-        if self._program is None:
+        """Count a call, and say whether it is worth trying. Once one is not, no later one is."""
+        if self._outgrown:
             return False
         once = self.extent.elements * SECONDS_PER_ELEMENT * self._slowdown
         to_come = _CALLS_TO_COME + _RUNS_FOR_EACH * self._calls * self._batched
         expected = self._spent * (1 + to_come / max(self._calls, 1))
         self._calls += 1
         if _PASSES * once >= self._compiling or self.extent.largest > MOST_ELEMENTS:
-            self.give_way()
+            self._outgrown = True
             return False
         # The first repeat of a call goes as that did, and so gives the very same digits.
         self._recent.append(call := hash(tuple(map(_content, leaves))))
         if expected >= self._compiling and self._recent.count(call) != 2:
-            self.give_way()
-        return self._program is not None
-
-    def give_way(self) -> None:
-        """Leave every later call to XLA."""
-        self._program = None
+            self._outgrown = True
+        return not self._outgrown
 
     def __call__(
         self,
@@ -107,13 +104,13 @@ class Interpretation:
 
         That is judged for a whole job: `calls` like this one, with `scale` times its elements.
         """
-        if (program := self._program) is None:
-            return None
+        assert self._program is not None
         meter = Meter(self._lengths, self._compiling, calls, scale * self._slowdown, abandoned)
         with contextlib.suppress(OverBudget, Unsupported, *GIVES_WAY_ON):
-            results = program(meter, leaves)
+            results = self._program(meter, leaves)
             self._spent += meter.seconds
             return jax.tree.unflatten(jax.tree.structure(self._results), results), meter
+        self._outgrown |= abandoned is None or not abandoned.is_set()
         return None
 
     @property

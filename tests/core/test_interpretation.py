@@ -70,6 +70,15 @@ def test_a_loop_that_proves_long_is_compiled(count, compilations):
     assert len(programs(compilations)) == (count > 3)
 
 
+def test_a_run_that_outgrew_numpy_does_not_try_it_again(monkeypatch):
+    def slow(x):
+        return lax.while_loop(lambda s: s < 1e6, lambda s: s + 1, x.mean())
+
+    first = gj.bootstrap_statistic(slow, np.arange(5.0), 4).values
+    monkeypatch.setattr(interpretation.HostProgram, "__call__", lambda *_: pytest.fail("tried"))
+    assert_array_equal(gj.bootstrap_statistic(slow, np.arange(5.0), 4).values, first)
+
+
 def test_a_value_that_xla_would_never_store_is_not_made(compilations):
     x = np.arange(4000.0)
     assert compiled(lambda x: jnp.sum(x[:, None] > x))(x) == 4000 * 3999 // 2
