@@ -13,7 +13,6 @@ from gofjax.core.program_cache import remember, signature
 from gofjax.core.records import Array, widest_float
 from gofjax.host.meter import SECONDS_PER_ELEMENT, SECONDS_PER_STEP
 from gofjax.host.operation import spread
-from gofjax.host.program import Lanes
 
 # The elements in a chunk's largest value: what stays in the cache, and the most to allow.
 _CACHED, _MOST = 2**17, 2**21
@@ -38,10 +37,10 @@ class HostPass:
             (identity, structure, signature(leaves), widest_float()),
             lambda: Interpretation(identity, flat, args, batched=True),
         )
-        self._shared, self._patience = leaves[:-1], 1
-        self.in_use = self.interpretation.begin(self._shared)
+        self.in_use = self.interpretation.begin(leaves)
         if not self.in_use:
             return
+        self._shared, self._patience = self.interpretation.operands(leaves[:-1]), 1
         largest = max(self.interpretation.extent.largest, 1)
         few, many = (batch or min(max(n // largest, 1), _MOST_LANES) for n in (_CACHED, _MOST))
         # A careful pass ends with a few lanes in a long loop, however many it began with.
@@ -59,7 +58,7 @@ class HostPass:
         chunks, parts = np.array_split(indices, -(-len(indices) // self.lanes)), []
         scale = len(chunks) / share / self._patience
         for chunk in chunks:
-            ran = self.interpretation([*self._shared, Lanes(chunk)], scale, scale, abandoned)
+            ran = self.interpretation([*self._shared, chunk], scale, scale, abandoned)
             if ran is None:
                 return None
             parts.append(jax.tree.map(functools.partial(_by_row, len(chunk)), ran[0]))
@@ -69,7 +68,7 @@ class HostPass:
         """A few replicates show whether the run is better compiled, and how to cut it up."""
         some = np.arange(-(-self.lanes // _TRIAL_SHARE), dtype=np.int32)
         calls, scale = -(-count // most_lanes), count / len(some)
-        if (ran := self.interpretation([*self._shared, Lanes(some)], calls, scale)) is None:
+        if (ran := self.interpretation([*self._shared, some], calls, scale)) is None:
             self.in_use = False
             return
         each = SECONDS_PER_ELEMENT * max(ran[1].elements, 1) / len(some)

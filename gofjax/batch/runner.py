@@ -38,10 +38,10 @@ class Runner:
 
     @property
     def kernels(self) -> Kernels:
-        with self._as_at_the_start():
-            if self._kernels is None:
-                self._kernels = Kernels(*self._run, self.row_bytes)
-            return self._kernels
+        if self._kernels is None:
+            with self._as_at_the_start():
+                self._kernels = self._kernels or Kernels(*self._run, self.row_bytes)
+        return self._kernels
 
     def __call__(self, start: int, stop: int, abandoned: threading.Event | None = None) -> Outcome:
         return self.at(np.arange(start, stop, dtype=np.int32), abandoned)

@@ -115,7 +115,8 @@ class _Tiered:
         self._interpretation = interpretation
 
     def __call__(self, *leaves: PyTree) -> Any:
-        if self._interpretation.begin(leaves) and (ran := self._interpretation(leaves)):
+        host = self._interpretation
+        if host.begin(leaves) and (ran := host(host.operands(leaves))):
             return lane_of(ran[0], 0)
         return jax.tree.map(np.asarray, self._compiled(*leaves))
 
@@ -128,7 +129,7 @@ class _Tiered:
             own[0] if all(leaf is own[0] for leaf in own) else Lanes(np.stack(own, -1))
             for own in zip(*calls, strict=True)
         ]
-        ran = host(leaves)
+        ran = host(host.operands(leaves))
         return ran and [lane_of(ran[0], lane) for lane in range(len(calls))]
 
     @functools.cached_property

@@ -93,9 +93,13 @@ class Interpretation:
             self._outgrown = True
         return not self._outgrown
 
+    def operands(self, leaves: Sequence[Any]) -> list[np.ndarray]:
+        assert self._program is not None
+        return self._program.operands(leaves)
+
     def __call__(
         self,
-        leaves: Sequence[Any],
+        operands: Sequence[np.ndarray],
         calls: float = 1,
         scale: float = 1,
         abandoned: threading.Event | None = None,
@@ -107,7 +111,7 @@ class Interpretation:
         assert self._program is not None
         meter = Meter(self._lengths, self._compiling, calls, scale * self._slowdown, abandoned)
         with contextlib.suppress(OverBudget, Unsupported, *GIVES_WAY_ON):
-            results = self._program(meter, leaves)
+            results = self._program(meter, operands)
             self._spent += meter.seconds
             return jax.tree.unflatten(jax.tree.structure(self._results), results), meter
         self._outgrown |= abandoned is None or not abandoned.is_set()

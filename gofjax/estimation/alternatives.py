@@ -220,6 +220,6 @@ class OneStep(Estimator):
 
     def _inverse(self, problem: Problem, theta: Array) -> Array:
         matrix = expected_information(problem, theta)
-        matrix = expand(problem, theta, False).curvature if matrix is None else matrix
+        matrix = expand(problem, theta, stable=False).curvature if matrix is None else matrix
         scale = jnp.sqrt(jnp.outer(jnp.diag(matrix), jnp.diag(matrix)))
         return jnp.linalg.inv(matrix / scale) / scale

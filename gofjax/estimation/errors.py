@@ -102,7 +102,7 @@ def invert_information(
     if not problem.space.size:
         return Errors.given(jnp.zeros((0, 0), theta.dtype))
     still, point = lax.stop_gradient((problem, theta))
-    local = expand(still, point) if local is None else local
+    local = expand(still, point, stable=True) if local is None else local
     matrix = observed_information(still, point) if observed else None
     if matrix is not None and local.root is None:
         local, matrix = replace(local, curvature=matrix), None
@@ -193,7 +193,7 @@ def _inverse_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[A
     _, problem, theta, preferred = primals
 
     def information(problem: Problem, theta: Array) -> Array:
-        local, matrix = expand(problem, theta, False), observed_information(problem, theta)
+        local, matrix = expand(problem, theta, stable=False), observed_information(problem, theta)
         matrix = (
             local.curvature if matrix is None else jnp.where(preferred, matrix, local.curvature)
         )
@@ -217,7 +217,7 @@ def from_information(matrix: Array) -> Errors:
 
 def assess_quickly(problem: Problem, theta: Array) -> tuple[Errors, Array]:
     """Errors by a direct inverse, and whether the case was regular enough for that to be right."""
-    local, matrix = expand(problem, theta, False), observed_information(problem, theta)
+    local, matrix = expand(problem, theta, stable=False), observed_information(problem, theta)
     matrix, pressure = local.curvature if matrix is None else matrix, jnp.zeros_like(theta)
     curved = jnp.all(jnp.diag(matrix) > 0)
     if problem.space.bounded:

@@ -86,7 +86,7 @@ def _gradient(problem: Problem, theta: Array) -> Array:
 
 @compiled
 def _observed(problem: Problem, theta: Array) -> Array:
-    return jax.jacfwd(lambda t: expand(problem, t, False).gradient)(theta)
+    return jax.jacfwd(lambda t: expand(problem, t, stable=False).gradient)(theta)
 
 
 @compiled

@@ -83,7 +83,7 @@ def _largest_share(problem: Problem, theta: Array) -> tuple[Array, Array]:
     """The curvature, and the most of it that one row holds: the largest leverage."""
 
     def curvature(factors: Array) -> Array:
-        return expand(reweighted(problem, factors), theta, False).curvature
+        return expand(reweighted(problem, factors), theta, stable=False).curvature
 
     matrix, pull_back = jax.vjp(curvature, jnp.ones(case_count(problem), theta.dtype))
     return matrix, jnp.max(jnp.abs(pull_back(jnp.linalg.inv(matrix))[0]))

@@ -4,10 +4,16 @@ import dataclasses
 import math
 import threading
 
+import numpy as np
+
 from gofjax.host.sizes import Lengths
 
 SECONDS_PER_STEP = 1.2e-6
 SECONDS_PER_ELEMENT = 0.7e-9
+# An element of these counts as so many.
+WEIGHTS: dict[object, int] = dict.fromkeys(
+    (np.exp, np.expm1, np.log, np.log1p, np.sin, np.cos, np.tanh), 7
+)
 
 
 class OverBudget(Exception):

@@ -49,6 +49,8 @@ class HostProgram:
             raise Unsupported("side effects")
         self._shapes, self._run = _survey(closed.jaxpr), prepared(closed)
         self._types = [aval.dtype for aval in closed.in_avals]
+        for dtype in self._types:
+            stored_type(dtype)
         if any(stored_type(aval.dtype) != aval.dtype for aval in closed.out_avals):
             raise Unsupported("a key among the results")
 
@@ -59,14 +61,17 @@ class HostProgram:
             total, largest = total + size * repeats * count, max(largest, size)
         return Extent(self._shapes.total(), total, largest)
 
-    def __call__(self, meter: Meter, arguments: Sequence[Any]) -> list[np.ndarray]:
-        """The results, with the lanes last."""
-        operands = [
-            np.asarray(own.values, dtype) if isinstance(own, Lanes) else with_lane(own, dtype)
-            for own, dtype in zip(arguments, self._types, strict=True)
+    def operands(self, arguments: Sequence[Any]) -> list[np.ndarray]:
+        """The first arguments, or all of them, in the form that a call takes."""
+        return [
+            flushed(np.asarray(own.values, dtype) if type(own) is Lanes else with_lane(own, dtype))
+            for own, dtype in zip(arguments, self._types, strict=False)
         ]
+
+    def __call__(self, meter: Meter, operands: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """The results, with the lanes last."""
         with blas.one_thread(), np.errstate(all="ignore", under="call", call=meter.note_underflow):
-            return self._run(meter, list(map(flushed, operands)))
+            return self._run(meter, operands)
 
 
 def _survey(jaxpr: Any) -> collections.Counter[Any]:

@@ -9,7 +9,7 @@ import numpy as np
 from gofjax.host import arrays, convolution, indexing, linalg  # noqa: F401  (they fill the table of rules)
 from gofjax.host.control import CONTROL
 from gofjax.host.graph import Graph, Node, equivalent_of, stored_type
-from gofjax.host.meter import Meter
+from gofjax.host.meter import WEIGHTS, Meter
 from gofjax.host.operation import ELEMENTWISE, RULES, Function, Operation, spread
 from gofjax.host.sizes import Lengths, is_named, resolved
 from gofjax.host.subnormals import flushed
@@ -31,7 +31,7 @@ class Routine:
 
     def __call__(self, meter: Meter, operands: Sequence[np.ndarray]) -> list[Any]:
         registers, elements = [*operands, *self._registers], 0
-        for kind, function, a, b, result in self._steps:
+        for kind, function, a, b, result, weight in self._steps:
             if kind == _BINARY:
                 value = function(registers[a], registers[b])
             elif kind == _UNARY:
@@ -47,7 +47,7 @@ class Routine:
                 value = flushed(value)
                 meter.underflowed = False
             registers[result] = value
-            elements += value.size
+            elements += value.size * weight
         meter.charge(len(self._steps), elements)
         return [registers[i] for i in self._outputs]
 
@@ -199,8 +199,9 @@ def _allocated(builder: _Builder, inputs: int, outputs: list[int]) -> tuple[Any,
         free += [places[number] for number in numbers if number not in last]
         written = tuple(map(places.get, numbers)) if several else places[numbers[0]]
         if metered or several or len(read) not in (1, 2):
-            steps.append((_METERED if metered else _GENERAL, function, read, None, written))
+            steps.append((_METERED if metered else _GENERAL, function, read, None, written, 1))
         else:
-            steps.append((len(read) - 1, function, read[0], read[-1], written))
+            weight = WEIGHTS.get(function, 1)
+            steps.append((len(read) - 1, function, read[0], read[-1], written, weight))
     start = [builder.constants[number] for number in known] + [None] * (count - lasting)
     return steps, start, [places[number] for number in outputs]

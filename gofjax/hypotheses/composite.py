@@ -270,7 +270,7 @@ def _require_within_span(fit: Fit, null: Fit) -> None:
     problem = fit.problem
     at = null.problem.sole(Residuals, null.theta)
     fitted = replace(at.observed, values=at.model.mean(at.params))
-    local = to_host(compiled(expand)(problem.given([fitted]), fit.theta))
+    local = to_host(expand(problem.given([fitted]), fit.theta, stable=True))
     explained = local.gradient @ fit.errors.inverse @ local.gradient
     if explained < 2 * local.value - 1e-6 * fit.scale**2 - 1e-9 * local.value:
         raise ValueError("The null has terms that the wider model lacks, so they are not nested.")
@@ -283,7 +283,7 @@ def observed(contrast: Contrast, problem: Problem, null: Array, best: Array) -> 
 
 @compiled
 def _curvatures(problem: Problem, theta: Array) -> Array:
-    return jnp.diag(expand(problem, theta, False).curvature)
+    return jnp.diag(expand(problem, theta, stable=False).curvature)
 
 
 @record

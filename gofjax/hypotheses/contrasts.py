@@ -100,7 +100,7 @@ class Score(Contrast):
         return value, found.stationary & ~jnp.isnan(value)
 
     def at(self, problem: Problem, null: Array, best: Array) -> Array:
-        local, matrix = expand(problem, null), expected_information(problem, null)
+        local, matrix = expand(problem, null, stable=True), expected_information(problem, null)
         matrix = _definite_information(problem, null, local.curvature) if matrix is None else matrix
         is_tested = np.isin(np.arange(len(null)), self.tested)
 

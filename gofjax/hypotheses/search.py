@@ -43,7 +43,7 @@ class Search:
 
         def first_step(values: Array) -> tuple[Array, Array]:
             theta = jnp.asarray(null_theta).at[np.array(self.lost)].set(values)
-            local = expand(problem, theta, False)
+            local = expand(problem, theta, stable=False)
             held = np.isin(np.arange(len(theta)), self.lost)
             scale = jnp.where(held, 0, steps.natural_scale(local))
             trial = steps.propose(
@@ -111,7 +111,11 @@ def _responses(problem: Problem, thetas: Array, *, tested: int) -> tuple[Array, 
     def roots(theta: Array) -> Array:
         matrix = expected_information(problem, theta)
         return jnp.sqrt(
-            jnp.abs(jnp.diag(expand(problem, theta, False).curvature if matrix is None else matrix))
+            jnp.abs(
+                jnp.diag(
+                    expand(problem, theta, stable=False).curvature if matrix is None else matrix
+                )
+            )
         )
 
     def respond(theta: jax.Array) -> tuple[Array, Array]:

@@ -9,6 +9,7 @@ from typing import TypeVar
 import jax
 import numpy as np
 
+from gofjax.core.compilation import compiled
 from gofjax.core.layout import Layout
 from gofjax.core.parameters import Space
 from gofjax.core.records import Array, PyTree, record, replace, static
@@ -135,6 +136,7 @@ class Problem:
     def weighted(self) -> bool:
         return any(term.observed.weighted for term in self.terms)
 
+    @compiled  # so that it is traced once, wherever a solver calls it
     def cost(self, theta: Array) -> Array:
         return total(at.cost(theta) for at in self.at(theta))
 

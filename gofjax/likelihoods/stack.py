@@ -60,7 +60,7 @@ class Stack(
         return self.entries.shape[0] * self.size
 
     def expand(self, at: Point, stable: bool) -> Expansion:
-        own = self._each(at, lambda problem, theta: curvature.expand(problem, theta, stable))
+        own = self._each(at, lambda problem, theta: curvature.expand(problem, theta, stable=stable))
         gradient = jnp.zeros_like(at.theta).at[self.free].add(own.gradient)
         root = None if own.root is None else triangle(self._rows(at, own.root))
         return Expansion(own.value.sum(), gradient, self._matrix(at, own.curvature), root)

@@ -75,7 +75,7 @@ def follow_kinks(problem: Problem, end: Descent, resolution: Resolution) -> tupl
         left = mixed @ mixed + error
         point = now.centre - now.reach * mixed
         theta = end.theta + whitener @ point
-        tried = expand(problem, theta, True)
+        tried = expand(problem, theta, stable=True)
         usable = tried.finite & jnp.all(theta == jnp.clip(theta, *problem.space.box))
         rise, gradient = measured(tried)
         gain = jnp.where(usable, (value - rise) / (now.reach * mixed @ mixed + error), -jnp.inf)

@@ -90,7 +90,7 @@ def descend(problem: Problem, start: Array, effort: Effort, strategy: Strategy) 
     magnitude = magnitude_of(problem)
 
     def iterate(now: Descent) -> Descent:
-        tried = expand(problem, now.trial, effort.careful)
+        tried = expand(problem, now.trial, stable=effort.careful)
         return advance(problem, start, magnitude, effort, strategy, now, tried)
 
     zeros, count, no = jnp.zeros_like(start), jnp.zeros((), jnp.int32), jnp.zeros((), bool)

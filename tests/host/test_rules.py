@@ -45,7 +45,8 @@ def on_host(function, stacks, batched):
     pairs = zip(stacks, batched, strict=True)
     operands = [np.moveaxis(stack if own else stack[:1], 0, -1).copy() for stack, own in pairs]
     before = [operand.copy() for operand in operands]
-    results = HostProgram(closed)(Meter(), list(map(Lanes, operands)))
+    program = HostProgram(closed)
+    results = program(Meter(), program.operands(list(map(Lanes, operands))))
     for operand, original in zip(operands, before, strict=True):
         assert_array_equal(operand, original)
     return [
@@ -277,7 +278,7 @@ def test_a_lane_that_has_finished_does_no_more_work(counts):
 
     program, counts = HostProgram(jax.make_jaxpr(count_up)(0)), np.array(counts)
     meter = Meter()
-    assert (program(meter, [Lanes(counts)])[0] == counts * (counts - 1) // 2).all()
+    assert (program(meter, [counts])[0] == counts * (counts - 1) // 2).all()
     assert meter.elements <= 3 * counts.sum() + len(counts)
 
 
@@ -318,4 +319,4 @@ def test_float32_sums_keep_their_digits():
 )
 def test_what_numpy_cannot_do_is_refused(function):
     with pytest.raises(Unsupported):
-        HostProgram(jax.make_jaxpr(function)(np.ones(3)))(Meter(), [np.ones(3)])
+        HostProgram(jax.make_jaxpr(function)(np.ones(3)))(Meter(), [np.ones((3, 1))])

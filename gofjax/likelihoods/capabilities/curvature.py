@@ -6,6 +6,7 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 
+from gofjax.core.compilation import compiled
 from gofjax.core.records import Array, Number, PyTree
 from gofjax.likelihoods import expansion
 from gofjax.likelihoods.expansion import Expansion
@@ -41,7 +42,8 @@ class Curvature(Model):
 _OBSERVED = "observed information"
 
 
-def expand(problem: Problem, theta: Array, stable: bool = True) -> Expansion:
+@compiled  # so that a fit and its analyses share one trace
+def expand(problem: Problem, theta: Array, *, stable: bool) -> Expansion:
     if problem.anchor is not None and not stable:
         return Expansion(*jax.value_and_grad(problem.cost)(theta), problem.anchor)
     return total(expand_term(at, stable and is_factored(problem)) for at in problem.at(theta))
