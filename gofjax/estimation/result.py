@@ -15,13 +15,16 @@ from gofjax.core.report import Report
 from gofjax.core.result import Result, Stored
 from gofjax.core.status import Status
 from gofjax.estimation import printout
-from gofjax.estimation.errors import Errors, assess
+from gofjax.estimation.errors import Errors
 from gofjax.estimation.estimators import Estimator, MaximumLikelihood
 from gofjax.estimation.printout import Printed
 from gofjax.estimation.summary import Summary, Traits
 from gofjax.likelihoods.problem import Problem
 
-_assess = compiled(assess)
+
+@compiled
+def _errors(estimator: Estimator, problem: Problem, theta: Array) -> Errors:
+    return estimator.errors(problem, theta)
 
 
 _DETACHED = (
@@ -44,7 +47,7 @@ class Fit(Result):
     status: Array
     iterations: Array
     summary: Summary
-    # None for a large model, until `errors` is first asked for.
+    # None for a large model or a null, until `errors` is first asked for.
     eager_errors: Errors | None
     traits: Traits = static()
     # Whether the model's derivatives were finite without guards, so that replicates can try so too.
@@ -70,7 +73,7 @@ class Fit(Result):
             f"The covariance of {self.space.size:,} parameters",
             "Use gj.propagate or gj.information_product, which form no matrix.",
         )
-        return to_host(_assess(self.problem, self.theta))
+        return to_host(_errors(self.estimator, self.problem, self.theta))
 
     @property
     def error_df(self) -> Number | None:

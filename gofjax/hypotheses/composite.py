@@ -192,9 +192,9 @@ def _examined(
 
 def _lost(fit: Fit, null: Null) -> tuple[int, ...]:
     """The parameters that have no effect under the null, though they do otherwise."""
-    errors, free = null.fit.errors, np.setdiff1d(np.arange(fit.space.size), null.tested)
-    if not errors.undetermined.any():
+    if null.fit.rank == null.fit.space.size:
         return ()
+    errors, free = null.fit.errors, np.setdiff1d(np.arange(fit.space.size), null.tested)
     idle = errors.undetermined & (_curvatures(null.fit.problem, null.fit.theta) == 0)
     # A parameter that is idle at the fit too, with the tested ones moved, is simply unused.
     moved = np.any(fit.theta[list(null.tested)] != null.theta(fit)[list(null.tested)])

@@ -11,8 +11,7 @@ from gofjax.core.inputs import join
 from gofjax.core.parameters import check_start
 from gofjax.core.records import Array, record, static, to_host
 from gofjax.core.shell import require_direct
-from gofjax.estimation.estimators import MaximumLikelihood
-from gofjax.estimation.fit import solved_together
+from gofjax.estimation.held import fitted_within
 from gofjax.estimation.requirements import require_maximum
 from gofjax.estimation.result import Fit
 from gofjax.likelihoods.capabilities.drawing import UNCHECKED, Drawing
@@ -50,15 +49,15 @@ def holding_each(
     fit: Fit, several: Sequence[Mapping[str, Any]], start: Array | None = None
 ) -> list[Null]:
     """The same, side by side, for several values of the same parameters."""
-    space, problems = fit.space.at(fit.theta if start is None else start), []
+    space, spaces = fit.space.at(fit.theta if start is None else start), []
     for values in several:
         positions, numbers = space.entries("null", values)
         if not len(positions) or np.isin(positions, space.held).any():
             raise ValueError(f"null must hold some of the free parameters, {join(fit.names)}.")
         check_start(held := space.holding(positions, numbers), "null")
-        problems.append(fit.problem.within(held))
+        spaces.append(held)
     tested = tuple(np.searchsorted(fit.space.free, np.unique(positions)).tolist())
-    return [Null(tested, fitted) for fitted in solved_together(problems, MaximumLikelihood())]
+    return [Null(tested, fitted) for fitted in fitted_within(fit, spaces)]
 
 
 def resolve(fit: Fit, null: Any) -> Null | None:

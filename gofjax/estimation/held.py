@@ -1,0 +1,56 @@
+"""Fitting again with more of the parameters held."""
+
+from typing import Any
+
+import numpy as np
+
+from gofjax.core.compilation import compiled, for_each
+from gofjax.core.parameters import Space
+from gofjax.core.records import replace, to_host
+from gofjax.core.shell import inspects
+from gofjax.core.status import Status
+from gofjax.core.tracing import unguarded
+from gofjax.estimation.errors import Quality
+from gofjax.estimation.estimators import MaximumLikelihood
+from gofjax.estimation.fit import assemble, estimate, solved_together
+from gofjax.estimation.result import Fit
+from gofjax.estimation.summary import summarise
+from gofjax.likelihoods.stack import stacked
+
+_summarise = compiled(summarise)
+
+
+def fitted_within(fit: Fit, spaces: list[Space]) -> list[Fit]:
+    """The maximum of the fit's likelihood in each space. They all hold the same parameters."""
+    fits = _by_pinning(fit, spaces) or [None] * len(spaces)
+    left = [fit.problem.within(space) for space, done in zip(spaces, fits, strict=True) if not done]
+    rest = iter(solved_together(left, MaximumLikelihood()))
+    return [done or next(rest) for done in fits]
+
+
+@inspects(otherwise=None)
+def _by_pinning(fit: Fit, spaces: list[Space]) -> list[Fit | None] | None:
+    """A fit with bounds can hold a value between them, and so needs no new trace of its solver.
+
+    The verdict carries over only where the data determine everything. Errors wait to be asked for.
+    """
+    if not (fit.space.narrowed and fit.unguarded and type(fit.estimator) is MaximumLikelihood):
+        return None
+    held, estimator = np.isin(np.arange(fit.space.layout.size), spaces[0].held), fit.estimator
+    rank = np.array(spaces[0].size, np.int32)
+
+    def pinned(space: Space) -> Space:
+        lower, upper = (np.where(held, space.values, end) for end in (space.lower, space.upper))
+        return replace(fit.space, values=space.values, lower=lower, upper=upper)
+
+    def finished(space: Space, found: tuple[Any, ...]) -> Fit | None:
+        theta, status, iterations, _, errors = to_host(found)
+        regular = errors.quality == Quality.ACCURATE and errors.rank == len(theta)
+        if status != Status.CONVERGED or not regular:
+            return None
+        problem, theta = fit.problem.within(space), space.restrict(fit.space.fill(theta))
+        summary = to_host(_summarise(stacked(problem), theta, rank, None))
+        return assemble(problem, estimator, (theta, status, iterations, summary, None))
+
+    calls = [(unguarded(stacked(fit.problem.within(pinned(s)))), estimator) for s in spaces]
+    return list(map(finished, spaces, for_each(estimate, calls)))
