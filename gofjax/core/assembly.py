@@ -14,6 +14,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
 from gofjax.core.records import Array, is_traced
 from gofjax.core.status import PACKAGE
+from gofjax.host.graph import expansion_of
 
 # Derivative rules are fresh objects on every trace, so they are described by what they compute.
 _RULES = frozenset({"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"})
@@ -70,6 +71,8 @@ class Assembler:
             operands = tuple(map(read, equation.invars))
             if equation.primitive.name == "jit":
                 results = self.add(equation.params["jaxpr"], operands)
+            elif expansion := expansion_of(equation):
+                results = self.add(expansion, operands)
             else:
                 results = [self.slot() for _ in equation.outvars]
                 own = (equation.primitive, equation.params, operands, tuple(results))

@@ -14,6 +14,7 @@ from gofjax.core.assembly import ADDRESS, Operation
 from gofjax.core.derivatives import jvp_of_perturbed
 from gofjax.core.lengths import substituted
 from gofjax.core.records import Array
+from gofjax.host.graph import expansion_of
 from gofjax.host.operation import Unsupported
 
 Names = Mapping[int, Any]
@@ -130,8 +131,12 @@ def _evaluate(closed: Any, operands: Sequence[Array], names: Names) -> list[Arra
         return atom.val if isinstance(atom, Literal) else values[atom]
 
     for equation in jaxpr.eqns:
-        primitive, options = _named(equation.primitive, equation.params, names)
-        results = primitive.bind(*map(read, equation.invars), **primitive.get_bind_params(options))
-        results = results if primitive.multiple_results else [results]
+        taken = list(map(read, equation.invars))
+        if expansion := expansion_of(equation):
+            results = _evaluate(expansion, taken, names)
+        else:
+            primitive, options = _named(equation.primitive, equation.params, names)
+            made = primitive.bind(*taken, **primitive.get_bind_params(options))
+            results = made if primitive.multiple_results else [made]
         values.update(zip(equation.outvars, results, strict=True))
     return list(map(read, jaxpr.outvars))

@@ -41,6 +41,7 @@ _UFUNCS: dict[str, Function] = {
     "le_to": lambda a, b: in_total_order(a) <= in_total_order(b),
 }
 _SPECIAL = {
+    "digamma": "digamma",
     "erf": "erf",
     "erfc": "erfc",
     "erf_inv": "erfinv",
@@ -99,12 +100,6 @@ def in_total_order(x: np.ndarray) -> np.ndarray:
 def _lgamma(op: Operation) -> Function:
     gammaln = _special("gammaln", op)
     return lambda x: np.where(x == -np.inf, -x, gammaln(x))
-
-
-@elementwise("digamma")
-def _digamma(op: Operation) -> Function:
-    digamma = _special("digamma", op)
-    return lambda x: np.where(x == 0, np.nan, digamma(x))
 
 
 @elementwise("polygamma")

@@ -1,5 +1,6 @@
 """A jaxpr as a flat list of nodes: calls written out, and nothing computed twice or in vain."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -22,6 +23,7 @@ _CALLS = {
 _UNCHANGED = frozenset(
     {"stop_gradient", "copy", "optimization_barrier", "random_clone", "device_put"}
 )
+_COMPOSITES = frozenset({"SearchSorted", "Einsum", "Nonzero"})
 _DTYPES = {dtype: dtype for dtype in map(np.dtype, "?bBhHiIlLqQfd")}
 
 
@@ -62,11 +64,21 @@ def equivalent_of(equation: Any) -> Any:
     return EQUIVALENTS.get((source.func_name, source.func_filename))
 
 
+def expansion_of(equation: Any) -> Any:
+    """The jaxpr of a part of `jax.numpy` that, from JAX 0.12, is one primitive until lowered."""
+    if type(equation.params.get("_prim")).__name__ not in _COMPOSITES:
+        return None
+    lowered = functools.partial(equation.primitive.to_lojax, **equation.params)
+    return jax.make_jaxpr(lowered)(*(atom.aval for atom in equation.invars))
+
+
 def body_of(equation: Any) -> tuple[Any, list[Any]] | None:
     """If an equation only calls a jaxpr: that, and its operands."""
     name, options, operands = equation.primitive.name, equation.params, equation.invars
     if name in _CALLS:
         return None if equivalent_of(equation) else (options[_CALLS[name]], operands)
+    if name == "call_hi_primitive" and (expansion := expansion_of(equation)):
+        return expansion, operands
     if name == "cond" and (platforms := options.get("branches_platforms")):
         ours = next(i for i, names in enumerate(platforms) if names is None or "cpu" in names)
         return options["branches"][ours], operands[1:]

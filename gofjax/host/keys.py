@@ -79,4 +79,4 @@ def _bits(op: Operation) -> Function:
         high, low = encrypted(key)
         return joined(high, low) if dtype.itemsize == 8 else (high ^ low).astype(dtype)
 
-    return bits
+    return (lambda key: [bits(key)]) if "num_streams" in op.options else bits

@@ -81,6 +81,8 @@ def _survey(jaxpr: Any) -> collections.Counter[Any]:
     shapes = collections.Counter()
     for equation in jaxpr.eqns:
         name = equation.primitive.name
+        if not equation.outvars:
+            continue
         if (equivalent := equivalent_of(equation)) and not isinstance(equivalent, np.ufunc):
             shapes.update(_survey(equation.params["call_jaxpr"].jaxpr))
         elif name in ELEMENTWISE or name in RULES or equivalent:

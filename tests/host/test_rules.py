@@ -217,7 +217,10 @@ CASES = {
     "integers": (on_pairs(each(f"add sub mul div rem max {BITS}")), integers(), integers()),
     "unsigned": (on_pairs(each(f"div rem {BITS}")), integers("uint32"), integers("uint32")),
     "gammas": (
-        lambda x: (each("lgamma digamma")(x), special.polygamma(2, 1 + 1 / (1 + x**2))),
+        lambda x: (
+            lax.lgamma(x), special.polygamma(2, 1 + 1 / (1 + x**2)),
+            lax.digamma(jnp.where(x == 0, 4, x)),  # releases of JAX differ at 0
+        ),
         odd(),
     ),
     "special": (
