@@ -22,6 +22,7 @@ _OVERHEAD = 0.2
 # A run that looked quick on trial stays here unless it turns out this many times slower.
 _PATIENCE = 3
 _TRIAL_SHARE = 4
+_KEPT_BYTES = 24 * 2**20
 
 
 class HostPass:
@@ -73,7 +74,16 @@ class HostPass:
             return
         each = SECONDS_PER_ELEMENT * max(ran[1].elements, 1) / len(some)
         enough = SECONDS_PER_STEP * ran[1].steps / (_OVERHEAD * each)
+        _keep_freed_memory()
         self.lanes, self._patience = int(np.clip(enough, self.lanes, most_lanes)), _PATIENCE
+
+
+@functools.cache
+def _keep_freed_memory() -> None:
+    """Freeing one large block teaches glibc to keep smaller ones. Otherwise it hands each
+    temporary back to the kernel, and the page faults cost more than the arithmetic.
+    """
+    np.empty(_KEPT_BYTES, np.uint8)
 
 
 def _by_row(lanes: int, result: np.ndarray) -> np.ndarray:

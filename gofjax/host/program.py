@@ -19,10 +19,6 @@ from gofjax.host.routine import prepared
 from gofjax.host.sizes import Lengths, resolved
 from gofjax.host.subnormals import flushed
 
-# Freeing a block this large teaches glibc to keep freed memory. Otherwise it hands each temporary
-# back to the kernel, and the page faults cost more than the arithmetic.
-np.empty(2**24 + 2**23, np.uint8)
-
 _surveys: weakref.WeakKeyDictionary[Any, collections.Counter[Any]] = weakref.WeakKeyDictionary()
 
 
