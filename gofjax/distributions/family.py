@@ -44,7 +44,7 @@ class Easier(NamedTuple):
 class Family(abc.ABC):
     """A family of distributions on the line. Parameters are passed as a dict by name.
 
-    The public methods check their input and are compiled. A family supplies `limits`, `density`,
+    The public methods check their input. A family supplies `limits`, `density`,
     `tails` and `estimate`, which may assume that x is inside the support; the other hooks have
     numerical defaults.
     """

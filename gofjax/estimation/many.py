@@ -39,7 +39,7 @@ def fit_many(
 
     `fit_one` returns a fit, as `lambda y: gj.curve_fit(f, x, y, p0)` does. Each of `datasets` is an
     array or a list with an entry for each fit. Entries of unequal length are padded to the longest
-    if that changes no answer, and otherwise each length is compiled by itself. Each fit ends well
+    if that changes no answer, and otherwise each length is fitted by itself. Each fit ends well
     within `tolerance` standard errors of its optimum.
     """
     if all(hasattr(given, "iloc") for given in datasets):

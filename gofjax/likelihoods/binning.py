@@ -13,7 +13,7 @@ from gofjax.distributions.family import Family, Params
 from gofjax.likelihoods.capabilities.display import Panel, View, counts_panel
 from gofjax.likelihoods.cells import Cells, merging_groups
 from gofjax.likelihoods.effective_events import Totals, testable_groups
-from gofjax.likelihoods.observations import Observations
+from gofjax.likelihoods.observations import Observations, weigh
 
 _LEAST_EXPECTED = 5.0
 _MOST_CELLS = 100_000
@@ -114,13 +114,10 @@ def histogram_panel(
         edges = view.span(x, count + 1)
     seen, per = np.histogram(x, edges, weights=factor)[0], total * np.diff(edges)
     squares = None
-    if events is not None and factor is not None:
-        squares = np.histogram(x, edges, weights=events * factor)[0]
-    expected, low, high = (
-        total * np.exp(evaluated(lambda: family.log_cells(edges, p))),
-        edges[:-1],
-        edges[1:],
-    )
+    if events is not None:
+        squares = np.histogram(x, edges, weights=evaluated(lambda: weigh(events, factor)))[0]
+    expected = total * np.exp(evaluated(lambda: family.log_cells(edges, p)))
+    low, high = edges[:-1], edges[1:]
     middles = np.sqrt(low * high) if view.logarithmic and edges[0] > 0 else (low + high) / 2
     line: tuple[Array, Array] = (edges, expected / per)
     unit = "probability"
