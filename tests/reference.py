@@ -4,10 +4,13 @@ import json
 import os
 from pathlib import Path
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+
+import gofjax as gj
 
 ROOT = Path(__file__).parents[1]
 DATA = Path(os.environ.get("GOFJAX_REFERENCE_DATA", ROOT.parent / "shared" / "data"))
@@ -64,3 +67,23 @@ def hard_case(name):
     """The inputs and the right answer of a small problem that established tools get wrong."""
     case = json.loads((ROOT / "tests" / "hard_cases.json").read_text())[name]
     return case["inputs"], case["right_answer"]
+
+
+def logistic_fit(x, y, draws=True, **options):
+    def log_prob(params, data):
+        odds = data[0] @ params["b"]
+        return data[1] * odds - jnp.logaddexp(0, odds)
+
+    def sample(key, params):
+        return x, jax.random.bernoulli(key, jax.nn.sigmoid(x @ params["b"]))
+
+    start = {"b": np.zeros(x.shape[1])}
+    return gj.mle(log_prob, (x, 1.0 * y), start, sample=sample if draws else None, **options)
+
+
+def quine_fit():
+    """Poisson regression on counts that scatter thirteen times as much."""
+    days = table("quine")
+    x = pd.get_dummies(days[["ethnicity", "sex", "age", "learner"]], drop_first=True, dtype=float)
+    x = np.column_stack([np.ones(len(x)), x])
+    return gj.fit_counts(lambda b: jnp.exp(x @ b), days.days, {"b": np.zeros(7)})

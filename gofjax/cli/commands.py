@@ -256,12 +256,19 @@ def regression(
         if values.dtype.kind == "U" and len(set(values)) > _MOST_LEVELS:
             raise ValueError(f"{name} has more than {_MOST_LEVELS} categories, which is the limit.")
     fit = ols(parsed.text, frame, weights=weights and _counts(table, weights))
-    summary = regression_table(with_robust_errors(fit) if robust else fit)
+    fit = with_robust_errors(fit) if robust else fit
+    summary = regression_table(fit)
     title = f"Linear fit of {formula}" + ", with robust errors" * robust
     session.show("regression", dataclasses.replace(summary, title=title))
     sums = anova(fit, anova_type).rename_axis("term").reset_index()
     columns = {k: np.array(sums[k].tolist()) for k in sums}
-    session.show("anova", Tabular(f"Analysis of variance, type {anova_type}", columns))
+    session.show(
+        "anova",
+        Tabular(
+            f"{'Robust Wald tests' if robust else 'Analysis of variance'}, type {anova_type}",
+            columns,
+        ),
+    )
     _uncertainty(session, fit, bootstrap, False)
     session.finish(summary, lambda: plot_diagnostics(fit))
 

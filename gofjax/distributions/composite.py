@@ -167,6 +167,9 @@ class Mixture(Family):
     def known(self) -> tuple[str, ...]:
         return tuple(self.outer(i, name) for i, c in self._numbered for name in c.known)
 
+    def least_share(self, p: Params) -> Number:
+        return jnp.min(jnp.stack(self._shares(p)))
+
     def support(self, p: Params) -> tuple[Number, Number]:
         lows, highs = zip(*(c.support(q) for c, q in self._parts(p)), strict=True)
         return _widest(lows, min), _widest(highs, max)

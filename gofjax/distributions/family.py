@@ -174,6 +174,10 @@ class Family(abc.ABC):
         """Which moments determine the `free` parameters."""
         return tuple(range(1, len(free) + 1))
 
+    def least_share(self, p: Params) -> Number:
+        """The smallest share of a sample that a parameter rests on, as in a mixture."""
+        return 1.0
+
     def smoothed(self) -> "Family":
         """The family with any kink in its density rounded off, for Newton's method."""
         return self

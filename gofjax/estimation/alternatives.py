@@ -29,7 +29,7 @@ _SIMULATIONS = (200, 4000)
 _SIMULATED_VALUES = 40_000_000
 
 
-class _Residuals(Response):
+class Mismatch(Response):
     """Half a sum of squares, so that the one solver can drive `mean` towards zero."""
 
     separable = exchangeable = False
@@ -53,16 +53,16 @@ class _Residuals(Response):
         return Problem.of(self, Observations(jnp.reshape(magnitude, 1)), space)
 
 
-def _theta(problem: Problem, params: PyTree) -> Array:
+def theta_of(problem: Problem, params: PyTree) -> Array:
     return problem.space.restrict(problem.space.layout.flatten(params, problem.space.dtype))
 
 
 @record
-class _PearsonResiduals(_Residuals):
+class _PearsonResiduals(Mismatch):
     of: Problem
 
     def mean(self, params: PyTree) -> Array:
-        cells = cells_at(self.of, _theta(self.of, params))
+        cells = cells_at(self.of, theta_of(self.of, params))
         assert cells is not None
         return jnp.where(cells.expected < 0, jnp.nan, cells.residuals * jnp.sqrt(cells.weight))
 
@@ -82,7 +82,7 @@ class MinimumChi2(Estimator):
 
 
 @record
-class _MomentResiduals(_Residuals):
+class _MomentResiduals(Mismatch):
     """Each moment's mismatch, roughly in standard errors."""
 
     of: Problem
@@ -91,7 +91,7 @@ class _MomentResiduals(_Residuals):
     orders: tuple[int, ...] = static()
 
     def mean(self, params: PyTree) -> Array:
-        model = moments_at(self.of, _theta(self.of, params))[0]
+        model = moments_at(self.of, theta_of(self.of, params))[0]
         return (jnp.stack([model[k - 1] for k in self.orders]) - self.seen) / self.units_of
 
 

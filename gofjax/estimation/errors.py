@@ -48,6 +48,8 @@ class Errors(Stored):
     condition: Array
     quality: Array
     pressure: Array
+    # The degrees of freedom of each error, where each has its own.
+    df: Array | None = None
 
     @staticmethod
     def given(covariance: Array) -> "Errors":

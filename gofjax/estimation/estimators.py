@@ -31,6 +31,8 @@ class Estimator(abc.ABC):
     maximises: ClassVar[bool] = False
     # Whether its errors take the model's word for the scatter.
     model_based: ClassVar[bool] = True
+    # Whether each of its errors has its own degrees of freedom.
+    own_df: bool = False
     # Whether its values are assumed for a plan, whose data were never observed.
     assumed: ClassVar[bool] = False
 

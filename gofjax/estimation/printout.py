@@ -131,6 +131,12 @@ def _remarks(fit: "Fit") -> list[str]:
             "a profile interval to the standard error."
         )
 
+    if fit.traits.robust and fit.rank == fit.space.size and fit.errors.undetermined.any():
+        found.append(
+            f"The estimate of {join(itertools.compress(fit.names, fit.errors.undetermined))} rests "
+            "on a single row or cluster, which cannot show its own scatter, so the robust error is "
+            "infinite."
+        )
     if fit.summary.exact and fit.df > 0:
         found.append(
             "The fit is exact (zero residual, to rounding), so errors and tests would measure only "
@@ -145,7 +151,7 @@ def _parameters(fit: "Fit") -> Table:
         shapes = [[leaf.name, str(leaf.shape)] for leaf in space.layout.leaves]
         return Table(["parameter", "shape"], shapes)
     values, errors = space.fill(fit.theta), space.fill(fit.flat_stderr, np.zeros(()))
-    marks = (fit.errors.undetermined, fit.summary.at_lower, fit.summary.at_upper)
+    marks = (np.isin(fit.names, fit.undetermined), fit.summary.at_lower, fit.summary.at_upper)
     undetermined, at_lower, at_upper = (space.fill(mark, np.zeros((), bool)) for mark in marks)
     rows = []
     for i, name in enumerate(space.layout.names[:ROWS_SHOWN]):
@@ -161,6 +167,11 @@ def _parameters(fit: "Fit") -> Table:
         tests = (space.fill(figures, np.full((), np.nan)) for figures in coefficient_tests(fit))
         for row, t, log_p in zip(rows, *tests, strict=False):
             row[3:3] = ["", ""] if np.isnan(t) else [f"{t:.2f}", formatting.exponential(log_p, 2)]
+    if fit.traits.own_df and fit.success:
+        header[3:3] = ["df"]
+        known = np.where(np.isfinite(fit.flat_stderr), fit.errors.df, np.nan)
+        for row, df in zip(rows, space.fill(known, np.full((), np.nan)), strict=False):
+            row[3:3] = ["" if np.isnan(df) else number(df, 3)]
     return Table(header, rows, space.layout.size)
 
 
@@ -200,7 +211,7 @@ def _covariance(fit: "Fit") -> str:
     errors = fit.errors
     if not fit.success:
         return "not valid, since this is not an optimum"
-    if errors.undetermined.any():
+    if fit.undetermined:
         return f"singular: rank {fit.rank} of {fit.space.size}"
     text = _QUALITY[Quality(int(errors.quality))]
     lost = errors.condition ** (0.5 if fit.traits.factored else 1.0)

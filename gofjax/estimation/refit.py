@@ -32,8 +32,8 @@ class Refit:
     unguarded: bool = static()
 
     @staticmethod
-    def of(fit: Fit) -> "Refit":
-        require_usable(fit)
+    def of(fit: Fit, finite: bool = True) -> "Refit":
+        require_usable(fit, finite=finite)
         estimator = fit.estimator.for_replicates()
         return Refit(fit.problem, estimator, fit.theta, fit.rank, fit.unguarded)
 

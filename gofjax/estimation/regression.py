@@ -18,6 +18,7 @@ from gofjax.estimation.fit import fit as fit_to_data
 from gofjax.estimation.fit import labelled
 from gofjax.estimation.requirements import require_usable
 from gofjax.estimation.result import Fit
+from gofjax.estimation.robust_contrasts import joint_test
 from gofjax.estimation.significance import coefficient_tests
 from gofjax.likelihoods import formula as formulas
 from gofjax.likelihoods.capabilities.cases import case_labels
@@ -27,6 +28,7 @@ from gofjax.likelihoods.linear import Linear, as_matrix
 from gofjax.likelihoods.model import Point
 from gofjax.likelihoods.problem import Problem
 from gofjax.likelihoods.table import as_frame, require_columns
+from gofjax.numerics.linalg import epsilon
 from gofjax.numerics.tails import f_log_sf
 
 
@@ -93,10 +95,12 @@ class Regression(Tabular):
     adjusted_r_squared: float
     f_statistic: float
     f_log_pvalue: float
+    # The degrees of freedom of a robust F, which are its own.
+    f_df: tuple[int, float] | None = None
 
     figures = (
         "sst ssm sse df_model df_residual r_squared adjusted_r_squared f_statistic f_log_pvalue "
-        "f_pvalue"
+        "f_pvalue f_df"
     )
 
     @property
@@ -106,10 +110,11 @@ class Regression(Tabular):
     def report(self) -> Report:
         report = super().report()
         sst, ssm, sse = (number(value, 6) for value in (self.sst, self.ssm, self.sse))
-        report.facts = {
+        df, error_df = self.f_df or (self.df_model, self.df_residual)
+        report.facts |= {
             "sums of squares": f"total {sst} = model {ssm} + error {sse}",
             "R²": f"{number(self.r_squared)}, adjusted {number(self.adjusted_r_squared)}",
-            "overall F": f"{number(self.f_statistic)} on {self.df_model} and {self.df_residual} "
+            "overall F": f"{number(self.f_statistic)} on {df} and {number(error_df)} "
             f"degrees of freedom, p = {formatting.exponential(self.f_log_pvalue)}",
         }
         return report
@@ -124,13 +129,21 @@ def regression(fit: Fit) -> Regression:
     ssm = sst - sse if held else explained
     t, log_p = coefficient_tests(fit)
     columns = {"term": np.array(fit.names), "estimate": fit.theta, "stderr": fit.flat_stderr}
+    if fit.traits.own_df:
+        columns["df"] = np.where(np.isnan(t), np.nan, fit.errors.df)
     columns |= {"t": t, "pvalue": np.exp(log_p)}
     df_model, df = int(fit.rank - model.centred), int(fit.df)
     testable = df_model > 0 and df > 0 and not fit.summary.exact and not held
     f = ssm / df_model / (sse / df) if testable else np.nan
+    f_df, facts = None, {"errors": fit.traits.convention} if fit.traits.robust else {}
+    if fit.traits.robust and testable:
+        rows = _about_the_mean(model) if model.centred else np.eye(len(fit.theta))
+        f, *f_df = joint_test(fit, rows.astype(fit.theta.dtype), rows @ fit.theta)
+        f = f if f_df[0] else np.nan
     return Regression(
         model.title,
         columns,
+        facts,
         notes=tuple(fit.report().notes),
         sst=sst,
         ssm=ssm,
@@ -140,8 +153,19 @@ def regression(fit: Fit) -> Regression:
         r_squared=float(fit.r_squared),
         adjusted_r_squared=float(1 - (1 - fit.r_squared) * (df_model + df) / (df or np.nan)),
         f_statistic=f,
-        f_log_pvalue=float(f_log_sf(f, df_model, df)),
+        f_log_pvalue=float(f_log_sf(f, *(f_df or (df_model, df)))),
+        f_df=f_df and (int(f_df[0]), float(f_df[1])),
     )
+
+
+def _about_the_mean(model: Regressors) -> np.ndarray:
+    """Contrasts that are all zero just where the fitted values are all the same."""
+    matrix = np.asarray(model.matrix, float)
+    norms = np.linalg.norm(matrix - matrix[0], axis=0)
+    norms = np.where(norms > 0, norms, np.inf)
+    _, sizes, rows = np.linalg.svd(np.linalg.qr((matrix - matrix[0]) / norms, mode="r"))
+    kept = sizes > epsilon(model.matrix) ** 0.8 * sizes[0]
+    return rows[: kept.sum()] * np.where(norms < np.inf, norms, 0)
 
 
 def influence(fit: Fit) -> Tabular:

@@ -1,6 +1,7 @@
 """What an analysis may demand of the fit that it is given."""
 
 from gofjax.core.shell import holds
+from gofjax.core.status import Status
 from gofjax.estimation.result import Fit
 from gofjax.likelihoods.capabilities.cases import require_cases
 from gofjax.likelihoods.capabilities.drawing import NO_LAW_OF_WEIGHTS
@@ -18,16 +19,19 @@ def require_single(fit: Fit, name: str = "fit", data: bool = True) -> None:
         fit.require_data()
 
 
-def require_usable(fit: Fit, name: str = "fit", data: bool = True) -> None:
-    """Refuse one that did not converge, too."""
+def require_usable(fit: Fit, name: str = "fit", data: bool = True, finite: bool = True) -> None:
+    """Refuse one that did not converge, too.
+
+    Without `finite` an estimate may run to infinity, where the likelihood still has its supremum.
+    """
     require_single(fit, name, data)
-    if holds(~fit.success):
+    if holds(~fit.success & (finite | (fit.status != Status.NO_FINITE_OPTIMUM.value))):
         raise ValueError(f"{name} did not converge, so there is nothing to analyse: {fit.message}.")
 
 
-def require_likelihood(fit: Fit) -> None:
+def require_likelihood(fit: Fit, finite: bool = True) -> None:
     """Refuse a fit whose errors do not come from the shape of its likelihood."""
-    require_maximum(fit)
+    require_maximum(fit, finite=finite)
     require_unweighted(fit)
     if not fit.estimator.model_based:
         raise ValueError(
@@ -48,9 +52,9 @@ def require_unweighted(fit: Fit) -> None:
         raise ValueError(NO_LAW_OF_WEIGHTS)
 
 
-def require_maximum(fit: Fit, name: str = "fit") -> None:
+def require_maximum(fit: Fit, name: str = "fit", finite: bool = True) -> None:
     """Refuse a fit that is not at the maximum of its likelihood."""
-    require_usable(fit, name)
+    require_usable(fit, name, finite=finite)
     if not fit.estimator.maximises:
         raise ValueError(
             f"This needs the maximum of the likelihood, but {name} is by {fit.estimator.name}. "

@@ -82,6 +82,13 @@ class Fit(Result):
         return self.df if own is None and self.traits.estimates_scale else own
 
     @property
+    def flat_df(self) -> Array | None:
+        """`error_df` for each entry of `theta`. Robust errors have their own."""
+        if self.traits.own_df:
+            return self.errors.df
+        return None if self.error_df is None else namespace(self).asarray(self.error_df)[..., None]
+
+    @property
     def batch_shape(self) -> tuple[int, ...]:
         return np.shape(self.status)
 
@@ -154,7 +161,8 @@ class Fit(Result):
     @property
     def undetermined(self) -> tuple[str, ...]:
         """The names of the parameters that the data cannot determine."""
-        return tuple(itertools.compress(self.names, self.errors.undetermined))
+        deficient = self.rank < self.space.size  # a robust error can be infinite without that
+        return tuple(itertools.compress(self.names, self.errors.undetermined & deficient))
 
     @property
     def loglik(self) -> Array:
@@ -209,6 +217,8 @@ class Fit(Result):
         if self.traits.dense:
             found["stderr"] = by_name(names, space.fill(self.flat_stderr, 0.0))
             found |= {"names": self.names, "cov": self.cov}
+        if self.traits.own_df:
+            found["error_df"] = by_name(self.names, self.flat_df)
         return found | super().exported()
 
     def _columns(self) -> dict[str, Any]:

@@ -25,4 +25,4 @@ def coefficient_tests(fit: Any) -> tuple[Array, Array]:
     """Each estimate over its error, and the log of its two-sided p-value against zero."""
     usable = np.isfinite(fit.flat_stderr) & ~fit.summary.exact & ~fit.flat_at_bound
     t = fit.theta / np.where(usable, fit.flat_stderr, np.nan)
-    return t, f_log_sf(t**2, 1, fit.error_df)
+    return t, f_log_sf(t**2, 1, fit.flat_df)

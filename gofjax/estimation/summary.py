@@ -57,13 +57,22 @@ class Traits(Stored):
     factored: bool
     weighted: bool
     assumed: bool
+    robust: bool = False
+    own_df: bool = False
 
     @staticmethod
     def of(problem: Problem, estimator: Estimator) -> "Traits":
         convention = estimator.convention or convention_of(problem)
         own = (estimator.name, convention, estimator.error_df, estimator.dense)
         kind = (estimates_scale(problem), is_quadratic(problem), is_factored(problem))
-        return Traits(*own, *kind, problem.weighted, estimator.assumed)
+        return Traits(
+            *own,
+            *kind,
+            problem.weighted,
+            estimator.assumed,
+            not estimator.model_based,
+            estimator.own_df,
+        )
 
 
 def summarise(problem: Problem, theta: Array, rank: Array, scale: Array | None) -> Summary:

@@ -16,13 +16,15 @@ from gofjax.core.report import Report
 from gofjax.core.result import Result
 from gofjax.core.shell import require_direct, warns
 from gofjax.core.status import Status
+from gofjax.estimation.misfit import misfit
 from gofjax.estimation.requirements import require_likelihood
 from gofjax.estimation.result import Fit
 from gofjax.hypotheses.calibration import METHODS, tie_margin
 from gofjax.hypotheses.composite import Toys, observed
 from gofjax.hypotheses.contrasts import Ratio
-from gofjax.hypotheses.null import Null, holding, holding_each, wilks_objection
+from gofjax.hypotheses.null import Null, holding, holding_each
 from gofjax.hypotheses.power import expected_distance
+from gofjax.hypotheses.wilks import wilks_objection
 from gofjax.likelihoods.capabilities.drawing import UNCHECKED, for_simulation
 from gofjax.likelihoods.capabilities.expectation import Expectation
 from gofjax.likelihoods.capabilities.residuals import estimates_scale
@@ -157,7 +159,7 @@ class _Inversion:
         self.method = f"{how}, {why}" if self.toys else f"asymptotic formulas, {why}"
         caution = f"The asymptotic formulas may not hold, since {objection}. "
         caution += 'method="auto" would use toys.'
-        self.notes = (caution,) * (doubted and not self.toys)
+        self.notes = (caution,) * (doubted and not self.toys) + misfit(fit)
 
     @warns
     def limits(self) -> Limits:

@@ -1,4 +1,4 @@
-"""Null hypotheses: the parameters that they hold, and whether Wilks's theorem applies there."""
+"""Null hypotheses, as the parameters that they hold."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,23 +9,15 @@ import numpy as np
 from gofjax.core.compilation import compiled
 from gofjax.core.inputs import join
 from gofjax.core.parameters import check_start
-from gofjax.core.records import Array, record, static, to_host
-from gofjax.core.shell import require_direct
+from gofjax.core.records import Array, record, static
+from gofjax.core.shell import holds, require_direct
 from gofjax.estimation.held import fitted_within
 from gofjax.estimation.requirements import require_maximum
 from gofjax.estimation.result import Fit
-from gofjax.likelihoods.capabilities.drawing import UNCHECKED, Drawing
-from gofjax.likelihoods.capabilities.large_sample import effective_count
 from gofjax.likelihoods.capabilities.residuals import Residuals, log_likelihood_at
-from gofjax.likelihoods.capabilities.support import edge_parameters
-from gofjax.likelihoods.capabilities.tabulation import Tabulation
 
 # Two log-likelihoods that agree to this are those of the same model.
 SAME_FIT = 1e-6
-# With this many counts behind a test, skewness moves a 5% size by about a third of a percent.
-ENOUGH_COUNTS = 30.0
-# A single cell makes the statistic coarse, and needs this many more.
-_MORE_FOR_ONE_CELL = 170.0
 
 
 @record
@@ -49,7 +41,9 @@ def holding_each(
     fit: Fit, several: Sequence[Mapping[str, Any]], start: Array | None = None
 ) -> list[Null]:
     """The same, side by side, for several values of the same parameters."""
-    space, spaces = fit.space.at(fit.theta if start is None else start), []
+    if start is None:  # far towards infinity, the likelihood is too flat to start from
+        start = fit.space.start if holds(~fit.success) else fit.theta
+    space, spaces = fit.space.at(start), []
     for values in several:
         positions, numbers = space.entries("null", values)
         if not len(positions) or np.isin(positions, space.held).any():
@@ -64,7 +58,7 @@ def resolve(fit: Fit, null: Any) -> Null | None:
     """The null as held values, or None for a nested fit that cannot be written that way."""
     if not isinstance(null, Fit):
         return holding(fit, null)
-    require_maximum(null, "null")
+    require_maximum(null, "null", finite=False)
     require_direct("A null that is a fit, and not values to hold,", fit, null)
     require_same_data(fit, null)
     if null.rank >= fit.rank and null.space.size >= fit.space.size:
@@ -125,26 +119,10 @@ def _embeddings(fit: Fit, extra: list[int], theirs: Mapping[str, float]) -> list
     return list(filter(None, zeros if fit.traits.linear else singles + zeros))
 
 
-def bounds_tested(fit: Fit, tested: tuple[int, ...], null_theta: Array) -> Array:
-    """How many of the tested values are on a bound."""
-    return fit.space.on_bound(null_theta)[np.array(tested)].sum()
-
-
-def wilks_objection(fit: Fit, tested: tuple[int, ...], null_theta: Array) -> str | None:
-    """Why no table holds at `null_theta`, or None."""
-    nuisance = ~np.isin(np.arange(len(null_theta)), tested)
-    problem = fit.problem
-    if bounds_tested(fit, tested, null_theta) > 1:
-        return "several tested values are on bounds"
-    if (fit.space.on_bound(null_theta) | fit.flat_at_bound)[nuisance].any():
-        return "a nuisance parameter is on a bound"
-    if set(fit.names) & edge_parameters(problem):
-        return "the support depends on a parameter"
-    if not (problem.offers(Drawing) or problem.offers(Tabulation)):
-        return UNCHECKED
-    if (found := to_host(compiled(effective_count)(problem, null_theta, nuisance))) is None:
-        return "nothing shows how near this likelihood is to its large-sample law"
-    count, dominance = found
-    if count < ENOUGH_COUNTS + _MORE_FOR_ONE_CELL * dominance**4:
-        return f"the counts are small (about {count:.3g} bear on the test)"
-    return None
+def require_worse(fit: Fit, null: Fit) -> None:
+    if null.loglik > fit.loglik + SAME_FIT + 1e3 * np.finfo(fit.theta.dtype).eps * abs(fit.loglik):
+        raise ValueError(
+            f"The null fits better than its alternative (log-likelihood {null.loglik:.6g} against "
+            f"{fit.loglik:.6g}). Either they are not nested, or the alternative stopped at a local "
+            "optimum: fit it again from the null's estimates."
+        )

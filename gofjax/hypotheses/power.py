@@ -20,12 +20,13 @@ from gofjax.core.tabular import Column, Tabular, columns_of
 from gofjax.core.tracing import Program, trace
 from gofjax.estimation.estimators import MaximumLikelihood
 from gofjax.estimation.planning import Experiment, design
-from gofjax.hypotheses.composite import CONTRASTS, table
+from gofjax.hypotheses.composite import CONTRASTS
 from gofjax.hypotheses.contrasts import SIDES, Contrast
 from gofjax.hypotheses.discrepancies import CellSum, Discrepancy, EdfDistance
 from gofjax.hypotheses.gof import EDF_TESTS
 from gofjax.hypotheses.simple import separation
 from gofjax.hypotheses.tables import CELL_TESTS
+from gofjax.hypotheses.wilks import table
 from gofjax.likelihoods.capabilities.drawing import data_for_statistic, for_simulation, redrawn
 from gofjax.likelihoods.capabilities.expectation import Expectation, asimov
 from gofjax.likelihoods.capabilities.residuals import estimates_scale

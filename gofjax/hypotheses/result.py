@@ -138,7 +138,7 @@ class TestResult(Result):
         if self.df is not None:
             facts["statistic"] += f" on {plural(self.df, 'degree')} of freedom"
         if self.error_df is not None:
-            facts["statistic"] += f", with {self.error_df} for the error"
+            facts["statistic"] += f", with {number(self.error_df)} for the error"
         facts["p-value"] = formatting.exponential(self.log_pvalue)
         if self.pvalue_stderr is not None:
             facts["p-value"] += f" ± {number(self.pvalue_stderr, 2)} (Monte Carlo)"

@@ -70,6 +70,11 @@ class Response(Curvature, Expectation, Cases):
         predicted, slopes = expansion.jacobian(self._predict(at), at.theta)
         return -(slopes * self.loss_slope(predicted, at.values)).T, at.observed.count
 
+    def information_roots(self, at: Point) -> Array:
+        predicted, slopes = expansion.jacobian(self._predict(at), at.theta)
+        weights = self.working_weights(predicted)
+        return (slopes if weights is None else slopes * jnp.sqrt(weights)).T[:, None]
+
     def _predict(self, at: Point) -> Callable[[Array], Array]:
         """A masked unit is made a constant, since the model need not be finite there."""
 

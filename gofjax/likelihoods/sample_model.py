@@ -16,7 +16,7 @@ from gofjax.likelihoods.capabilities.cdf import Cdf
 from gofjax.likelihoods.capabilities.display import Display, Panel, View
 from gofjax.likelihoods.capabilities.drawing import NO_LAW_OF_WEIGHTS, Drawing
 from gofjax.likelihoods.capabilities.expectation import Expectation
-from gofjax.likelihoods.capabilities.large_sample import LargeSample
+from gofjax.likelihoods.capabilities.large_sample import COUNT_PER_VALUE, LargeSample
 from gofjax.likelihoods.capabilities.moments import SampleMoments, central_moments
 from gofjax.likelihoods.capabilities.tabulation import Tabulation
 from gofjax.likelihoods.cells import Cells
@@ -95,8 +95,9 @@ class SampleModel(
         return replace(self, size=len(x)), Observations(values, frequencies=counts)
 
     def effective_count(self, at: Point) -> Number:
-        each = self.family.shape_moments(self.own(at.params))[1] if self.family.discrete else 1.5
-        return at.rows * jnp.minimum(each, 1.5)
+        own, family = self.own(at.params), self.family
+        each = family.shape_moments(own)[1] if family.discrete else COUNT_PER_VALUE
+        return at.rows * family.least_share(own) * jnp.minimum(each, COUNT_PER_VALUE)
 
     def moments(self, at: Point) -> tuple[Sequence[Array], Observations]:
         own = self.own(at.params)

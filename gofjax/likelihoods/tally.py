@@ -19,6 +19,7 @@ from gofjax.core.inputs import (
 from gofjax.core.records import Array, Number, PyTree, namespace, replace
 from gofjax.core.shell import holds
 from gofjax.likelihoods import expansion
+from gofjax.likelihoods.capabilities.cases import equal_roots
 from gofjax.likelihoods.capabilities.display import Display, Panel, View
 from gofjax.likelihoods.capabilities.drawing import Drawing
 from gofjax.likelihoods.capabilities.reporting import Reporting
@@ -86,6 +87,11 @@ class Tally(Response, Drawing, Tabulation, Reporting, Display):
         (predicted, slopes), counts = expansion.jacobian(self._predict(at), at.theta), at.values
         gain = self.loss_slope(predicted, 0 * counts) - self.loss_slope(predicted, 0 * counts + 1)
         return jnp.where(counts > 0, slopes * gain, 0).T, counts
+
+    def information_roots(self, at: Point) -> Array:
+        return (
+            super().information_roots(at) if self.trials is None else equal_roots(at, self.trials)
+        )
 
     def resample(self, key: Array, at: Point) -> Observations:
         if self.trials is None:

@@ -10,7 +10,7 @@ from gofjax.core.inputs import describe_rows
 from gofjax.core.parameters import Space
 from gofjax.core.records import Array, PyTree, length, record, replace
 from gofjax.distributions.family import Family
-from gofjax.likelihoods.capabilities.cases import Cases
+from gofjax.likelihoods.capabilities.cases import Cases, equal_roots
 from gofjax.likelihoods.capabilities.curvature import Curvature, by_blocks
 from gofjax.likelihoods.capabilities.display import Empirical
 from gofjax.likelihoods.expansion import Expansion
@@ -49,6 +49,9 @@ class Unbinned(FamilyModel, Curvature, Cases, Empirical):
     def expand(self, at: Point, stable: bool) -> Expansion:
         smooth = replace(self, family=self.family.smoothed())
         return by_blocks(replace(at, model=smooth), smooth)
+
+    def information_roots(self, at: Point) -> Array:
+        return equal_roots(at, at.units if (factor := at.observed.factor) is None else factor.sum())
 
     @property
     def kinked(self) -> bool:

@@ -72,11 +72,11 @@ def _reference(test: TestResult) -> tuple[str, Any]:
     if test.reference == "signed":
         if error_df is None:
             return ("normal table", stats.norm.sf)
-        return (f"t table, {error_df} df", stats.t(error_df).sf)
+        return (f"t table, {number(error_df)} df", stats.t(error_df).sf)
     if test.reference == "chi2" and df is not None and df > 0:
         if error_df is None:
             return (f"χ² table, {df} df", stats.chi2(df).sf)
-        return (f"F table, {df} and {error_df} df", stats.f(df, error_df).sf)
+        return (f"F table, {df} and {number(error_df)} df", stats.f(df, error_df).sf)
     known = "table for a known distribution"
     if test.reference == "ks":
         root = float(test.n or 1) ** 0.5

@@ -13,8 +13,9 @@ from gofjax.core.records import Array, PyTree, namespace, record
 from gofjax.core.shell import require_direct, warns
 from gofjax.estimation.requirements import require_observations, require_usable
 from gofjax.estimation.result import Fit
-from gofjax.likelihoods.capabilities.cases import case_weights, is_separable
+from gofjax.likelihoods.capabilities.cases import case_count, case_weights, is_separable
 from gofjax.uncertainty.critical import threshold
+from gofjax.uncertainty.designs import Design
 from gofjax.uncertainty.draws import Draws
 from gofjax.uncertainty.refits import Refits, design_for
 from gofjax.uncertainty.resampling import Resampling, resample
@@ -73,6 +74,8 @@ def bootstrap(
         return resample(job, n_resamples, Plan.of(key, run, arrays), run)
     require_usable(fit)
     plan, design = Plan.of(key, run, fit.problem), design_for(fit, clusters, strata, block)
+    if kind in ("parametric", "residuals") and clusters is None and design.clusters is not None:
+        design = Design(case_count(fit.problem))  # those were a robust fit's own
     wald = None if statistic else fit.full_cov
     return resample(Refits.of(fit, kind, statistic, design), n_resamples, plan, run, wald)
 
@@ -120,7 +123,7 @@ def jackknife(
         if not is_separable(fit.problem):
             raise ValueError("The jackknife needs independent rows to leave out. Use gj.bootstrap.")
         job = Refits.of(fit, "cases", statistic, design_for(fit, clusters, None, None), False)
-        held = case_weights(fit.problem) if clusters is None else None
+        held = case_weights(fit.problem) if job.samples[0].clusters is None else None
     design = job.samples[0]
     values, success = job.left_out(0, design.deletions(None), Plan.of(0, run))
     if held is not None:  # each observation in a row leaves the same estimate

@@ -17,7 +17,7 @@ from gofjax.core.shell import holds
 from gofjax.estimation.refit import Refit
 from gofjax.estimation.requirements import require_observations
 from gofjax.estimation.result import Fit
-from gofjax.estimation.robust import case_codes, spare
+from gofjax.estimation.robust import Sandwich, case_codes, spare
 from gofjax.likelihoods.capabilities.cases import (
     Cases,
     case_count,
@@ -108,7 +108,7 @@ class Refits(Resampling):
         refit = Refit.of(fit)
         if kind is None:
             natural = not fit.problem.offers(Cases, auxiliary=False) or is_exchangeable(fit.problem)
-            kind = "cases" if natural or not design.is_simple else "parametric"
+            kind = "cases" if natural or fit.traits.robust or not design.is_simple else "parametric"
 
         scheme, refit = make_scheme(kind, refit, design)
         refit = refit.anchored() if anchor and design.is_simple else refit
@@ -174,10 +174,12 @@ class _LeftOut(Job):
 
 
 def design_for(fit: Fit, clusters: Any, strata: Any, block: int | None) -> Design:
+    """A fit with errors by cluster is resampled by those clusters, unless it is told otherwise."""
     problem = fit.problem
     rows = case_count(problem)
     if clusters is None and strata is None and block is None:
-        return Design(rows)
+        own = fit.estimator.clusters if isinstance(fit.estimator, Sandwich) else None
+        return Design(rows) if own is None else Design(own.count, own.codes)
     if not is_separable(problem):
         raise ValueError(
             'These rows are not independent, so they cannot be resampled. Use kind="parametric".'

@@ -204,7 +204,7 @@ def test_information_products_and_sandwiches_match_dense_algebra():
     assert_allclose(scores.sum(0), 0, atol=1e-8)
     assert_allclose(gj.sandwich(fit), fit.cov @ scores.T @ scores @ fit.cov)
     sums = scores.reshape(5, 3, 2).sum(1)
-    clustered = gj.robust(fit, clusters=np.repeat(list("vwxyz"), 3))
+    clustered = gj.robust(fit, "HC1", clusters=np.repeat(list("vwxyz"), 3))
     assert_allclose(clustered.cov, fit.cov @ sums.T @ sums @ fit.cov * 5 / 4 * 14 / 13)
     assert clustered.error_df == 4
 

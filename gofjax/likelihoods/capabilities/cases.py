@@ -1,13 +1,15 @@
 """Observations that can be told apart. A sum has those of its data sets, end to end."""
 
 import abc
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.records import Array, namespace, replace
+from gofjax.core.records import Array, Number, namespace, replace
 from gofjax.likelihoods import expansion
 from gofjax.likelihoods.capabilities.curvature import information_in
 from gofjax.likelihoods.capabilities.drawing import keys_for, redraw_term
@@ -15,6 +17,10 @@ from gofjax.likelihoods.model import Bound, Model, Point, offers
 from gofjax.likelihoods.observations import Observations, weigh
 from gofjax.likelihoods.problem import Problem, total
 from gofjax.numerics import samplers
+from gofjax.numerics.linalg import covariance_root
+
+# Beyond this many numbers, an observation's information is taken to be the square of its score.
+_MOST_ENTRIES = 4_000_000
 
 
 class Cases(Model):
@@ -36,6 +42,16 @@ class Cases(Model):
     def scores(self, at: Point) -> tuple[Array, Array | None]:
         """Minus the gradient of each observation's cost, as rows, and how many have each."""
         return _unit_scores(at)
+
+    def information_roots(self, at: Point) -> Array:
+        """For each row of `scores`, rows R such that RᵀR is one such observation's information.
+
+        By default it is the part of its Hessian that curves upwards.
+        """
+        if _too_many_matrices(at):
+            return self.scores(at)[0][:, None]
+        hessians = -jax.jacfwd(lambda t: self.scores(dataclasses.replace(at, theta=t))[0])(at.theta)
+        return jax.vmap(covariance_root)(hessians).swapaxes(1, 2)
 
     def score_variance(self, at: Point) -> Array:
         """The variance of the gradient, where event weights keep it from being the information."""
@@ -130,6 +146,28 @@ def scores_at(problem: Problem, theta: Array) -> tuple[Array, Array | None]:
         return own[0]
     counts = [jnp.ones_like(rows, shape=rows.shape[:1]) if n is None else n for rows, n in own]
     return jnp.concatenate([rows for rows, _ in own]), jnp.concatenate(counts)
+
+
+def information_roots(problem: Problem, theta: Array) -> Array:
+    """Those of the cases, with rows of zeros where one term has fewer than another."""
+    own = [at.model.information_roots(at) for at in problem.each(Cases, theta, auxiliary=False)]
+    most = max(roots.shape[1] for roots in own)
+    return jnp.concatenate([jnp.pad(r, ((0, 0), (0, most - r.shape[1]), (0, 0))) for r in own])
+
+
+def equal_roots(at: Point[Cases], observations: Number) -> Array:
+    """`information_roots` for so many observations that are all alike, but for event weights."""
+    if _too_many_matrices(at):
+        return at.model.scores(at)[0][:, None]
+    events = (
+        jnp.ones(at.units, at.theta.dtype) if at.observed.events is None else at.observed.events
+    )
+    root = covariance_root(information_in(at) / observations).T
+    return jnp.sqrt(jnp.abs(events))[:, None, None] * root
+
+
+def _too_many_matrices(at: Point) -> bool:
+    return at.units * len(at.theta) ** 2 > _MOST_ENTRIES
 
 
 def score_variance(problem: Problem, theta: Array) -> Array | None:

@@ -7,14 +7,14 @@ import pytest
 from numpy.testing import assert_allclose
 
 import gofjax as gj
-from gofjax.likelihoods.capabilities.large_sample import effective_count
+from gofjax.estimation.asymptotics import Asymptotics
 
 RNG = np.random.default_rng(3)
 
 
 def count_for(fit, name):
-    nuisance = np.array([other != name for other in fit.names])
-    return effective_count(fit.problem, fit.theta, nuisance)[0]
+    gradient = np.array([[other == name for other in fit.names]], float)
+    return Asymptotics.at(fit.problem, fit.theta).count(gradient)[0]
 
 
 def test_counts_add_over_the_terms_that_share_a_rate():

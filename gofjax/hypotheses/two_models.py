@@ -1,0 +1,139 @@
+"""The ratio test for a null that was written as a model of its own, and whether it is nested."""
+
+import functools
+
+import jax.numpy as jnp
+import numpy as np
+
+from gofjax.batch.kernel import Job, Outcome
+from gofjax.core.compilation import compiled, for_each
+from gofjax.core.records import Array, Number, PyTree, record, replace, static
+from gofjax.core.status import Status
+from gofjax.estimation.alternatives import Mismatch, theta_of
+from gofjax.estimation.estimators import MaximumLikelihood
+from gofjax.estimation.misfit import misfit
+from gofjax.estimation.refit import Refit
+from gofjax.estimation.result import Fit
+from gofjax.hypotheses.calibration import Request, by_simulation, calibrate
+from gofjax.hypotheses.null import require_worse
+from gofjax.hypotheses.result import Calibration, TestResult
+from gofjax.hypotheses.wilks import table, wilks_objection
+from gofjax.likelihoods.capabilities.drawing import Drawing, redrawn
+from gofjax.likelihoods.capabilities.expectation import asimov
+from gofjax.likelihoods.capabilities.residuals import dispersion_of, estimates_scale
+from gofjax.likelihoods.capabilities.support import confined
+from gofjax.likelihoods.model import Point
+from gofjax.likelihoods.observations import weigh
+from gofjax.likelihoods.problem import Problem
+from gofjax.likelihoods.response import Response
+from gofjax.numerics.linalg import epsilon
+from gofjax.solvers.solution import THOROUGH, Solution
+
+# A search that is still closing on the null, as on a limit, counts as there within this χ².
+_NEARLY = 1e-2
+
+
+def between_models(fit: Fit, null: Fit, request: Request) -> TestResult:
+    gap, nearest = _nearest(fit, null)
+    nested = gap < (epsilon(fit.theta) ** 0.35 if nearest.success else _NEARLY)
+    if not nested and request.method != "simulate":
+        raise ValueError(
+            "The fits are not nested: no parameters were found at which the wider model is the "
+            f"null (the nearest are Δχ² = {gap:.3g} away), so no table applies. Compare them by "
+            'AIC and gj.gof, or pass method="simulate" to test the null by toys drawn from it.'
+        )
+    if nested:
+        require_worse(fit, null)
+    df, estimated = max(int(fit.rank - null.rank), 1), estimates_scale(fit.problem)
+    gain = (null.chi2 - fit.chi2) / df if estimated else 2 * (fit.loglik - null.loglik)
+    value = np.maximum(gain / fit.scale**2, 0 if nested else -np.inf)
+    error_df = fit.df if estimated else None
+
+    def toys(why: str) -> Calibration:
+        narrow, wide = (Refit.of(one, finite=False).for_simulation(True) for one in (null, fit))
+        if not (nested and fit.success):  # the fit's own estimate is then far from any toy's
+            wide = replace(wide, theta=nearest.theta)
+        job = _TwoModels(narrow, wide, df, nested)
+        return by_simulation(job, value, request, f"toys from the fitted null, {why}")
+
+    from_law = functools.partial(table, value, df, error_df, 0, 0)
+    objection, draws = _objection(fit, nearest) if nested else None, null.problem.offers(Drawing)
+    calibration, cautions = calibrate(request.method, objection, from_law, toys, draws)
+    result = TestResult(value, df, calibration, "Likelihood-ratio test of nested fits")
+    result = replace(result, cautions=cautions + misfit(fit), error_df=error_df, two_sided=True)
+    if nested:
+        return result
+    name = "Likelihood-ratio test of the null against a model that does not hold it"
+    return replace(result, name=name, df=None, error_df=None, reference="", two_sided=False)
+
+
+def _objection(fit: Fit, nearest: Solution) -> str | None:
+    if fit.space.bounded:
+        return "the null may lie on a bound of the wider model"
+    if nearest.status == Status.NO_FINITE_OPTIMUM or nearest.rank < fit.rank:
+        return "the null is a limit of the wider model, or leaves part of it idle"
+    return wilks_objection(fit, tuple(range(fit.space.size)), nearest.theta)
+
+
+def _nearest(fit: Fit, null: Fit) -> tuple[float, Solution]:
+    """How near the wider model comes to the fitted null, as a χ², and where."""
+    theirs = dict(zip(null.space.layout.names, null.space.fill(null.theta), strict=True))
+    starts = [fit.theta, fit.space.start]
+    starts += [[theirs.get(k, v) for k, v in zip(fit.names, s, strict=True)] for s in starts]
+    if fit.problem.offers(Response) and null.problem.offers(Response):
+        target = fit.problem.with_data_of(compiled(asimov)(null.problem, null.theta))
+    else:
+        wanted = compiled(_terms)(null.problem, null.theta)
+        space = compiled(confined)(fit.problem).space
+        target = _TermGaps(fit.problem, wanted).over(space, np.sum(wanted**2))
+    inside = np.clip(np.array(starts, fit.theta.dtype), *target.space.box)
+    found = for_each(_closest, [(target, start) for start in inside])
+    best = min(found, key=lambda one: np.nan_to_num(one.cost, nan=np.inf))
+    return float(2 * best.cost / fit.summary.dispersion), best
+
+
+@compiled
+def _closest(target: Problem, start: Array) -> Solution:
+    return MaximumLikelihood().solve(target, start, THOROUGH)
+
+
+def _terms(problem: Problem, theta: Array) -> Array:
+    """Each row's log-probability, and then the part that belongs to no row."""
+    points = [at for at in problem.at(theta) if at.units]
+
+    def rows(at: Point) -> Array:
+        count = at.observed.count
+        return weigh(at.model.log_prob(at.params, at.values), None if count is None else count**0.5)
+
+    rest = jnp.asarray(sum(at.model.offset(at.params) for at in points), theta.dtype)
+    return jnp.concatenate([*map(rows, points), rest[None]])
+
+
+@record
+class _TermGaps(Mismatch):
+    """Two models are the same on these data if they give each row the same probability."""
+
+    of: Problem
+    wanted: Array
+
+    def mean(self, params: PyTree) -> Array:
+        return _terms(self.of, theta_of(self.of, params)) - self.wanted
+
+
+@record
+class _TwoModels(Job):
+    null: Refit
+    wider: Refit
+    df: Number
+    nested: bool = static()
+
+    def run(self, key: Array, index: Array, careful: bool) -> Outcome:
+        narrow = redrawn(self.null.problem, key, self.null.theta)
+        wide = self.wider.problem.with_data_of(narrow)
+        first, second = self.null.solve(narrow, careful), self.wider.solve(wide, careful)
+        if estimates_scale(wide):
+            variance = dispersion_of(wide, second.cost, self.wider.rank)
+            value = 2 * (first.cost - second.cost) / self.df / variance
+        else:
+            value = 2 * (wide.log_likelihood(second.theta) - narrow.log_likelihood(first.theta))
+        return jnp.maximum(value, 0) if self.nested else value, first.stationary & second.stationary

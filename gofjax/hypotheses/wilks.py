@@ -1,0 +1,105 @@
+"""The large-sample law of a test of parameters, and where it is known to hold."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from gofjax.core.compilation import compiled
+from gofjax.core.records import Array, Number, namespace
+from gofjax.core.shell import holds
+from gofjax.core.status import Status
+from gofjax.estimation.asymptotics import Asymptotics
+from gofjax.estimation.result import Fit
+from gofjax.hypotheses.calibration import from_table
+from gofjax.hypotheses.result import Calibration
+from gofjax.likelihoods.capabilities.curvature import information_in
+from gofjax.likelihoods.capabilities.drawing import UNCHECKED, Drawing
+from gofjax.likelihoods.capabilities.support import edge_parameters
+from gofjax.likelihoods.capabilities.tabulation import Tabulation
+from gofjax.likelihoods.problem import Problem, total
+from gofjax.numerics.tails import chi2_log_sf, f_log_sf
+
+# With this many counts behind a test, skewness moves a 5% size by about a third of a percent.
+ENOUGH_COUNTS = 30.0
+# A single cell makes the statistic coarse, and needs this many more.
+_MORE_FOR_ONE_CELL = 170.0
+# A mean that is too high by this share, over the root of the degrees of freedom, moves a 5% size
+# by half a percent; and by the second, to about 8%.
+_EXCESS_ALLOWED, _GROSS_EXCESS = 0.04, 0.25
+
+
+def table(
+    value: Array, df: Number, error_df: Number | None, side: int, on_bound: Number, why: str
+) -> Calibration:
+    """The large-sample p-value of a `Contrast`."""
+    xp = namespace(value, on_bound)
+
+    def log_tail(chi2: Array, df: Number) -> Array:
+        return chi2_log_sf(chi2, df) if error_df is None else f_log_sf(chi2 / df, df, error_df)
+
+    with np.errstate(divide="ignore", invalid="ignore"):
+        if side:
+            half = log_tail(value**2, 1) - math.log(2)
+            law = "normal" if error_df is None else "t"
+            upper = xp.where(value > 0, half, xp.log1p(-xp.exp(half)))[()]
+            return from_table(upper, f"asymptotic {law} table, {why}")
+        chi2 = value if error_df is None else value * df
+        whole = log_tail(chi2, df)
+        fewer = xp.where(df > 1, log_tail(chi2, xp.maximum(df - 1, 1)), -np.inf)
+        mixed = xp.where(chi2 > 0, xp.logaddexp(whole, fewer) - math.log(2), 0)
+    law = "χ² table" if error_df is None else "F table"
+    if holds(on_bound):
+        law = (
+            f"50:50 mixture of the {law} on {df - 1} and {df} degrees of freedom, for a value "
+            "on its bound"
+        )
+    return from_table(xp.where(on_bound > 0, mixed, whole)[()], f"asymptotic {law}, {why}")
+
+
+def bounds_tested(fit: Fit, tested: tuple[int, ...], null_theta: Array) -> Array:
+    """How many of the tested values are on a bound."""
+    return fit.space.on_bound(null_theta)[np.array(tested)].sum()
+
+
+def wilks_objection(fit: Fit, tested: tuple[int, ...], null_theta: Array) -> str | None:
+    """Why no table holds at `null_theta`, or None."""
+    nuisance = ~np.isin(np.arange(len(null_theta)), tested)
+    problem, gradients = fit.problem, np.eye(len(null_theta))[~nuisance]
+    if fit.status == Status.NO_FINITE_OPTIMUM:
+        return "an estimate runs to infinity"
+    if bounds_tested(fit, tested, null_theta) > 1:
+        return "several tested values are on bounds"
+    if (fit.space.on_bound(null_theta) | fit.flat_at_bound)[nuisance].any():
+        return "a nuisance parameter is on a bound"
+    if set(fit.names) & edge_parameters(problem):
+        return "the support depends on a parameter"
+    has_prior = not all(at.units for at in problem.at())
+    if has_prior and _prior_share(problem, null_theta, fit.errors.inverse) > _EXCESS_ALLOWED:
+        return "a prior bears on the estimates"
+    checkable = problem.offers(Drawing) or problem.offers(Tabulation)
+    if (law := Asymptotics.at(problem, null_theta)) is None:
+        unknown = "nothing shows how near this likelihood is to its large-sample law"
+        return unknown if checkable else UNCHECKED
+    excess = law.excess(gradients) * len(tested) ** 0.5
+    crowded = f"the data hold little information for each of the {fit.rank} parameters"
+    if not checkable:  # a row may hold any amount of data, so few rows prove nothing
+        return crowded if excess > _GROSS_EXCESS and fit.rank > 2 else UNCHECKED
+    for some in [gradients, *gradients[: len(tested) * (len(tested) > 1), None]]:
+        count, dominance = law.count(some)
+        if count < ENOUGH_COUNTS + _MORE_FOR_ONE_CELL * dominance**4:
+            return f"the counts are small (about {count:.3g} bear on the test)"
+    if excess > _EXCESS_ALLOWED:
+        return crowded
+    if law.curvature(fit.summary.dispersion) ** 2 / 4 > _EXCESS_ALLOWED:
+        return "the model is far from linear within its errors"
+    return None
+
+
+@compiled
+def _prior_share(problem: Problem, theta: Array, covariance: Array) -> Array:
+    """How much of the information a prior holds, and the square of its pull, in σ."""
+    priors = [at for at in problem.at(theta) if not at.units]
+    pull = total(jax.grad(at.cost)(theta) for at in priors)
+    return jnp.sum(total(map(information_in, priors)) * covariance) + pull @ covariance @ pull
