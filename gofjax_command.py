@@ -262,9 +262,9 @@ def regression() -> None:
     ),
     click.option(
         "--interval",
-        type=click.Choice(["bca", "percentile", "basic", "studentized"]),
-        default="bca",
-        help="The method.",
+        type=click.Choice(["auto", "studentized", "bca", "percentile", "basic"]),
+        default="auto",
+        help="The method; auto picks the one that covers best.",
     ),
 )
 def bootstrap() -> None:

@@ -87,9 +87,9 @@ from .uncertainty.comparison import compare_intervals as compare_intervals
 from .uncertainty.comparison import compare_propagation as compare_propagation
 from .uncertainty.draws import Draws as Draws
 from .uncertainty.intervals import conf_int as conf_int
-from .uncertainty.intervals import region as region
 from .uncertainty.posterior import posterior as posterior
 from .uncertainty.prediction import predict as predict
 from .uncertainty.propagation import propagate as propagate
 from .uncertainty.propagation import transform as transform
+from .uncertainty.regions import region as region
 from .uncertainty.scan import scan as scan

@@ -284,16 +284,17 @@ def bootstrap(
     table = session.read(*column)
     columns = tuple(table.numbers(name) for name in column or [_only_column(table)])
     draws = bootstrap_statistic(statistic, columns, resamples, key=session.seed)
-    ends, errors, notes = draws.flat_intervals(level, interval)
+    found = draws.intervals(level, interval)
+    assert found.errors is not None
     figures = {"statistic": np.array([statistic]), "estimate": draws.centre}
     figures["stderr"] = draws.flat_stderr
     for i, end in enumerate(("low", "high")):
-        figures |= {end: ends[:, i], f"{end}_error": errors[:, i]}
+        figures |= {end: found.ends[:, i], f"{end}_error": found.errors[:, i]}
     facts = {
-        "interval": f"{percent(level)}, {interval}; ± is the Monte Carlo error",
+        "interval": f"{percent(level)}, {found.method}; ± is the Monte Carlo error",
         "replicates": f"{resamples:,} of {len(table):,} rows",
     }
-    summary = Tabular("Bootstrap", figures, facts, (*draws.concerns(), *notes))
+    summary = Tabular("Bootstrap", figures, facts, (*draws.concerns(), *found.notes))
     session.show("bootstrap", summary)
     name = f"{statistic} of {join(column) or table.title(_only_column(table))}"
     session.finish(summary, lambda: canvas.label(plot(draws)[0, 0], name))
@@ -308,7 +309,7 @@ def _shown(session: Session, fit: Fit) -> Fit:
 
 def _uncertainty(session: Session, fit: Fit, resamples: int | None, profile: bool) -> None:
     if profile:
-        session.show("profile", compare_intervals(fit, methods=["wald", "profile"]))
+        session.show("profile", compare_intervals(fit, methods=["wald", "auto"]))
     if resamples:
         session.progress(f"Bootstrapping {resamples:,} times.")
         session.show("bootstrap", bootstrap_fit(fit, resamples, key=session.seed))

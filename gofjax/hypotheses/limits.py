@@ -29,7 +29,7 @@ from gofjax.likelihoods.capabilities.drawing import UNCHECKED, for_simulation
 from gofjax.likelihoods.capabilities.expectation import Expectation
 from gofjax.likelihoods.capabilities.residuals import estimates_scale
 from gofjax.numerics.roots import root_between
-from gofjax.uncertainty.intervals import follow, guide
+from gofjax.uncertainty.profile import follow, guide
 
 SIGMAS = (-2, -1, 0, 1, 2)
 _COARSE, _FINE = 21, 5

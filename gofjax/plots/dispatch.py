@@ -10,6 +10,7 @@ from gofjax.likelihoods.capabilities.prediction import Regressors
 from gofjax.plots import fits, hypotheses, samples, tables, uncertainty  # noqa: F401 (each registers its own)
 from gofjax.plots.canvas import Axes, picture
 from gofjax.plots.regression import plot_diagnostics
+from gofjax.uncertainty.interval_table import unwrapped
 
 
 def plot(result: Result, ax: Axes = None, **options: Any) -> Any:
@@ -19,7 +20,7 @@ def plot(result: Result, ax: Axes = None, **options: Any) -> Any:
     its profiles, and a batch or a loaded fit its estimates. `options` go to the function that
     draws, such as `gj.plot_fit`.
     """
-    if not isinstance(result, Result):
+    if not isinstance(result := unwrapped(result), Result):
         raise TypeError(f"Only a result of gofjax can be drawn; got {type(result).__name__}.")
     require_direct("A plot", result)
     if result.batch_shape and not isinstance(result, Fit):

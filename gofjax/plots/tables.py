@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gofjax.core.formatting import percent
 from gofjax.core.records import Array
 from gofjax.core.tabular import Tabular
 from gofjax.estimation.regression import Regression
@@ -15,8 +16,9 @@ from gofjax.plots import canvas
 from gofjax.plots.canvas import BLUE, GUIDE, RED, Axes
 from gofjax.plots.samples import fitted_law, is_long_tailed, plot_cdf
 from gofjax.plots.uncertainty import MOST_PANELS, chosen_names
+from gofjax.uncertainty.interval_table import Intervals
+from gofjax.uncertainty.linearised import Linearised
 from gofjax.uncertainty.prediction import Prediction
-from gofjax.uncertainty.propagation import Linearised
 
 _FAMILIES_DRAWN = 5
 
@@ -111,8 +113,15 @@ def plot_regression(table: Regression, ax: Axes = None) -> Axes:
 
 @canvas.picture.register
 def plot_linearised(result: Linearised, ax: Axes = None) -> Axes:
-    low, high = result.flat_intervals(0.95)[0].T
-    return _forest(ax, "value and 95% interval", result.names, result.centre, low, high)
+    return plot_intervals(result.intervals(0.95), ax)
+
+
+@canvas.picture.register
+def plot_intervals(result: Intervals, ax: Axes = None) -> Axes:
+    if result.ends.ndim > 2:
+        raise ValueError("These are the intervals of a batch of fits. Draw the fits, or one's.")
+    label = f"value and {percent(result.level)} interval"
+    return _forest(ax, label, result.layout.names, result.centre, *result.ends.T)
 
 
 def plot_estimates(fits: Fit, ax: Axes = None, *, names: Sequence[str] | None = None) -> Any:

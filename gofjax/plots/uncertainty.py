@@ -13,7 +13,8 @@ from gofjax.estimation.result import Fit
 from gofjax.plots import canvas
 from gofjax.plots.canvas import BLUE, ESTIMATE, GREY, GUIDE, SKY, WALD, Axes, Style
 from gofjax.uncertainty.draws import Draws
-from gofjax.uncertainty.intervals import Region, guide
+from gofjax.uncertainty.profile import guide
+from gofjax.uncertainty.regions import Region
 from gofjax.uncertainty.scan import Scan, scan
 
 MOST_PANELS = 8

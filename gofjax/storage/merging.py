@@ -64,13 +64,20 @@ def _merge_draws(parts: list[Draws]) -> Draws:
             _require_alike(
                 np.allclose(np.diag(part.wald), np.diag(first.wald), 1e-4, 0, equal_nan=True)
             )
-    origin = _common_origin([part.source.origin() for part in parts if part.source])
+    sources: list[Any] = [part.saved().source for part in parts]
+    origin, behaved = _common_origin([s.made_from for s in sources]), sources[0].behaved
+    if behaved is not None and behaved.each is not None:
+        each = [source.behaved and source.behaved.each for source in sources]
+        whole = all(own is not None for own in each)
+        behaved = replace(behaved, each=np.concatenate(each) if whole else None)
+    runaways = [part.runaways for part in parts if part.runaways is not None]
     return replace(
         first,
         values=np.concatenate([part.values for part in parts]),
         success=np.concatenate([part.success for part in parts]),
         ranges=np.concatenate([part.ranges for part in parts]),
-        source=replace(first.saved().source, made_from=origin),
+        source=replace(sources[0], made_from=origin, behaved=behaved),
+        runaways=np.concatenate(runaways) if runaways else None,
     )
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from gofjax.batch import store
 from gofjax.core.layout import Layout
 from gofjax.core.result import Result, Stored
+from gofjax.uncertainty.interval_table import unwrapped
 
 _ARRAYS = "arrays.npz"
 
@@ -22,7 +23,7 @@ def save(result: Result, path: str | os.PathLike[str]) -> None:
     A fit keeps its estimates and covariance, and not its data or its model, which is code.
     """
     arrays: dict[str, np.ndarray] = {}
-    manifest = {"kind": "result", "result": _encode(result, arrays)}
+    manifest = {"kind": "result", "result": _encode(unwrapped(result), arrays)}
     if not store.create(Path(path), manifest, {_ARRAYS: arrays}):
         raise FileExistsError(f"{path} already exists, and was left as it is. Give a new path.")
 

@@ -9,37 +9,41 @@ from gofjax.batch.plan import Plan, RunOptions
 from gofjax.core.formatting import percent
 from gofjax.core.inputs import require_choice
 from gofjax.core.memory import require_room
-from gofjax.core.records import Array, PyTree, namespace, record
+from gofjax.core.records import Array, PyTree, namespace, record, replace
 from gofjax.core.shell import require_direct, warns
+from gofjax.estimation.misfit import misfit
 from gofjax.estimation.requirements import require_observations, require_usable
 from gofjax.estimation.result import Fit
 from gofjax.likelihoods.capabilities.cases import case_count, case_weights, is_separable
-from gofjax.uncertainty.critical import threshold
+from gofjax.uncertainty.degenerate import with_degenerate
 from gofjax.uncertainty.designs import Design
 from gofjax.uncertainty.draws import Draws
+from gofjax.uncertainty.interval_table import Intervals
 from gofjax.uncertainty.refits import Refits, design_for
 from gofjax.uncertainty.resampling import Resampling, resample
 from gofjax.uncertainty.statistic import Statistic
+from gofjax.uncertainty.wald import Fence, reach
 
 
 @record
 class Jackknife(Draws):
     """`samples` are the leave-one-out estimates. Intervals are the estimate ± t standard errors."""
 
-    def conf_int(self, level: float = 0.95, method: str = "t", **run: Unpack[RunOptions]) -> PyTree:
-        """[low, high] for each quantity. Leave-one-out estimates give no other method."""
-        require_choice("method", method, ("t",))
-        return super().conf_int(level)
+    def intervals(self, level: float, method: str = "auto", **run: Unpack[RunOptions]) -> Intervals:
+        """Leave-one-out estimates give no other method than "t"."""
+        require_choice("method", method, ("auto", "t"))
+        xp, half = namespace(self), reach(level, self.success.sum() - 1) * self.flat_stderr
+        ends = self.centre + half * np.array([[-1], [1]])
+        if self.limits is not None:  # a bound that no estimate reaches may be no value at all
+            walls, values = self.limits.T, self.values[:, None]
+            passed = xp.stack([ends[0] < walls[0], ends[1] > walls[1]])
+            ends = Fence(self.centre, walls, passed & ~(values == walls).any(0))(ends)
+        return Intervals(
+            ends.T, self.centre, self.layout, level, ("t",), errors=xp.zeros_like(ends.T)
+        )
 
-    def flat_intervals(
-        self, level: float, method: str, **run: Unpack[RunOptions]
-    ) -> tuple[Array, Array, list[str]]:
-        half = threshold(level, 1, self.success.sum() - 1) ** 0.5 * self.flat_stderr
-        ends = self.centre[:, None] + half[:, None] * np.array([-1, 1])
-        return ends, namespace(ends).zeros_like(ends), []
-
-    def _facts(self) -> dict[str, str]:
-        return super()._facts() | {"intervals": f"{percent(0.95)}, t"}
+    def _facts(self, found: Intervals) -> dict[str, str]:
+        return super()._facts(found) | {"intervals": f"{percent(found.level)}, t"}
 
     def _moments(self) -> tuple[Array, Array]:
         shift, spread = super()._moments()
@@ -70,14 +74,16 @@ def bootstrap(
     """
     if not isinstance(fit, Fit) and statistic is not None:
         require_choice("kind", kind, (None, "cases"))
-        job, arrays = Statistic.of(statistic, fit, True, clusters, strata, block)
-        return resample(job, n_resamples, Plan.of(key, run, arrays), run)
+        plain, arrays = Statistic.of(statistic, fit, True, clusters, strata, block)
+        return resample(plain, n_resamples, Plan.of(key, run, arrays), run)
     require_usable(fit)
     plan, design = Plan.of(key, run, fit.problem), design_for(fit, clusters, strata, block)
     if kind in ("parametric", "residuals") and clusters is None and design.clusters is not None:
         design = Design(case_count(fit.problem))  # those were a robust fit's own
     wald = None if statistic else fit.full_cov
-    return resample(Refits.of(fit, kind, statistic, design), n_resamples, plan, run, wald)
+    job = Refits.of(fit, kind, statistic, design)
+    draws = with_degenerate(resample(job, n_resamples, plan, run, wald), job, plan, run)
+    return replace(draws, misfit=misfit(fit)) if job.scheme.kind == "parametric" else draws
 
 
 @warns
@@ -131,4 +137,5 @@ def jackknife(
         size = int(held.sum()) * values[0].nbytes
         require_room(size, "The jackknife of so many values", "Use gj.bootstrap.")
         values, success = (np.repeat(a, np.round(held).astype(int), 0) for a in (values, success))
-    return Jackknife(values, success, job.estimate(), job.layout, f"Jackknife{design.label}")
+    title = f"Jackknife{design.label}"
+    return Jackknife(values, success, job.estimate(), job.layout, title, limits=job.limits())

@@ -9,17 +9,17 @@ import numpy as np
 from gofjax.batch.plan import RunOptions, for_step
 from gofjax.core.formatting import percent
 from gofjax.core.inputs import join, require_choice
-from gofjax.core.records import Array, PyTree
+from gofjax.core.records import Array, PyTree, replace
 from gofjax.core.shell import require_direct
 from gofjax.core.tabular import Tabular, columns_of
 from gofjax.estimation.result import Fit
 from gofjax.uncertainty.bootstrap import bootstrap
 from gofjax.uncertainty.critical import threshold
-from gofjax.uncertainty.intervals import flat_intervals
+from gofjax.uncertainty.intervals import METHODS, intervals_of
 from gofjax.uncertainty.posterior import posterior
 from gofjax.uncertainty.propagation import propagate
 
-_FROM_BOOTSTRAP = ("percentile", "basic", "bca", "studentized")
+_FROM_BOOTSTRAP = ("bootstrap", "percentile", "basic", "bca", "studentized")
 # Routes disagree if an end moves by this share of the interval's width, or the width by this
 # factor.
 _SHIFT = 0.07
@@ -35,29 +35,40 @@ def compare_intervals(
     key: Any = None,
     **run: Unpack[RunOptions],
 ) -> Tabular:
-    """Each free parameter's interval by each method; "gaussian" and "nuts" are posteriors."""
+    """Each free parameter's interval by each method.
+
+    "auto" is the default of `gj.conf_int` and "bootstrap" that of `gj.bootstrap`, each listed as
+    what it chose. "gaussian" and "nuts" are posteriors.
+    """
     require_direct("A comparison")
     for method in methods:
-        require_choice("methods", method, ("wald", "profile", *_FROM_BOOTSTRAP, "gaussian", "nuts"))
+        require_choice("methods", method, (*METHODS, *_FROM_BOOTSTRAP, "gaussian", "nuts"))
     wanted = any(method in _FROM_BOOTSTRAP for method in methods)
     resampled = bootstrap(fit, n_resamples, key=key, **run) if wanted else None
-    ends, notes = {}, resampled.concerns() if resampled else []
+    results = {}
     for method in methods:
-        if method in ("wald", "profile"):
-            ends[method], said = flat_intervals(fit, level, method, for_step(run, method))
+        if method in METHODS:
+            results[method] = intervals_of(fit, level, method, None, for_step(run, method))
         elif resampled and method in _FROM_BOOTSTRAP:
-            found, _, said = resampled.flat_intervals(level, method)
-            ends[method] = found[fit.space.free]
+            results[method] = resampled.intervals(level, method.replace("bootstrap", "auto"))
         else:
             draws = posterior(fit, n_resamples, method=method, key=key, **for_step(run, method))
-            ends[method] = draws.flat_intervals(level, "percentile")[0][fit.space.free]
-            said = draws.concerns()
-        notes += said
+            results[method] = replace(
+                draws.intervals(level), notes=(*draws.concerns(), *draws.misfit)
+            )
+
+    def label(method: str, i: int) -> str:
+        chosen = np.resize(results[method].methods, fit.space.layout.size)[i].lower()
+        return {"auto": chosen, "bootstrap": f"bootstrap, {chosen}"}.get(method, method)
+
     rows = [
-        {"parameter": name, "method": method, "estimate": fit.theta[i]} | _named(both[i])
-        for i, name in enumerate(fit.names)
-        for method, both in ends.items()
+        {"parameter": name, "method": label(method, i), "estimate": found.centre[i]}
+        | _named(found.ends[i])
+        for i, name in zip(fit.space.free, fit.names, strict=True)
+        for method, found in results.items()
     ]
+    notes = resampled.concerns() if resampled else []
+    notes = list(dict.fromkeys(notes + [note for r in results.values() for note in r.notes]))
     facts = {"replicates": f"{resampled.method}, {n_resamples:,}"} if resampled else {}
     return Tabular(f"{percent(level)} intervals", columns_of(rows), facts, tuple(notes))
 
@@ -78,7 +89,7 @@ def compare_propagation(
     resampled = route(method="bootstrap", **run)
     results = {m: route(method=m, **for_step(run, m)) for m in ("delta", "posterior")}
     results["bootstrap"] = resampled
-    ends = {m: result.flat_intervals(level, "percentile")[0] for m, result in results.items()}
+    ends = {m: result.intervals(level).ends for m, result in results.items()}
     names = np.array(results["delta"].names)
     rows = [
         {"quantity": name, "method": m, "value": r.centre[i], "stderr": r.flat_stderr[i]}

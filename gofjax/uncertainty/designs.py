@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 
 from gofjax.core.inputs import as_count
-from gofjax.core.records import Array, PyTree, length, record, static, widest_float
+from gofjax.core.records import Array, Number, PyTree, length, record, static, widest_float
 from gofjax.numerics import random, samplers
 
 # With more groups than this, the jackknife leaves out several at a time.
@@ -55,6 +55,15 @@ class Design:
     def is_simple(self) -> bool:
         """Whether it draws single rows from them all."""
         return self.clusters is None and self.strata is None and self.block == 1
+
+    @property
+    def units(self) -> float:
+        """How many independent things it draws."""
+        return self.count / self.block
+
+    @property
+    def strata_count(self) -> Number:
+        return 1 if self.strata is None else self.strata.max() + 1
 
     @property
     def label(self) -> str:

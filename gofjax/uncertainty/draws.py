@@ -1,63 +1,29 @@
 """Replicates of an estimate, and the errors and intervals that they give."""
 
 from collections.abc import Callable
-from typing import Any, Protocol, Self, Unpack
+from typing import Any, Self, Unpack
 
 import numpy as np
 
-from gofjax.batch.origin import Origin
 from gofjax.batch.plan import Plan, RunOptions
 from gofjax.core.export import by_name
 from gofjax.core.formatting import percent, plural, rounded_like
 from gofjax.core.inputs import join, require_choice, require_level
 from gofjax.core.layout import Layout
-from gofjax.core.records import Array, PyTree, namespace, record, replace, static
+from gofjax.core.records import Array, PyTree, is_traced, namespace, record, replace, static
 from gofjax.core.report import ROWS_SHOWN, Report, Table
-from gofjax.core.result import Stored
-from gofjax.core.shell import holds
-from gofjax.core.status import warn
+from gofjax.core.shell import holds, inspects
 from gofjax.uncertainty import quantiles
+from gofjax.uncertainty.default_interval import METHODS, best_interval
+from gofjax.uncertainty.interval_table import Intervals
 from gofjax.uncertainty.quantity import Quantities
+from gofjax.uncertainty.sources import Behaviour, Remembered, Source
 
 # Signs that ties in the resamples have broken a statistic: this share of replicates equal to the
 # estimate, or a bias of this many standard errors.
 _ATOM = 0.55
 _BIAS = 2.0
 _ENOUGH_TO_JUDGE = 200
-
-
-class Source(Protocol):
-    """What made some draws, which BCa and studentised intervals ask for more. See `Remembered`."""
-
-    @property
-    def repeats_rows(self) -> bool: ...
-    def origin(self) -> Origin | None: ...
-    def acceleration(self, run: RunOptions) -> Array: ...
-    def standard_errors(self, count: int, run: RunOptions) -> tuple[Array | None, Array]: ...
-
-
-@record
-class Remembered(Stored):
-    """What is kept of a source once its draws are saved or merged."""
-
-    value: Array
-    repeated: bool = static()
-    made_from: Origin | None = None
-
-    def origin(self) -> Origin | None:
-        """What the draws were made from. Format version 1 did not keep it."""
-        return self.made_from
-
-    @property
-    def repeats_rows(self) -> bool:
-        return self.repeated
-
-    def acceleration(self, run: RunOptions) -> Array:
-        """BCa's measure of how the standard error changes with the true value."""
-        return self.value
-
-    def standard_errors(self, count: int, run: RunOptions) -> tuple[Array | None, Array]:
-        raise ValueError("Studentizing reruns the replicates, so it needs the original draws.")
 
 
 @record
@@ -74,6 +40,12 @@ class Draws(Quantities):
     ranges: Array | None = None
     # The covariance that the fit itself claims for `names`, for plots to compare with.
     wald: Array | None = None
+    # A row for each quantity, of the least and the most that it can be, where that is known.
+    limits: Array | None = None
+    # For each failed replicate whose optimum is at infinity, where its search gave up.
+    runaways: Array | None = None
+    # What must be said of intervals from draws that lean on a model which does not fit.
+    misfit: tuple[str, ...] = static(default=())
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
@@ -97,19 +69,17 @@ class Draws(Quantities):
         return self.layout.unflatten(self._moments()[0])
 
     def conf_int(
-        self, level: float = 0.95, method: str = "percentile", **run: Unpack[RunOptions]
+        self, level: float = 0.95, method: str = "auto", **run: Unpack[RunOptions]
     ) -> PyTree:
-        """[low, high] for each quantity, by "percentile", "basic", "bca" or "studentized".
+        """[low, high] for each quantity, which prints as a table and names its method.
 
-        The last two run more replicates: where these draws ran, unless `run` says otherwise.
+        "auto" picks whichever of "percentile", "basic", "bca" and "studentized" covers best. It and
+        the last two run more replicates: where these draws ran, unless `run` says otherwise.
         """
-        ends, _, notes = self.flat_intervals(level, method, **run)
-        for note in notes:
-            warn(note)
-        return self.layout.unflatten(ends, trailing=1)
+        return self.intervals(level, method, **run).warned()
 
     def conf_int_error(
-        self, level: float = 0.95, method: str = "percentile", **run: Unpack[RunOptions]
+        self, level: float = 0.95, method: str = "auto", **run: Unpack[RunOptions]
     ) -> PyTree:
         """The Monte Carlo standard error of each end of `conf_int`."""
         return self.layout.unflatten(self.flat_intervals(level, method, **run)[1], trailing=1)
@@ -118,18 +88,46 @@ class Draws(Quantities):
         self, level: float, method: str, **run: Unpack[RunOptions]
     ) -> tuple[Array, Array, list[str]]:
         """A row of ends for each of `names`, their Monte Carlo errors, and any fallbacks taken."""
+        found = self.intervals(level, method, **run)
+        assert found.errors is not None
+        return found.ends, found.errors, found.concerns()
+
+    def intervals(self, level: float, method: str = "auto", **run: Unpack[RunOptions]) -> Intervals:
         require_level(level)
         Plan.of(0, run)
         method = method.lower().replace("studentised", "studentized")
-        require_choice("method", method, ("percentile", "basic", "bca", "studentized"))
+        require_choice("method", method, ("auto", *METHODS))
         if self.batch_shape:
             raise ValueError("These are draws for a batch of fits. Take one, as in draws[0].")
-        values, centre = self.values, self.centre
-        percentile = quantiles.percentile(values, level)
+        values, xp = self.values, namespace(self)
+        values = values if self.runaways is None else xp.concatenate([values, self.runaways])
+        notes: tuple[str, ...]
+        if method == "auto" and self.source is not None:
+            known = (self.limits, self._behaviour(run), lambda: self._acceleration(run))
+            ends, errors, codes = best_interval(values, self.centre, level, *known)
+            methods, notes = self._chosen(codes) or ("auto",), ()
+        else:
+            method = "percentile" if method == "auto" else method
+            ends, errors, notes = self._by_name(method, values, level, run)
+            methods = (method,)
+        if self.runaways is not None:  # beyond every finite optimum, an end is among those that ran
+            finite = self.values[self.success]
+            ran = (self.runaways.min(0) < finite.min(0), self.runaways.max(0) > finite.max(0))
+            past = np.stack([ends[:, 0] < finite.min(0), ends[:, 1] > finite.max(0)], 1)
+            far = np.array([-np.inf, np.inf]) if self.limits is None else self.limits
+            ends = np.where(past & np.stack(ran, 1), far, ends).astype(ends.dtype)
+        facts = (("from", f"{self.method}: {plural(len(self.success), 'replicate')}"),)
+        notes += self.misfit
+        return Intervals(ends, self.centre, self.layout, level, methods, facts, notes, errors)
+
+    def _by_name(
+        self, method: str, values: Array, level: float, run: RunOptions
+    ) -> tuple[Array, Array, tuple[str, ...]]:
+        centre, percentile = self.centre, quantiles.percentile(values, level)
         if method == "percentile":
-            return *percentile, []
+            return *percentile, ()
         if method == "basic":
-            return 2 * centre[:, None] - percentile[0][:, ::-1], percentile[1][:, ::-1], []
+            return 2 * centre[:, None] - percentile[0][:, ::-1], percentile[1][:, ::-1], ()
         if method == "bca":
             ends, errors = quantiles.bca(values, centre, self._acceleration(run), level)
         else:
@@ -137,7 +135,7 @@ class Draws(Quantities):
                 "_errors", lambda: self._resampler.standard_errors(len(self.success), run)
             )
             stderr = self.flat_stderr if own is None else own
-            ends, errors = quantiles.studentized(values, centre, stderr, each, level)
+            ends, errors = quantiles.studentized(self.values, centre, stderr, each, level)
         xp = namespace(ends)
         undefined = ~xp.isfinite(ends).all(1, keepdims=True)
         ends = xp.where(undefined, percentile[0], ends)
@@ -148,13 +146,21 @@ class Draws(Quantities):
             f"The {method} interval is undefined for {join(fallen)}, since the replicates are "
             "degenerate or all on one side. The percentile interval is given instead."
         )
-        return ends, errors, [note] * bool(fallen)
+        return ends, errors, (note,) * bool(fallen)
+
+    @inspects(otherwise=None)
+    def _chosen(self, codes: Array) -> tuple[str, ...]:
+        """Each quantity's method; none for one that never varies, unless none does."""
+        varies = self.flat_stderr > 0
+        return tuple(
+            METHODS[k] * bool(v or not varies.any()) for k, v in zip(codes, varies, strict=True)
+        )
 
     def exported(self) -> dict[str, Any]:
-        bias, stderr = self._moments()
-        low, high = self.flat_intervals(0.95, "percentile")[0].T
+        (bias, stderr), found = self._moments(), self.intervals(0.95)
+        low, high = found.ends.T
         figures = {"value": self.centre, "stderr": stderr, "bias": bias, "low": low, "high": high}
-        counts = {"n_resamples": len(self.success), "n_failed": self.n_failed} | self._facts()
+        counts = {"n_resamples": len(self.success), "n_failed": self.n_failed} | self._facts(found)
         return {name: by_name(self.names, values) for name, values in figures.items()} | counts
 
     def _columns(self) -> dict[str, Any]:
@@ -162,23 +168,31 @@ class Draws(Quantities):
         return by_name(self.names, self.values)
 
     def report(self) -> Report:
-        bias, stderr = self._moments()
-        ends, errors, _ = self.flat_intervals(0.95, "percentile")
-        rows, figures = [], np.column_stack([self.centre, stderr, bias, ends])
+        (bias, stderr), found = self._moments(), self.intervals(0.95)
+        assert found.errors is not None
+        rows, figures = [], np.column_stack([self.centre, stderr, bias])
         for i, name in enumerate(self.names[:ROWS_SHOWN]):
-            shown = [rounded_like(v, stderr[i]) for v in figures[i]]
-            rows.append([name, *shown, f"{errors[i].max():.1g}" if errors[i].max() > 0 else ""])
+            shown, error = [rounded_like(v, stderr[i]) for v in figures[i]], found.errors[i].max()
+            shown += [rounded_like(v, min(stderr[i], abs(v))) for v in found.ends[i]]
+            rows.append([name, *shown, f"{error:.1g}" if error > 0 else "", found.method_of(i)])
         header = ["", "estimate", "std. error", "bias", "low", "high", "± on ends"]
+        table = Table([*header, "method" * any(row[-1] for row in rows)], rows, len(self.names))
         title = f"{self.method}: {plural(len(self.success), 'replicate')}"
-        return Report(title, [Table(header, rows, len(self.names))], self._facts(), self.concerns())
+        return Report(title, [table], self._facts(found), [*self.concerns(), *self.misfit])
 
     def concerns(self) -> list[str]:
         """The reasons not to trust these draws. A direct call warns of each."""
-        found = []
-        if self.n_failed:
+        found: list[str] = []
+        ran = 0 if self.runaways is None else len(self.runaways)
+        if self.n_failed > ran:
             found.append(
-                f"{self.n_failed:,} of {len(self.success):,} replicates failed. They are NaN in "
-                "samples and left out of errors and intervals, which are conditional on success."
+                f"{self.n_failed - ran:,} of {len(self.success):,} replicates failed. They are NaN "
+                "in samples and left out of errors and intervals, which are conditional on success."
+            )
+        if ran:
+            found.append(
+                f"{ran:,} of {len(self.success):,} replicates failed by running to infinity. They "
+                "are NaN in samples and left out of errors, and count in intervals as extreme."
             )
         if self.source and self.source.repeats_rows and self.success.sum() > _ENOUGH_TO_JUDGE:
             some = self.values[: 10 * _ENOUGH_TO_JUDGE]
@@ -194,27 +208,31 @@ class Draws(Quantities):
                     "the estimate or lie far to one side. Resamples repeat rows, and those ties "
                     "break extremes, bounds and counts of distinct values. Use a parametric model."
                 )
-            if not np.any(stderr > 0):
-                found.append(
-                    "Every replicate is the same, so the data are degenerate and each "
-                    "interval is one point."
-                )
+        if self.source and self.success.sum() > _ENOUGH_TO_JUDGE and self._never_varies:
+            found.append(
+                "Every replicate is the same, so the data are degenerate and each interval is one "
+                "point. For a fit, as to no events at all, gj.conf_int still gives one."
+            )
         return found
+
+    @property
+    def _never_varies(self) -> bool:
+        some = self.values[: 10 * _ENOUGH_TO_JUDGE]
+        return not np.any(np.fmax.reduce(some) > np.fmin.reduce(some))
 
     def of_other(self, values: Array, success: Array, centre: Array, layout: Layout) -> Self:
         """The same replicates, for other quantities."""
         figures = {"values": values, "success": success, "centre": centre, "layout": layout}
-        return replace(self, **figures, source=None, wald=None)
+        return replace(self, **figures, source=None, wald=None, limits=None, runaways=None)
 
     def saved(self) -> Self:
         if (source := self.source) is None:
             return self
-        return replace(
-            self, source=Remembered(self._acceleration({}), source.repeats_rows, source.origin())
-        )
+        kept = (self._acceleration({}), source.repeats_rows, source.origin(), self._behaviour({}))
+        return replace(self, source=Remembered(*kept))
 
-    def _facts(self) -> dict[str, str]:
-        intervals = f"{percent(0.95)}, percentile; ± is the Monte Carlo error"
+    def _facts(self, found: Intervals) -> dict[str, str]:
+        intervals = f"{percent(found.level)}, {found.method}; ± is the Monte Carlo error"
         return {"intervals": intervals, "failed": f"{self.n_failed:,}"}
 
     def _named(self, chosen: Array) -> list[str]:
@@ -238,8 +256,10 @@ class Draws(Quantities):
     def _acceleration(self, run: RunOptions) -> Array:
         return self._once("_skew", lambda: self._resampler.acceleration(run))
 
+    def _behaviour(self, run: RunOptions) -> Behaviour:
+        return self._once("_behaved", lambda: self._resampler.behaviour(self.values, run))
+
     def _once(self, name: str, compute: Callable[[], Any]) -> Any:
         """What `compute` gives, which is kept, since it runs replicates."""
-        if name not in vars(self):
-            vars(self)[name] = compute()
-        return vars(self)[name]
+        found = vars(self)[name] if name in vars(self) else compute()
+        return found if is_traced(found) else vars(self).setdefault(name, found)

@@ -14,6 +14,8 @@ from gofjax.core.records import Array, namespace, record, static
 
 _MOMENTS = ("var", "std", "correlation")
 _NAMES = (*_MOMENTS, "mean", "sum", "median", "min", "max")
+JUMPY = ("median", "min", "max")
+LIMITS = {"var": (0, np.inf), "std": (0, np.inf), "correlation": (-1, 1)}
 _ALIASES = {"variance": "var", "sd": "std", "corr": "correlation", "pearson": "correlation"}
 
 
@@ -47,15 +49,26 @@ class FromMoments:
     powers: Array
 
     def __call__(self, rows: Array) -> Array:
-        counts = jnp.zeros(len(self.powers), self.powers.dtype)
-        counts = counts.at[rows].add(1, mode="promise_in_bounds", wrap_negative_indices=False)
-        return self._finish(jnp.tensordot(counts, self.powers, 1)[None], len(rows))[0]
+        return self._finish(jnp.tensordot(self._counts(rows), self.powers, 1)[None], len(rows))[0]
 
     def without(self, deleted: Array) -> Array:
         """The statistic with each row of row numbers left out, by subtraction."""
         sums = self.powers.sum(0) - self.powers[deleted].sum(1)
         with np.errstate(invalid="ignore", divide="ignore"):
             return self._finish(sums, len(self.powers) - deleted.shape[1]).reshape(len(sums), -1)
+
+    def stderr(self, rows: Array) -> Array:
+        """The jackknife's, for the resample of these row numbers."""
+        counts = self._counts(rows)
+        sums = jnp.tensordot(counts, self.powers, 1) - self.powers
+        left_out = self._finish(sums, len(rows) - 1).reshape(len(counts), -1)
+        left_out = jnp.where(counts[:, None] > 0, left_out, 0)
+        gaps = left_out - counts @ left_out / len(rows)
+        return jnp.sqrt(counts @ gaps**2 * (len(rows) - 1) / len(rows))
+
+    def _counts(self, rows: Array) -> Array:
+        counts = jnp.zeros(len(self.powers), self.powers.dtype)
+        return counts.at[rows].add(1, mode="promise_in_bounds", wrap_negative_indices=False)
 
     def _finish(self, sums: Array, count: int) -> Array:
         xp = namespace(sums)
@@ -68,16 +81,20 @@ class FromMoments:
         return xp.where(variance.all(1), xp.clip(ratio, -1, 1), np.nan)
 
 
-def prepared(statistic: Any, arrays: list[Array]) -> tuple[Callable[..., Any], list[Array]]:
-    """The function to trace, and the arrays to resample for it."""
-    one_column = len(arrays) == 1 and arrays[0].ndim == 1
+def name_of(statistic: Any, arrays: list[Array]) -> str:
+    """That of a statistic which is known, and otherwise empty."""
     if callable(statistic):
         known = [k for k in _NAMES for m in (np, jnp) if getattr(m, k, None) is statistic]
-        if not (known and one_column):
-            return statistic, arrays
-        statistic = known[0]
-    statistic = _ALIASES.get(statistic, statistic)
-    require_choice("statistic", statistic, _NAMES)
+        return known[0] if known and [a.ndim for a in arrays] == [1] else ""
+    require_choice("statistic", name := _ALIASES.get(statistic, statistic), _NAMES)
+    return name
+
+
+def prepared(statistic: Any, arrays: list[Array]) -> tuple[Callable[..., Any], list[Array]]:
+    """The function to trace, and the arrays to resample for it."""
+    if not name_of(statistic, arrays):
+        return statistic, arrays
+    statistic, one_column = name_of(statistic, arrays), [a.ndim for a in arrays] == [1]
     pair = [a.ndim for a in arrays] == [1, 1] or [a.shape[1:] for a in arrays] == [(2,)]
     if not (pair if statistic == "correlation" else len(arrays) == 1):
         wanted = (

@@ -15,12 +15,14 @@ from gofjax.core.parameters import Space
 from gofjax.core.records import Array, PyTree, record, replace, static, to_host
 from gofjax.core.shell import check, holds, inspects, require_direct, warns
 from gofjax.core.tracing import Program
+from gofjax.estimation.misfit import misfit
 from gofjax.estimation.requirements import require_unweighted, require_usable
 from gofjax.estimation.result import Fit
 from gofjax.likelihoods.constraints import trace_prior
 from gofjax.uncertainty import nuts
 from gofjax.uncertainty.draws import Draws
 from gofjax.uncertainty.gaussian_draws import approximate
+from gofjax.uncertainty.interval_table import Intervals
 
 _FAR_FROM_BOUNDS = 9.0
 _ROUGH_DRAWS = 1000
@@ -82,7 +84,7 @@ class Posterior(Draws):
             )
         return found
 
-    def _facts(self) -> dict[str, str]:
+    def _facts(self, found: Intervals) -> dict[str, str]:
         error = "± is the Monte Carlo error of independent draws"
         facts = {"intervals": f"95% credible, equal tails; {error}"}
         if self.flat_r_hat is not None and self.flat_ess is not None:
@@ -140,7 +142,7 @@ def posterior(
         draws = Posterior(
             space.fill(thetas), ok, centre, space.layout, "Gaussian posterior", wald=fit.full_cov
         )
-        return replace(draws, cautions=(caution,) * bool(strained))
+        return replace(draws, cautions=(caution,) * bool(strained), misfit=misfit(fit))
 
     chains = as_count("chains", chains)
     length = -(-count // chains)
@@ -152,6 +154,7 @@ def posterior(
     values = space.fill(thetas.reshape(chains * length, -1)[:count])
     ok = np.repeat(ok, length)[:count]
     draws = Posterior(values, ok, centre, space.layout, "Posterior by NUTS", wald=fit.full_cov)
+    draws = replace(draws, misfit=misfit(fit))
     return replace(draws, chains=chains, flat_r_hat=r_hat, flat_ess=ess, divergences=diverged.sum())
 
 
@@ -159,9 +162,9 @@ def posterior(
 def _require_proper(fit: Fit, method: str, prior: Program | None) -> None:
 
     boxed = np.isfinite(fit.space.box).all(0)
-    if prior is None and np.any(fit.errors.undetermined & ~boxed):
+    if prior is None and np.any(loose := fit.errors.undetermined & ~boxed):
         raise ValueError(
-            f"The data do not determine {join(fit.undetermined)}, so the posterior is "
+            f"The data do not determine {join(np.array(fit.names)[loose])}, so the posterior is "
             "improper. Give log_prior."
         )
     if method == "gaussian" and fit.errors.unavailable.any():

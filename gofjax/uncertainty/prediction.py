@@ -6,11 +6,12 @@ from gofjax.core.formatting import percent
 from gofjax.core.inputs import as_floats
 from gofjax.core.records import Array, PyTree, namespace, record
 from gofjax.core.tabular import Tabular
+from gofjax.estimation.misfit import misfit
 from gofjax.estimation.requirements import require_usable
 from gofjax.estimation.result import Fit
 from gofjax.likelihoods.capabilities.prediction import predictor_at
 from gofjax.uncertainty.critical import threshold
-from gofjax.uncertainty.propagation import linearise
+from gofjax.uncertainty.linearised import linearise
 from gofjax.uncertainty.quantity import Quantity
 
 
@@ -47,7 +48,7 @@ def predict(
     )
     line = linearise(fit, quantity)
     value, stderr, xp = line.centre, line.flat_stderr, namespace(line)
-    half = threshold(level, int(fit.rank) if simultaneous else 1, fit.error_df) ** 0.5 * stderr
+    half = threshold(level, int(fit.rank) if simultaneous else 1, line.df) ** 0.5 * stderr
     columns = {"value": value, "stderr": stderr, "low": value - half, "high": value + half}
     if getattr(predictor.inputs, "shape", None) == value.shape:
         columns = {"x": predictor.inputs} | columns
@@ -58,4 +59,7 @@ def predict(
         half = threshold(level, 1, fit.error_df) ** 0.5 * xp.hypot(stderr, sigma * fit.scale)
         columns |= {"new_low": value - half, "new_high": value + half}
         facts["new_low, new_high"] = f"{percent(level)} prediction band for one new measurement"
-    return Prediction("Prediction", columns, facts)
+        facts["new_low, new_high"] += (
+            ", if all scatter alike, which is not robust" * fit.traits.robust
+        )
+    return Prediction("Prediction", columns, facts, misfit(fit))

@@ -1,24 +1,31 @@
 """Following the profile likelihood along rays from the estimate, to where it crosses a level."""
 
 import enum
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 from gofjax.batch.kernel import Job, Outcome
-from gofjax.core.records import Array, record, select
+from gofjax.batch.plan import Plan
+from gofjax.batch.replicate import replicate
+from gofjax.core.records import Array, Number, is_traced, namespace, record, select
 from gofjax.estimation.refit import Refit
+from gofjax.estimation.result import Fit
 from gofjax.likelihoods.capabilities.support import confined
 from gofjax.numerics.linalg import epsilon
 from gofjax.solvers.solution import Solution
 
-_MOST_STEPS = 100
+J = TypeVar("J", bound=Job)
+
+MOST_STEPS = 100
+# A fall in χ² beyond this, on the way out, means that the fit was not at the best optimum.
+BETTER_OPTIMUM = 1e-3
 # Steps aim this many σ further at most, so as not to leap a wall into another valley.
-_STRIDE = 0.8
+STRIDE = 0.8
 # A ray is open if it is still inside this many times as far out as a Wald interval reaches.
-_FAR = 1e7
+FAR = 1e7
 
 
 class End(enum.IntEnum):
@@ -26,6 +33,50 @@ class End(enum.IntEnum):
     ON_BOUND = 1
     OPEN = 2
     LOST = 3
+
+
+ENDINGS = {
+    End.ON_BOUND: "stops at a bound",
+    End.OPEN: "never closes, so it is infinite",
+    End.LOST: "is only as far as the profile could be followed",
+}
+
+
+def better_optimum(lowest: Number) -> list[str]:
+    if not lowest < -BETTER_OPTIMUM:
+        return []
+    return [f"A better optimum than the fit's exists (Δχ² = {lowest:.3g}). Fit again from there."]
+
+
+def guide(fit: Fit) -> Array:
+    """The covariance, with a rough variance standing in wherever there is none."""
+    xp = namespace(fit)
+    known = xp.isfinite(fit.flat_stderr) & (fit.flat_stderr > 0)
+    rough = xp.where(fit.theta != 0, fit.theta / 10, 1) ** 2
+    return xp.where(known & known[:, None], fit.cov, 0) + xp.diag(xp.where(known, 0, rough))
+
+
+def follow(
+    fit: Fit, chosen: Array, directions: Array, levels: Array, plan: Plan
+) -> tuple[Array, Array, Array]:
+    """Where each ray ends, how, and the lowest Δχ² on its way."""
+    directions, levels = directions.astype(fit.theta.dtype), levels.astype(fit.theta.dtype)
+    job = Rays(Refit.of(fit, finite=False), fit.summary.dispersion, chosen, directions, levels)
+    return replicate(without_derivatives(job), len(chosen), plan, "profiles")[0]
+
+
+def without_derivatives(job: J) -> J:
+    """A search has none. Those of its end come from `with_derivatives`."""
+    return lax.stop_gradient(job) if is_traced(job) else job
+
+
+def with_derivatives(fit: Fit, ends: Array, thetas: Array, slopes: Array, levels: Array) -> Array:
+    """Ends that move as they must to keep Δχ² at its level. `slopes` are the profile's there."""
+    costs = jax.vmap(fit.problem.cost)(thetas)
+    excess = costs - fit.summary.cost - levels * fit.summary.dispersion / 2
+    usable = jnp.isfinite(slopes) & (slopes != 0) & jnp.isfinite(excess)
+    change = (excess - lax.stop_gradient(excess)) / lax.stop_gradient(jnp.where(usable, slopes, 1))
+    return ends - jnp.where(usable, change, 0).astype(ends.dtype)
 
 
 class _Search(NamedTuple):
@@ -84,13 +135,13 @@ class Rays(Job):
             within = root < goal  # even a fit that did not converge proves this much
             inside = jnp.where(within, now.at, now.inside)
             outside = jnp.where(within, now.outside, now.at)
-            newton = now.at + jnp.minimum(goal - root, _STRIDE) * root * self.dispersion / slope
+            newton = now.at + jnp.minimum(goal - root, STRIDE) * root * self.dispersion / slope
             farthest = jnp.minimum(outside, 3 * now.at)
             usable = (newton > inside) & (newton < farthest)
             fallback = jnp.where(outside < jnp.inf, (inside + outside) / 2, farthest)
             crossed = found.stationary & (jnp.abs(root - goal) < tolerance)
             end = jnp.select(
-                [crossed, within & (now.at >= room), within & (now.at > _FAR)],
+                [crossed, within & (now.at >= room), within & (now.at > FAR)],
                 [End.CROSSED, End.ON_BOUND, End.OPEN],
                 End.LOST,
             ).astype(jnp.int32)
@@ -103,11 +154,11 @@ class Rays(Job):
                 jnp.fmin(now.lowest, rise),
                 end,
                 now.steps + 1,
-                done | (now.steps >= _MOST_STEPS),
+                done | (now.steps >= MOST_STEPS) | ~jnp.isfinite(least),
             )
 
         zero, count = jnp.zeros((), best.dtype), jnp.zeros((), jnp.int32)
-        first = jnp.minimum(jnp.minimum(goal, _STRIDE / 2), room).astype(best.dtype)
+        first = jnp.minimum(jnp.minimum(goal, STRIDE / 2), room).astype(best.dtype)
         start = _Search(first, zero, zero + jnp.inf, best, zero, count, count, count > 0)
         last = lax.while_loop(lambda now: ~now.done, step, start)
         endless = jnp.where(chosen & (direction != 0), jnp.sign(direction) * jnp.inf, last.theta)

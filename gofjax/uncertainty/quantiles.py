@@ -8,13 +8,13 @@ import numpy as np
 from gofjax.core.records import Array, Number, namespace
 
 
-def percentile(values: Array, level: float) -> tuple[Array, Array]:
+def percentile(values: Array, level: Number) -> tuple[Array, Array]:
     return _at(values, _tails(level) + np.zeros((values.shape[1], 1)), 0.0)
 
 
-def bca(values: Array, centre: Array, acceleration: Array, level: float) -> tuple[Array, Array]:
+def bca(values: Array, centre: Array, acceleration: Array, level: Number) -> tuple[Array, Array]:
     """Efron's (1987) bias-corrected and accelerated interval. Ties count half to each side."""
-    special, xp = _special(values, acceleration), namespace(values, acceleration)
+    special, xp = special_for(values, acceleration), namespace(values, acceleration)
     count = (~xp.isnan(values)).sum(0)[:, None]
     margin = 64 * np.finfo(values.dtype).eps * abs(centre)
     below = (values < centre - margin).sum(0) + (values <= centre + margin).sum(0)
@@ -30,7 +30,7 @@ def bca(values: Array, centre: Array, acceleration: Array, level: float) -> tupl
 
 
 def studentized(
-    values: Array, centre: Array, stderr: Array, each: Array, level: float
+    values: Array, centre: Array, stderr: Array, each: Array, level: Number
 ) -> tuple[Array, Array]:
     """The bootstrap-t interval, from each replicate's own standard error."""
     with np.errstate(invalid="ignore", divide="ignore"):
@@ -47,8 +47,8 @@ def skew_over_six(influence: Array) -> Array:
         return (scaled**3).sum(0) / (6 * (scaled**2).sum(0) ** 1.5)
 
 
-def _tails(level: float) -> np.ndarray:
-    return np.array([1 - level, 1 + level]) / 2
+def _tails(level: Number) -> Array:
+    return (1 + level * np.array([-1, 1])) / 2
 
 
 def _at(values: Array, shares: Array, extra_variance: Number) -> tuple[Array, Array]:
@@ -68,7 +68,7 @@ def _at(values: Array, shares: Array, extra_variance: Number) -> tuple[Array, Ar
         return quantile(shares), (quantile(shares + 2 * wobble) - quantile(shares - 2 * wobble)) / 4
 
 
-def _special(*arrays: Array) -> Any:
+def special_for(*arrays: Array) -> Any:
     from scipy import special
 
     return special if namespace(arrays) is np else jax.scipy.special

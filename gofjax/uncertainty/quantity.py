@@ -34,6 +34,11 @@ class Quantity:
             return self.space.fill(theta)
         return self.function(self.space.unpack(theta))
 
+    def of_params(self, params: PyTree) -> Array:
+        if self.function is None:
+            return self.space.layout.flatten(params, self.space.dtype)
+        return self.function(params)
+
     def gradients(self, theta: Array) -> Array:
         """A row for each entry."""
         return (jax.jacfwd if self.layout.size >= len(theta) else jax.jacrev)(self)(theta)

@@ -12,8 +12,9 @@ from gofjax.batch.replicate import replicate
 from gofjax.core.compilation import compiled, in_full_precision
 from gofjax.core.inputs import require_choice
 from gofjax.core.layout import Layout
-from gofjax.core.records import Array, record, static, to_host
+from gofjax.core.records import Array, Number, namespace, record, replace, static, to_host
 from gofjax.core.shell import holds
+from gofjax.estimation.errors import assess_quickly
 from gofjax.estimation.refit import Refit
 from gofjax.estimation.requirements import require_observations
 from gofjax.estimation.result import Fit
@@ -26,20 +27,25 @@ from gofjax.likelihoods.capabilities.cases import (
     is_separable,
     resampled,
     reweighted,
+    scores_at,
 )
+from gofjax.likelihoods.capabilities.curvature import auxiliary_information
 from gofjax.likelihoods.capabilities.drawing import redrawn
+from gofjax.likelihoods.capabilities.reporting import sample_size_of
 from gofjax.likelihoods.capabilities.residuals import (
     dispersion_of,
     leverage_at,
     residuals_at,
     with_residuals,
 )
+from gofjax.likelihoods.capabilities.support import confined, edge_parameters
 from gofjax.likelihoods.expansion import Expansion
 from gofjax.likelihoods.problem import Problem
 from gofjax.uncertainty.designs import Design
 from gofjax.uncertainty.quantiles import skew_over_six
 from gofjax.uncertainty.quantity import Quantity
 from gofjax.uncertainty.resampling import Resampling
+from gofjax.uncertainty.sources import Behaviour
 
 _SCORE_DRAWS = 20_000
 KINDS = ("cases", "parametric", "residuals", "wild")
@@ -126,6 +132,34 @@ class Refits(Resampling):
     def stderr(self) -> Array:
         return to_host(_original(self))[0]
 
+    def limits(self) -> Array | None:
+        if self.quantity.function is not None:
+            return None
+        problem = self.refit.problem
+        space = (
+            to_host(compiled(confined)(problem)).space
+            if edge_parameters(problem)
+            else problem.space
+        )
+        return namespace(space).stack([space.lower, space.upper], 1)
+
+    def behaviour(self, values: Array, plan: Plan, run: RunOptions) -> Behaviour:
+        problem, design, estimator = self.refit.problem, self.scheme.design, self.refit.estimator
+        found = Behaviour()
+        if self.scheme.kind in ("cases", "wild"):
+            plain = design.clusters is None and design.block == 1
+            units = to_host(compiled(sample_size_of)(problem)) if plain else design.units
+            fitted = design.strata_count + plain * (self.refit.rank - 1)
+            found = Behaviour(units, units - fitted)
+        if design.block > 1 or estimator.needs_rows or not estimator.dense:
+            return found
+        # The parameters of each replicate are known, unless only a statistic of them was kept.
+        thetas = problem.space.restrict(values) if self.quantity.function is None else None
+        each, _ = replicate(_Studentizing(self, thetas, plan.first), len(values), plan, "errors")
+        return replace(
+            found, stderr=to_host(_own_errors(self, problem, self.refit.theta)), each=each
+        )
+
     def left_out(self, sample: int, deletions: np.ndarray, plan: Plan) -> Outcome:
         return replicate(_LeftOut(self, deletions), len(deletions), plan, "deletions")
 
@@ -155,6 +189,55 @@ class Refits(Resampling):
         return state * jnp.sqrt(
             jnp.sum(left * right, 1) * dispersion_of(problem, problem.cost(theta), errors.rank)
         )
+
+
+@record
+class _Studentizing(Job):
+    job: Refits
+    thetas: Array | None
+    first: Number
+
+    @property
+    def retries(self) -> bool:
+        return self.thetas is None
+
+    def run(self, key: Array, index: Array, careful: bool) -> Outcome:
+        refit, ok = self.job.refit, jnp.ones((), bool)
+        problem = self.job.scheme(key, refit.problem, refit.theta)
+        if self.thetas is None:
+            found = refit.solve(problem, careful)
+            theta, ok = found.theta, found.success
+        else:
+            theta = self.thetas[index - self.first]
+        return jnp.where(ok, _own_errors(self.job, problem, theta), jnp.nan), ok
+
+
+@compiled
+def _own_errors(job: Refits, problem: Problem, theta: Array) -> Array:
+    """Errors that assume no more than the resampling does, so that they make a pivot."""
+    refit, design = job.refit, job.scheme.design
+    if not refit.estimator.maximises:
+        return job.errors_of(problem, theta)
+    errors, regular = assess_quickly(confined(problem), theta)
+    left, right = job.quantity.covariance_factors(theta, errors)[:2]
+    variance = jnp.sum(left * right, 1)
+    if job.scheme.kind not in ("cases", "wild") or problem.weighted:
+        variance *= dispersion_of(problem, problem.cost(theta), refit.rank)
+        return jnp.where(regular, jnp.sqrt(variance), jnp.nan)
+    (scores, drawn), cases = scores_at(problem, theta), case_count(problem)
+    drawn = jnp.ones(cases, theta.dtype) if drawn is None else drawn[:cases]
+    moves = jnp.where(drawn[:, None] > 0, scores[:cases], 0) @ left.T
+    if design.clusters is not None:  # a cluster that is drawn twice is two clusters
+        held = case_weights(refit.problem)
+        own, times = (
+            jax.ops.segment_sum(n, design.clusters, design.count)
+            for n in (jnp.ones_like(drawn) if held is None else held, drawn)
+        )
+        moves = jax.ops.segment_sum(moves * drawn[:, None], design.clusters, design.count)
+        drawn = jnp.where(times > 0, own / times, 0)
+    known = auxiliary_information(problem, theta)
+    variance = drawn @ moves**2 + jnp.sum(left @ known * left, 1)
+    return jnp.where(regular, jnp.sqrt(variance), jnp.nan).astype(theta.dtype)
 
 
 @record

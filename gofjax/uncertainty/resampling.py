@@ -15,6 +15,7 @@ from gofjax.core.shell import inspects
 from gofjax.uncertainty.designs import Design
 from gofjax.uncertainty.draws import Draws
 from gofjax.uncertainty.quantiles import skew_over_six
+from gofjax.uncertainty.sources import Behaviour
 
 
 class Resampling(Job):
@@ -38,6 +39,14 @@ class Resampling(Job):
     def left_out(self, sample: int, deletions: np.ndarray, plan: Plan) -> Outcome:
         """The values without each row of `deletions`, which are groups of that sample."""
 
+    @abc.abstractmethod
+    def behaviour(self, values: Array, plan: Plan, run: RunOptions) -> Behaviour:
+        """For the replicates that `plan` made, which gave these `values`."""
+
+    @abc.abstractmethod
+    def limits(self) -> Array | None:
+        """A row for each quantity, of the least and the most that it can be, if that is known."""
+
     def stderr(self) -> Array | None:
         """The estimate's own standard errors, if it has any."""
         return None
@@ -59,7 +68,8 @@ def resample(
     count, centre = as_count("n_resamples", count, 2), job.estimate()
     values, success = replicate(job, count, plan)
     source = _Bootstrap(job, as_key(plan.key), plan.first, Venue(run))
-    return Draws(values, success, centre, job.layout, job.title, source, plan.range_of(count), wald)
+    known = (plan.range_of(count), wald, job.limits())
+    return Draws(values, success, centre, job.layout, job.title, source, *known)
 
 
 @record
@@ -81,8 +91,15 @@ class _Bootstrap:
 
     def standard_errors(self, count: int, run: RunOptions) -> tuple[Array | None, Array]:
         """The estimate's standard error, or None for the draws' own, and each replicate's."""
-        plan = Plan.of(self.key, for_step(self._options(run), "errors") | {"first": self.first})
+        plan = self._again(run, "errors")
         return self.job.stderr(), replicate(replace(self.job, errors=True), count, plan)[0]
+
+    def behaviour(self, values: Array, run: RunOptions) -> Behaviour:
+        return self.job.behaviour(values, self._again(run, "pivots"), self._options(run))
+
+    def _again(self, run: RunOptions, name: str) -> Plan:
+        """The plan that draws the same resamples once more."""
+        return Plan.of(self.key, for_step(self._options(run), name) | {"first": self.first})
 
     def _options(self, run: RunOptions) -> RunOptions:
         return (_if_direct(self) or RunOptions()) | run

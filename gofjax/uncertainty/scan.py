@@ -25,7 +25,7 @@ from gofjax.estimation.refit import Refit
 from gofjax.estimation.requirements import require_likelihood
 from gofjax.estimation.result import Fit
 from gofjax.uncertainty.critical import threshold
-from gofjax.uncertainty.intervals import BETTER_OPTIMUM, better_optimum, guide
+from gofjax.uncertainty.profile import BETTER_OPTIMUM, better_optimum, guide
 
 _TOLERANCE = 2e-3
 _REPAIR_ROUNDS = 6

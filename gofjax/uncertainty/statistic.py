@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 
 from gofjax.batch.kernel import Job, Outcome
-from gofjax.batch.plan import Plan
+from gofjax.batch.plan import Plan, RunOptions, for_step
 from gofjax.batch.replicate import replicate
 from gofjax.core.alignment import require_aligned
 from gofjax.core.compilation import compiled
@@ -27,12 +27,18 @@ from gofjax.core.records import (
 from gofjax.core.shell import holds
 from gofjax.core.tracing import Program
 from gofjax.uncertainty.designs import Design
-from gofjax.uncertainty.named_statistics import FromMoments, prepared
+from gofjax.uncertainty.named_statistics import JUMPY, LIMITS, FromMoments, name_of, prepared
 from gofjax.uncertainty.quantity import trace_flat
 from gofjax.uncertainty.resampling import Resampling
+from gofjax.uncertainty.sources import Behaviour
 
 # A replicate's own standard error comes from this many resamples of it.
 _INNER_RESAMPLES = 100
+# The default interval jackknifes each replicate of a few groups; and of more, up to a limit, if
+# that works on no more than so many values.
+_FEW_GROUPS, _MOST_GROUPS, _MOST_VALUES = 25, 100, 12_500
+# A statistic jumps if leaving out any of this share of the rows has the same effect.
+_JUMPY_SHARE = 0.27
 
 
 def _grouped(array: Array, design: Design) -> Array:
@@ -59,6 +65,7 @@ class Statistic(Resampling):
     sums: FromMoments | None
     layout: Layout = static()
     title: str = static()
+    name: str = static()
     errors: bool = static(default=False)
     retries = False
 
@@ -98,13 +105,13 @@ class Statistic(Resampling):
             raise ValueError(f"The {statistic} is of one sample. For several, pass a function.")
 
         def snapshot(arrays: list[Array]) -> Statistic:
-            function, arrays = prepared(statistic, arrays)
+            name, (function, arrays) = name_of(statistic, arrays), prepared(statistic, arrays)
             program, layout = trace_flat(function, widest_float(), *arrays, name="statistic")
             grouped = [_grouped(array, designs[0]) for array in arrays]
             by_row = paired and clusters is None
             sums = function if isinstance(function, FromMoments) and by_row else None
             title = f"Bootstrap{designs[0].label}"
-            return Statistic(program, grouped, designs, sums, layout, title)
+            return Statistic(program, grouped, designs, sums, layout, title, name)
 
         return with_promoted("data", arrays, None, snapshot), arrays
 
@@ -131,6 +138,36 @@ class Statistic(Resampling):
         return replicate(
             replace(job, job=replace(self, program=shorter)), len(deletions), plan, "deletions"
         )
+
+    def limits(self) -> Array | None:
+        return (
+            np.tile(LIMITS[self.name], (self.layout.size, 1)) * 1.0 if self.name in LIMITS else None
+        )
+
+    def behaviour(self, values: Array, plan: Plan, run: RunOptions) -> Behaviour:
+        least = min(self.designs, key=lambda design: design.count)
+        smooth = self.name not in JUMPY if self.name else self._smooth(run)
+        found = Behaviour(least.units, least.units - least.strata_count, smooth)
+        if (job := _Jackknifed.of(self)) is None or holds(~namespace(smooth).any(smooth)):
+            return found
+        each, _ = replicate(job, len(values), plan, "errors")
+        return replace(found, stderr=to_host(_own_errors(job)), each=each)
+
+    def _smooth(self, run: RunOptions) -> Array:
+        """Leaving out each row in turn gives an order statistic only a few distinct values."""
+        smooth: Array = np.ones(self.layout.size, bool)
+        for i, design in enumerate(self.designs):
+            deletions = design.deletions()
+            values, _ = self.left_out(i, deletions, Plan.of(0, for_step(run, f"jackknife-{i}")))
+            xp, own = namespace(values), self.arrays if len(self.designs) == 1 else [self.arrays[i]]
+            rows = xp.concatenate([a[deletions].reshape(len(deletions), -1) for a in own], 1)
+            alike = _largest_tie(rows @ np.cos(np.arange(rows.shape[1]))[:, None])
+            tied, idle = (
+                _largest_tie(values),
+                (xp.ptp(values, axis=0) == 0) & (len(self.designs) > 1),
+            )
+            smooth &= (tied <= alike) | (tied < _JUMPY_SHARE * len(values)) | idle
+        return smooth
 
     def run(self, key: Array, index: Array, careful: bool) -> Outcome:
         picks = self.draw(key)
@@ -179,6 +216,77 @@ class Statistic(Resampling):
 @compiled
 def _whole(job: Statistic) -> Array:
     return job.evaluate(job.everything)
+
+
+def _largest_tie(values: Array) -> Array:
+    """The most entries of each column that are equal."""
+    xp = namespace(values)
+    ordered, places = xp.sort(values, axis=0), np.arange(1, len(values))[:, None]
+    firsts = xp.maximum.accumulate(xp.where(ordered[1:] != ordered[:-1], places, 0), axis=0)
+    return (places - firsts).max(0, initial=0) + 1
+
+
+@record
+class _Jackknifed(Job):
+    """A replicate's jackknife errors. `shorter` has a job for each sample less a group."""
+
+    job: Statistic
+    shorter: list[Statistic]
+
+    retries = False
+
+    @staticmethod
+    def of(job: Statistic) -> "_Jackknifed | None":
+        groups = sum(design.count for design in job.designs)
+        if job.designs[0].block > 1 or min(design.count for design in job.designs) < 3:
+            return None
+        if job.sums is not None or job.name in ("mean", "sum"):
+            return _Jackknifed(job, [])
+        if groups > _MOST_GROUPS or (groups > _FEW_GROUPS and groups * job.size > _MOST_VALUES):
+            return None
+
+        def without_one(sample: int) -> Statistic:
+            picks = [p[: len(p) - (i == sample)] for i, p in enumerate(job.everything)]
+            return replace(job, program=job.program.for_arguments(*jax.eval_shape(job.rows, picks)))
+
+        return _Jackknifed(job, list(map(without_one, range(len(job.designs)))))
+
+    def run(self, key: Array, index: Array, careful: bool) -> Outcome:
+        return self.errors(self.job.draw(key)), jnp.ones((), bool)
+
+    def errors(self, picks: list[Array]) -> Array:
+        job = self.job
+        if job.sums is not None:
+            return job.sums.stderr(picks[0])
+        if not self.shorter:
+            groups = jnp.asarray(job.arrays[0])[picks[0]].sum(1).reshape(len(picks[0]), -1)
+            rows = job.arrays[0].shape[0] * job.arrays[0].shape[1] if job.name == "mean" else 1
+            # Less the first, equal values have no scatter at all.
+            return jnp.std(groups - groups[0], 0, ddof=1) * len(groups) ** 0.5 / rows
+
+        def variance(sample: int) -> Array:
+            places = np.arange(len(picks[sample]) - 1, dtype=np.int32)
+
+            def without(i: Array) -> Array:
+                own = jnp.asarray(picks[sample])[places + (places >= i)]
+                return self.shorter[sample].evaluate([*picks[:sample], own, *picks[sample + 1 :]])
+
+            values = lax.map(without, np.arange(len(places) + 1, dtype=np.int32))
+            return len(places) * jnp.var(values - values[0], 0)
+
+        return jnp.sqrt(sum(map(variance, range(len(picks)))))
+
+    def inputs(self) -> list[Array]:
+        return self.job.inputs()
+
+    @property
+    def size(self) -> int:
+        return self.job.size
+
+
+@compiled
+def _own_errors(job: _Jackknifed) -> Array:
+    return job.errors(job.job.everything)
 
 
 @record

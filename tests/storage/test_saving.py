@@ -10,6 +10,7 @@ import pytest
 
 import gofjax as gj
 from gofjax.core.result import Result, Stored
+from gofjax.uncertainty.interval_table import unwrapped
 
 STORED = Path(__file__).parent / "version_1"
 VALUES = np.random.default_rng(0).normal(1, 1, 40)
@@ -23,6 +24,7 @@ def examples():
     yield from (gj.gof(fit, n_resamples=99), gj.contingency([[900, 800], [700, 900]]))
     yield from (gj.scan(fit, {"loc": [0.5, 1]}), gj.region(fit, fit.names, method="wald"))
     yield from (gj.propagate(fit, lambda p: p["loc"]), gj.feldman_cousins(fit, "loc"))
+    yield from (gj.propagate(fit, lambda p: p["loc"], method="delta"), gj.conf_int(fit))
     yield from (gj.regression(line), gj.predict(line), gj.influence(line), curve, curve.at(0.1))
     yield from (gj.describe(VALUES), gj.ecdf(VALUES), gj.bayes_factor(fit, {"loc": 1}, NORMAL))
     yield gj.compare_families(["normal"], VALUES, n_resamples=99)
@@ -46,7 +48,7 @@ def test_every_kind_of_result_does_all_four(tmp_path):
         assert loaded.to_json() == result.to_json() and loaded.to_frame().equals(result.to_frame())
         assert all(np.ravel(gj.plot(one))[0].has_data() for one in (result, loaded))
         plt.close("all")
-        seen.add(type(result))
+        seen.add(type(unwrapped(result)))
     assert seen == {kind for kind in kinds().values() if issubclass(kind, Result)}
 
 

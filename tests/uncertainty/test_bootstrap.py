@@ -26,7 +26,7 @@ def test_cases_bootstrap_of_a_mean_has_the_plug_in_error():
     draws = gj.bootstrap(fit, 50_000)
     assert_allclose(draws.stderr, RATE.std() / np.sqrt(12), rtol=0.012)
     assert abs(draws.bias) < 0.25
-    assert_allclose(draws.conf_int(0.9), np.quantile(draws.samples, [0.05, 0.95]))
+    assert_allclose(draws.conf_int(0.9, "percentile"), np.quantile(draws.samples, [0.05, 0.95]))
     with pytest.raises(ValueError, match="sample="):
         gj.bootstrap(fit, kind="parametric")
 

@@ -18,7 +18,9 @@ def fit():
 
 def test_wald_uses_t_where_the_scale_was_estimated(fit):
     half = stats.t.ppf(0.95, 10) * fit.stderr["K"]
-    assert_allclose(gj.conf_int(fit, 0.9)["K"], fit.params["K"] + np.array([-half, half]))
+    assert_allclose(
+        gj.conf_int(fit, 0.9, method="wald")["K"], fit.params["K"] + np.array([-half, half])
+    )
     assert_allclose(jax.jit(lambda f: gj.conf_int(f, 0.9))(fit)["K"], gj.conf_int(fit, 0.9)["K"])
     with pytest.raises(ValueError, match=r"0\.95"):
         gj.conf_int(fit, 95)

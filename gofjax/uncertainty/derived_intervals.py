@@ -1,0 +1,122 @@
+"""Intervals for functions of the parameters, which are found only when they are asked for."""
+
+import jax
+import numpy as np
+
+from gofjax.batch.plan import Plan, RunOptions, Venue
+from gofjax.batch.replicate import replicate
+from gofjax.core.compilation import compiled
+from gofjax.core.formatting import percent
+from gofjax.core.inputs import join, require_level
+from gofjax.core.records import Array, is_traced, namespace, record, replace, static
+from gofjax.estimation.misfit import misfit
+from gofjax.estimation.refit import Refit
+from gofjax.estimation.result import Fit
+from gofjax.uncertainty.derived_profile import DerivedRays, first_steps
+from gofjax.uncertainty.interval_table import Intervals
+from gofjax.uncertainty.intervals import end_notes, of_each, why_not_profile
+from gofjax.uncertainty.linearised import Linearised
+from gofjax.uncertainty.profile import End, guide, with_derivatives, without_derivatives
+from gofjax.uncertainty.profile_levels import Calibrated, levels_for
+from gofjax.uncertainty.quantity import Quantity
+from gofjax.uncertainty.wald import Fence, over_ellipsoid, plain_ends, reach
+
+# A saved result keeps these intervals, and any others that were asked for.
+_LEVELS_KEPT = (0.6827, 0.9, 0.95, 0.99)
+# Each end evaluates the whole function, so beyond this many entries they are linearised.
+_MOST_ENTRIES = 2000
+
+
+@record
+class Propagated(Linearised):
+    """A derived quantity. Its errors are by the delta method, and its intervals by `asked`."""
+
+    asked: str = static()
+    fit: Fit | None
+    quantity: Quantity | None
+    venue: Venue | None = static()
+    # Once it is saved it has no function, and keeps the fields of some `Intervals`.
+    kept: tuple[dict[str, object], ...] = ()
+
+    @property
+    def method(self) -> str:
+        return self.intervals(0.95).method
+
+    def intervals(self, level: float) -> Intervals:
+        require_level(level)
+        known = vars(self).setdefault("_known", {k["level"]: Intervals(**k) for k in self.kept})
+        if level in known:
+            return known[level]
+        if self.fit is None:
+            raise ValueError(
+                f"This was saved with intervals at {join(map(percent, known))} only, and without "
+                "its function. Ask for another level before saving."
+            )
+        found = self._found(level)
+        return found if is_traced(found) else known.setdefault(level, found)
+
+    def saved(self) -> "Propagated":
+        if self.fit is None:
+            return self
+        levels = sorted({*_LEVELS_KEPT, *vars(self).get("_known", ())})
+        kept = tuple(vars(self.intervals(level)) for level in levels)
+        return replace(self, fit=None, quantity=None, venue=None, kept=kept)
+
+    def _found(self, level: float) -> Intervals:
+        fit, count = self.fit, self.layout.size
+        assert fit is not None and self.venue is not None
+        why = None if self.asked == "profile" else why_not_profile(fit, count, linear=False)
+        if self.asked == "auto" and count > _MOST_ENTRIES:
+            why = why or "there are so many quantities"
+        facts, run = (("method", f"Wald, since {why}"),), self.venue.still_open()
+        if why and (not (fit.traits.dense and fit.space.size) or count > _MOST_ENTRIES):
+            return replace(super().intervals(level), facts=facts, notes=misfit(fit))
+        if self.batch_shape:
+            ends = of_each(_one_of_batch, self, self.batch_shape, (level, bool(why)), run)
+            return Intervals(ends, self.centre, self.layout, level, ("Wald" if why else "profile",))
+        if not why:
+            return _profiled(self, level, run)
+        ends = _carried(self, level)
+        return Intervals(ends, self.centre, self.layout, level, ("Wald",), facts, misfit(fit))
+
+
+def _one_of_batch(of: Propagated, level: float, wald: bool) -> Array:
+    return _carried(of, level) if wald else _profiled(of, level, {}).ends
+
+
+def _carried(of: Propagated, level: float) -> Array:
+    """Wald's region for the parameters, carried through the function."""
+    fit, xp = of.fit, namespace(of)
+    assert fit is not None and of.quantity is not None
+    fence = Fence.of(fit, plain_ends(fit, level), True)
+    radii = (reach(level, of.reach_df) * xp.ones_like(of.centre)).astype(of.centre.dtype)
+    ends = over_ellipsoid(of.quantity, fence, fit.errors.inverse * fit.summary.dispersion, radii)
+    unknown = of.flat_stderr[:, None] * np.array([-1, 1], ends.dtype)
+    return xp.where(xp.isfinite(unknown), ends, unknown)
+
+
+def _profiled(of: Propagated, level: float, run: RunOptions) -> Intervals:
+    fit, quantity, xp, count = of.fit, of.quantity, namespace(of), of.layout.size
+    assert fit is not None and quantity is not None
+    calibrated = Calibrated(quantity, np.arange(count), of.flat_stderr)
+    levels = levels_for(fit, level, of.right, calibrated if of.asked == "auto" else None, run)
+    stderr, values = xp.sqrt(xp.diag(guide(fit))), levels.values.astype(fit.theta.dtype)
+    errors, starts = compiled(first_steps)(quantity, fit.theta, stderr, of.flat_stderr)
+    # Far towards infinity, the likelihood is too flat to start from.
+    starts, refit = xp.where(fit.success, starts, fit.space.start), Refit.of(fit, finite=False)
+    job = DerivedRays(refit, fit.summary.dispersion, quantity, errors, values, starts)
+    found, _ = replicate(without_derivatives(job), 2 * count, Plan.of(0, run), "profiles")
+    ends = found.value
+    if is_traced(of):
+        moved = jax.vmap(quantity)(found.theta)[np.arange(2 * count), np.arange(2 * count) // 2]
+        ends += moved - jax.lax.stop_gradient(moved)  # by whatever the function itself reads
+        ends = with_derivatives(fit, ends, found.theta, found.slope, xp.repeat(values, 2))
+    wraps = found.wraps.reshape(-1, 2).any(1, keepdims=True)
+    ends = xp.where(wraps, np.array([-np.inf, np.inf], ends.dtype), ends.reshape(-1, 2))
+    states = xp.where(wraps, End.OPEN.value, found.end.reshape(-1, 2))
+    states = states * (ends[:, :1] != ends[:, 1:])  # a constant has nothing to stop it
+    notes = (
+        *(end_notes(of.names, level, levels.methods, states, found.lowest) or ()),
+        *misfit(fit),
+    )
+    return Intervals(ends, of.centre, of.layout, level, levels.methods, levels.facts, notes)

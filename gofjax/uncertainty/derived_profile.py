@@ -1,0 +1,183 @@
+"""Following the profile likelihood of any function of the parameters.
+
+A stiff spring draws the function towards a target. Wherever the fit then settles is the best one
+with that value, so it lies exactly on the profile, and the spring's pull is the profile's slope.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from gofjax.batch.kernel import Job, Outcome
+from gofjax.core.records import Array, PyTree, record, replace, select, static
+from gofjax.estimation.alternatives import Mismatch
+from gofjax.estimation.refit import Refit
+from gofjax.likelihoods import expansion
+from gofjax.likelihoods.capabilities.curvature import is_factored
+from gofjax.likelihoods.expansion import Expansion
+from gofjax.likelihoods.model import Point
+from gofjax.likelihoods.problem import Problem
+from gofjax.numerics.linalg import epsilon
+from gofjax.uncertainty.profile import FAR, MOST_STEPS, STRIDE, End
+from gofjax.uncertainty.quantity import Quantity
+
+# The spring is this many times as stiff as the profile, so that it holds where that is concave.
+_STIFFNESS = 25.0
+# However far out, a ray goes on while its root of Δχ² grows as this power of the distance.
+_LEAST_RISE = 0.1
+# A function has no slope if its linear error is this small a share of how far it really moves.
+_NO_SLOPE = 1e-6
+
+
+@record
+class _Spring(Mismatch):
+    quantity: Quantity
+    entry: Array
+    target: Array
+    slack: Array
+    # Whether the problem's own curvature is a Hessian, which may need the spring's to be definite.
+    exact: bool = static()
+
+    def expand(self, at: Point, stable: bool) -> Expansion:
+        return expansion.exact(at.cost, at.theta) if self.exact else super().expand(at, stable)
+
+    def mean(self, params: PyTree) -> Array:
+        return ((self.quantity.of_params(params)[self.entry] - self.target) / self.slack)[None]
+
+
+def drawn_to(
+    problem: Problem, quantity: Quantity, entry: Array, target: Array, slack: Array
+) -> Problem:
+    """The problem with a measurement of one entry of `quantity`: `target`, give or take `slack`."""
+    spring = _Spring(quantity, entry, target, slack, not is_factored(problem))
+    return replace(
+        problem, terms=problem.terms + spring.over(problem.space, (target / slack) ** 2).terms
+    )
+
+
+class _Search(NamedTuple):
+    """Distances are from the estimate, outwards. `scale` is how far one more σ is from here."""
+
+    aim: Array
+    root: Array
+    scale: Array
+    inside: Array
+    outside: Array
+    theta: Array
+    before: Array
+    value: Array
+    lowest: Array
+    end: Array
+    steps: Array
+    done: Array
+
+
+class Reached(NamedTuple):
+    """An end of an interval, with the fit there and the slope of its cost along the profile."""
+
+    value: Array
+    theta: Array
+    slope: Array
+    end: Array
+    lowest: Array
+    # Whether it ran through a pole, so that values from the other infinity are allowed too.
+    wraps: Array
+
+
+@record
+class DerivedRays(Job):
+    """Ray i follows the entry i // 2 down, or if i is odd up, from `starts[i]`.
+
+    `errors` are rough standard errors, and `levels` each entry's Δχ².
+    """
+
+    refit: Refit
+    dispersion: Array
+    quantity: Quantity
+    errors: Array
+    levels: Array
+    starts: Array
+
+    random = retries = False
+
+    def run(self, key: Array, index: Array, careful: bool) -> Outcome:
+        problem, best, entry = self.refit.problem, self.refit.theta, index // 2
+        sign, eps = jnp.where(index % 2, 1, -1).astype(best.dtype), epsilon(best)
+        centre, error = self.quantity(best)[entry], self.errors[entry]
+        goal, least = jnp.sqrt(self.levels[entry]), problem.cost(best)
+
+        def measured(theta: Array) -> tuple[Array, Array]:
+            rise = 2 * (problem.cost(theta) - least) / self.dispersion
+            return sign * (self.quantity(theta)[entry] - centre), rise
+
+        def step(now: _Search) -> _Search:
+            target = now.aim + now.root * now.scale / _STIFFNESS
+            slack = now.scale / jnp.sqrt(_STIFFNESS * self.dispersion)
+            drawn = drawn_to(problem, self.quantity, entry, centre + sign * target, slack)
+            found = self.refit.solve(drawn, True, 1e-4, now.theta)
+            at, rise = measured(found.theta)
+            root = jnp.sqrt(jnp.maximum(rise, 0))
+            scale = root * now.scale**2 / (_STIFFNESS * (target - at))
+            within = root < goal  # even a fit that did not converge proves this much
+            inside = jnp.where(within, jnp.maximum(at, now.inside), now.inside)
+            outside = jnp.where(within, now.outside, jnp.fmin(at, now.outside))
+
+            wanted = jnp.minimum(goal, root + STRIDE)
+            newton, farthest = at + (wanted - root) * scale, 3 * jnp.maximum(inside, error)
+            usable = (newton > inside) & (newton < jnp.minimum(outside, farthest))
+            fallback = jnp.where(outside < jnp.inf, (inside + outside) / 2, farthest)
+            crossed = found.stationary & (jnp.abs(root - goal) < eps**0.33) & (scale > 0)
+            stalled = within & (at - now.inside <= eps**0.6 * (now.inside + error))
+            rising = (scale > 0) & (at > _LEAST_RISE * root * scale) & (now.steps < MOST_STEPS // 2)
+            end = jnp.select(
+                [crossed, within & (at > FAR * error) & ~rising, stalled & found.stationary],
+                [End.CROSSED, End.OPEN, End.ON_BOUND],
+                End.LOST,
+            ).astype(jnp.int32)
+            lost = stalled | (outside - inside < 4 * eps * (inside + jnp.abs(centre)))
+            return _Search(
+                jnp.where(usable, newton, fallback),
+                jnp.where(usable, wanted, jnp.minimum(root, goal)),
+                jnp.where(usable | crossed, scale, fallback - inside),
+                inside,
+                outside,
+                *select(within | crossed, (found.theta, now.theta), (now.theta, now.before)),
+                jnp.where(crossed, at + (goal - root) * scale, inside),
+                jnp.fmin(now.lowest, rise),
+                end,
+                now.steps + 1,
+                (end != End.LOST) | lost | (now.steps >= MOST_STEPS) | ~jnp.isfinite(least),
+            )
+
+        zero, count, start = jnp.zeros_like(centre), jnp.zeros((), jnp.int32), self.starts[index]
+        root = jnp.minimum(goal, STRIDE)
+        distances = (root * error, root, error, zero, zero + jnp.inf)
+        first = _Search(*distances, start, start, zero, zero, count, count, count > 0)
+        last = lax.while_loop(lambda now: ~now.done, step, first)
+        endless, crossed = last.end == End.OPEN, last.end == End.CROSSED
+        beyond, rise = measured(jnp.clip(3 * last.theta - 2 * last.before, *problem.space.box))
+        value = jnp.where(crossed, centre + sign * last.value, self.quantity(last.theta)[entry])
+        slope = jnp.where(crossed, sign * goal * self.dispersion / last.scale, 0)
+        wraps = endless & (beyond < -error) & (rise < goal**2)
+        value = jnp.where(endless, sign * jnp.inf, value)
+        return Reached(value, last.theta, slope, last.end, last.lowest, wraps), last.end != End.LOST
+
+    @property
+    def size(self) -> int:
+        return 256 * super().size
+
+
+def first_steps(
+    quantity: Quantity, theta: Array, stderr: Array, errors: Array
+) -> tuple[Array, Array]:
+    """A rough error for each entry, and a start for each ray, even where there is no slope."""
+    nudges = jnp.concatenate([jnp.diag(stderr), stderr[None]]) / 4
+    probes = jnp.clip(theta + jnp.concatenate([nudges, -nudges]), *quantity.space.box)
+    moves = jnp.nan_to_num(jax.vmap(quantity)(probes) - quantity(theta), posinf=0, neginf=0)
+    rough = 4 * jnp.max(jnp.abs(moves), 0)
+    level = errors <= _NO_SLOPE * rough
+    farthest = probes[jnp.stack([jnp.argmin(moves, 0), jnp.argmax(moves, 0)], 1)]
+    starts = jnp.where(level[:, None, None], farthest, theta).reshape(-1, len(theta))
+    return jnp.where(~level & (errors < jnp.inf), errors, jnp.where(rough > 0, rough, 1)), starts

@@ -1,0 +1,116 @@
+"""Errors of derived quantities by the delta method."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from gofjax.core.compilation import compiled, in_full_precision
+from gofjax.core.export import by_name
+from gofjax.core.formatting import number, rounded_like
+from gofjax.core.layout import Layout
+from gofjax.core.records import Array, Number, PyTree, namespace, record, static, to_host
+from gofjax.core.report import ROWS_SHOWN, Report, Table
+from gofjax.estimation import matrix_free
+from gofjax.estimation.errors import Errors
+from gofjax.estimation.result import Fit
+from gofjax.estimation.robust import error_df_of
+from gofjax.uncertainty.interval_table import Intervals
+from gofjax.uncertainty.quantity import Quantities, Quantity
+from gofjax.uncertainty.wald import reach
+
+
+@record
+class Linearised(Quantities):
+    """A derived quantity with errors by the delta method. `left @ right.T` is its covariance."""
+
+    centre: Array
+    flat_stderr: Array
+    left: Array
+    right: Array
+    df: Number | None
+    layout: Layout = static()
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        return self.centre.shape[:-1]
+
+    @property
+    @in_full_precision
+    def cov(self) -> Array:
+        xp = namespace(self)
+        known = xp.isfinite(self.flat_stderr)
+        return xp.where(
+            known[..., None] & known[..., None, :], self.left @ self.right.swapaxes(-1, -2), np.nan
+        )
+
+    @property
+    def reach_df(self) -> Number | None:
+        """`df` for each quantity. Only robust errors have their own."""
+        if self.df is None or np.ndim(self.df) == self.centre.ndim:
+            return self.df
+        return namespace(self).asarray(self.df)[..., None]
+
+    def conf_int(self, level: float = 0.95) -> PyTree:
+        """[low, high] for each quantity. It prints as a table."""
+        return self.intervals(level).warned()
+
+    def intervals(self, level: float) -> Intervals:
+        half = reach(level, self.reach_df) * self.flat_stderr
+        ends = namespace(self).stack([self.centre - half, self.centre + half], -1)
+        return Intervals(ends, self.centre, self.layout, level, ("delta method",))
+
+    def exported(self) -> dict[str, Any]:
+        figures = {"value": self.centre, "stderr": self.flat_stderr}
+        named = {name: by_name(self.names, values) for name, values in figures.items()}
+        return self.intervals(0.95).exported() | named
+
+    def _columns(self) -> dict[str, Any]:
+        own = self.intervals(0.95)._columns()
+        columns = {"quantity": self.names, "value": self.centre, "stderr": self.flat_stderr}
+        return columns | {name: own[name] for name in ("low", "high", "method")}
+
+    def report(self) -> Report:
+        found = self.intervals(0.95)
+        rows = []
+        for i, name in enumerate(self.names[:ROWS_SHOWN]):
+            error, (value, *ends) = self.flat_stderr[i], found.shown(i)
+            rows.append([name, value, rounded_like(error, error), *ends, found.method_of(i)])
+        header = ["", "value", "std. error", "low", "high", "method" * any(r[-1] for r in rows)]
+        facts = {"errors": "by linearisation", "intervals": f"95%, {found.method}"}
+        if self.df is not None:
+            df = " to ".join(dict.fromkeys(number(f(self.df), 3) for f in (np.min, np.max)))
+            facts["errors"] += f", on {df} degrees of freedom"
+        table = Table(header, rows, len(self.names))
+        return Report("Propagated", [table], facts | dict(found.facts), found.concerns())
+
+
+def linearise(fit: Fit, quantity: Quantity) -> Linearised:
+    if fit.traits.dense or fit.traits.weighted or not fit.problem.terms:
+        value, left, right, state = to_host(_dense(quantity, fit.theta, fit.errors))
+    else:
+        value, right = to_host(_slopes(quantity, fit.theta))
+        left, solved = to_host(matrix_free.solve_rows(fit.problem, fit.theta, right))
+        matrix_free.warn_unless(solved)
+        state = np.ones(())
+    left, xp = left * fit.summary.dispersion, namespace(left)
+    stderr = xp.sqrt(xp.maximum((left * right).sum(1), 0))
+    stderr = xp.where(fit.success, xp.where(state == 1, stderr, state), np.inf).astype(stderr.dtype)
+    return Linearised(value, stderr, left, right, error_df_of(fit, right), quantity.layout)
+
+
+@compiled
+def _dense(quantity: Quantity, theta: Array, errors: Errors) -> tuple[Array, ...]:
+    return quantity(theta), *quantity.covariance_factors(theta, errors)
+
+
+@compiled
+def _slopes(quantity: Quantity, theta: Array) -> tuple[Array, Array]:
+    """One row at a time, so that a large model's activations are held only once."""
+    value, pull_back = jax.vjp(quantity, theta)
+    rows = jax.lax.map(
+        lambda i: pull_back(jax.nn.one_hot(i, len(value), dtype=value.dtype))[0],
+        jnp.arange(len(value)),
+    )
+    return value, rows

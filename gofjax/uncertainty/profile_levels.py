@@ -1,0 +1,155 @@
+"""The Δχ² at which a profile interval ends, where the table's own would not cover."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from gofjax.batch.kernel import Job, Outcome
+from gofjax.batch.plan import Plan, RunOptions, for_step
+from gofjax.batch.replicate import replicate
+from gofjax.core.compilation import compiled
+from gofjax.core.records import Array, is_traced, namespace, record, to_host
+from gofjax.core.shell import holds, inspects
+from gofjax.estimation.asymptotics import Asymptotics
+from gofjax.estimation.refit import Refit
+from gofjax.estimation.result import Fit
+from gofjax.likelihoods import expansion
+from gofjax.likelihoods.capabilities.drawing import Drawing, redrawn
+from gofjax.likelihoods.capabilities.residuals import Residuals
+from gofjax.likelihoods.capabilities.support import confined, edge_parameters
+from gofjax.likelihoods.model import Point
+from gofjax.likelihoods.observations import weigh
+from gofjax.likelihoods.problem import Problem, total
+from gofjax.uncertainty.critical import threshold
+from gofjax.uncertainty.derived_profile import drawn_to
+from gofjax.uncertainty.quantity import Quantity
+
+# A ratio whose mean is too high by this share covers 93% for 95%. Toys are asked for beyond that,
+# and heeded beyond the second, so that the interval is the usual one wherever that will do.
+_DOUBTED, _HEEDED = 1 / 6 + 1e-9, 0.12
+# As many toys as these products of fits, rows and squared parameters allow.
+_TOYS, _WORK = (400, 4000), 2e9
+# The spring that holds a quantity at its true value gives way by this many standard errors.
+_SLACK = 0.02
+
+
+class Levels(NamedTuple):
+    """For each quantity: its Δχ², and the name of the method that makes. Then what to say of it."""
+
+    values: Array
+    methods: tuple[str, ...]
+    facts: tuple[tuple[str, str], ...] = ()
+
+
+class Calibrated(NamedTuple):
+    """The quantities as `entries` of one function, with their standard errors."""
+
+    quantity: Quantity
+    entries: Array
+    stderr: Array
+
+
+def levels_for(
+    fit: Fit, level: float, gradients: Array, calibrated: Calibrated | None, run: RunOptions
+) -> Levels:
+    """For quantities with these gradients; with `calibrated`, the default's and not the table's."""
+    xp, usual = namespace(fit, gradients), threshold(level, 1, fit.error_df)
+    # Where the likelihood falls away exponentially, twice its log ratio is χ² on 2 degrees.
+    irregular = _on_edge(fit.problem, fit.theta) if edge_parameters(fit.problem) else False
+    stopped = fit.flat_at_bound | ~fit.success
+    if calibrated and not fit.problem.offers(Residuals) and (is_traced(fit) or holds(stopped)):
+        irregular = irregular | stopped & _certain(fit.problem, fit.theta)
+    exponential = xp.any((gradients != 0) & irregular, 1)
+    values = xp.where(exponential, threshold(level, 2, None), usual)
+    facts = []
+    if holds(exponential):
+        facts.append(("threshold", "χ² on 2 degrees where the likelihood falls exponentially"))
+    if not fit.problem.offers(Drawing):
+        facts.append(("calibration", "χ² table, unchecked, since the model cannot be simulated"))
+    factors = calibrated and _bartlett(fit, gradients, calibrated, for_step(run))
+    if factors is None:
+        return Levels(values, ("profile",), tuple(facts))
+    if not len(factors):
+        doubt = "χ² table, unchecked: each parameter has little information, and toys are too dear"
+        return Levels(values, ("profile",), (*facts, ("calibration", doubt)))
+    factors = np.where(exponential | (factors < 1 + _HEEDED), 1, factors)
+    if (factors > 1).any():
+        how = (
+            f"Δχ² raised by up to {factors.max():.2f} times for a small sample (Bartlett), by toys"
+        )
+        facts.append(("calibration", how))
+    methods = tuple("calibrated profile" if factor > 1 else "profile" for factor in factors)
+    return Levels(values * factors, methods, tuple(facts))
+
+
+@compiled
+def _on_edge(problem: Problem, theta: Array) -> Array:
+    return confined(problem).space.on_bound(theta) & ~problem.space.on_bound(theta)
+
+
+@compiled
+def _certain(problem: Problem, theta: Array) -> Array:
+    """The parameters whose data are the only outcome that the estimate allows, as no events are.
+
+    The likelihood ratio is then the chance of those data, and so is itself their p-value.
+    """
+
+    def own(at: Point) -> Array:
+        def terms(theta: Array) -> Array:
+            logs = at.model.log_prob(at.space.unpack(theta), at.values)
+            return weigh(logs, at.observed.factor)
+
+        logs, slopes = expansion.jacobian(terms, at.theta)
+        bearing = jnp.where(slopes != 0, logs, 0).sum(1)
+        return jnp.stack([jnp.abs(bearing), jnp.abs(logs.sum()) * slopes.any(1)])
+
+    return jnp.min(total(map(own, problem.at(theta))), 0) < 1e-4
+
+
+@inspects(otherwise=None)
+def _bartlett(fit: Fit, gradients: Array, of: Calibrated, run: RunOptions) -> Array | None:
+    """The mean of each ratio statistic in toys. None if it need not be known; empty if too dear."""
+    problem = fit.problem
+    if problem.offers(Residuals) or edge_parameters(problem) or not fit.success:
+        return None
+    if not problem.offers(Drawing) or (law := Asymptotics.at(problem, fit.theta)) is None:
+        return None
+    usable = (of.stderr > 0) & (of.stderr < np.inf) & ~gradients[:, fit.flat_at_bound].any(1)
+    doubted = [i for i in np.flatnonzero(usable) if law.excess(gradients[i, None]) > _DOUBTED]
+    if not doubted:
+        return None
+    count = min(int(_WORK / ((len(doubted) + 1) * problem.units * fit.space.size**2)), _TOYS[1])
+    if count < _TOYS[0]:
+        return np.zeros(0)
+    slack = (_SLACK * of.stderr[doubted]).astype(fit.theta.dtype)
+    job = _Ratios(Refit.of(fit).for_simulation(), of.quantity, of.entries[doubted], slack)
+    ratios, ok = to_host(replicate(job, count, Plan.of(None, run, problem), "toys"))
+    factors = np.ones(len(gradients))
+    factors[doubted] = ratios[ok].mean(0) if ok.any() else 1
+    return factors
+
+
+@record
+class _Ratios(Job):
+    """The likelihood ratio at each quantity's true value, on data drawn from the fit."""
+
+    refit: Refit
+    quantity: Quantity
+    entries: Array
+    slack: Array
+
+    def run(self, key: Array, index: Array, careful: bool) -> Outcome:
+        truth = self.refit.theta
+        problem, values = redrawn(self.refit.problem, key, truth), self.quantity(truth)
+
+        def held(entry: Array, slack: Array) -> tuple[Array, Array]:
+            drawn = drawn_to(problem, self.quantity, entry, values[entry], slack)
+            found = self.refit.solve(drawn, careful)
+            return found.cost, found.stationary
+
+        # The last spring is slack, so that one solver makes the free fit too.
+        slack = jnp.append(self.slack, jnp.inf)
+        costs, ok = jax.vmap(held)(jnp.append(self.entries, 0), slack)
+        return 2 * jnp.maximum(costs[:-1] - costs[-1], 0), ok.all()

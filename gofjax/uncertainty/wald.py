@@ -1,0 +1,101 @@
+"""Wald intervals that hold only values which the parameters, and functions of them, can take."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from gofjax.core.compilation import compiled
+from gofjax.core.records import Array, Number, namespace, record, select
+from gofjax.core.shell import holds
+from gofjax.estimation.result import Fit
+from gofjax.likelihoods.capabilities.support import confined, edge_parameters
+from gofjax.likelihoods.problem import Problem
+from gofjax.uncertainty.critical import threshold
+from gofjax.uncertainty.quantity import Quantity
+
+_CLIMBS = 24
+
+
+@record
+class Fence:
+    """Keeps parameters within `walls`, which has a row for the lower ends and one for the upper.
+
+    Towards a wall that is `shunned`, since the model does not exist there, they go on a log scale.
+    """
+
+    centre: Array
+    walls: Array
+    shunned: Array
+
+    @staticmethod
+    def of(fit: Fit, ends: Array, careful: bool) -> "Fence":
+        """For Wald `ends`, as two such rows. It is only the bounds unless it is `careful`."""
+        xp, problem = namespace(fit, ends), fit.problem
+        walls = xp.stack(fit.space.box)
+        careful = careful and bool(problem.terms) and not fit.batch_shape
+        if careful and edge_parameters(problem):
+            walls = xp.stack(compiled(confined)(problem).space.box)
+        reached = xp.stack([ends[0] < walls[0], ends[1] > walls[1]])
+        if careful and fit.space.bounded and (xp is not np or holds(reached)):
+            return Fence(fit.theta, walls, reached & _impossible(problem, fit.theta, walls))
+        return Fence(fit.theta, walls, xp.zeros_like(reached))
+
+    def __call__(self, theta: Array) -> Array:
+        xp, bent = namespace(self, theta), theta
+        for wall, shunned in zip(self.walls, self.shunned, strict=True):
+            room = xp.where(shunned & (wall != self.centre), self.centre - wall, 1)
+            towards = xp.minimum(xp.where(shunned, theta - self.centre, 0) / room, 0)
+            bent = xp.where(towards < 0, self.centre + room * xp.expm1(towards), bent)
+        return xp.clip(bent, *self.walls)
+
+
+def reach(level: float, df: Number | None) -> Number:
+    """How many standard errors an interval goes to each side."""
+    return threshold(level, 1, df) ** 0.5
+
+
+def plain_ends(fit: Fit, level: float) -> Array:
+    """A row of lower ends and one of upper ends, wherever they fall."""
+    half = (reach(level, fit.flat_df) * fit.flat_stderr).astype(fit.theta.dtype)
+    return namespace(fit).stack([fit.theta - half, fit.theta + half])
+
+
+@compiled
+def _impossible(problem: Problem, theta: Array, walls: Array) -> Array:
+    def at(i: Array, wall: Array) -> Array:
+        return ~jnp.isfinite(problem.cost(jnp.asarray(theta).at[i].set(wall)))
+
+    places, walls = np.tile(np.arange(len(theta)), 2), jnp.ravel(walls)
+    return lax.map(lambda pair: at(*pair), (places, walls)).reshape(2, -1)
+
+
+@compiled
+def over_ellipsoid(quantity: Quantity, fence: Fence, covariance: Array, radii: Array) -> Array:
+    """The least and the most of each entry, within so many standard errors of the estimate.
+
+    For a linear function that is the delta method's interval.
+    """
+
+    def extreme(entry: Array, radius: Array, sign: Array) -> Array:
+        def height(shift: Array) -> Array:
+            return sign * quantity(fence(fence.centre + shift))[entry]
+
+        def climb(state: tuple[Array, ...], _: None) -> tuple[tuple[Array, ...], None]:
+            shift, best, share = state
+            slope = jnp.nan_to_num(jax.grad(height)(shift), posinf=0, neginf=0)
+            variance = slope @ covariance @ slope
+            edge = radius * covariance @ slope / jnp.sqrt(jnp.where(variance > 0, variance, 1))
+            trial = shift + share * (edge - shift)
+            value = height(trial)
+            better = (trial, value, jnp.minimum(2 * share, 1))
+            return select(value > best, better, (shift, best, share / 3)), None
+
+        start = jnp.zeros_like(fence.centre)
+        first = (start, height(start), jnp.ones_like(radius))
+        return sign * lax.scan(climb, first, length=_CLIMBS)[0][1]
+
+    def both(pair: tuple[Array, Array]) -> Array:
+        return jax.vmap(extreme, (None, None, 0))(*pair, jnp.array([-1, 1], radii.dtype))
+
+    return lax.map(both, (jnp.arange(quantity.layout.size), radii), batch_size=32)
