@@ -49,6 +49,7 @@ from .hypotheses.composite import wald_test as wald_test
 from .hypotheses.gof import gof as gof
 from .hypotheses.limits import feldman_cousins as feldman_cousins
 from .hypotheses.limits import upper_limit as upper_limit
+from .hypotheses.permutation import permutation_test as permutation_test
 from .hypotheses.power import power as power
 from .hypotheses.power import sample_size as sample_size
 from .hypotheses.result import TestResult as TestResult

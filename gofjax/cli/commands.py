@@ -26,6 +26,7 @@ from gofjax.hypotheses import tables
 from gofjax.hypotheses.anova import anova
 from gofjax.hypotheses.comparison import compare_families
 from gofjax.hypotheses.gof import gof
+from gofjax.hypotheses.lack_of_fit import repeats
 from gofjax.likelihoods.capabilities.drawing import Drawing
 from gofjax.likelihoods.capabilities.support import edge_parameters
 from gofjax.plots import canvas
@@ -93,7 +94,7 @@ def curve(
         session.progress("Searching for starting values.")
         p0 = dict(find_start(f, columns, measured, p0, key=session.seed, **options))
     fit = _shown(session, curve_fit(f, columns, measured, p0, **options))
-    if errors is not None and fit.df > 0:
+    if fit.df > 0 and (errors is not None or _has_repeats(fit)):
         session.show("test", gof(fit, key=session.seed))
     _uncertainty(session, fit, bootstrap, profile)
     labels = {"xlabel": table.title(x[0]), "ylabel": table.title(y)} if len(x) == 1 else {}
@@ -143,9 +144,7 @@ def distribution(
         if best.problem.offers(Drawing) or (event_weights and not censored):
             session.show("test", gof(best, n_resamples=resamples, key=session.seed))
         else:
-            session.note(
-                "Censored data have no test of fit here. Compare several families by AIC instead."
-            )
+            session.note("Weighted events that are censored have no test of fit.")
     else:
         session.progress(f"Fitting and testing {', '.join(names)}.")
         tested = None if family else _FAMILIES_TESTED
@@ -269,6 +268,8 @@ def regression(
             columns,
         ),
     )
+    if not robust and _has_repeats(fit):
+        session.show("test", gof(fit, key=session.seed))
     _uncertainty(session, fit, bootstrap, False)
     session.finish(summary, lambda: plot_diagnostics(fit))
 
@@ -305,6 +306,15 @@ def _shown(session: Session, fit: Fit) -> Fit:
     if not fit.success:
         raise FitFailed(f"The fit failed: {fit.message}.")
     return fit
+
+
+def _has_repeats(fit: Fit) -> bool:
+    """Whether rows with the same x scatter, so that the fit can be tested with no sigma."""
+    groups = repeats(fit)
+    return (
+        groups is not None
+        and len(set(zip(groups, fit.problem.data, strict=True))) > max(groups) + 1
+    )
 
 
 def _uncertainty(session: Session, fit: Fit, resamples: int | None, profile: bool) -> None:

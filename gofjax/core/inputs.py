@@ -233,6 +233,11 @@ def as_column(name: str, values: Any, dtype: Any, length: int | None = None) -> 
     return column
 
 
+def as_flags(name: str, values: Array) -> Array:
+    refuse_rows((values != 0) & (values != 1), f"{name} is not true or false", "Give booleans.")
+    return values == 1
+
+
 def as_labels(labels: Any) -> np.ndarray:
     """Labels as an array that keeps each one's type, so that NaN among text is still missing."""
     if isinstance(labels, np.ma.MaskedArray):

@@ -5,6 +5,8 @@ and give the result the degrees of freedom that it would have if the model held.
 clustered are clusters of one. All is in coordinates where the information is the identity.
 """
 
+from collections.abc import Sequence
+
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -27,7 +29,7 @@ class Clusters:
     """Each of `members` has a row for each cluster of about one size: its cases, padded with -1."""
 
     codes: Array
-    members: list[Array]
+    members: Sequence[Array]
 
     @staticmethod
     def of(codes: np.ndarray) -> "Clusters":

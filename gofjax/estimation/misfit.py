@@ -47,7 +47,7 @@ def _misfit(fit: Fit) -> tuple[str, ...] | None:
         return None
     if not np.isnan(fit.chi2):
         found = _by_cells(fit)
-    elif default_test(problem) == "ad":
+    elif default_test(problem) == "ad" and problem.sole_offers(Empirical):
         found = _by_distance(fit)
     else:
         found = _by_scores(fit)

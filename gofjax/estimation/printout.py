@@ -167,7 +167,7 @@ def _parameters(fit: "Fit") -> Table:
         tests = (space.fill(figures, np.full((), np.nan)) for figures in coefficient_tests(fit))
         for row, t, log_p in zip(rows, *tests, strict=False):
             row[3:3] = ["", ""] if np.isnan(t) else [f"{t:.2f}", formatting.exponential(log_p, 2)]
-    if fit.traits.own_df and fit.success:
+    if fit.errors.df is not None and fit.success:
         header[3:3] = ["df"]
         known = np.where(np.isfinite(fit.flat_stderr), fit.errors.df, np.nan)
         for row, df in zip(rows, space.fill(known, np.full((), np.nan)), strict=False):

@@ -129,7 +129,7 @@ def regression(fit: Fit) -> Regression:
     ssm = sst - sse if held else explained
     t, log_p = coefficient_tests(fit)
     columns = {"term": np.array(fit.names), "estimate": fit.theta, "stderr": fit.flat_stderr}
-    if fit.traits.own_df:
+    if fit.errors.df is not None:
         columns["df"] = np.where(np.isnan(t), np.nan, fit.errors.df)
     columns |= {"t": t, "pvalue": np.exp(log_p)}
     df_model, df = int(fit.rank - model.centred), int(fit.df)
@@ -138,8 +138,11 @@ def regression(fit: Fit) -> Regression:
     f_df, facts = None, {"errors": fit.traits.convention} if fit.traits.robust else {}
     if fit.traits.robust and testable:
         rows = _about_the_mean(model) if model.centred else np.eye(len(fit.theta))
-        f, *f_df = joint_test(fit, rows.astype(fit.theta.dtype), rows @ fit.theta)
-        f = f if f_df[0] else np.nan
+        test = joint_test(fit, rows.astype(fit.theta.dtype), rows @ fit.theta)
+        f, f_df = (
+            float(test.statistic) if test.df else np.nan,
+            (int(test.df), float(test.error_df or df)),
+        )
     return Regression(
         model.title,
         columns,
@@ -154,7 +157,7 @@ def regression(fit: Fit) -> Regression:
         adjusted_r_squared=float(1 - (1 - fit.r_squared) * (df_model + df) / (df or np.nan)),
         f_statistic=f,
         f_log_pvalue=float(f_log_sf(f, *(f_df or (df_model, df)))),
-        f_df=f_df and (int(f_df[0]), float(f_df[1])),
+        f_df=f_df,
     )
 
 

@@ -64,7 +64,7 @@ def _joint(
 ) -> tuple[Array, Array, Array]:
     leverage = Leverage.of(problem, theta, estimator.clusters, errors.pressure)
     change = estimable(leverage, gradients)
-    rows, used = change @ gradients, change.any(1)
+    rows, used = change @ gradients, jnp.any(change, 1)
     df, covariance = jnp.sum(used), rows @ errors.inverse @ rows.T * dispersion
     spectrum = Spectrum.of(covariance, None, jnp.sqrt(jnp.diag(covariance)), used)
     statistic = jnp.sum((change @ shifts @ spectrum.whitener) ** 2) / jnp.maximum(df, 1)

@@ -11,6 +11,7 @@ from gofjax.core.formatting import percent
 from gofjax.core.inputs import (
     NOT_FREQUENCIES,
     as_column,
+    as_flags,
     refuse_rows,
     require_finite,
     require_level,
@@ -19,6 +20,7 @@ from gofjax.core.inputs import (
 )
 from gofjax.core.records import record
 from gofjax.core.tabular import Tabular
+from gofjax.estimation.survival import kaplan_meier
 from gofjax.likelihoods.binning import as_edges
 from gofjax.likelihoods.histogram import midpoints
 from gofjax.likelihoods.tally import as_counts, total_of
@@ -42,14 +44,18 @@ class Description(Tabular):
         return dict(zip(self["statistic"], self["value"], strict=True))[name]
 
 
-def ecdf(data: Any, level: float = 0.95, *, weights: Any = None) -> Ecdf:
+def ecdf(data: Any, level: float = 0.95, *, weights: Any = None, censored: Any = None) -> Ecdf:
     """The empirical distribution function, with Kolmogorov's band.
 
     The band holds the whole true CDF with probability `level`, or more if the data are discrete.
+    With `censored`, true where a value is only a lower limit, it is the Kaplan-Meier estimate with
+    Hall and Wellner's band, and has columns stderr, at_risk and events too.
     """
+    require_level(level)
+    if censored is not None:
+        return _with_censoring(data, level, weights, censored)
     from scipy import stats
 
-    require_level(level)
     x, counts = _table(data, weights)
     cdf = np.cumsum(counts) / counts.sum()
     margin = stats.kstwo.ppf(level, max(int(counts.sum()), 1))
@@ -57,6 +63,19 @@ def ecdf(data: Any, level: float = 0.95, *, weights: Any = None) -> Ecdf:
     columns = {"x": x, "cdf": cdf, "low": low, "high": high}
     band = f"{percent(level)} for the whole curve, ± {margin:.3g}, from Kolmogorov's exact law"
     return Ecdf("Empirical distribution function", columns, {"band": band})
+
+
+def _with_censoring(data: Any, level: float, weights: Any, censored: Any) -> Ecdf:
+    require_aligned(data=data, weights=weights, censored=censored)
+    data, weights, censored = without_masked((data, weights, censored))
+    (x, counts), values = _table(data, weights), as_column("data", data, np.float64)
+    flags = as_flags("censored", as_column("censored", censored, np.float64, len(values)))
+    failed = ~flags * (1.0 if weights is None else as_column("weights", weights, np.float64))
+    events = np.bincount(np.searchsorted(x, values[failed > 0]), failed[failed > 0], len(x))
+    band = f"{percent(level)} for the whole curve up to the last failure (Hall and Wellner)"
+    return Ecdf(
+        "Kaplan-Meier estimate", {"x": x} | kaplan_meier(events, counts, level), {"band": band}
+    )
 
 
 def describe(

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from gofjax.batch.kernel import Job
 from gofjax.batch.origin import Origin
 from gofjax.batch.plan import Plan
-from gofjax.batch.replicate import Run
+from gofjax.batch.replicate import Run, replicate
 from gofjax.core.inputs import as_count
 from gofjax.core.records import Array, Number, namespace, replace
 from gofjax.core.shell import inspects
@@ -52,13 +53,15 @@ class Request:
     plan: Plan
 
 
-def by_simulation(job: Job, observed: Array, request: Request, why: str) -> Calibration:
+def by_simulation(
+    job: Job, observed: Array, request: Request, why: str, margin: Array | None = None
+) -> Calibration:
     """p = (1 + k) / (1 + B) over the B replicates that succeed, ties counting as extreme.
 
     Only counts and the first draws are kept, so memory does not grow with `n_resamples`.
     """
     count, plan = as_count("n_resamples", request.n_resamples), request.plan
-    margin = tie_margin(observed)
+    margin = tie_margin(observed) if margin is None else margin
     above = below = valid = np.zeros((), int)
     kept = {}
     for (first, _), (values, ok) in Run(job, count, plan):
@@ -71,6 +74,47 @@ def by_simulation(job: Job, observed: Array, request: Request, why: str) -> Cali
     found = from_counts(observed, namespace(above).stack([above, below]), valid, count, why)
     ranges, origin = plan.range_of(count), _origin(job, found)
     return replace(found, null_distribution=draws, ranges=ranges, origin=origin)
+
+
+def by_double_bootstrap(first: Calibration, second: Job, request: Request) -> Calibration:
+    """For a statistic whose law depends on the parameters, which were only estimated.
+
+    `second` gives for each replicate the statistic of a further one, drawn from its own fit.
+    """
+    plan, count = request.plan, as_count("n_resamples", request.n_resamples)
+    folder = plan.checkpoint and Path(plan.checkpoint, "double")
+    values, ok = replicate(
+        second, min(count, DRAWS_KEPT), dataclasses.replace(plan, checkpoint=folder)
+    )
+    reason = f"{first.reason}; corrected by the fast double bootstrap"
+    return doubled(replace(first, reason=reason), namespace(values).where(ok, values, np.nan))
+
+
+def doubled(first: Calibration, again: Array) -> Calibration:
+    """Davidson and MacKinnon's (2007) correction: the replicates are counted, not beyond the data,
+    but beyond the point that has the data's p-value among the further replicates.
+    """
+    xp, draws = namespace(first, again), first.null_distribution
+    assert draws is not None and first.n_extreme is not None and first.n_valid is not None
+    known, valid = (~xp.isnan(again)).sum(), (~xp.isnan(draws)).sum()
+    above = xp.round(first.n_extreme[0] * known / xp.maximum(first.n_valid, 1)).astype(int)
+    cut = xp.sort(again)[xp.clip(known - above, 0, xp.maximum(known - 1, 0))]
+    extreme = xp.stack([(draws >= cut - tie_margin(cut)).sum(), (draws <= cut).sum()])
+    upper, lower = xp.log((1 + extreme) / (1 + valid))
+    # Beyond every replicate, nothing is known of how the two laws differ.
+    usable = (above > 0) & xp.isfinite(first.log_upper) & ~xp.isnan(cut)
+    upper, lower = (
+        xp.where(usable, upper, first.log_upper),
+        xp.where(usable, lower, first.log_lower),
+    )
+    return replace(first, log_upper=upper[()], log_lower=lower[()], second_distribution=again)
+
+
+def on_both_sides(calibration: Calibration) -> Calibration:
+    """Twice the smaller tail, for a statistic with a sign."""
+    xp = namespace(calibration)
+    smaller = xp.minimum(calibration.log_upper, calibration.log_lower)
+    return replace(calibration, log_upper=xp.minimum(smaller + np.log(2), 0), both_sides=True)
 
 
 @inspects(otherwise=None)

@@ -36,8 +36,10 @@ from gofjax.likelihoods.problem import Problem
 
 CONTRASTS: dict[str, type[Contrast]] = {"lr": Ratio, "score": Score, "wald": Wald}
 _TITLES = {"lr": "Likelihood-ratio test", "score": "Score test", "wald": "Wald test"}
-# The search must beat the user's fit by this much in χ² to be worth a warning.
-_BETTER = 1e-2
+# The search must beat the user's fit by this much in χ² to be worth a warning. If it is worse by
+# the second, its grid is made finer.
+_BETTER, _WORSE = 1e-2, 0.1
+_FINENESS = (2, 5, 12)
 
 
 def lr_test(
@@ -120,17 +122,9 @@ def _test(kind: str, fit: Fit, given: Any, alternative: str, request: Request) -
     contrast = CONTRASTS[kind](null.fit.space.at(null.fit.theta), df, fit.rank, null.tested, side)
     contrast = replace(contrast, estimator=fit.estimator) if kind == "wald" else contrast
 
-    if lost:
-        unsearched = observed(contrast, fit.problem, theta, fit.theta)
-        contrast = replace(
-            contrast, search=plan_search(fit.problem, fit.theta, theta, null.tested, lost)
-        )
     value = to_host(observed(contrast, fit.problem, theta, fit.theta))
-    if lost and value > unsearched + _BETTER:
-        cautions = (
-            f"The search found a better optimum than the fit's ({value:.4g} against "
-            f"{unsearched:.4g}), and used it.",
-        )
+    if lost:
+        contrast, value, cautions = _searching(contrast, fit, null, lost, value)
     if holds(value != value):
         raise ValueError("A tested parameter has no standard error. Use gj.lr_test.")
     on_bound = bounds_tested(fit, null.tested, theta)
@@ -148,9 +142,7 @@ def _test(kind: str, fit: Fit, given: Any, alternative: str, request: Request) -
     calibration, more = calibrate(method, objection, from_law, toys, can_simulate)
     cautions += more + misfit(fit)
     result = TestResult(value, df, calibration, name, cautions=cautions, error_df=error_df)
-    if side:
-        return replace(result, statistic=value * side, reference="signed", side=side)
-    return replace(result, two_sided=not holds(on_bound))
+    return result.sided(side, on_bound)
 
 
 @inspects(otherwise=None)
@@ -170,6 +162,26 @@ def _examined(
 def _held(fit: Fit, null: Null) -> str:
     theta = null.theta(fit)
     return " of " + join(f"{fit.names[i]} = {theta[i]:g}" for i in null.tested)
+
+
+def _searching(
+    contrast: Contrast, fit: Fit, null: Null, lost: tuple[int, ...], fitted: Array
+) -> tuple[Contrast, Array, tuple[str, ...]]:
+    """The contrast with a search that does as well on the data as their fit; and its statistic."""
+    theta = null.theta(fit)
+    for fineness in _FINENESS:
+        search = plan_search(fit.problem, fit.theta, theta, null.tested, lost, fineness)
+        contrast = replace(contrast, search=search)
+        if (found := to_host(observed(contrast, fit.problem, theta, theta))) > fitted - _WORSE:
+            break
+    figures = f"({found:.4g} against {fitted:.4g})"
+    cautions = {
+        f"The search found a better optimum than the fit's {figures}, and used it.": found
+        > fitted + _BETTER,
+        f"The toys' search missed the fit's optimum in the data {figures}, so the p-value may be "
+        "too small. Narrow the bounds that it must cover.": found <= fitted - _WORSE,
+    }
+    return contrast, np.maximum(found, fitted), tuple(text for text, due in cautions.items() if due)
 
 
 def _lost(fit: Fit, null: Null) -> tuple[int, ...]:

@@ -78,7 +78,7 @@ class Ratio(Contrast):
             return self.scaled(problem, 2 * fall, cost, None), found.stationary
         best = MaximumLikelihood().solve(problem, null, effort)
         value = self._from_costs(problem, found.cost, best.cost, (best.theta - null)[self.where])
-        return value, found.stationary & best.stationary
+        return value, found.is_answer(self.null_space) & best.is_answer(problem.space)
 
     def at(self, problem: Problem, null: Array, best: Array) -> Array:
         cost, shift = problem.cost(best), (best - null)[self.where]

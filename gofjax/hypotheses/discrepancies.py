@@ -6,7 +6,6 @@ import jax.numpy as jnp
 
 from gofjax.core.records import Array, record, static
 from gofjax.core.tracing import Program
-from gofjax.likelihoods.capabilities.cdf import ordered_tails
 from gofjax.likelihoods.capabilities.tabulation import cells_at
 from gofjax.likelihoods.cells import Cells
 from gofjax.likelihoods.problem import Problem
@@ -16,8 +15,10 @@ _EMPTY = 1e-3
 
 
 class Discrepancy(abc.ABC):
-    # Refits stop this close to their optimum, in standard errors, so that ties are recognised.
-    tolerance = 1e-4
+    @property
+    def tolerance(self) -> float:
+        """Refits stop this close to their optimum, in standard errors, so that ties are seen."""
+        return 1e-4
 
     @abc.abstractmethod
     def __call__(self, problem: Problem, theta: Array) -> Array:
@@ -41,29 +42,6 @@ class CellSum(Discrepancy):
         counted = jnp.all((cells.sparsity > 0) | (cells.weight == 0))
         empty = counted & (jnp.sum(cells.observed + cells.expected) < _EMPTY) & (len(theta) > 0)
         return jnp.where(empty, jnp.nan, jnp.sum(cells.contributions(self.name)))
-
-
-@record
-class EdfDistance(Discrepancy):
-    """The Kolmogorov-Smirnov, Cramér-von Mises or Anderson-Darling distance."""
-
-    name: str = static()
-    tolerance = 1e-2  # of continuous data, so it has no ties
-
-    def __call__(self, problem: Problem, theta: Array) -> Array:
-        lower, upper = ordered_tails(problem, theta)
-        n = jnp.asarray(lower.size, lower.dtype)
-        middle = (jnp.arange(lower.size, dtype=lower.dtype) + 0.5) / n
-        if self.name == "ks":
-            return jnp.max(jnp.abs(jnp.exp(lower) - middle)) + 0.5 / n
-        if self.name == "cvm":
-            return jnp.sum((jnp.exp(lower) - middle) ** 2) + 1 / (12 * n)
-        # A value on the edge of the support would make the sum infinite, so its tail
-        # probability is taken as 1 / 2n, in the data and in every replicate alike.
-        lower, upper = (
-            jnp.where(tail == -jnp.inf, -jnp.log(2 * n), tail) for tail in (lower, upper)
-        )
-        return -jnp.sum(1 + 2 * (middle * lower + (1 - middle) * upper))
 
 
 @record

@@ -4,14 +4,12 @@ import functools
 from collections.abc import Callable
 from typing import Any, Unpack
 
-import jax.numpy as jnp
 import numpy as np
 
-from gofjax.batch.kernel import Job, Outcome
 from gofjax.batch.plan import Plan, RunOptions
 from gofjax.core.compilation import compiled
 from gofjax.core.inputs import require_choice
-from gofjax.core.records import Array, Number, PyTree, namespace, record, replace, to_host
+from gofjax.core.records import Array, Number, PyTree, namespace, replace, to_host
 from gofjax.core.shell import inspects, require_direct, warns
 from gofjax.core.tracing import trace
 from gofjax.estimation.refit import Refit
@@ -21,28 +19,28 @@ from gofjax.hypotheses.calibration import (
     HIDDEN,
     METHODS,
     Request,
-    by_simulation,
     calibrate,
     from_chi2,
     from_table,
 )
-from gofjax.hypotheses.discrepancies import CellSum, Discrepancy, EdfDistance, OwnStatistic
+from gofjax.hypotheses.discrepancies import CellSum, Discrepancy, OwnStatistic
+from gofjax.hypotheses.distances import EDF_TESTS, EdfDistance
+from gofjax.hypotheses.lack_of_fit import NO_SCALE, lack_of_fit
+from gofjax.hypotheses.of_fit import by_refitting, simulating
 from gofjax.hypotheses.result import Calibration, TestResult
 from gofjax.hypotheses.tables import CELL_TESTS, press
 from gofjax.hypotheses.weighted import weighted_test
 from gofjax.likelihoods.capabilities.cdf import Cdf, default_test
+from gofjax.likelihoods.capabilities.display import Empirical
 from gofjax.likelihoods.capabilities.drawing import (
     Drawing,
     data_for_statistic,
-    recorded_like,
-    redrawn,
 )
 from gofjax.likelihoods.capabilities.tabulation import Tabulation, binned, cells_at
 from gofjax.likelihoods.cells import Cells, merging_groups
 from gofjax.likelihoods.problem import Problem
 from gofjax.numerics import tails
 
-EDF_TESTS = {"ks": "Kolmogorov-Smirnov", "cvm": "Cramér-von Mises", "ad": "Anderson-Darling"}
 # The limiting laws of the quadratic distances hold to a few parts in 10,000 from here on.
 _LARGE_SAMPLE = 100
 
@@ -62,9 +60,10 @@ def gof(
     """Test whether the data could have come from the fitted model.
 
     `statistic` is "pearson", "deviance", "ks", "cvm", "ad" or a JAX function of (params, data);
-    the default is "ad" for continuous samples and "pearson" otherwise. `bins` cuts raw values
-    into cells, by edges or by a number of equiprobable cells. `min_expected` merges neighbouring
-    cells until each expects that many.
+    the default is "ad" for continuous or censored samples, the lack of fit from repeated x where
+    there is no sigma, and "pearson" otherwise. `bins` cuts raw values into cells, by edges or by a
+    number of equiprobable cells. `min_expected` merges neighbouring cells until each expects that
+    many.
 
     `"auto"` uses a table only where theory says that it holds. Otherwise it simulates from the
     fit, and refits each replicate with the same estimator.
@@ -74,6 +73,8 @@ def gof(
 
     if statistic is None:
         in_cells = bins is not None or min_expected is not None
+        if fit.traits.estimates_scale and not in_cells:
+            return lack_of_fit(fit, request)
         statistic = "pearson" if in_cells else default_test(fit.problem)
     if not callable(statistic):
         require_choice("statistic", statistic, [*CELL_TESTS, *EDF_TESTS])
@@ -91,11 +92,7 @@ def _cell_test(
 ) -> TestResult:
     method = request.method
     if fit.traits.estimates_scale:
-        raise ValueError(
-            "The scale of the errors was estimated from the residuals, so χ² equals its degrees of "
-            "freedom by construction and tests nothing. Give sigma, or judge the fit by its "
-            "residual scatter (fit.scale), R² and a plot, or against a wider model (gj.lr_test)."
-        )
+        raise ValueError(NO_SCALE)
     problem = binned(fit.problem, fit.theta, bins)
     measure = CellSum(name, _groups(problem, fit.theta, min_expected))
     value, cells = to_host(_measure_cells(measure, problem, fit.theta))
@@ -103,8 +100,8 @@ def _cell_test(
     objection, cells = _examined(fit, measure, value, cells, method) or (HIDDEN, cells)
 
     def simulation(why: str) -> Calibration:
-        ready, ties = _simulating(replace(refit, problem=problem), False)
-        return by_simulation(_Replicate(ready, measure), value, request, _with(why, ties))
+        ready, ties = simulating(replace(refit, problem=problem), False)
+        return by_refitting(ready, ties, measure, value, request, why)
 
     cautions: tuple[str, ...]
     if method == "press":
@@ -116,7 +113,7 @@ def _cell_test(
         calibration, cautions = press(name, value, cells), ()
     else:
         if not objection and problem.sole_offers(Cdf):
-            objection = _simulating(refit, True)[1] and "the values have ties"
+            objection = simulating(refit, True)[1] and "the values have ties"
         table, draws = functools.partial(from_chi2, value, df), problem.offers(Drawing)
         calibration, cautions = calibrate(method, objection, table, simulation, draws)
     title = f"{CELL_TESTS[name]} test of fit"
@@ -139,12 +136,17 @@ def _examined(
 
 
 def _raw_test(fit: Fit, refit: Refit, statistic: Any, request: Request) -> TestResult:
-    ready, ties = _simulating(refit, True)
-    problem, measure = ready.problem, _raw_measure(statistic, fit, ready.problem)
+    models = [] if callable(statistic) else [at.model for at in fit.problem.each(Cdf, None, False)]
+    discrete = any(model.discrete for model in models)
+    censored = any(isinstance(model, Empirical) and not model.ranked for model in models)
+    ready, ties = simulating(refit, not discrete)
+    problem, measure = ready.problem, _raw_measure(statistic, fit, ready.problem, discrete)
     value = to_host(_measure(measure, problem, fit.theta))
     hidden = namespace(value) is not np
     objections = {
         "this statistic has no table": callable(statistic),
+        "the values are censored": censored,
+        "the values are whole numbers": discrete,
         "the parameters were fitted": fit.space.size > 0,
         "the values have ties": ties is not None,
         HIDDEN: hidden,
@@ -153,7 +155,7 @@ def _raw_test(fit: Fit, refit: Refit, statistic: Any, request: Request) -> TestR
     objection = next((text for text, raised in objections.items() if raised), None)
 
     def table(why: str) -> Calibration:
-        if callable(statistic) or hidden:
+        if callable(statistic) or hidden or discrete or censored:
             raise ValueError(f'There is no table to use, since {objection}. Use method="simulate".')
         if statistic == "ks":
             log_tail = tails.kolmogorov_log_sf(float(value), problem.units)
@@ -162,33 +164,22 @@ def _raw_test(fit: Fit, refit: Refit, statistic: Any, request: Request) -> TestR
         kind = "exact" if statistic == "ks" else "asymptotic"
         return from_table(np.float64(log_tail), f"{kind} table for a known distribution, {why}")
 
-    def simulation(why: str) -> Calibration:
-        return by_simulation(_Replicate(ready, measure), value, request, _with(why, ties))
-
+    simulation = functools.partial(by_refitting, ready, ties, measure, value, request)
     calibration, cautions = calibrate(request.method, objection, table, simulation)
     result = TestResult(value, None, calibration, "Test of fit", cautions=cautions, n=problem.units)
     if callable(statistic):
         return replace(result, reference="")
     title = f"{EDF_TESTS[statistic]} test of fit"
-    return replace(result, name=title, of_fit=True, reference=statistic)
+    return replace(
+        result, name=title, of_fit=True, reference="" if discrete or censored else statistic
+    )
 
 
-def _raw_measure(statistic: Any, fit: Fit, problem: Problem) -> Discrepancy:
+def _raw_measure(statistic: Any, fit: Fit, problem: Problem, discrete: bool) -> Discrepancy:
     if callable(statistic):
         data = data_for_statistic(problem)
         return OwnStatistic(trace(statistic, fit.params, data, name="statistic"))
-    return EdfDistance(statistic)
-
-
-def _simulating(refit: Refit, raw: bool) -> tuple[Refit, str | None]:
-    """Ready to draw replicates that are recorded as the data were; and how, if they have ties."""
-    ready = refit.for_simulation(raw)
-    problem, ties = recorded_like(ready.problem, refit.theta)
-    return replace(ready, problem=problem), ties
-
-
-def _with(why: str, ties: str | None) -> str:
-    return f"{why}; each is {ties}" if ties else why
+    return EdfDistance(statistic, discrete)
 
 
 def _groups(problem: Problem, theta: Array, min_expected: float | None) -> Array | None:
@@ -221,15 +212,3 @@ def _measure(measure: Discrepancy, problem: Problem, theta: Array) -> Array:
 @compiled
 def _measure_cells(measure: CellSum, problem: Problem, theta: Array) -> tuple[Array, Cells]:
     return measure(problem, theta), measure.cells(problem, theta)
-
-
-@record
-class _Replicate(Job):
-    refit: Refit
-    measure: Discrepancy
-
-    def run(self, key: Array, index: Array, careful: bool) -> Outcome:
-        problem = redrawn(self.refit.problem, key, self.refit.theta)
-        solution = self.refit.solve(problem, careful, self.measure.tolerance)
-        value = self.measure(problem, solution.theta)
-        return value, solution.stationary & ~jnp.isnan(value)

@@ -22,8 +22,8 @@ from gofjax.estimation.estimators import MaximumLikelihood
 from gofjax.estimation.planning import Experiment, design
 from gofjax.hypotheses.composite import CONTRASTS
 from gofjax.hypotheses.contrasts import SIDES, Contrast
-from gofjax.hypotheses.discrepancies import CellSum, Discrepancy, EdfDistance
-from gofjax.hypotheses.gof import EDF_TESTS
+from gofjax.hypotheses.discrepancies import CellSum, Discrepancy
+from gofjax.hypotheses.distances import EDF_TESTS, EdfDistance
 from gofjax.hypotheses.simple import separation
 from gofjax.hypotheses.tables import CELL_TESTS
 from gofjax.hypotheses.wilks import table

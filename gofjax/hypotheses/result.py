@@ -6,9 +6,10 @@ import numpy as np
 from gofjax.batch.origin import Origin
 from gofjax.core import formatting
 from gofjax.core.formatting import number, plural
-from gofjax.core.records import Array, Number, namespace, record, static
+from gofjax.core.records import Array, Number, namespace, record, replace, static
 from gofjax.core.report import Report, Table
 from gofjax.core.result import Result, Stored
+from gofjax.core.shell import holds
 from gofjax.likelihoods.cells import Cells
 
 _REJECTED = 0.05
@@ -36,6 +37,10 @@ class Calibration(Stored):
     ranges: Array | None = None
     origin: Origin | None = None
     count: int | None = static(default=None)
+    # For a double bootstrap, the statistic of one further replicate from each.
+    second_distribution: Array | None = None
+    # Whether `log_upper` is twice the smaller tail.
+    both_sides: bool = static(default=False)
 
 
 @record
@@ -116,8 +121,11 @@ class TestResult(Result):
         if (valid := self.calibration.n_valid) is None:
             return None
         # As at the other end, the next replicate might fall on the other side of the data.
-        rest = namespace(self).maximum(1 - self.pvalue, 1 / (valid + 1))
-        return (self.pvalue * rest / (valid + 1)) ** 0.5
+        rest = namespace(self).maximum(
+            1 + self.calibration.both_sides - self.pvalue, 1 / (valid + 1)
+        )
+        counts = 1 if self.calibration.second_distribution is None else 3  # each with its own error
+        return (counts * self.pvalue * rest / (valid + 1)) ** 0.5
 
     @property
     def expected(self) -> Array | None:
@@ -132,6 +140,12 @@ class TestResult(Result):
     def residuals(self) -> Array | None:
         """Pearson residuals: observed less expected, in standard deviations."""
         return None if self.cells is None else self._by_cell(self.cells.residuals)
+
+    def sided(self, side: int, on_bound: Number) -> "TestResult":
+        """A test of parameters whose statistic was large towards `side`, as it is shown."""
+        if side:
+            return replace(self, statistic=self.statistic * side, reference="signed", side=side)
+        return replace(self, two_sided=not holds(on_bound))
 
     def report(self) -> Report:
         facts = {"statistic": number(self.statistic, 6)}
@@ -166,7 +180,9 @@ class TestResult(Result):
 
     def _remarks(self) -> list[str]:
         found, valid = [], self.calibration.n_valid
-        if valid is not None and 0 < self.pvalue * (valid + 1) < 1.5:
+        if valid is not None and 0 < self.pvalue * (valid + 1) < 1.5 * (
+            1 + self.calibration.both_sides
+        ):
             found.append(
                 "No replicate was as extreme as the data, so the p-value is an upper limit. "
                 "More resamples would see further."

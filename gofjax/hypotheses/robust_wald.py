@@ -47,10 +47,8 @@ def robust_wald(fit: Fit, null: Null, side: int, request: Request, name: str) ->
     else:
         law = "with the sandwich's own degrees of freedom" if fit.traits.own_df else "unchecked"
         calibration = table(value, df, error_df, side, on_bound, law)
-    figures = {"cautions": cautions, "error_df": error_df, "side": side}
-    if side:
-        return TestResult(value * side, df, calibration, name, reference="signed", **figures)
-    return TestResult(value, df, calibration, name, two_sided=not holds(on_bound), **figures)
+    result = TestResult(value, df, calibration, name, cautions=cautions, error_df=error_df)
+    return result.sided(side, on_bound)
 
 
 def _aliased(fit: Fit) -> tuple[str, ...]:
@@ -147,7 +145,9 @@ class _Wild(Job):
     def _draw(self, key: Array, part: _Part) -> tuple[Array, Array]:
         times = part.times
         if self.tabled:
-            return 2 * samplers.binomial(key, times, 0.5).astype(times.dtype) - times, times
+            return 2 * samplers.binomial(key, times, jnp.array(0.5)).astype(
+                times.dtype
+            ) - times, times
         u = random.uniform(key, times.shape)
         sizes = jnp.asarray(_WEBB)[(6 * u).astype(int) % 3] if self.few else 1
         weights = (jnp.where(u < 0.5, -1, 1) * sizes).astype(times.dtype)

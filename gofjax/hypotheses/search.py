@@ -10,17 +10,20 @@ from jax import lax
 
 from gofjax.core.compilation import compiled
 from gofjax.core.records import Array, record, replace, static, to_host
+from gofjax.hypotheses.filters import MOST_ENTRIES, Filters, filters_for
 from gofjax.likelihoods.capabilities.curvature import expand
 from gofjax.likelihoods.capabilities.expectation import expected_information
 from gofjax.likelihoods.capabilities.residuals import dispersion_of
 from gofjax.likelihoods.problem import Problem
+from gofjax.likelihoods.response import Response
 from gofjax.solvers import steps
 from gofjax.solvers.minimize import minimize
 from gofjax.solvers.newton import predicted_fall
 from gofjax.solvers.solution import Effort
 
-_MOST_POINTS = 1024
-_PEAKS = 3
+# Filters rank a grid far sooner than Newton's steps do, so it can then have more points.
+_MOST_POINTS, _MOST_FILTERED = 2048, 2**17
+_PEAKS = 5
 # With no bounds, the search covers wherever a signal would be at least this visible.
 _VISIBLE = 0.1
 
@@ -33,29 +36,38 @@ class Search:
     spacing: Array
     lower: Array
     upper: Array
+    filters: Filters | None
     lost: tuple[int, ...] = static()
+    shape: tuple[int, ...] = static()
 
     def least_cost(self, problem: Problem, null_theta: Array) -> Array:
-        """Rank the grid by one Newton step each, and fit from the best few peaks."""
+        """Rank the grid by what one Newton step would gain, and fit from the best few peaks."""
         lower = problem.space.fill(self.lower, problem.space.lower)
         upper = problem.space.fill(self.upper, problem.space.upper)
         problem = problem.within(replace(problem.space, lower=lower, upper=upper, bounded=True))
+        where = np.array(self.lost)
 
-        def first_step(values: Array) -> tuple[Array, Array]:
-            theta = jnp.asarray(null_theta).at[np.array(self.lost)].set(values)
+        def first_step(values: Array) -> Array:
+            theta = jnp.asarray(null_theta).at[where].set(values)
             local = expand(problem, theta, stable=False)
-            held = np.isin(np.arange(len(theta)), self.lost)
-            scale = jnp.where(held, 0, steps.natural_scale(local))
+            scale = jnp.where(np.isin(np.arange(len(theta)), where), 0, steps.natural_scale(local))
             trial = steps.propose(
                 problem.space, theta, local, scale, jnp.zeros((), theta.dtype), False
             )[0]
-            return theta, jnp.nan_to_num(predicted_fall(local, trial - theta), nan=0.0)
+            return jnp.nan_to_num(predicted_fall(local, trial - theta), nan=0.0)
 
-        thetas, promise = lax.map(first_step, self.grid, batch_size=8)
+        if self.filters is None:
+            promise = lax.map(first_step, self.grid, batch_size=8)
+        else:
+            promise = self.filters.statistics(problem, null_theta)
+        promise = jnp.where(
+            promise >= _highest_near(promise.reshape(self.shape)).ravel(), promise, -1
+        )
 
-        def next_peak(promise: Array, _: None) -> tuple[Array, Array]:
+        def next_peak(promise: jax.Array, _: None) -> tuple[jax.Array, Array]:
             best = jnp.argmax(promise)
-            found = minimize(problem, thetas[best], Effort(False, 1e-2, 12, 1, 1e-3))
+            start = jnp.asarray(null_theta).at[where].set(jnp.asarray(self.grid)[best])
+            found = minimize(problem, start, Effort(False, 1e-2, 20, 1, 1e-3))
             nearby = jnp.all(jnp.abs(self.grid - self.grid[best]) < 2.5 * self.spacing, 1)
             return jnp.where(nearby, -1, promise), problem.cost(found.theta)
 
@@ -64,10 +76,24 @@ class Search:
         )
 
 
+def _highest_near(heights: Array) -> Array:
+    """The most of each point and those that touch it."""
+    for axis in range(heights.ndim):
+        rows = jnp.moveaxis(heights, axis, 0)
+        sides = jnp.concatenate([rows[:1], rows[:-1]]), jnp.concatenate([rows[1:], rows[-1:]])
+        heights = jnp.moveaxis(jnp.maximum(rows, jnp.maximum(*sides)), 0, axis)
+    return heights
+
+
 def plan_search(
-    problem: Problem, best: Array, null_theta: Array, tested: tuple[int, ...], lost: tuple[int, ...]
+    problem: Problem,
+    best: Array,
+    null_theta: Array,
+    tested: tuple[int, ...],
+    lost: tuple[int, ...],
+    fineness: float,
 ) -> Search:
-    """A grid fine enough that a one-σ signal changes little from one point to the next."""
+    """A grid with `fineness` points to each change of one σ in a signal of one σ."""
     lower, upper = (np.array(end) for end in problem.space.box)
     start = np.where(np.isin(np.arange(len(best)), lost), best, null_theta)
 
@@ -76,7 +102,9 @@ def plan_search(
         visibility, sharpness = to_host(_responses(problem, thetas, tested=tested[0]))
         return np.nan_to_num(visibility), sharpness[:, i]
 
-    counts = []
+    room = MOST_ENTRIES // (len(tested) * problem.units)
+    filtered = problem.offers(Response) and room >= _MOST_POINTS
+    counts, most = [], min(room, _MOST_FILTERED) if filtered else _MOST_POINTS
     for i in lost:
         if not np.isfinite([lower[i], upper[i]]).all():
             offsets = (abs(best[i]) or 1.0) * 1.15 ** np.arange(-100, 60)
@@ -92,16 +120,18 @@ def plan_search(
                 )
             lower[i], upper[i] = values[np.clip([seen[0] - 1, seen[-1] + 1], 0, len(values) - 1)]
         sharpness = np.nanquantile(along(i, np.linspace(lower[i], upper[i], 320))[1], 0.75)
-        counts.append(np.clip(2 * (upper - lower)[i] * np.nan_to_num(sharpness), 4, _MOST_POINTS))
-    shrink = min(1.0, _MOST_POINTS / np.prod(counts)) ** (1 / len(lost))
+        counts.append(np.clip(fineness * (upper - lower)[i] * np.nan_to_num(sharpness), 4, most))
+    shrink = min(1.0, most / np.prod(counts)) ** (1 / len(lost))
     counts = [4 * int(np.ceil(count * shrink / 4)) for count in counts]
     spacing = np.array([(upper[i] - lower[i]) / n for i, n in zip(lost, counts, strict=True)])
     axes = [
         lower[i] + step * (np.arange(count) + 0.5)
         for i, count, step in zip(lost, counts, spacing, strict=True)
     ]
-    grid = np.stack(np.meshgrid(*axes), -1).reshape(-1, len(lost))
-    return Search(grid.astype(best.dtype), spacing.astype(best.dtype), lower, upper, lost)
+    grid = np.stack(np.meshgrid(*axes, indexing="ij"), -1).reshape(-1, len(lost))
+    grid, spacing = grid.astype(best.dtype), spacing.astype(best.dtype)
+    filters = filters_for(problem, null_theta, grid, tested=tested, lost=lost) if filtered else None
+    return Search(grid, spacing, lower, upper, filters, lost, tuple(counts))
 
 
 @compiled

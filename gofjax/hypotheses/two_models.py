@@ -1,6 +1,7 @@
 """The ratio test for a null that was written as a model of its own, and whether it is nested."""
 
 import functools
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -78,7 +79,7 @@ def _objection(fit: Fit, nearest: Solution) -> str | None:
 def _nearest(fit: Fit, null: Fit) -> tuple[float, Solution]:
     """How near the wider model comes to the fitted null, as a χ², and where."""
     theirs = dict(zip(null.space.layout.names, null.space.fill(null.theta), strict=True))
-    starts = [fit.theta, fit.space.start]
+    starts: list[Any] = [fit.theta, fit.space.start]
     starts += [[theirs.get(k, v) for k, v in zip(fit.names, s, strict=True)] for s in starts]
     if fit.problem.offers(Response) and null.problem.offers(Response):
         target = fit.problem.with_data_of(compiled(asimov)(null.problem, null.theta))
@@ -136,4 +137,6 @@ class _TwoModels(Job):
             value = 2 * (first.cost - second.cost) / self.df / variance
         else:
             value = 2 * (wide.log_likelihood(second.theta) - narrow.log_likelihood(first.theta))
-        return jnp.maximum(value, 0) if self.nested else value, first.stationary & second.stationary
+        return jnp.maximum(value, 0) if self.nested else value, first.is_answer(
+            narrow.space
+        ) & second.is_answer(wide.space)

@@ -1,22 +1,28 @@
 """Samples in which some values are known only to lie in an interval."""
 
+from collections.abc import Mapping
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.inputs import refuse_rows, require_finite
-from gofjax.core.records import Array, namespace, record, replace
+from gofjax.core.inputs import as_flags, refuse_rows, require_finite
+from gofjax.core.records import Array, Number, is_traced, namespace, record, replace, static
+from gofjax.core.shell import inspects, require_direct
 from gofjax.distributions.family import Params
-from gofjax.likelihoods import expansion
-from gofjax.likelihoods.capabilities.cdf import Cdf
+from gofjax.likelihoods import expansion, recording
+from gofjax.likelihoods.capabilities.cdf import Cdf, Staircase, steps_of
 from gofjax.likelihoods.capabilities.display import Display
-from gofjax.likelihoods.capabilities.drawing import Drawing
+from gofjax.likelihoods.capabilities.drawing import NO_LAW_OF_WEIGHTS, Drawing
 from gofjax.likelihoods.capabilities.expectation import Expectation
+from gofjax.likelihoods.capabilities.large_sample import COUNT_PER_VALUE, LargeSample
 from gofjax.likelihoods.capabilities.moments import SampleMoments
 from gofjax.likelihoods.capabilities.tabulation import Tabulation
-from gofjax.likelihoods.model import Point
-from gofjax.likelihoods.observations import Observations
-from gofjax.likelihoods.unbinned import Unbinned
-from gofjax.numerics import weighted
+from gofjax.likelihoods.model import Bound, Model, Point, float_dtype
+from gofjax.likelihoods.observations import Observations, weigh
+from gofjax.likelihoods.product_limit import Ordered
+from gofjax.likelihoods.unbinned import Unbinned, written_out
+from gofjax.numerics import random, weighted
 
 Interval = tuple[Array, Array]
 _UNKNOWN = (
@@ -24,16 +30,33 @@ _UNKNOWN = (
     "not say. Use maximum likelihood, the cases bootstrap and profile intervals; to judge a "
     "family, compare it with a wider one by gj.lr_test or by AIC."
 )
+_INSPECTED = (
+    "These values lie between limits that the data say too little of to draw new ones: within "
+    "intervals, or with left limits above right ones. If all share the same intervals, use "
+    "gj.fit_histogram. Otherwise compare the family with a wider one by gj.lr_test or by AIC."
+)
+_NO_CELLS = 'Censored values have no cells to count in. Use the "ad", "cvm" or "ks" test.'
 
 
 @record
-class CensoredModel(Unbinned):
+class CensoredModel(Unbinned, Drawing, Cdf, LargeSample):
     """The values are (low, high), ends included, and equal for a value that is known exactly."""
 
+    # Whether each value is exact or beyond a limit, in a way that the product limit can undo.
+    one_sided: bool = static(default=False)
+    rounding: recording.Rounding | None = None
+
     ranked = False
-    lacks = dict.fromkeys((Drawing, Expectation, Tabulation, Cdf, SampleMoments), _UNKNOWN) | {
-        Display: "A histogram cannot show censored values. Use gj.plot_cdf(fit)."
-    }
+
+    @property
+    def lacks(self) -> Mapping[type[Model], str]:
+        found: dict[type[Model], str] = dict.fromkeys((Expectation, SampleMoments), _UNKNOWN)
+        found[Display] = "A histogram cannot show censored values. Use gj.plot_cdf(fit)."
+        found[Tabulation] = _NO_CELLS if self.one_sided else _INSPECTED
+        why = (
+            NO_LAW_OF_WEIGHTS if self.event_unit is not None else _INSPECTED * (not self.one_sided)
+        )
+        return found | dict.fromkeys((Drawing, Cdf) if why else (), why)
 
     def log_prob(self, params: Params, values: Interval) -> Array:
         low, high = values
@@ -61,6 +84,67 @@ class CensoredModel(Unbinned):
         room = jnp.where(upper, jnp.ptp(self.points(at.observed)[0]) / 10, 0)
         return jnp.clip(super().guess(at) + room, *at.space.box)
 
+    def effective_count(self, at: Point) -> Number:
+        """A censored value says little, unless others are censored on the other side of it."""
+        (low, high), count = at.values, at.observed.count
+        above, below = (
+            jnp.sum(weigh(1.0 * side, count)) for side in (high == jnp.inf, low == -jnp.inf)
+        )
+        return (
+            COUNT_PER_VALUE
+            * self.family.least_share(self.own(at.params))
+            * (at.rows - jnp.maximum(above, below))
+        )
+
+    def sample(self, key: Array, params: Params) -> Array:
+        """The values before any are censored."""
+        x = self.family.draw(key, self.own(params), (self.size,)).astype(float_dtype(params))
+        return x if self.rounding is None else self.rounding.apply(x)
+
+    def redraw(self, key: Array, at: Point) -> Observations:
+        values, limits = jax.random.split(key)
+        x, rows = self.sample(values, at.params), Ordered.of(at.values, self.discrete)
+        u = random.uniform(limits, (2, self.size))
+        right, left = rows.right_limits(u[0]), -rows.mirrored().right_limits(u[1])[::-1]
+        right, left = (jnp.ceil(right), jnp.floor(left)) if self.discrete else (right, left)
+        above = x > self.family.before(right)
+        below = (x <= left if self.discrete else x < left) & ~above
+        low = jnp.where(above, right, jnp.where(below, -jnp.inf, x))
+        return Observations((low, jnp.where(above, jnp.inf, jnp.where(below, left, x))))
+
+    def for_simulation(self, at: Point, raw: bool) -> Bound:
+        if at.observed.count is None:
+            return self, at.observed
+        require_direct("Simulating a sample with weights", at.observed)
+        values = written_out(at.values, at.observed.count)
+        return replace(self, size=len(values[0])), Observations(values)
+
+    def recorded_like(self, at: Point) -> tuple[Model, str | None]:
+        how = "censored as the data are, independently of its values"
+        if self.discrete or is_traced(at.values):
+            return self, how
+        low, high = at.values
+        found = (
+            recording.detect(self.family, self.own(at.params), low[low == high])
+            if any(low == high)
+            else None
+        )
+        if found is None or found.grid is None:
+            return self, how
+        return replace(self, rounding=found), f"{found} and {how}"
+
+    def staircase(self, at: Point) -> Staircase:
+        rows, tails = Ordered.of(at.values, self.discrete), self.family.masked_tails
+        (shares, watched), size = rows.shares(), jnp.asarray(self.size, rows.times.dtype)
+        if not self.discrete:
+            return Staircase(
+                size, tails(rows.times, at.params), shares[1:], None, watched, shares[0]
+            )
+        before, tops = steps_of(rows.times, shares[1:])
+        return Staircase(
+            size, tails(rows.times, at.params), tops, tails(before, at.params), watched, shares[0]
+        )
+
     def information(self, at: Point) -> Array | None:
         if not self.kinked:
             return None
@@ -85,13 +169,27 @@ class CensoredModel(Unbinned):
 
     def empirical(self, observed: Observations) -> tuple[Array, Array, str]:
         low, high = observed.values
-        if np.any((low != high) & (high != np.inf)):
-            raise TypeError("Only right-censored data have a Kaplan-Meier curve to draw.")
+        if not is_one_sided(low, high):
+            raise TypeError("Values within intervals have no Kaplan-Meier curve to draw.")
         factor = np.ones(len(low)) if observed.factor is None else observed.factor
-        x, place = np.unique(low, return_inverse=True)
-        events = np.bincount(place, factor * (low == high))
-        at_risk = np.cumsum(np.bincount(place, factor)[::-1])[::-1]
-        return x, 1 - np.cumprod(1 - events / np.maximum(at_risk, 1e-300)), "Kaplan-Meier"
+        x, place = np.unique(np.where(low == -np.inf, high, low), return_inverse=True)
+        left, right, every = (
+            np.bincount(place, factor * k) for k in (low == -np.inf, high == np.inf, 1)
+        )
+        up_to = np.cumsum(every)
+        with np.errstate(invalid="ignore", divide="ignore"):
+            upwards = 1 - np.cumprod(
+                1 - np.nan_to_num((every - right) / (up_to[-1] - up_to + every))
+            )
+            downwards = np.cumprod(1 - np.nan_to_num((every - left) / up_to)[:0:-1])[::-1]
+        return x, upwards + np.append(downwards, 1) - up_to / up_to[-1], "Kaplan-Meier"
+
+
+@inspects(otherwise=False)
+def is_one_sided(low: Array, high: Array) -> bool:
+    left, right = low == -np.inf, high == np.inf
+    apart = np.max(high[left], initial=-np.inf) < np.min(low[right], initial=np.inf)
+    return bool(np.all((low == high) | left | right) and apart)
 
 
 def as_intervals(x: Array, lower: Array | None, censored: Array | None) -> Interval:
@@ -103,7 +201,7 @@ def as_intervals(x: Array, lower: Array | None, censored: Array | None) -> Inter
         refuse_rows((abs(lower) == np.inf) & (abs(x) == np.inf), "both ends are infinite", remedy)
     high = x
     if censored is not None:
-        neither = (censored != 0) & (censored != 1)
-        refuse_rows(neither, "censored is not true or false", "Give booleans.")
-        high = namespace(x, censored).where(censored == 1, np.inf, x).astype(x.dtype)
+        high = (
+            namespace(x, censored).where(as_flags("censored", censored), np.inf, x).astype(x.dtype)
+        )
     return x if lower is None else lower, high

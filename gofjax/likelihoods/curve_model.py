@@ -78,6 +78,10 @@ class CurveModel(Gaussian, Predicting):
             )
         return found
 
+    def conditions(self) -> Array:
+        columns = Rows(self.shape).columns(self.x)
+        return columns if self.kept is None else columns[self.kept]
+
     def fault(self, at: Point) -> str | None:
         missing = Rows(self.shape).any(self.x, np.isnan)
         if missing.any():

@@ -112,6 +112,9 @@ class LinearModel(Gaussian, Regressors, Predicting):
             )
         return Predictor(self._combination, matrix, self.noise.common_sigma)
 
+    def conditions(self) -> Array:
+        return self.matrix
+
     def variable(self) -> tuple[Array, Callable[[Array], PyTree]] | None:
         if (varying := self.varying).sum() != 1:
             return None

@@ -75,6 +75,14 @@ class Response(Curvature, Expectation, Cases):
         weights = self.working_weights(predicted)
         return (slopes if weights is None else slopes * jnp.sqrt(weights)).T[:, None]
 
+    def pulls(self, at: Point) -> Array:
+        """Pearson's residuals, which `information_roots` turn into the score."""
+        predicted = self._predict(at)(at.theta)
+        weights, slopes = self.working_weights(predicted), self.loss_slope(predicted, at.values)
+        if weights is not None:
+            slopes = jnp.where(weights > 0, slopes / jnp.sqrt(weights), 0)
+        return -weigh(slopes, at.observed.factor)
+
     def _predict(self, at: Point) -> Callable[[Array], Array]:
         """A masked unit is made a constant, since the model need not be finite there."""
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import operator
 from typing import Any
 
@@ -64,6 +65,18 @@ class Rows:
             return namespace(rows, leaf).take(leaf, rows, axes[0][0]) if axes else leaf
 
         return jax.tree.map(take, tree)
+
+    def columns(self, tree: PyTree) -> np.ndarray:
+        """A row for each observation, with all the entries of the tree that belong to it."""
+        found = [np.zeros((math.prod(self.shape), 0))]
+        for leaf in jax.tree.leaves(tree):
+            if axes := self._shared(leaf):
+                shape = [n if i in axes[1] else 1 for i, n in enumerate(self.shape)]
+                own = np.moveaxis(leaf, axes[0], range(len(axes[0]))).reshape(*shape, -1)
+                found.append(
+                    np.broadcast_to(own, (*self.shape, own.shape[-1])).reshape(len(found[0]), -1)
+                )
+        return np.concatenate(found, 1)
 
     def stand_alone(self, program: Program, params: PyTree, data: PyTree) -> bool | None:
         """Whether `program(params, data)` gives each row the same whatever other rows it is with.

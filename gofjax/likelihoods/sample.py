@@ -19,7 +19,7 @@ from gofjax.core.shell import check, holds
 from gofjax.distributions import catalogue
 from gofjax.distributions.family import Family, Params
 from gofjax.likelihoods.base import Likelihood
-from gofjax.likelihoods.censored import CensoredModel, as_intervals
+from gofjax.likelihoods.censored import CensoredModel, as_intervals, is_one_sided
 from gofjax.likelihoods.observations import Observations
 from gofjax.likelihoods.of_family import OfFamily
 from gofjax.likelihoods.problem import Problem
@@ -52,7 +52,7 @@ class Sample(OfFamily):
             return Problem.of(self.model(len(x), unit), replace(observed, values=seen), space)
         low, high = as_intervals(x, lower, flags)
         _require_support(self.family, namespace(low, high).where(low == high, x, np.inf), space)
-        model = CensoredModel(self.family, len(x), unit)
+        model = CensoredModel(self.family, len(x), unit, lower is None or is_one_sided(low, high))
         return Problem.of(model, replace(observed, values=(low, high)), space)
 
     def model(self, size: int, event_unit: Array | None) -> SampleModel:

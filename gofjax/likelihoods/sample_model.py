@@ -12,7 +12,7 @@ from gofjax.core.shell import inspects
 from gofjax.distributions import numerical
 from gofjax.distributions.family import Params
 from gofjax.likelihoods import binning, expansion, recording
-from gofjax.likelihoods.capabilities.cdf import Cdf
+from gofjax.likelihoods.capabilities.cdf import Cdf, Staircase, of_exact_values, steps_of
 from gofjax.likelihoods.capabilities.display import Display, Panel, View
 from gofjax.likelihoods.capabilities.drawing import NO_LAW_OF_WEIGHTS, Drawing
 from gofjax.likelihoods.capabilities.expectation import Expectation
@@ -23,12 +23,10 @@ from gofjax.likelihoods.cells import Cells
 from gofjax.likelihoods.expansion import Expansion
 from gofjax.likelihoods.model import Bound, Model, Point, float_dtype
 from gofjax.likelihoods.observations import Observations
-from gofjax.likelihoods.unbinned import Unbinned
+from gofjax.likelihoods.unbinned import Unbinned, written_out
 from gofjax.numerics import samplers, weighted
 from gofjax.numerics.elementary import sort
 
-# A table of frequencies is written out in full to simulate it, up to this many values.
-_MOST_EXPANDED = 50_000_000
 _GRID_STEP = 16
 
 
@@ -47,7 +45,7 @@ class SampleModel(
     def lacks(self) -> Mapping[type[Model], str]:
         if self.event_unit is not None:
             return dict.fromkeys((Drawing, Expectation, Cdf), NO_LAW_OF_WEIGHTS)
-        return {Cdf: Cdf.absent} if self.family.discrete else {}
+        return {}
 
     @property
     def title(self) -> str:
@@ -112,8 +110,14 @@ class SampleModel(
     def cells(self, at: Point) -> Cells | None:
         return self.bins.cells(self.family, at.params, at.observed) if self.bins else None
 
-    def ordered_tails(self, at: Point) -> tuple[Array, Array]:
-        return self.family.masked_tails(sort(at.values), at.params)
+    def staircase(self, at: Point) -> Staircase:
+        tails, count = self.family.masked_tails, at.observed.count
+        x = sort(at.values) if self.grid is None else self.grid
+        if not self.discrete:
+            return of_exact_values(tails(x, at.params))
+        below = jnp.cumsum(jnp.ones_like(x) if self.grid is None or count is None else count)
+        before, shares = steps_of(x, below / below[-1])
+        return Staircase(below[-1], tails(x, at.params), shares, tails(before, at.params))
 
     def sample(self, key: Array, params: Params) -> Array:
         x = self.family.draw(key, self.own(params), (self.size,)).astype(float_dtype(params))
@@ -175,9 +179,4 @@ class SampleModel(
                 return replace(self, grid=grid, size=size), Observations(grid, frequencies=table)
         if observed.count is None:
             return None
-        if total > _MOST_EXPANDED:
-            raise ValueError(
-                f"The weights sum to {total:,}, and at most {_MOST_EXPANDED:,} values can be "
-                "simulated one by one. Fit the counts with gj.fit_histogram."
-            )
-        return replace(self, size=total), Observations(np.repeat(x, counts.astype(int)))
+        return replace(self, size=total), Observations(written_out(x, counts))

@@ -2,6 +2,7 @@
 
 import abc
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -17,6 +18,9 @@ from gofjax.likelihoods.expansion import Expansion
 from gofjax.likelihoods.model import Point
 from gofjax.likelihoods.observations import Observations
 from gofjax.likelihoods.of_family import FamilyModel
+
+# A table of frequencies is written out in full to simulate it, up to this many values.
+_MOST_EXPANDED = 50_000_000
 
 
 @record
@@ -35,6 +39,10 @@ class Unbinned(FamilyModel, Curvature, Cases, Empirical):
 
     def units(self, values: PyTree) -> int:
         return self.size
+
+    @property
+    def discrete(self) -> bool:
+        return self.family.discrete
 
     def confine(self, at: Point) -> Space:
         space = at.space
@@ -72,3 +80,13 @@ class Unbinned(FamilyModel, Curvature, Cases, Empirical):
         if (poles := evaluated(lambda: self.log_prob(at.params, at.values)) == np.inf).any():
             return f"the density is infinite in {describe_rows(poles)}: the likelihood is unbounded"
         return None
+
+
+def written_out(values: PyTree, counts: Array) -> PyTree:
+    """One row for each observation."""
+    if (total := int(np.round(counts).sum())) > _MOST_EXPANDED:
+        raise ValueError(
+            f"The weights sum to {total:,}, and at most {_MOST_EXPANDED:,} values can be "
+            "simulated one by one. Fit the counts with gj.fit_histogram."
+        )
+    return jax.tree.map(lambda x: np.repeat(x, np.round(counts).astype(int)), values)

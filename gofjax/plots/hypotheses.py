@@ -24,7 +24,7 @@ def plot_test(test: TestResult, ax: Axes = None) -> Axes:
     ax, value, (name, tail) = canvas.axes_or_new(ax), float(test.statistic), _reference(test)
     draws = None if (found := test.null_distribution) is None else found[np.isfinite(found)]
     signed = test.reference == "signed"
-    draws = draws if draws is None or not signed else draws * test.side
+    draws = draws if draws is None or not test.side else draws * test.side
     ends = list(np.quantile(draws, [0.0005, 0.998])) if draws is not None else []
     if tail is not None:
         wide = (

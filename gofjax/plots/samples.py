@@ -7,7 +7,7 @@ from gofjax.core.shell import require_direct
 from gofjax.distributions.frozen import Distribution
 from gofjax.estimation.requirements import require_single
 from gofjax.estimation.result import Fit
-from gofjax.estimation.summaries import Ecdf
+from gofjax.estimation.summaries import Ecdf, ecdf
 from gofjax.likelihoods.capabilities.display import Empirical
 from gofjax.likelihoods.model import Point
 from gofjax.plots import canvas
@@ -17,12 +17,17 @@ from gofjax.plots.canvas import BLUE, GREY, STEPS, Axes
 def plot_cdf(fit: Fit, ax: Axes = None, *, upper: bool = False, xlabel: str = "x") -> Axes:
     """The empirical and fitted distribution functions; with `upper`, the survival functions.
 
-    Right-censored data get the Kaplan-Meier estimate.
+    Censored data get the Kaplan-Meier estimate, with its 95% band if all limits are lower ones.
     """
     at, law = fitted_law(fit)
     ax, (x, below, name) = canvas.axes_or_new(ax), at.model.empirical(at.observed)
     canvas.keep_in_view(ax, x, x[:0])
-    ax.step(np.append(x[0], x), np.abs(upper - np.append(0, below)), label=name, **STEPS)
+    first = 0 if at.model.ranked or at.values[0].min() > -np.inf else below[0]
+    ax.step(np.append(x[0], x), np.abs(upper - np.append(first, below)), label=name, **STEPS)
+    if not (at.model.ranked or first or at.observed.weighted):
+        table = ecdf(at.values[0], weights=at.observed.count, censored=at.values[1] == np.inf)
+        ends = (np.abs(upper - table[end]) for end in ("low", "high"))
+        ax.fill_between(table["x"], *ends, step="post", **canvas.band("95% band") | {"color": GREY})
     smooth = canvas.span(ax, x[0], x[-1], 600)
     fitted = np.exp((law.log_sf if upper else law.log_cdf)(smooth))
     ax.plot(smooth, fitted, color=BLUE, label=canvas.as_text(law.family.name, 30))
@@ -32,7 +37,10 @@ def plot_cdf(fit: Fit, ax: Axes = None, *, upper: bool = False, xlabel: str = "x
 
 
 def plot_qq(fit: Fit, ax: Axes = None) -> Axes:
-    """Sorted values against the fitted quantiles, with a pointwise 95% band for a known law."""
+    """Sorted values against the fitted quantiles, with a pointwise 95% band for a known law.
+
+    Of censored data it shows the exact values, placed by the Kaplan-Meier estimate.
+    """
     law, x, share, band = _ranked(fit)
     ax = canvas.axes_or_new(ax, (4.6, 4.4))
     _against_diagonal(ax, law.quantile(share), x, law.quantile(band))
@@ -56,7 +64,12 @@ def plot_ecdf(table: Ecdf, ax: Axes = None, *, xlabel: str = "x") -> Axes:
     ax.fill_between(
         table["x"], table["low"], table["high"], step="post", **canvas.band("confidence band")
     )
-    ax.step(table["x"], table["cdf"], label="data", **STEPS)
+    ax.step(
+        table["x"],
+        table["cdf"],
+        label="Kaplan-Meier" if "at_risk" in table.columns else "data",
+        **STEPS,
+    )
     canvas.label(ax, xlabel, "P(X ≤ x)")
     canvas.legend(ax)
     return ax
@@ -91,15 +104,23 @@ def fitted_law(fit: Fit) -> tuple[Point[Empirical], Distribution]:
 def _ranked(fit: Fit) -> tuple[Distribution, Array, Array, Array]:
     """The law, the distinct values, the share up to the middle of each, and a band for that."""
     at, law = fitted_law(fit)
-    if not at.model.ranked:
-        raise TypeError("Censored values have no ranks. Use gj.plot_cdf(fit).")
     x, below, _ = at.model.empirical(at.observed)
     n = float(at.units if at.observed.factor is None else at.observed.factor.sum())
-    share = np.clip(below - np.diff(below, prepend=0) / 2, 0.1 / n, 1 - 0.1 / n)
-    return law, x, share, _band(share * n + 0.5, n)
+    steps = np.diff(below, prepend=0)
+    share = np.clip(below - steps / 2, 0.1 / n, 1 - 0.1 / n)
+    if at.model.ranked:
+        return law, x, share, _band(share * n + 0.5, n)
+    low, high = at.values
+    exact = (low == high) * (1 if at.observed.factor is None else at.observed.factor)
+    seen = np.bincount(np.searchsorted(x, np.where(low == -np.inf, high, low)), exact, len(x))
+    if not (shown := (seen > 0) & (steps > 0)).any():
+        raise ValueError("Every value is censored, so there is none to plot. Use gj.plot_cdf(fit).")
+    # Each step stands for as many values as a whole sample of this size would have there.
+    sizes, share = np.minimum(seen[shown] / steps[shown], n), share[shown]
+    return law, x[shown], share, _band(share * sizes + 0.5, sizes)
 
 
-def _band(ranks: Array, n: float) -> np.ndarray:
+def _band(ranks: Array, n: Array | float) -> np.ndarray:
     from scipy.special import betaincinv
 
     return betaincinv(ranks, n + 1 - ranks, np.array([[0.025], [0.975]]))

@@ -2,6 +2,9 @@
 
 import dataclasses
 
+import jax.numpy as jnp
+
+from gofjax.core.parameters import Space
 from gofjax.core.records import Array, record
 from gofjax.core.status import Status
 from gofjax.likelihoods.expansion import Expansion
@@ -29,6 +32,9 @@ class Effort:
         return Effort(True, tolerance * 1e-3, 200, 2) if careful else Effort(False, tolerance, 20)
 
 
+# A move that costs less than this χ² is no move to speak of.
+_FAINT = 1e-3
+
 THOROUGH = Effort(careful=True, tolerance=None, iterations=1000, attempts=6)
 
 
@@ -53,3 +59,16 @@ class Solution:
         return (
             self.success | (self.status == Status.FLAT) | (self.status == Status.NO_FINITE_OPTIMUM)
         )
+
+    def is_answer(self, space: Space) -> Array:
+        """Whether it is `stationary`, or a careful search ended where part of the model vanished.
+
+        The usual verdict fails there, as where a mixture's components meet or one collapses.
+        """
+        if self.expansion is None:
+            return self.stationary
+        lower, upper = space.box
+        gaps = jnp.stack([self.theta, jnp.minimum(self.theta - lower, upper - self.theta)])
+        idle, bound = jnp.any(jnp.abs(jnp.diag(self.expansion.curvature)) * gaps**2 < _FAINT, 1)
+        merged, collapsed = self.status == Status.SADDLE, self.status == Status.STALLED
+        return self.stationary | merged & idle | collapsed & bound

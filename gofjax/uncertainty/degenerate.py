@@ -54,6 +54,6 @@ class _Again(Job):
             problem, jnp.where(informative, refit.theta, jnp.nan), _EFFORT
         )
         values = job.quantity(found.theta)
-        answered = informative & found.stationary & jnp.isfinite(values).all()
+        answered = informative & found.is_answer(problem.space) & jnp.isfinite(values).all()
         ran = found.status == Status.NO_FINITE_OPTIMUM
         return (jnp.where(job.known, values, jnp.nan), ran), answered

@@ -1,5 +1,7 @@
 """Intervals for functions of the parameters, which are found only when they are asked for."""
 
+from typing import Any
+
 import jax
 import numpy as np
 
@@ -36,7 +38,7 @@ class Propagated(Linearised):
     quantity: Quantity | None
     venue: Venue | None = static()
     # Once it is saved it has no function, and keeps the fields of some `Intervals`.
-    kept: tuple[dict[str, object], ...] = ()
+    kept: tuple[dict[str, Any], ...] = ()
 
     @property
     def method(self) -> str:

@@ -27,6 +27,7 @@ from gofjax.uncertainty.quantity import Quantity
 _STIFFNESS = 25.0
 # However far out, a ray goes on while its root of Δχ² grows as this power of the distance.
 _LEAST_RISE = 0.1
+_STALLS = 2
 # A function has no slope if its linear error is this small a share of how far it really moves.
 _NO_SLOPE = 1e-6
 
@@ -71,6 +72,7 @@ class _Search(NamedTuple):
     lowest: Array
     end: Array
     steps: Array
+    stalls: Array
     done: Array
 
 
@@ -129,7 +131,9 @@ class DerivedRays(Job):
             usable = (newton > inside) & (newton < jnp.minimum(outside, farthest))
             fallback = jnp.where(outside < jnp.inf, (inside + outside) / 2, farthest)
             crossed = found.stationary & (jnp.abs(root - goal) < eps**0.33) & (scale > 0)
-            stalled = within & (at - now.inside <= eps**0.6 * (now.inside + error))
+            idle = within & ~crossed & (at - now.inside <= eps**0.6 * (now.inside + error))
+            # The profile may only be steep here, so stiffer springs are tried before giving up.
+            stalled, again = idle & (now.stalls >= _STALLS), idle & (now.stalls < _STALLS)
             rising = (scale > 0) & (at > _LEAST_RISE * root * scale) & (now.steps < MOST_STEPS // 2)
             end = jnp.select(
                 [crossed, within & (at > FAR * error) & ~rising, stalled & found.stationary],
@@ -137,7 +141,7 @@ class DerivedRays(Job):
                 End.LOST,
             ).astype(jnp.int32)
             lost = stalled | (outside - inside < 4 * eps * (inside + jnp.abs(centre)))
-            return _Search(
+            moved = _Search(
                 jnp.where(usable, newton, fallback),
                 jnp.where(usable, wanted, jnp.minimum(root, goal)),
                 jnp.where(usable | crossed, scale, fallback - inside),
@@ -148,13 +152,15 @@ class DerivedRays(Job):
                 jnp.fmin(now.lowest, rise),
                 end,
                 now.steps + 1,
+                0 * now.stalls,
                 (end != End.LOST) | lost | (now.steps >= MOST_STEPS) | ~jnp.isfinite(least),
             )
+            return select(again, now._replace(scale=now.scale / 30, stalls=now.stalls + 1), moved)
 
         zero, count, start = jnp.zeros_like(centre), jnp.zeros((), jnp.int32), self.starts[index]
         root = jnp.minimum(goal, STRIDE)
         distances = (root * error, root, error, zero, zero + jnp.inf)
-        first = _Search(*distances, start, start, zero, zero, count, count, count > 0)
+        first = _Search(*distances, start, start, zero, zero, count, count, count, count > 0)
         last = lax.while_loop(lambda now: ~now.done, step, first)
         endless, crossed = last.end == End.OPEN, last.end == End.CROSSED
         beyond, rise = measured(jnp.clip(3 * last.theta - 2 * last.before, *problem.space.box))

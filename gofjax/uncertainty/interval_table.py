@@ -62,7 +62,7 @@ class Intervals(Result):
 
     def _columns(self) -> dict[str, Any]:
         """A row for each quantity; for a batch, a row for each fit."""
-        names, (low, high) = self.layout.names, np.moveaxis(self.ends, -1, 0)
+        names, (low, high) = self.layout.names, (self.ends[..., 0], self.ends[..., 1])
         if low.ndim == 1:
             figures = {"estimate": self.centre, "low": low, "high": high}
             return {"quantity": names} | figures | {"method": np.resize(self.methods, len(names))}
@@ -104,7 +104,7 @@ def _shown(ends: Array, centre: Array) -> list[str]:
     with np.errstate(invalid="ignore"):
         reach = np.abs(ends - centre)
     unit = np.min(reach, where=(reach > 0) & (reach < np.inf), initial=np.inf) / 2
-    return [rounded_like(v, min(unit, abs(v))) for v in (centre, *ends)]
+    return [rounded_like(v, min(unit, abs(v))) for v in np.append(centre, ends)]
 
 
 class Printing:

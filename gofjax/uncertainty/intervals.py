@@ -61,13 +61,13 @@ def intervals_of(
         raise ValueError("names is empty. Name some parameters, or leave it out for them all.")
     where = np.arange(space.size) if names is None else space.positions("names", names)
     why = why_not_profile(fit, len(where), linear=True) if method == "auto" else None
+    lowest: Array = np.zeros(())
     if method == "wald" or why or not len(where):
-        ends, states = _wald(fit, level, method == "auto")
-        ends, states, lowest = ends[..., where, :], states[..., where, :], np.zeros(())
+        ends, states = (rows[..., where, :] for rows in _wald(fit, level, method == "auto"))
         levels = Levels(lowest, ("Wald",), (("method", f"Wald, since {why}"),) * bool(why))
     elif fit.batch_shape:
         ends = of_each(_batch_profile, fit, fit.batch_shape, (level, tuple(where), method), run)
-        states, lowest, levels = ends, ends, Levels(ends, ("profile",))
+        states, levels = np.zeros(0), Levels(lowest, ("profile",))
     else:
         ends, states, lowest, levels = _profile(fit, level, where, method == "auto", run)
     named = tuple(fit.names[i] for i in where)

@@ -152,4 +152,4 @@ class _Ratios(Job):
         # The last spring is slack, so that one solver makes the free fit too.
         slack = jnp.append(self.slack, jnp.inf)
         costs, ok = jax.vmap(held)(jnp.append(self.entries, 0), slack)
-        return 2 * jnp.maximum(costs[:-1] - costs[-1], 0), ok.all()
+        return 2 * jnp.maximum(costs[:-1] - costs[-1], 0), jnp.all(ok)

@@ -202,13 +202,14 @@ class _Studentizing(Job):
         return self.thetas is None
 
     def run(self, key: Array, index: Array, careful: bool) -> Outcome:
-        refit, ok = self.job.refit, jnp.ones((), bool)
+        refit = self.job.refit
+        ok: Array = jnp.ones((), bool)
         problem = self.job.scheme(key, refit.problem, refit.theta)
         if self.thetas is None:
             found = refit.solve(problem, careful)
             theta, ok = found.theta, found.success
         else:
-            theta = self.thetas[index - self.first]
+            theta = jnp.asarray(self.thetas)[index - self.first]
         return jnp.where(ok, _own_errors(self.job, problem, theta), jnp.nan), ok
 
 

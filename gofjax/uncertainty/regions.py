@@ -128,7 +128,7 @@ def _threshold(fit: Fit, where: np.ndarray, level: float) -> Number:
     if not fit.traits.own_df:
         return threshold(level, len(where), fit.error_df)
     if not isinstance(fit.estimator, Sandwich):  # it was loaded, and knows only each error's own
-        return threshold(level, len(where), np.min(fit.flat_df[where]))
+        return threshold(level, len(where), np.asarray(fit.flat_df)[where].min())
     # At a point that is one unit of χ² away, the robust F shows its own scale.
     rows = np.eye(fit.space.size, dtype=fit.theta.dtype)[where]
     test = joint_test(fit, rows, np.nan_to_num(fit.corr[where[0], where] * fit.flat_stderr[where]))

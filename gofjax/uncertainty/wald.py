@@ -6,7 +6,7 @@ import numpy as np
 from jax import lax
 
 from gofjax.core.compilation import compiled
-from gofjax.core.records import Array, Number, namespace, record, select
+from gofjax.core.records import Array, Number, PyTree, namespace, record, select
 from gofjax.core.shell import holds
 from gofjax.estimation.result import Fit
 from gofjax.likelihoods.capabilities.support import confined, edge_parameters
@@ -81,7 +81,7 @@ def over_ellipsoid(quantity: Quantity, fence: Fence, covariance: Array, radii: A
         def height(shift: Array) -> Array:
             return sign * quantity(fence(fence.centre + shift))[entry]
 
-        def climb(state: tuple[Array, ...], _: None) -> tuple[tuple[Array, ...], None]:
+        def climb(state: PyTree, _: None) -> tuple[PyTree, None]:
             shift, best, share = state
             slope = jnp.nan_to_num(jax.grad(height)(shift), posinf=0, neginf=0)
             variance = slope @ covariance @ slope

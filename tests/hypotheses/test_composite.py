@@ -105,6 +105,30 @@ def test_looking_elsewhere_matches_brute_force():
         gj.wald_test(fit, {"s": 0})
 
 
+@pytest.mark.filterwarnings("ignore:The search found a better", "ignore:The data cannot determine")
+@pytest.mark.parametrize("form", ["two amplitudes", "phase"])
+def test_toys_search_for_a_frequency_as_well_as_brute_force(form):
+    """The statistic is then the highest peak of the periodogram."""
+    x, y = np.sort(RNG(0).uniform(0, 60, 60)), RNG(1).normal(size=60)
+    waves = np.exp(1j * np.outer(np.arange(0.1, 8, 0.002), x))
+    basis = np.linalg.qr(np.stack([waves.real, waves.imag], -1))[0].swapaxes(1, 2).reshape(-1, 60)
+
+    def highest(ys):
+        return ((ys @ basis.T) ** 2).reshape(len(ys), -1, 2).sum(2).max(1)
+
+    model, bounds, null = {
+        "two amplitudes": (lambda x, w, a, b: a * jnp.sin(w * x) + b * jnp.cos(w * x), {}, "ab"),
+        "phase": (lambda x, w, a, b: a * jnp.sin(w * x + b), {"a": (0, None), "b": (0, 6.3)}, "a"),
+    }[form]
+    fit = gj.curve_fit(model, x, y, [2, 1, 1], sigma=1, bounds=bounds | {"w": (0.1, 8)})
+    test = gj.lr_test(fit, dict.fromkeys(null, 0), n_resamples=1000)
+    assert_allclose(test.statistic, highest(y[None]), rtol=2e-3)
+    assert (
+        stats.ks_2samp(test.null_distribution, highest(RNG(2).normal(size=(2000, 60)))).pvalue
+        > 0.01
+    )
+
+
 def test_families_that_nest_under_other_names():
     x = RNG(0).weibull(1.2, 100)
     wide, narrow = gj.fit_distribution("weibull", x), gj.fit_distribution("exponential", x)

@@ -137,3 +137,14 @@ def test_separated_replicates_count_as_extreme():
     assert 0 < low < draws.value["b"][1] and high == np.inf
     with pytest.warns(gj.GofjaxWarning):
         assert gj.transform(draws, lambda p: -p["b"][1]).conf_int()[0] == -np.inf
+
+
+@quietly
+def test_a_mixtures_replicates_with_one_component_count():
+    x = np.outer([1, 3], stats.expon.ppf((np.arange(20) + 0.5) / 20)).ravel()
+    fit = gj.fit_distribution(gj.mixture("exponential", "exponential"), x)
+    draws = gj.bootstrap(
+        fit, 300, kind="parametric", statistic=lambda p: abs(jnp.log(p["rate_1"] / p["rate_2"]))
+    )
+    assert draws.n_failed <= 3 and np.mean(draws.samples < 0.01) > 0.05
+    assert draws.conf_int()[0] < 0.01

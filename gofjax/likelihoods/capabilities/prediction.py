@@ -28,6 +28,10 @@ class Predicting(Model):
     def predictor(self, params: PyTree, x: Any) -> Predictor:
         """The model's prediction at `x`, or at the fitted points for None."""
 
+    @abc.abstractmethod
+    def conditions(self) -> Array:
+        """The inputs of each measurement, as a row."""
+
 
 class Regressors(Residuals):
     """A mean that is a matrix times the parameters."""

@@ -1,0 +1,90 @@
+"""With no sigma, repeated measurements show the scatter that a right model would leave."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from gofjax.core.compilation import compiled, evaluated
+from gofjax.core.records import Array, Number, record, static, to_host
+from gofjax.core.shell import require_direct
+from gofjax.estimation.refit import Refit
+from gofjax.estimation.result import Fit
+from gofjax.hypotheses.calibration import Request, calibrate
+from gofjax.hypotheses.discrepancies import Discrepancy
+from gofjax.hypotheses.of_fit import by_refitting
+from gofjax.hypotheses.result import TestResult
+from gofjax.hypotheses.wilks import table, wilks_objection
+from gofjax.likelihoods.capabilities.prediction import Predicting
+from gofjax.likelihoods.capabilities.residuals import Residuals, residuals_at
+from gofjax.likelihoods.problem import Problem
+from gofjax.numerics.linalg import epsilon
+
+NO_SCALE = (
+    "The scale of the errors was estimated from the residuals, so χ² equals its degrees of "
+    "freedom by construction and tests nothing. Give sigma, or repeat some values of x and use "
+    "the default test; or judge the fit by its residual scatter (fit.scale), R² and a plot, or "
+    "against a wider model (gj.lr_test)."
+)
+
+
+def repeats(fit: Fit) -> np.ndarray | None:
+    """For each row, a number that it shares with the rows made under the same conditions.
+
+    None unless some are repeated, and there are more conditions than the fit can match.
+    """
+    problem = fit.problem
+    if not (problem.sole_offers(Predicting) and problem.sole(Residuals).model.noise.is_independent):
+        return None
+    at, own = problem.sole(Predicting, fit.theta), problem.sole(Residuals, fit.theta)
+    # A model may read more than x, so rows must share their fitted value too.
+    fitted = evaluated(lambda: own.model.mean(own.params))
+    order, slack = np.argsort(fitted), 1e3 * epsilon(fitted) * np.max(np.abs(fitted))
+    level = np.cumsum(np.diff(fitted[order], prepend=-np.inf) > slack)[np.argsort(order)]
+    conditions = np.column_stack([level, at.model.conditions()])
+    groups = np.unique(conditions, axis=0, return_inverse=True)[1].reshape(-1)
+    return groups if fit.rank <= groups.max() < len(groups) - 1 else None
+
+
+def lack_of_fit(fit: Fit, request: Request) -> TestResult:
+    require_direct("Finding the repeated values of x", fit)
+    if (groups := repeats(fit)) is None or request.method == "press":
+        raise ValueError(NO_SCALE)
+    count = int(groups.max()) + 1
+    df, error_df = count - int(fit.rank), len(groups) - count
+    measure = _OverPureError(groups, error_df / df, count)
+    value = to_host(compiled(_OverPureError.__call__)(measure, fit.problem, fit.theta))
+    if fit.summary.exact or not value * df * epsilon(value) ** 0.7 < error_df:
+        raise ValueError(
+            "Rows with the same x have the same y, so they show no scatter to test against. "
+            "If they are copies, remove them; otherwise give sigma."
+        )
+    objection = "a parameter is on a bound" if fit.flat_at_bound.any() else None
+    if not (objection or fit.traits.linear) and fit.space.size:
+        objection = wilks_objection(fit, tuple(range(fit.space.size)), fit.theta)
+    from_law = functools.partial(table, value, df, error_df, 0, 0)
+    simulation = functools.partial(by_refitting, Refit.of(fit), None, measure, value, request)
+    calibration, cautions = calibrate(request.method, objection, from_law, simulation)
+    alike = "This test takes the scatter to be alike in every row, and so is not robust."
+    name, cautions = "Lack-of-fit test against repeats", cautions + (alike,) * fit.traits.robust
+    return TestResult(value, df, calibration, name, cautions=cautions, error_df=error_df)
+
+
+@record
+class _OverPureError(Discrepancy):
+    """The F ratio of the scatter between groups of repeats to that within them."""
+
+    groups: Array
+    freedom_ratio: Number
+    count: int = static()
+
+    def __call__(self, problem: Problem, theta: Array) -> Array:
+        residuals = residuals_at(problem, theta)
+        weights = problem.sole(Residuals).model.noise.whitener
+
+        def by_group(values: Array) -> Array:
+            return jax.ops.segment_sum(values, self.groups, self.count)
+
+        shared = (by_group(weights * residuals) / by_group(weights**2))[self.groups] * weights
+        return self.freedom_ratio * jnp.sum(shared**2) / jnp.sum((residuals - shared) ** 2)
