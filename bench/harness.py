@@ -37,6 +37,12 @@ def emit(table: str, row: dict[str, str]) -> None:
     print(json.dumps({"table": table, "row": row}), flush=True)
 
 
+def chosen(situations: dict[str, Any]) -> list[tuple[str, Any]]:
+    """Those whose names have any of the command's arguments in them, or all."""
+    words = sys.argv[1:] or [""]
+    return [(name, one) for name, one in situations.items() if any(w in name for w in words)]
+
+
 def report(
     workload: str, ours: Timing, count: int, peer: str, peer_seconds: float, target: float | None
 ) -> None:

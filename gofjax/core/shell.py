@@ -7,7 +7,7 @@ aside under `jit`, `vmap` and `grad`, where a result's status says what went wro
 import contextlib
 import functools
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import jax
 import numpy as np
@@ -42,6 +42,22 @@ def inspects(otherwise: U) -> Callable[[Callable[P, T]], Callable[P, T | U]]:
 
 
 check = inspects(None)
+
+
+def for_derivatives(function: Callable[Concatenate[T, P], T]) -> Callable[Concatenate[T, P], T]:
+    """Mark a function that changes only its first argument's derivatives, if it has any."""
+
+    @functools.wraps(function)
+    def call(value: T, /, *args: P.args, **options: P.kwargs) -> T:
+        return function(value, *args, **options) if is_traced(value, args) else value
+
+    return call
+
+
+def kept_in(store: dict[Any, Any], key: Any, compute: Callable[[], T]) -> T:
+    """What `compute` gives, which is stored unless it is traced."""
+    found = store[key] if key in store else compute()
+    return found if is_traced(found) else store.setdefault(key, found)
 
 
 def require_direct(what: str, *trees: PyTree) -> None:

@@ -66,7 +66,7 @@ def best_interval(
         pivoted = _studentized(values, centre, behaviour.stderr, each, studentized_level, walls)
         known = (behaviour.stderr > 0) & (share(xp.isnan(each)) < _SPOILT)
         usable = (regular & known)[:, None] & xp.isfinite(pivoted[0])
-    if xp is not np or holds(regular[:, None] & ~usable):
+    if not holds((usable | ~regular[:, None]).all()):
         corrected = quantiles.bca(values, centre, acceleration(), wider)
         defined = regular & xp.isfinite(corrected[0]).all(1)
         found, code = _either(defined[:, None], corrected, found), xp.where(defined, 2, code)
@@ -93,7 +93,7 @@ def _studentized(
     for side, sign in enumerate((1, -1)):
         wall, own = walls[:, side], np.arange(2) == side
         passes = sign * (found[0][:, side] - wall) <= 0
-        if xp is np and not passes.any():
+        if holds(~passes.any()):
             continue
         with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
             gaps, gap = sign * (values - wall), sign * (centre - wall)

@@ -1,5 +1,6 @@
 """Intervals for functions of the parameters, which are found only when they are asked for."""
 
+import dataclasses
 from typing import Any
 
 import jax
@@ -10,7 +11,8 @@ from gofjax.batch.replicate import replicate
 from gofjax.core.compilation import compiled
 from gofjax.core.formatting import percent
 from gofjax.core.inputs import join, require_level
-from gofjax.core.records import Array, is_traced, namespace, record, replace, static
+from gofjax.core.records import Array, namespace, record, replace, static
+from gofjax.core.shell import for_derivatives, kept_in
 from gofjax.estimation.misfit import misfit
 from gofjax.estimation.refit import Refit
 from gofjax.estimation.result import Fit
@@ -47,15 +49,17 @@ class Propagated(Linearised):
     def intervals(self, level: float) -> Intervals:
         require_level(level)
         known = vars(self).setdefault("_known", {k["level"]: Intervals(**k) for k in self.kept})
-        if level in known:
-            return known[level]
-        if self.fit is None:
+        if self.fit is None and level not in known:
             raise ValueError(
                 f"This was saved with intervals at {join(map(percent, known))} only, and without "
                 "its function. Ask for another level before saving."
             )
-        found = self._found(level)
-        return found if is_traced(found) else known.setdefault(level, found)
+        return kept_in(known, level, lambda: self._found(level))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The function need not be one that can be pickled."""
+        saved = self.saved()
+        return {field.name: getattr(saved, field.name) for field in dataclasses.fields(saved)}
 
     def saved(self) -> "Propagated":
         if self.fit is None:
@@ -108,11 +112,10 @@ def _profiled(of: Propagated, level: float, run: RunOptions) -> Intervals:
     starts, refit = xp.where(fit.success, starts, fit.space.start), Refit.of(fit, finite=False)
     job = DerivedRays(refit, fit.summary.dispersion, quantity, errors, values, starts)
     found, _ = replicate(without_derivatives(job), 2 * count, Plan.of(0, run), "profiles")
-    ends = found.value
-    if is_traced(of):
-        moved = jax.vmap(quantity)(found.theta)[np.arange(2 * count), np.arange(2 * count) // 2]
-        ends += moved - jax.lax.stop_gradient(moved)  # by whatever the function itself reads
-        ends = with_derivatives(fit, ends, found.theta, found.slope, xp.repeat(values, 2))
+    ends, crossed = _following(found.value, quantity, found.theta), found.end == End.CROSSED
+    ends = with_derivatives(
+        ends, fit, found.theta, crossed, xp.repeat(values, 2), lambda _: found.slope
+    )
     wraps = found.wraps.reshape(-1, 2).any(1, keepdims=True)
     ends = xp.where(wraps, np.array([-np.inf, np.inf], ends.dtype), ends.reshape(-1, 2))
     states = xp.where(wraps, End.OPEN.value, found.end.reshape(-1, 2))
@@ -122,3 +125,11 @@ def _profiled(of: Propagated, level: float, run: RunOptions) -> Intervals:
         *misfit(fit),
     )
     return Intervals(ends, of.centre, of.layout, level, levels.methods, levels.facts, notes)
+
+
+@for_derivatives
+def _following(ends: Array, quantity: Quantity, thetas: Array) -> Array:
+    """Ends that move with whatever the function itself reads."""
+    rays = np.arange(len(ends))
+    moved = jax.vmap(quantity)(thetas)[rays, rays // 2]
+    return ends + (moved - jax.lax.stop_gradient(moved))

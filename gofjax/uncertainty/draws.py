@@ -1,6 +1,5 @@
 """Replicates of an estimate, and the errors and intervals that they give."""
 
-from collections.abc import Callable
 from typing import Any, Self, Unpack
 
 import numpy as np
@@ -10,9 +9,9 @@ from gofjax.core.export import by_name
 from gofjax.core.formatting import percent, plural, rounded_like
 from gofjax.core.inputs import join, require_choice, require_level
 from gofjax.core.layout import Layout
-from gofjax.core.records import Array, PyTree, is_traced, namespace, record, replace, static
+from gofjax.core.records import Array, PyTree, namespace, record, replace, static
 from gofjax.core.report import ROWS_SHOWN, Report, Table
-from gofjax.core.shell import holds, inspects
+from gofjax.core.shell import holds, inspects, kept_in
 from gofjax.uncertainty import quantiles
 from gofjax.uncertainty.default_interval import METHODS, best_interval
 from gofjax.uncertainty.interval_table import Intervals
@@ -131,8 +130,10 @@ class Draws(Quantities):
         if method == "bca":
             ends, errors = quantiles.bca(values, centre, self._acceleration(run), level)
         else:
-            own, each = self._once(
-                "_errors", lambda: self._resampler.standard_errors(len(self.success), run)
+            own, each = kept_in(
+                vars(self),
+                "_errors",
+                lambda: self._resampler.standard_errors(len(self.success), run),
             )
             stderr = self.flat_stderr if own is None else own
             ends, errors = quantiles.studentized(self.values, centre, stderr, each, level)
@@ -254,12 +255,7 @@ class Draws(Quantities):
         return self.source
 
     def _acceleration(self, run: RunOptions) -> Array:
-        return self._once("_skew", lambda: self._resampler.acceleration(run))
+        return kept_in(vars(self), "_skew", lambda: self._resampler.acceleration(run))
 
     def _behaviour(self, run: RunOptions) -> Behaviour:
-        return self._once("_behaved", lambda: self._resampler.behaviour(self.values, run))
-
-    def _once(self, name: str, compute: Callable[[], Any]) -> Any:
-        """What `compute` gives, which is kept, since it runs replicates."""
-        found = vars(self)[name] if name in vars(self) else compute()
-        return found if is_traced(found) else vars(self).setdefault(name, found)
+        return kept_in(vars(self), "_behaved", lambda: self._resampler.behaviour(self.values, run))

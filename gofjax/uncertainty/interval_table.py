@@ -10,9 +10,10 @@ from gofjax.core.export import by_name
 from gofjax.core.formatting import percent, plural, rounded_like
 from gofjax.core.inputs import join
 from gofjax.core.layout import Layout
-from gofjax.core.records import Array, PyTree, is_traced, record, static
+from gofjax.core.records import Array, PyTree, record, static
 from gofjax.core.report import ROWS_SHOWN, Report, Table
 from gofjax.core.result import Result
+from gofjax.core.shell import inspects
 from gofjax.core.status import warn
 
 _QUANTITIES_SHOWN = 4
@@ -48,8 +49,11 @@ class Intervals(Result):
 
     def restored(self) -> PyTree:
         tree = self.layout.unflatten(self.ends, trailing=1)
-        if is_traced(tree) or type(tree) not in _PRINTING:
-            return tree
+        shown = self._printing(tree) if type(tree) in _PRINTING else None
+        return tree if shown is None else shown
+
+    @inspects(otherwise=None)
+    def _printing(self, tree: PyTree) -> "Printing":
         kind = _PRINTING[type(tree)]
         shown = tree.view(kind) if isinstance(tree, np.ndarray) else kind(tree)
         shown.table = self

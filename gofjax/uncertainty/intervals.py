@@ -13,7 +13,7 @@ from gofjax.batch.replicate import replicate
 from gofjax.core.formatting import percent
 from gofjax.core.inputs import require_choice
 from gofjax.core.layout import Layout
-from gofjax.core.records import Array, Number, PyTree, is_traced, namespace, record, static
+from gofjax.core.records import Array, Number, PyTree, namespace, record, static
 from gofjax.core.shell import holds, inspects
 from gofjax.core.status import Status
 from gofjax.estimation.misfit import misfit
@@ -28,7 +28,7 @@ from gofjax.uncertainty.wald import Fence, plain_ends
 METHODS = ("auto", "wald", "profile")
 # The default profiles while the intervals, times the work of one step, are below this. A step's
 # work is its rows times its squared parameters, and what any step costs.
-_MOST_WORK, _ANY_STEP = 5e8, 5e4
+_MOST_WORK, _ANY_STEP = 5e8, 5e3
 
 
 def conf_int(
@@ -137,13 +137,11 @@ def _profile(
         xp.repeat(levels.values, 2),
     )
     thetas, states, lowest = follow(fit, chosen, directions, each, Plan.of(0, run))
-    ends = thetas[chosen]
-    if is_traced(fit):
-        places = xp.where(
-            (states == End.CROSSED)[:, None], thetas, jax.lax.stop_gradient(fit.theta)
-        )
-        slopes = jax.vmap(jax.grad(fit.problem.cost))(places)[chosen] * (states == End.CROSSED)
-        ends = with_derivatives(fit, ends, places, slopes, each)
+
+    def slopes(thetas: Array) -> Array:
+        return jax.vmap(jax.grad(fit.problem.cost))(thetas)[chosen]
+
+    ends = with_derivatives(thetas[chosen], fit, thetas, states == End.CROSSED, each, slopes)
     return ends.reshape(-1, 2), states.reshape(-1, 2), lowest, levels
 
 

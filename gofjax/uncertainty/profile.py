@@ -1,6 +1,7 @@
 """Following the profile likelihood along rays from the estimate, to where it crosses a level."""
 
 import enum
+from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 import jax
@@ -10,7 +11,8 @@ from jax import lax
 from gofjax.batch.kernel import Job, Outcome
 from gofjax.batch.plan import Plan
 from gofjax.batch.replicate import replicate
-from gofjax.core.records import Array, Number, is_traced, namespace, record, select
+from gofjax.core.records import Array, Number, namespace, record, select
+from gofjax.core.shell import for_derivatives
 from gofjax.estimation.refit import Refit
 from gofjax.estimation.result import Fit
 from gofjax.likelihoods.capabilities.support import confined
@@ -65,18 +67,30 @@ def follow(
     return replicate(without_derivatives(job), len(chosen), plan, "profiles")[0]
 
 
+@for_derivatives
 def without_derivatives(job: J) -> J:
     """A search has none. Those of its end come from `with_derivatives`."""
-    return lax.stop_gradient(job) if is_traced(job) else job
+    return lax.stop_gradient(job)
 
 
-def with_derivatives(fit: Fit, ends: Array, thetas: Array, slopes: Array, levels: Array) -> Array:
-    """Ends that move as they must to keep Δχ² at its level. `slopes` are the profile's there."""
+@for_derivatives
+def with_derivatives(
+    ends: Array,
+    fit: Fit,
+    thetas: Array,
+    crossed: Array,
+    levels: Array,
+    slopes: Callable[[Array], Array],
+) -> Array:
+    """Ends that move as they must to keep Δχ² at its level, where they `crossed` it.
+
+    `slopes` gives the profile's own at the `thetas`.
+    """
+    thetas = lax.stop_gradient(jnp.where(crossed[:, None], thetas, fit.theta))
     costs = jax.vmap(fit.problem.cost)(thetas)
     excess = costs - fit.summary.cost - levels * fit.summary.dispersion / 2
-    usable = jnp.isfinite(slopes) & (slopes != 0) & jnp.isfinite(excess)
-    change = (excess - lax.stop_gradient(excess)) / lax.stop_gradient(jnp.where(usable, slopes, 1))
-    return ends - jnp.where(usable, change, 0).astype(ends.dtype)
+    rates = lax.stop_gradient(jnp.where(crossed, slopes(thetas), jnp.inf))
+    return ends - ((excess - lax.stop_gradient(excess)) / rates).astype(ends.dtype)
 
 
 class _Search(NamedTuple):

@@ -10,7 +10,7 @@ from gofjax.batch.kernel import Job, Outcome
 from gofjax.batch.plan import Plan, RunOptions, for_step
 from gofjax.batch.replicate import replicate
 from gofjax.core.compilation import compiled
-from gofjax.core.records import Array, is_traced, namespace, record, to_host
+from gofjax.core.records import Array, namespace, record, to_host
 from gofjax.core.shell import holds, inspects
 from gofjax.estimation.asymptotics import Asymptotics
 from gofjax.estimation.refit import Refit
@@ -59,7 +59,7 @@ def levels_for(
     # Where the likelihood falls away exponentially, twice its log ratio is χ² on 2 degrees.
     irregular = _on_edge(fit.problem, fit.theta) if edge_parameters(fit.problem) else False
     stopped = fit.flat_at_bound | ~fit.success
-    if calibrated and not fit.problem.offers(Residuals) and (is_traced(fit) or holds(stopped)):
+    if calibrated and not fit.problem.offers(Residuals) and not holds(~stopped.any()):
         irregular = irregular | stopped & _certain(fit.problem, fit.theta)
     exponential = xp.any((gradients != 0) & irregular, 1)
     values = xp.where(exponential, threshold(level, 2, None), usual)

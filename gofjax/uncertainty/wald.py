@@ -37,7 +37,7 @@ class Fence:
         if careful and edge_parameters(problem):
             walls = xp.stack(compiled(confined)(problem).space.box)
         reached = xp.stack([ends[0] < walls[0], ends[1] > walls[1]])
-        if careful and fit.space.bounded and (xp is not np or holds(reached)):
+        if careful and fit.space.bounded and not holds(~reached.any()):
             return Fence(fit.theta, walls, reached & _impossible(problem, fit.theta, walls))
         return Fence(fit.theta, walls, xp.zeros_like(reached))
 

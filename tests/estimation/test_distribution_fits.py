@@ -57,8 +57,7 @@ def test_censored_leukaemia_times_match_r():
     assert_allclose(
         found, [answer[k] for k in ("shape", "scale", "se_shape", "se_scale", "loglik")]
     )
-    with pytest.raises(ValueError, match="censoring"):
-        gj.gof(fit)
+    assert gj.gof(fit).pvalue > 0.05
 
 
 def test_weldons_last_row_is_a_censored_count():

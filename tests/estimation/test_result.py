@@ -56,7 +56,7 @@ def test_a_loaded_fit_has_its_errors_and_says_what_it_lacks(fits, tmp_path):
     gj.save(fits[0], tmp_path / "one")
     loaded, fit = gj.load(tmp_path / "one"), fits[0]
     assert str(gj.load(tmp_path / "all")) == str(fits) and str(loaded) == str(fit)
-    np.testing.assert_equal(gj.conf_int(loaded), gj.conf_int(fit))
+    np.testing.assert_equal(gj.conf_int(loaded), gj.conf_int(fit, method="wald"))
     ours, theirs = (gj.propagate(one, lambda p: 1 / p["k"]).stderr for one in (loaded, fit))
     assert ours == theirs
     for analysis in (gj.bootstrap, gj.gof, gj.score, gj.scores, gj.predict, gj.plot_fit, gj.robust):

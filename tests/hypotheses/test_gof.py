@@ -91,7 +91,7 @@ def test_a_curve_with_known_errors_uses_the_table():
     assert_allclose(jax.jit(lambda f: gj.gof(f, method="simulate").pvalue)(fit), simulated.pvalue)
     assert_allclose(jax.jit(lambda f: gj.gof(f, method="asymptotic").pvalue)(fit), test.pvalue)
     with pytest.raises(ValueError, match="Give sigma"):
-        gj.gof(gj.curve_fit(enzyme, CONC, RATE, [200, 0.1]))
+        gj.gof(gj.curve_fit(enzyme, CONC[::2], RATE[::2], [200, 0.1]))
 
 
 def test_tiny_pvalues_do_not_collapse():
@@ -260,9 +260,9 @@ def test_merging_and_constraints():
     assert list(gj.gof(fit, min_expected=5).observed) == [12, 12, 6]
 
 
-def test_discrete_data_refuse_a_distance_test():
-    with pytest.raises(ValueError, match="continuous"):
-        gj.gof(gj.fit_distribution("poisson", [1, 2, 0, 4]), "ks")
+def test_discrete_data_have_no_table_of_distances():
+    with pytest.raises(ValueError, match="whole numbers"):
+        gj.gof(gj.fit_distribution("poisson", [1, 2, 0, 4]), "ks", method="asymptotic")
 
 
 def test_a_statistic_of_ones_own():

@@ -86,6 +86,9 @@ test_refusals = each_is_refused(
         "one count for each cell": lambda: gj.fit_counts(lambda n: n, 3, [1.0]),
         "are all zero": lambda: gj.fit_histogram("normal", [0, 0], [0, 1, 2]),
         "variances has shape": lambda: gj.fit_counts(lambda n: n, [1, 2], [1.0], variances=[1]),
-        "how the censoring came about": lambda: gj.gof(censored()),
+        "say too little of to draw": lambda: gj.gof(censored()),
+        "how the censoring came about": lambda: gj.fit_distribution(
+            "normal", Y, censored=Y > 2, method="moments"
+        ),
     }
 )
