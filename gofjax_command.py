@@ -135,7 +135,7 @@ def _subcommand(*options: Decorator) -> Callable[[Callable[[], None]], click.Com
     click.option(
         "--sigma",
         metavar="COLUMN|NUMBER",
-        help="The errors of y; column:3 is the third column. Without them there is no test of fit.",
+        help="The errors of y; column:3 is the third column. Without them a test needs repeated x.",
     ),
     click.option(
         "--start",
@@ -236,7 +236,7 @@ def contingency() -> None:
         default=2,
         help="The type of sums of squares.",
     ),
-    click.option("--robust", is_flag=True, help="Give the coefficients HC3 errors."),
+    click.option("--robust", is_flag=True, help="Base every test on HC3 errors."),
     _BOOTSTRAP,
 )
 def regression() -> None:

@@ -9,7 +9,8 @@ import numpy as np
 import gofjax as gj
 from bench.harness import chosen, emit
 
-TRIALS = 2000
+# Situations whose default may draw toys get fewer.
+TRIALS, FEWER = 4000, 1000
 X = np.linspace(0, 4, 100)
 # As in a test of 70 fans, of which about 12 fail.
 WATCHED = np.linspace(450, 9500, 70)
@@ -123,12 +124,16 @@ BOOTSTRAP = {
 def study(table, situations, others):
     for name, (intervals, truth) in chosen(situations):
         rng = np.random.default_rng(0)
-        trials = [list(intervals(rng)) for _ in range(TRIALS)]
+        count = FEWER if "fans" in name or "6 values" in name else TRIALS
+        trials = [list(intervals(rng)) for _ in range(count)]
         ends = np.array([[np.asarray(both) for _, both in trial] for trial in trials])
         covered = np.mean((ends[..., 0] <= truth) & (truth <= ends[..., 1]), 0)
         shown = dict(zip(["Default", *others], (f"{share:.1%}" for share in covered), strict=True))
         method = collections.Counter(trial[0][0] for trial in trials).most_common(1)[0][0]
-        emit(table, {"Situation": name} | shown | {"The default is mostly": method})
+        emit(
+            table,
+            {"Situation": name} | shown | {"The default is mostly": method, "Trials": f"{count:,}"},
+        )
 
 
 if __name__ == "__main__":

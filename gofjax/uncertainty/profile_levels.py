@@ -22,6 +22,7 @@ from gofjax.likelihoods.capabilities.support import confined, edge_parameters
 from gofjax.likelihoods.model import Point
 from gofjax.likelihoods.observations import weigh
 from gofjax.likelihoods.problem import Problem, total
+from gofjax.solvers.solution import Effort
 from gofjax.uncertainty.critical import threshold
 from gofjax.uncertainty.derived_profile import drawn_to
 from gofjax.uncertainty.quantity import Quantity
@@ -30,9 +31,11 @@ from gofjax.uncertainty.quantity import Quantity
 # and heeded beyond the second, so that the interval is the usual one wherever that will do.
 _DOUBTED, _HEEDED = 1 / 6 + 1e-9, 0.12
 # As many toys as these products of fits, rows and squared parameters allow.
-_TOYS, _WORK = (400, 4000), 2e9
-# The spring that holds a quantity at its true value gives way by this many standard errors.
-_SLACK = 0.02
+_TOYS, _WORK = (400, 1000), 2e9
+# The spring that draws a quantity to its true value gives way by this many standard errors. A
+# stiffer one would make a narrow valley, which is slow to follow.
+_SLACK = 0.3
+_QUICK = Effort(careful=False, tolerance=3e-2, iterations=60)
 
 
 class Levels(NamedTuple):
@@ -117,8 +120,8 @@ def _bartlett(fit: Fit, gradients: Array, of: Calibrated, run: RunOptions) -> Ar
     if not problem.offers(Drawing) or (law := Asymptotics.at(problem, fit.theta)) is None:
         return None
     usable = (of.stderr > 0) & (of.stderr < np.inf) & ~gradients[:, fit.flat_at_bound].any(1)
-    doubted = [i for i in np.flatnonzero(usable) if law.excess(gradients[i, None]) > _DOUBTED]
-    if not doubted:
+    doubted = np.flatnonzero(usable)  # since what calls for toys in one is seldom absent in another
+    if not any(law.excess(gradients[i, None]) > _DOUBTED for i in doubted):
         return None
     count = min(int(_WORK / ((len(doubted) + 1) * problem.units * fit.space.size**2)), _TOYS[1])
     if count < _TOYS[0]:
@@ -144,12 +147,17 @@ class _Ratios(Job):
         truth = self.refit.theta
         problem, values = redrawn(self.refit.problem, key, truth), self.quantity(truth)
 
-        def held(entry: Array, slack: Array) -> tuple[Array, Array]:
+        effort = Effort.for_replicate(True, 1.0) if careful else _QUICK
+
+        def held(entry: Array, slack: Array) -> tuple[Array, Array, Array]:
             drawn = drawn_to(problem, self.quantity, entry, values[entry], slack)
-            found = self.refit.solve(drawn, careful)
-            return found.cost, found.stationary
+            found = self.refit.estimator.solve(drawn, truth, effort)
+            stretch = ((self.quantity(found.theta)[entry] - values[entry]) / slack) ** 2
+            return 2 * found.cost - stretch, stretch, found.is_answer(drawn.space)
 
         # The last spring is slack, so that one solver makes the free fit too.
         slack = jnp.append(self.slack, jnp.inf)
-        costs, ok = jax.vmap(held)(jnp.append(self.entries, 0), slack)
-        return 2 * jnp.maximum(costs[:-1] - costs[-1], 0), jnp.all(ok)
+        costs, stretch, ok = jax.vmap(held)(jnp.append(self.entries, 0), slack)
+        rise = jnp.maximum(costs[:-1] - costs[-1], 0)
+        # The root of the ratio is nearly straight over the rest of the way to the true value.
+        return (rise + stretch[:-1]) ** 2 / jnp.maximum(rise, stretch[:-1] / 4 + 1e-30), jnp.all(ok)

@@ -143,12 +143,20 @@ def robust(s, fit):
     return {
         "error": s.pick(gj.robust(fit, "HC0").stderr),
         "variance": first @ gj.sandwich(fit, "HC0") @ first / s.unit**2,
+        "reduced_bias": s.pick(gj.conf_int(gj.robust(fit, "CR2"))),
     }
 
 
 @analysis("law")
 def profile(s, fit):
     return {"interval": s.pick(gj.conf_int(fit, method="profile"))}
+
+
+@analysis()
+def default_interval(s, fit):
+    own = s.pick(gj.conf_int(fit))
+    cubed = gj.propagate(fit, lambda p: s.pick(p) ** 3).conf_int()
+    return {"interval": own, "derived": jnp.cbrt(cubed)}
 
 
 @analysis("law", "host")
@@ -192,7 +200,8 @@ def comparisons(s, fit):
 def cases(s, fit):
     draws = gj.bootstrap(fit, DRAWS, kind="cases")
     low = s.pick(draws.conf_int(0.8, "bca"))[0]
-    return {"cases_error": spread(s, draws), "bca_low": (low, 3 * spread(s, draws)[1])}
+    default, error = s.pick(draws.conf_int(0.8))[0], 3 * spread(s, draws)[1]
+    return {"cases_error": spread(s, draws), "bca_low": (low, error), "low": (default, error)}
 
 
 @analysis("draws")
