@@ -14,7 +14,8 @@ from scipy import special, stats
 import gofjax as gj
 from bench.harness import chosen, emit
 
-TRIALS = 4000
+# The fit by moments gets more, since the two tests differ so little.
+TRIALS, MORE = 2000, 8000
 
 
 def ks_fitted(rng, options):
@@ -98,10 +99,15 @@ def not_nested(rng, options):
 
 
 def by_moments(rng, options):
-    ours = gj.gof(
-        gj.fit_distribution("gamma", rng.gamma(0.8, size=60), method="moments"), **options
-    )
-    return ours, (1 + ours.calibration.n_extreme[0]) / (1 + ours.calibration.n_valid)
+    def distance(x):
+        mean, variance = x.mean(-1, keepdims=True), x.var(-1, keepdims=True)
+        shares = special.gammainc(mean**2 / variance, np.sort(x) * mean / variance)
+        return -np.log(shares * (1 - shares[..., ::-1])) @ (2 * np.arange(60) + 1)
+
+    x = rng.gamma(0.8, size=60)
+    ours = gj.gof(gj.fit_distribution("gamma", x, method="moments"), **options)
+    toys = rng.gamma(x.mean() ** 2 / x.var(), size=(199, 60))
+    return ours, (1 + np.sum(distance(toys) >= distance(x))) / 200
 
 
 TIMES = np.sort(np.random.default_rng(1).uniform(0, 30, 40))
@@ -177,7 +183,7 @@ SITUATIONS = {
     "Independence, 4 × 4 table of 30": (sparse_table, "χ² table"),
     "Anderson-Darling, gamma of shape 0.8 fitted to 60 values by moments": (
         by_moments,
-        "one bootstrap",
+        "drawn from that fit",
     ),
     "Anderson-Darling, 60 Weibull lives, censored at one time": (censored(lambda rng: 1.0), ""),
     "Anderson-Darling, the same censored at random": (
@@ -219,7 +225,8 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     for name, (trial, usual) in chosen(SITUATIONS):
         rng = np.random.default_rng(0)
-        results = (trial(rng, {"n_resamples": 199, "key": i}) for i in range(TRIALS))
+        count = MORE if trial is by_moments else TRIALS
+        results = (trial(rng, {"n_resamples": 199, "key": i}) for i in range(count))
         pvalues = np.array([(getattr(ours, "pvalue", ours), theirs) for ours, theirs in results])
         ours, theirs = np.mean(pvalues < 0.0501, axis=0)
         row = {"Situation": name, "Default": f"{ours:.1%}"}

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from gofjax.batch.kernel import Job
 from gofjax.batch.origin import Origin
 from gofjax.batch.plan import Plan
-from gofjax.batch.replicate import Run, replicate
+from gofjax.batch.replicate import Run
 from gofjax.core.inputs import as_count
 from gofjax.core.records import Array, Number, namespace, replace
 from gofjax.core.shell import inspects
@@ -74,40 +73,6 @@ def by_simulation(
     found = from_counts(observed, namespace(above).stack([above, below]), valid, count, why)
     ranges, origin = plan.range_of(count), _origin(job, found)
     return replace(found, null_distribution=draws, ranges=ranges, origin=origin)
-
-
-def by_double_bootstrap(first: Calibration, second: Job, request: Request) -> Calibration:
-    """For a statistic whose law depends on the parameters, which were only estimated.
-
-    `second` gives for each replicate the statistic of a further one, drawn from its own fit.
-    """
-    plan, count = request.plan, as_count("n_resamples", request.n_resamples)
-    folder = plan.checkpoint and Path(plan.checkpoint, "double")
-    values, ok = replicate(
-        second, min(count, DRAWS_KEPT), dataclasses.replace(plan, checkpoint=folder)
-    )
-    reason = f"{first.reason}; corrected by the fast double bootstrap"
-    return doubled(replace(first, reason=reason), namespace(values).where(ok, values, np.nan))
-
-
-def doubled(first: Calibration, again: Array) -> Calibration:
-    """Davidson and MacKinnon's (2007) correction: the replicates are counted, not beyond the data,
-    but beyond the point that has the data's p-value among the further replicates.
-    """
-    xp, draws = namespace(first, again), first.null_distribution
-    assert draws is not None and first.n_extreme is not None and first.n_valid is not None
-    known, valid = (~xp.isnan(again)).sum(), (~xp.isnan(draws)).sum()
-    above = xp.round(first.n_extreme[0] * known / xp.maximum(first.n_valid, 1)).astype(int)
-    cut = xp.sort(again)[xp.clip(known - above, 0, xp.maximum(known - 1, 0))]
-    extreme = xp.stack([(draws >= cut - tie_margin(cut)).sum(), (draws <= cut).sum()])
-    upper, lower = xp.log((1 + extreme) / (1 + valid))
-    # Beyond every replicate, nothing is known of how the two laws differ.
-    usable = (above > 0) & xp.isfinite(first.log_upper) & ~xp.isnan(cut)
-    upper, lower = (
-        xp.where(usable, upper, first.log_upper),
-        xp.where(usable, lower, first.log_lower),
-    )
-    return replace(first, log_upper=upper[()], log_lower=lower[()], second_distribution=again)
 
 
 def on_both_sides(calibration: Calibration) -> Calibration:

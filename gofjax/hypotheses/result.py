@@ -37,8 +37,6 @@ class Calibration(Stored):
     ranges: Array | None = None
     origin: Origin | None = None
     count: int | None = static(default=None)
-    # For a double bootstrap, the statistic of one further replicate from each.
-    second_distribution: Array | None = None
     # Whether `log_upper` is twice the smaller tail.
     both_sides: bool = static(default=False)
 
@@ -124,8 +122,7 @@ class TestResult(Result):
         rest = namespace(self).maximum(
             1 + self.calibration.both_sides - self.pvalue, 1 / (valid + 1)
         )
-        counts = 1 if self.calibration.second_distribution is None else 3  # each with its own error
-        return (counts * self.pvalue * rest / (valid + 1)) ** 0.5
+        return (self.pvalue * rest / (valid + 1)) ** 0.5
 
     @property
     def expected(self) -> Array | None:

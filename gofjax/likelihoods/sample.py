@@ -14,7 +14,7 @@ from gofjax.core.inputs import (
     without_masked,
 )
 from gofjax.core.parameters import Space
-from gofjax.core.records import Array, namespace, record, replace, static
+from gofjax.core.records import Array, Number, namespace, record, replace, static
 from gofjax.core.shell import check, holds
 from gofjax.distributions import catalogue
 from gofjax.distributions.family import Family, Params
@@ -52,6 +52,8 @@ class Sample(OfFamily):
             return Problem.of(self.model(len(x), unit), replace(observed, values=seen), space)
         low, high = as_intervals(x, lower, flags)
         _require_support(self.family, namespace(low, high).where(low == high, x, np.inf), space)
+        if lower is not None:
+            low, high = _opened(low, high, *_known_support(self.family, space))
         model = CensoredModel(self.family, len(x), unit, lower is None or is_one_sided(low, high))
         return Problem.of(model, replace(observed, values=(low, high)), space)
 
@@ -59,6 +61,11 @@ class Sample(OfFamily):
         return SampleModel(self.family, size, event_unit)
 
     def typical_data(self, params: Params) -> Array:
+        if any(self.columns.get(name) is not None for name in ("censored", "lower")):
+            raise ValueError(
+                "A plan cannot use censored= or lower=, which describe data already seen. "
+                "Write the censoring into a likelihood of your own, with a sampler."
+            )
         size, own = planned(self.size), {name: params[name] for name in self.family.limits}
         return self.family.quantile((np.arange(size) + 0.5) / size, own)
 
@@ -105,14 +112,28 @@ def _without_unseen(x: Array, factor: Array) -> Array:
     return np.where(factor != 0, x, x[np.argmax(factor)]) if namespace(x, factor) is np else x
 
 
+def _known_support(family: Family, space: Space) -> tuple[Number, Number]:
+    """Ends that depend on a free parameter come out as NaN, which no value is beyond."""
+    held: dict[str, Any] = {
+        k: space.values[i] if i in space.held else np.float64("nan")
+        for i, k in enumerate(space.layout.names)
+    }
+    return family.support(held)
+
+
+def _opened(low: Array, high: Array, least: Number, most: Number) -> tuple[Array, Array]:
+    """An interval that reaches one end of the support is censoring on that side."""
+    xp, ranges = namespace(low, high, least, most), low < high
+    left, right = ranges & (low <= least), ranges & (high >= most)
+    return (
+        xp.where(left & ~right, -np.inf, low).astype(low.dtype),
+        xp.where(right & ~left, np.inf, high).astype(low.dtype),
+    )
+
+
 @check
 def _require_support(family: Family, x: Array, space: Space) -> None:
-    names = space.layout.names
-    # Ends that depend on a free parameter come out as NaN, which no value is beyond.
-    held: dict[str, Any] = {
-        k: space.values[i] if i in space.held else np.float64("nan") for i, k in enumerate(names)
-    }
-    low, high = (float(end) for end in family.support(held))
+    names, (low, high) = space.layout.names, map(float, _known_support(family, space))
     if family.edges[0] and np.isnan(low):
         low = float(space.lower[names.index(family.edges[0])])
     remedy = "Choose another family, or correct those rows."

@@ -8,7 +8,7 @@ import numpy as np
 
 from gofjax.batch.origin import Origin
 from gofjax.core.records import replace
-from gofjax.hypotheses.calibration import DRAWS_KEPT, doubled, from_counts, on_both_sides
+from gofjax.hypotheses.calibration import DRAWS_KEPT, from_counts, on_both_sides
 from gofjax.hypotheses.result import TestResult
 from gofjax.likelihoods.problem import total
 from gofjax.uncertainty.draws import Draws
@@ -88,16 +88,12 @@ def _merge_tests(parts: list[TestResult]) -> TestResult:
         _require_alike(
             part.name == first.name and np.allclose(part.statistic, first.statistic, 1e-7, 1e-9)
         )
-    _require_alike(len({c.second_distribution is None for c in calibrations}) == 1)
     origin = _common_origin([calibration.origin for calibration in calibrations])
     draws = np.concatenate([c.null_distribution for c in calibrations])[:DRAWS_KEPT]
     extreme, valid = (total(getattr(c, k) for c in calibrations) for k in ("n_extreme", "n_valid"))
     count, ranges = total(c.count for c in calibrations), [c.ranges for c in calibrations]
     joined = from_counts(first.statistic, extreme, valid, count, first.calibration.reason)
     joined = replace(joined, null_distribution=draws, ranges=np.concatenate(ranges), origin=origin)
-    if first.calibration.second_distribution is not None:
-        again = np.concatenate([c.second_distribution for c in calibrations])[:DRAWS_KEPT]
-        joined = doubled(joined, again)
     return replace(
         first, calibration=on_both_sides(joined) if first.calibration.both_sides else joined
     )

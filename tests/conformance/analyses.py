@@ -143,7 +143,8 @@ def robust(s, fit):
     return {
         "error": s.pick(gj.robust(fit, "HC0").stderr),
         "variance": first @ gj.sandwich(fit, "HC0") @ first / s.unit**2,
-        "reduced_bias": s.pick(gj.conf_int(gj.robust(fit, "CR2"))),
+        # Rows with no design share their own term's mean information, which a split changes.
+        "reduced_bias": (s.pick(gj.conf_int(gj.robust(fit, "CR2"))), s.pick(fit.stderr) / fit.n**2),
     }
 
 
@@ -251,7 +252,8 @@ def goodness_of_fit(s, fit):
 @analysis("cdf")
 def distance(s, fit):
     test = gj.gof(fit, "cvm", n_resamples=DRAWS)
-    return {"distance": test.statistic, "distance_pvalue": pvalue(test)}
+    name = "summed_distance" if "steps" in s.case.has else "distance"
+    return {name: test.statistic, f"{name}_pvalue": pvalue(test)}
 
 
 @analysis("law")
@@ -292,9 +294,9 @@ def bayes_factor(s, fit):
 
 
 def plannable(s, fit):
-    """A plan has only the likelihood: no mask, and with no sigma a scatter of 1 in any units."""
+    """A plan has only the likelihood: no mask or censoring, and with no sigma a scatter of 1."""
     from_data = np.ma.is_masked(s.y) or (s.unit != 1 and fit.traits.estimates_scale)
-    return not (callable(s.build(s.y)) or from_data)
+    return not (callable(s.build(s.y)) or from_data or "censoring" in s.case.has)
 
 
 @analysis("draws", "host no_data")

@@ -162,8 +162,10 @@ CASES = {
     "histogram": Case(histogram, EDGES, BINNED, RATE, f"{LAW} cases cells binned moments", "rate"),
     "weighted counts": Case(weighted_counts, X, MANY, {"a": 200.0, "k": 0.7}, "rows cases cells"),
     "sample": Case(sample, X, NORMAL, LOC, f"{SAMPLE} cdf", "loc scale"),
-    "discrete": Case(discrete, X, WHOLE, {"rate": 4.0}, f"{SAMPLE} cdf"),
-    "censored": Case(censored, X, WAITS, RATE, f"law draws {ROWS} frequencies cdf", "rate"),
+    "discrete": Case(discrete, X, WHOLE, {"rate": 4.0}, f"{SAMPLE} cdf steps"),
+    "censored": Case(
+        censored, X, WAITS, RATE, f"law draws {ROWS} frequencies cdf steps censoring", "rate"
+    ),
     "weighted events": Case(
         events, WIDE, EVENTS, LOC, f"{ROWS} cells frequencies moments", "loc scale"
     ),

@@ -133,11 +133,13 @@ class Form:
 
 
 TESTS_OF_FIT = "fit_statistic fit_pvalue"
-POOLED = "distance distance_pvalue cases_error bca_low jackknife_error"
+# Discrete and censored samples are not pooled, but each has its own distance.
+SUMMED = "summed_distance summed_distance_pvalue"
+POOLED = f"distance distance_pvalue {SUMMED} cases_error bca_low low jackknife_error"
 WHOLE_FIT = f"{TESTS_OF_FIT} {POOLED} n df chi2 loglik"
 FORMS = {
     "alone": Form(),
-    "halves": Form(halves, "rows", "single whole", "sole", TESTS_OF_FIT),
+    "halves": Form(halves, "rows", "single whole", "sole", f"{TESTS_OF_FIT} {SUMMED}"),
     "beside": Form(beside, "", "single whole", "sole cdf residuals", WHOLE_FIT),
     "renamed": Form(renamed, "", "whole"),
     "zero prior": Form(zero_prior, "", "single whole"),

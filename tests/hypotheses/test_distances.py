@@ -174,21 +174,19 @@ def test_a_fit_by_moments_keeps_its_size():
         gj.fit_distribution("gamma", rng.gamma(0.8, size=60), method="moments") for _ in range(200)
     ]
     tests = [gj.gof(fit, n_resamples=99) for fit in fits]
-    assert "fast double bootstrap" in tests[0].method
     assert_rate(sum(test.pvalue < 0.105 for test in tests), 200, 0.1)
     wrong = gj.fit_distribution("gamma", 1 + rng.pareto(3, 200), method="moments")
     assert gj.gof(wrong, n_resamples=199).pvalue < 0.02
 
 
-def test_a_double_bootstrap_saves_and_merges(tmp_path):
-    fit = gj.fit_distribution("gamma", RNG(3).gamma(0.8, size=60), method="moments")
-    whole = gj.gof(fit, n_resamples=400, key=1, checkpoint=tmp_path / "run")
-    gj.save(gj.gof(fit, n_resamples=200, key=1), tmp_path / "half")
-    merged = gj.merge([gj.load(tmp_path / "half"), gj.gof(fit, n_resamples=200, key=1, first=200)])
-    plain = np.mean(whole.null_distribution >= whole.statistic)
-    again = np.quantile(whole.calibration.second_distribution, 1 - plain)
-    assert merged.pvalue == whole.pvalue
-    assert abs(whole.pvalue - np.mean(whole.null_distribution >= again)) < 0.02
+def test_the_law_after_a_fit_by_moments_is_drawn_from_the_efficient_estimate():
+    x = np.append(RNG(3).gamma(2, size=59), 25)  # which takes the two estimates far apart
+    fit = gj.fit_distribution("gamma", x, method="moments")
+    toys = RNG(0).gamma(stats.gamma.fit(x, floc=0)[0], size=(4000, 60))
+    mean, variance = toys.mean(1, keepdims=True), toys.var(1, keepdims=True)
+    shares = np.sort(stats.gamma.cdf(toys, mean**2 / variance, scale=variance / mean))
+    wanted = np.sum((shares - (np.arange(60) + 0.5) / 60) ** 2, 1) + 1 / 720
+    assert stats.ks_2samp(gj.gof(fit, "cvm", n_resamples=4000).null_distribution, wanted)[1] > 0.01
 
 
 def test_lack_of_fit_matches_r():
@@ -216,3 +214,18 @@ def test_lack_of_fit_is_the_test_against_a_mean_for_each_x():
         gj.gof(wide)
     with pytest.raises(ValueError, match="copies"):
         gj.gof(gj.ols("y ~ x", {"x": x, "y": x**2}))
+
+
+def test_a_lower_end_at_the_edge_of_the_support_is_left_censoring():
+    x = np.random.default_rng(0).lognormal(size=60)
+    fits = (
+        gj.fit_distribution("lognormal", np.maximum(x, 0.6), lower=np.where(x < 0.6, edge, x))
+        for edge in (0, -np.inf)
+    )
+    first, second = (gj.gof(fit, n_resamples=199, key=0) for fit in fits)
+    assert (first.statistic, first.pvalue) == (second.statistic, second.pvalue)
+
+
+def test_a_plan_refuses_flags_of_data_already_seen():
+    with pytest.raises(ValueError, match="A plan cannot use censored="):
+        gj.assume(gj.sample("exponential", 8, censored=np.arange(8) > 5), {"rate": 1.0})
