@@ -97,7 +97,7 @@ def _by_scores(fit: Fit) -> tuple[str, str] | None:
 
 @compiled
 def _score_scatter(problem: Problem, theta: Array, covariance: Array) -> tuple[Array, Array]:
-    """The scores' variances where the model makes them 1, and the excess of their sum in σ."""
+    """The scores' variances where the model makes them 1, and the log of their mean in σ."""
     rows, count = scores_at(problem, theta)
     rows = rows[: case_count(problem)]
     count = jnp.ones(rows.shape[0], rows.dtype) if count is None else count[: rows.shape[0]]
@@ -105,4 +105,5 @@ def _score_scatter(problem: Problem, theta: Array, covariance: Array) -> tuple[A
     each = jnp.sum(white**2, 1)
     total = count @ each
     spread = jnp.sqrt(count @ (each - total / count.sum()) ** 2)
-    return jnp.linalg.eigvalsh((white.T * count) @ white), (total - len(theta)) / spread
+    relative = jnp.maximum(spread / total, jnp.sqrt(2 / (len(theta) * count.sum())))
+    return jnp.linalg.eigvalsh((white.T * count) @ white), jnp.log(total / len(theta)) / relative

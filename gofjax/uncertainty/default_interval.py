@@ -66,6 +66,13 @@ def best_interval(
         pivoted = _studentized(values, centre, behaviour.stderr, each, studentized_level, walls)
         known = (behaviour.stderr > 0) & (share(xp.isnan(each)) < _SPOILT)
         usable = (regular & known)[:, None] & xp.isfinite(pivoted[0])
+        # So few units are often resampled all alike, which has no error. Student's t stands in.
+        few = regular & (behaviour.stderr > 0) & (behaviour.units < _ENOUGH_TO_GUESS)
+        if not holds((usable | ~few[:, None]).all()):
+            half = threshold(level, 1, xp.maximum(behaviour.df, 1)) ** 0.5 * behaviour.stderr
+            student = centre[:, None] + half[:, None] * np.array([-1, 1])
+            pivoted = _either(usable, pivoted, (student, xp.zeros_like(student)))
+            usable |= few[:, None] & xp.isfinite(student)
     if not holds((usable | ~regular[:, None]).all()):
         corrected = quantiles.bca(values, centre, acceleration(), wider)
         defined = regular & xp.isfinite(corrected[0]).all(1)

@@ -12,7 +12,7 @@ from gofjax.core.compilation import compiled
 from gofjax.core.formatting import percent
 from gofjax.core.inputs import join, require_level
 from gofjax.core.records import Array, namespace, record, replace, static
-from gofjax.core.shell import for_derivatives, kept_in
+from gofjax.core.shell import for_derivatives, holds, kept_in
 from gofjax.estimation.misfit import misfit
 from gofjax.estimation.refit import Refit
 from gofjax.estimation.result import Fit
@@ -23,6 +23,7 @@ from gofjax.uncertainty.linearised import Linearised
 from gofjax.uncertainty.profile import End, guide, with_derivatives, without_derivatives
 from gofjax.uncertainty.profile_levels import Calibrated, levels_for
 from gofjax.uncertainty.quantity import Quantity
+from gofjax.uncertainty.runaway import from_footholds
 from gofjax.uncertainty.wald import Fence, over_ellipsoid, plain_ends, reach
 
 # A saved result keeps these intervals, and any others that were asked for.
@@ -83,7 +84,9 @@ class Propagated(Linearised):
         if not why:
             return _profiled(self, level, run)
         ends = _carried(self, level)
-        return Intervals(ends, self.centre, self.layout, level, ("Wald",), facts, misfit(fit))
+        states = namespace(ends).isinf(ends) * End.OPEN.value
+        notes = (*(end_notes(self.names, level, ("Wald",), states, 0.0) or ()), *misfit(fit))
+        return Intervals(ends, self.centre, self.layout, level, ("Wald",), facts, notes)
 
 
 def _one_of_batch(of: Propagated, level: float, wald: bool) -> Array:
@@ -96,7 +99,10 @@ def _carried(of: Propagated, level: float) -> Array:
     assert fit is not None and of.quantity is not None
     fence = Fence.of(fit, plain_ends(fit, level), True)
     radii = (reach(level, of.reach_df) * xp.ones_like(of.centre)).astype(of.centre.dtype)
-    ends = over_ellipsoid(of.quantity, fence, fit.errors.inverse * fit.summary.dispersion, radii)
+    stderr = xp.sqrt(xp.diag(guide(fit)))
+    hints = compiled(first_steps)(of.quantity, fit.theta, stderr, of.flat_stderr)[2]
+    covariance = fit.errors.inverse * fit.summary.dispersion
+    ends = over_ellipsoid(of.quantity, fence, covariance, radii, without_derivatives(hints))
     unknown = of.flat_stderr[:, None] * np.array([-1, 1], ends.dtype)
     return xp.where(xp.isfinite(unknown), ends, unknown)
 
@@ -106,18 +112,19 @@ def _profiled(of: Propagated, level: float, run: RunOptions) -> Intervals:
     assert fit is not None and quantity is not None
     calibrated = Calibrated(quantity, np.arange(count), of.flat_stderr)
     levels = levels_for(fit, level, of.right, calibrated if of.asked == "auto" else None, run)
-    stderr, values = xp.sqrt(xp.diag(guide(fit))), levels.values.astype(fit.theta.dtype)
-    errors, starts = compiled(first_steps)(quantity, fit.theta, stderr, of.flat_stderr)
-    # Far towards infinity, the likelihood is too flat to start from.
-    starts, refit = xp.where(fit.success, starts, fit.space.start), Refit.of(fit, finite=False)
-    job = DerivedRays(refit, fit.summary.dispersion, quantity, errors, values, starts)
-    found, _ = replicate(without_derivatives(job), 2 * count, Plan.of(0, run), "profiles")
+    values, refit = levels.values.astype(fit.theta.dtype), Refit.of(fit, finite=False)
+    steps = compiled(first_steps)(quantity, fit.theta, xp.sqrt(xp.diag(guide(fit))), of.flat_stderr)
+    job = without_derivatives(DerivedRays(refit, fit.summary.dispersion, quantity, values, *steps))
+    runaway = holds(~fit.success)
+    job = from_footholds(job, run) if runaway else job
+    found, _ = replicate(job, 2 * count, Plan.of(0, run), "profiles")
     ends, crossed = _following(found.value, quantity, found.theta), found.end == End.CROSSED
     ends = with_derivatives(
         ends, fit, found.theta, crossed, xp.repeat(values, 2), lambda _: found.slope
     )
     wraps = found.wraps.reshape(-1, 2).any(1, keepdims=True)
     ends = xp.where(wraps, np.array([-np.inf, np.inf], ends.dtype), ends.reshape(-1, 2))
+    ends = xp.where(fit.success | runaway, ends, np.nan)
     states = xp.where(wraps, End.OPEN.value, found.end.reshape(-1, 2))
     states = states * (ends[:, :1] != ends[:, 1:])  # a constant has nothing to stop it
     notes = (

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from gofjax.batch.kernel import Job, Outcome
@@ -27,9 +28,11 @@ from gofjax.uncertainty.quantity import Quantity
 _STIFFNESS = 25.0
 # However far out, a ray goes on while its root of Δχ² grows as this power of the distance.
 _LEAST_RISE = 0.1
-_STALLS = 2
+_STALLS, _NEARLY = 2, 0.7
 # A function has no slope if its linear error is this small a share of how far it really moves.
 _NO_SLOPE = 1e-6
+# How many standard errors away it is then probed, for the nearest place where it moves.
+_PROBES = (0.25, 1.0, 4.0, 16.0)
 
 
 @record
@@ -59,7 +62,7 @@ def drawn_to(
 
 
 class _Search(NamedTuple):
-    """Distances are from the estimate, outwards. `scale` is how far one more σ is from here."""
+    """Distances are outwards. `scale` is how far one more σ is from here."""
 
     aim: Array
     root: Array
@@ -92,23 +95,27 @@ class Reached(NamedTuple):
 class DerivedRays(Job):
     """Ray i follows the entry i // 2 down, or if i is odd up, from `starts[i]`.
 
-    `errors` are rough standard errors, and `levels` each entry's Δχ².
+    Its distances are from `origins[i]`, a point inside, where `errors[i]` is a rough standard
+    error. `levels` has each entry's Δχ².
     """
 
     refit: Refit
     dispersion: Array
     quantity: Quantity
-    errors: Array
     levels: Array
+    origins: Array
+    errors: Array
     starts: Array
+    # Whether fits begin at the start until nearly there, since one that slid off may never return.
+    afresh: bool = static(default=False)
 
     random = retries = False
 
     def run(self, key: Array, index: Array, careful: bool) -> Outcome:
         problem, best, entry = self.refit.problem, self.refit.theta, index // 2
         sign, eps = jnp.where(index % 2, 1, -1).astype(best.dtype), epsilon(best)
-        centre, error = self.quantity(best)[entry], self.errors[entry]
-        goal, least = jnp.sqrt(self.levels[entry]), problem.cost(best)
+        centre, error = self.quantity(self.origins[index])[entry], self.errors[index]
+        goal, least, start = jnp.sqrt(self.levels[entry]), problem.cost(best), self.starts[index]
 
         def measured(theta: Array) -> tuple[Array, Array]:
             rise = 2 * (problem.cost(theta) - least) / self.dispersion
@@ -118,7 +125,10 @@ class DerivedRays(Job):
             target = now.aim + now.root * now.scale / _STIFFNESS
             slack = now.scale / jnp.sqrt(_STIFFNESS * self.dispersion)
             drawn = drawn_to(problem, self.quantity, entry, centre + sign * target, slack)
-            found = self.refit.solve(drawn, True, 1e-4, now.theta)
+            near = now.theta
+            if self.afresh:
+                near = jnp.where(measured(near)[1] > _NEARLY * goal**2, near, start)
+            found = self.refit.solve(drawn, True, 1e-4, near)
             at, rise = measured(found.theta)
             root = jnp.sqrt(jnp.maximum(rise, 0))
             scale = root * now.scale**2 / (_STIFFNESS * (target - at))
@@ -157,14 +167,16 @@ class DerivedRays(Job):
             )
             return select(again, now._replace(scale=now.scale / 30, stalls=now.stalls + 1), moved)
 
-        zero, count, start = jnp.zeros_like(centre), jnp.zeros((), jnp.int32), self.starts[index]
+        zero, count = jnp.zeros_like(centre), jnp.zeros((), jnp.int32)
         root = jnp.minimum(goal, STRIDE)
         distances = (root * error, root, error, zero, zero + jnp.inf)
         first = _Search(*distances, start, start, zero, zero, count, count, count, count > 0)
         last = lax.while_loop(lambda now: ~now.done, step, first)
         endless, crossed = last.end == End.OPEN, last.end == End.CROSSED
         beyond, rise = measured(jnp.clip(3 * last.theta - 2 * last.before, *problem.space.box))
-        value = jnp.where(crossed, centre + sign * last.value, self.quantity(last.theta)[entry])
+        stopped = jnp.where(last.inside > 0, self.quantity(last.theta)[entry], centre)
+        value = jnp.where(crossed, centre + sign * last.value, stopped)
+        value = sign * jnp.fmax(sign * value, sign * self.quantity(best)[entry])
         slope = jnp.where(crossed, sign * goal * self.dispersion / last.scale, 0)
         wraps = endless & (beyond < -error) & (rise < goal**2)
         value = jnp.where(endless, sign * jnp.inf, value)
@@ -177,13 +189,22 @@ class DerivedRays(Job):
 
 def first_steps(
     quantity: Quantity, theta: Array, stderr: Array, errors: Array
-) -> tuple[Array, Array]:
-    """A rough error for each entry, and a start for each ray, even where there is no slope."""
-    nudges = jnp.concatenate([jnp.diag(stderr), stderr[None]]) / 4
-    probes = jnp.clip(theta + jnp.concatenate([nudges, -nudges]), *quantity.space.box)
-    moves = jnp.nan_to_num(jax.vmap(quantity)(probes) - quantity(theta), posinf=0, neginf=0)
-    rough = 4 * jnp.max(jnp.abs(moves), 0)
+) -> tuple[Array, Array, Array]:
+    """For each ray an origin, a rough error and a start, even where there is no slope."""
+    nudges = jnp.concatenate([jnp.diag(stderr), stderr[None]])
+    nudges, reach = jnp.concatenate([nudges, -nudges]), np.array(_PROBES, theta.dtype)
+    probes = jnp.clip(theta + (reach[:, None, None] * nudges), *quantity.space.box)
+    values = lax.map(jax.vmap(quantity), probes)
+    moves = jnp.nan_to_num(values - quantity(theta), posinf=0, neginf=0)
+    moves = jnp.stack([-moves, moves], -1)  # by distance, direction, entry and side
+    seen = moves.max(1) > 0
+    nearest = jnp.argmax(seen, 0)
+    sooner = nearest == jnp.argmax(seen.any(-1), 0)[:, None]
+    moves = jnp.take_along_axis(moves, nearest[None, None], 0)[0]
+    rough = jnp.max(moves.max(0) / jnp.asarray(reach)[nearest] * sooner, 1)
     level = errors <= _NO_SLOPE * rough
-    farthest = probes[jnp.stack([jnp.argmin(moves, 0), jnp.argmax(moves, 0)], 1)]
-    starts = jnp.where(level[:, None, None], farthest, theta).reshape(-1, len(theta))
-    return jnp.where(~level & (errors < jnp.inf), errors, jnp.where(rough > 0, rough, 1)), starts
+    moved = level[:, None] & (moves.max(0) > 0)
+    starts = jnp.where(moved[..., None], probes[nearest, moves.argmax(0)], theta)
+    errors = jnp.where(~level & (errors < jnp.inf), errors, jnp.where(rough > 0, rough, 1))
+    starts = starts.reshape(-1, len(theta))
+    return jnp.broadcast_to(theta, starts.shape), jnp.repeat(errors, 2), starts

@@ -97,7 +97,10 @@ def linearise(fit: Fit, quantity: Quantity) -> Linearised:
     left, xp = left * fit.summary.dispersion, namespace(left)
     stderr = xp.sqrt(xp.maximum((left * right).sum(1), 0))
     stderr = xp.where(fit.success, xp.where(state == 1, stderr, state), np.inf).astype(stderr.dtype)
-    return Linearised(value, stderr, left, right, error_df_of(fit, right), quantity.layout)
+    df = error_df_of(fit, right)
+    if fit.traits.own_df:  # with no slope to go by, a quantity may depend on any parameter
+        df = xp.where(right.any(1), df, xp.min(fit.flat_df))
+    return Linearised(value, stderr, left, right, df, quantity.layout)
 
 
 @compiled

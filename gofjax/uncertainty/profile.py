@@ -2,7 +2,7 @@
 
 import enum
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,15 +11,14 @@ from jax import lax
 from gofjax.batch.kernel import Job, Outcome
 from gofjax.batch.plan import Plan
 from gofjax.batch.replicate import replicate
-from gofjax.core.records import Array, Number, namespace, record, select
+from gofjax.core.records import Array, Number, PyTree, namespace, record, select
 from gofjax.core.shell import for_derivatives
+from gofjax.core.status import Status
 from gofjax.estimation.refit import Refit
 from gofjax.estimation.result import Fit
 from gofjax.likelihoods.capabilities.support import confined
 from gofjax.numerics.linalg import epsilon
 from gofjax.solvers.solution import Solution
-
-J = TypeVar("J", bound=Job)
 
 MOST_STEPS = 100
 # A fall in χ² beyond this, on the way out, means that the fit was not at the best optimum.
@@ -54,8 +53,11 @@ def guide(fit: Fit) -> Array:
     """The covariance, with a rough variance standing in wherever there is none."""
     xp = namespace(fit)
     known = xp.isfinite(fit.flat_stderr) & (fit.flat_stderr > 0)
-    rough = xp.where(fit.theta != 0, fit.theta / 10, 1) ** 2
-    return xp.where(known & known[:, None], fit.cov, 0) + xp.diag(xp.where(known, 0, rough))
+    rough = xp.where(known, 0, xp.where(fit.theta != 0, fit.theta / 10, 1))
+    # Estimates that run to infinity do so together, in proportion.
+    together = xp.where(fit.status == Status.NO_FINITE_OPTIMUM, 0.999, 0.0).astype(rough.dtype)
+    guessed = together * xp.outer(rough, rough) + (1 - together) * xp.diag(rough**2)
+    return xp.where(known & known[:, None], fit.cov, 0) + guessed
 
 
 def follow(
@@ -68,9 +70,9 @@ def follow(
 
 
 @for_derivatives
-def without_derivatives(job: J) -> J:
+def without_derivatives(search: PyTree) -> PyTree:
     """A search has none. Those of its end come from `with_derivatives`."""
-    return lax.stop_gradient(job)
+    return lax.stop_gradient(search)
 
 
 @for_derivatives

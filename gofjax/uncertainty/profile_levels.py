@@ -60,15 +60,24 @@ def levels_for(
     """For quantities with these gradients; with `calibrated`, the default's and not the table's."""
     xp, usual = namespace(fit, gradients), threshold(level, 1, fit.error_df)
     # Where the likelihood falls away exponentially, twice its log ratio is χ² on 2 degrees.
-    irregular = _on_edge(fit.problem, fit.theta) if edge_parameters(fit.problem) else False
+    sides = _edge_sides(fit.problem, fit.theta) if edge_parameters(fit.problem) else np.zeros(1)
+    irregular = sides != 0
     stopped = fit.flat_at_bound | ~fit.success
     if calibrated and not fit.problem.offers(Residuals) and not holds(~stopped.any()):
         irregular = irregular | stopped & _certain(fit.problem, fit.theta)
-    exponential = xp.any((gradients != 0) & irregular, 1)
-    values = xp.where(exponential, threshold(level, 2, None), usual)
+    # One with no slope at all, as a share that has rounded to 1, may depend on any parameter.
+    depends = (gradients != 0) | ~xp.any(gradients != 0, 1, keepdims=True)
+    exponential = xp.any(depends & irregular, 1)
+    # Two edges whose errors add, as in the width of a support, have 2 degrees each.
+    adding = xp.maximum(*((sign * sides * gradients > 0).sum(1) for sign in (1, -1))) > 1
+    steep = xp.where(adding, threshold(level, 4, None), threshold(level, 2, None))
+    if calibrated:  # each other parameter takes up one of the gaps between the values
+        gaps = fit.n / xp.maximum(fit.n - fit.space.size + 1, 1)
+        steep *= xp.where(xp.any(gradients * sides != 0, 1), gaps, 1)
+    values = xp.where(exponential, steep, usual)
     facts = []
-    if holds(exponential):
-        facts.append(("threshold", "χ² on 2 degrees where the likelihood falls exponentially"))
+    if holds(exponential.any()):
+        facts.append(("threshold", "raised where the likelihood falls exponentially"))
     if not fit.problem.offers(Drawing):
         facts.append(("calibration", "χ² table, unchecked, since the model cannot be simulated"))
     factors = calibrated and _bartlett(fit, gradients, calibrated, for_step(run))
@@ -88,8 +97,10 @@ def levels_for(
 
 
 @compiled
-def _on_edge(problem: Problem, theta: Array) -> Array:
-    return confined(problem).space.on_bound(theta) & ~problem.space.on_bound(theta)
+def _edge_sides(problem: Problem, theta: Array) -> Array:
+    """1 for a parameter that the data keep from being lower, -1 from being higher, or else 0."""
+    lower, upper = confined(problem).space.box
+    return ((theta <= lower) * 1 - (theta >= upper)) * ~problem.space.on_bound(theta)
 
 
 @compiled

@@ -61,7 +61,8 @@ def _at(values: Array, shares: Array, extra_variance: Number) -> tuple[Array, Ar
         place = xp.clip(xp.nan_to_num(shares), 0, 1) * last
         first = xp.floor(place).astype(int)
         low, high = (xp.take_along_axis(ordered, xp.minimum(first + i, last), 1) for i in (0, 1))
-        return (low + (place - first) * (high - low) + 0 * shares).astype(values.dtype)
+        with np.errstate(invalid="ignore"):
+            return (low + (place - first) * (high - low) + 0 * shares).astype(values.dtype)
 
     with np.errstate(invalid="ignore", divide="ignore"):
         wobble = xp.sqrt(shares * (1 - shares) / count + extra_variance)

@@ -81,17 +81,22 @@ def region(
     names: Sequence[str],
     level: float = 0.95,
     *,
-    method: str = "profile",
+    method: str = "auto",
     points: int = 96,
     **run: Unpack[RunOptions],
 ) -> Region:
-    """The joint region for some parameters, with the others profiled.
+    """The joint region for some parameters: by `"profile"`, or `"wald"` for sandwich errors.
 
     Its edge is found along `points` rays from the estimate, which go round it in two dimensions.
     A part of the region that is hidden from the estimate is missed; `gj.scan` shows it.
     """
-    require_choice("method", method, ("wald", "profile"))
+    require_choice("method", method, ("auto", "wald", "profile"))
     require_usable(fit, data=False)
+    if method == "auto":
+        profiles = fit.problem.terms and fit.estimator.maximises
+        method = (
+            "profile" if profiles and not (fit.traits.robust or fit.traits.weighted) else "wald"
+        )
     require_direct("A region", fit)
     plan = Plan.of(0, run)
     where, count = fit.space.positions("names", names), as_count("points", points, 2)

@@ -238,7 +238,7 @@ class _Jackknifed(Job):
     @staticmethod
     def of(job: Statistic) -> "_Jackknifed | None":
         groups = sum(design.count for design in job.designs)
-        if job.designs[0].block > 1 or min(design.count for design in job.designs) < 3:
+        if job.designs[0].block > 1 or min(design.count for design in job.designs) < 2:
             return None
         if job.sums is not None or job.name in ("mean", "sum"):
             return _Jackknifed(job, [])

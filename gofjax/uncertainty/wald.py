@@ -71,31 +71,53 @@ def _impossible(problem: Problem, theta: Array, walls: Array) -> Array:
 
 
 @compiled
-def over_ellipsoid(quantity: Quantity, fence: Fence, covariance: Array, radii: Array) -> Array:
+def over_ellipsoid(
+    quantity: Quantity, fence: Fence, covariance: Array, radii: Array, hints: Array
+) -> Array:
     """The least and the most of each entry, within so many standard errors of the estimate.
 
-    For a linear function that is the delta method's interval.
+    For a linear function that is the delta method's interval. Where there is no slope to follow,
+    each end takes that at its row of `hints`.
     """
 
-    def extreme(entry: Array, radius: Array, sign: Array) -> Array:
+    def extreme(entry: Array, radius: Array, sign: Array, hint: Array) -> tuple[Array, Array]:
         def height(shift: Array) -> Array:
             return sign * quantity(fence(fence.centre + shift))[entry]
 
-        def climb(state: PyTree, _: None) -> tuple[PyTree, None]:
-            shift, best, share = state
-            slope = jnp.nan_to_num(jax.grad(height)(shift), posinf=0, neginf=0)
+        def uphill(shift: Array) -> tuple[Array, Array]:
+            """The way to the best point of the edge were it linear, and what that would gain."""
+            slopes = jax.vmap(jax.grad(height))(jnp.stack([shift, hint - fence.centre]))
+            own, other = jnp.nan_to_num(slopes, posinf=0, neginf=0)
+            slope = jnp.where(own.any(), own, other)
             variance = slope @ covariance @ slope
             edge = radius * covariance @ slope / jnp.sqrt(jnp.where(variance > 0, variance, 1))
-            trial = shift + share * (edge - shift)
-            value = height(trial)
-            better = (trial, value, jnp.minimum(2 * share, 1))
-            return select(value > best, better, (shift, best, share / 3)), None
+            return edge - shift, own @ (edge - shift)
+
+        def climb(state: PyTree, _: None) -> tuple[PyTree, PyTree]:
+            shift, best, share = state
+            way, gain = uphill(shift)
+            value = height(shift + share * way)
+            better = (shift + share * way, value, jnp.minimum(2 * share, 1))
+            moved = select(value > best, better, (shift, best, share / 3))
+            return moved, (shift, best, way, gain)
 
         start = jnp.zeros_like(fence.centre)
         first = (start, height(start), jnp.ones_like(radius))
-        return sign * lax.scan(climb, first, length=_CLIMBS)[0][1]
+        (_, end, _), path = lax.scan(climb, first, length=_CLIMBS)
+        shift, best, way, gain = lax.stop_gradient(jax.tree.map(lambda rows: rows[-1], path))
+        # A pole that made all of the rise would be half this share of the way on.
+        rise = best - first[1]
+        share = 2 * rise / jnp.where(gain > 0, gain, jnp.inf)
+        near, far = (height(shift + k * share * way) - best for k in (1, 10))
+        steep = (share > 0) & (share < 0.01)
+        wraps = steep & (near < -1.5 * rise) & (far > near + rise / 2)
+        peaks = steep & (near > 3 * rise) & (far < 0)
+        return sign * jnp.where(peaks, jnp.inf, end), wraps
 
-    def both(pair: tuple[Array, Array]) -> Array:
-        return jax.vmap(extreme, (None, None, 0))(*pair, jnp.array([-1, 1], radii.dtype))
+    def both(own: tuple[Array, Array, Array]) -> Array:
+        signs = jnp.array([-1, 1], radii.dtype)
+        ends, wraps = jax.vmap(extreme, (None, None, 0, 0))(*own[:2], signs, own[2])
+        return jnp.where(wraps.any(), signs * jnp.inf, ends)
 
-    return lax.map(both, (jnp.arange(quantity.layout.size), radii), batch_size=32)
+    entries = jnp.arange(quantity.layout.size)
+    return lax.map(both, (entries, radii, hints.reshape(len(entries), 2, -1)), batch_size=32)

@@ -148,3 +148,9 @@ def test_a_mixtures_replicates_with_one_component_count():
     )
     assert draws.n_failed <= 3 and np.mean(draws.samples < 0.01) > 0.05
     assert draws.conf_int()[0] < 0.01
+
+
+@pytest.mark.parametrize("x", [[1.0, 4], [1.0, 2, 4]])
+def test_the_mean_of_two_or_three_values_has_students_interval(x):
+    wanted = stats.ttest_1samp(x, 0).confidence_interval()
+    assert_allclose(gj.bootstrap_statistic("mean", x, 1999).conf_int(), wanted)

@@ -223,3 +223,112 @@ def test_intervals_from_a_grossly_wrong_model_say_so():
     with warnings.catch_warnings(action="error"):
         draws = gj.bootstrap(gj.robust(fit), 999)
     assert_allclose(draws.flat_stderr, gj.robust(fit).flat_stderr, 0.2)
+
+
+def logit(p, rows):
+    eta = p["a"] + p["b"] * rows[0]
+    return rows[1] * eta - jnp.logaddexp(0, eta)
+
+
+RUNAWAYS = {
+    "no counts": lambda: gj.fit_counts(
+        lambda a, b: jnp.exp(a + b * jnp.array([0.0, 1.0])), [8, 0], [0.0, 0.0]
+    ),
+    "all succeed": lambda: gj.mle(
+        logit, (np.repeat([0.0, 1], 8), np.r_[[0, 1.0] * 4, [1.0] * 8]), {"a": 0.0, "b": 0.0}
+    ),
+}
+
+
+@quietly
+@pytest.mark.parametrize("case", RUNAWAYS)
+def test_ratios_follow_an_estimate_that_runs_to_infinity(case):
+    fit = RUNAWAYS[case]()
+    ends = np.exp(gj.conf_int(fit)["b"])
+    both = gj.propagate(fit, lambda p: jnp.exp(jnp.array([p["b"], -p["b"]]))).conf_int()
+    with np.errstate(divide="ignore"):
+        assert_allclose(both, [ends, 1 / ends[::-1]], rtol=1e-4, atol=1e-6)
+
+
+@quietly
+def test_complete_separation_has_open_ends_and_a_finite_half_way_dose():
+    x = np.arange(10.0)
+    rows, start = (x, 1.0 * (x > 4.5)), {"a": 0.0, "b": 0.0}
+    fit, bounded = (gj.mle(logit, rows, start, bounds=b) for b in ({}, {"b": (0, 30)}))
+    ends = gj.conf_int(fit)
+    assert ends["a"][0] == -np.inf and ends["b"][1] == np.inf and 0 < ends["b"][0] < 1
+    doses = [gj.propagate(f, lambda p: -p["a"] / p["b"]).conf_int() for f in (fit, bounded)]
+    assert_allclose(*doses, rtol=1e-3)
+    assert_allclose(np.mean(doses[0]), 4.5, rtol=1e-4)
+
+
+@quietly
+@pytest.mark.parametrize("tied", [0, 1])
+def test_shares_far_from_a_separation_follow_their_logits(tied):
+    x, y = np.r_[np.arange(10.0), [4.5, 4.5] * tied], np.r_[np.arange(10) > 4.5, [0, 1.0] * tied]
+    fit, doses = gj.mle(logit, (x, y), {"a": 0.0, "b": 0.0}), np.array([0.0, 2, 3, 8])
+
+    def both(p):
+        return (logits := p["a"] + doses * p["b"]), jax.nn.sigmoid(logits)
+
+    logits, shares = gj.propagate(fit, both).conf_int()
+    assert_allclose(shares, jax.nn.sigmoid(logits), rtol=1e-4, atol=1e-9)
+    assert np.all(np.ptp(shares, axis=1) > 0.01)
+
+
+@quietly
+def test_a_pole_inside_walds_region_opens_the_interval():
+    y = [0.9, 1.3, 0.7, 1.1, -0.5, 0.6, 0.4, -0.1]
+    fit = gj.robust(gj.linear_fit(np.repeat(np.eye(2), 4, 0), y))
+
+    def several(p):
+        return jnp.array([p[0] / p[1], p[1] ** -2, jnp.abs(p[1]), jnp.abs(p[1]) ** 0.5, 1 / p[0]])
+
+    found = gj.propagate(fit, several).conf_int()
+    assert list(found[0]) == [-np.inf, np.inf] and found[1, 1] == np.inf
+    assert np.isfinite(found[2:]).all() and "never closes" in found.notes[0]
+
+
+@quietly
+@pytest.mark.parametrize("how", [lambda fit: fit, gj.robust])
+def test_a_function_that_is_flat_at_the_estimate_still_has_its_range(fit, how):
+    def clipped(p):
+        return jnp.array(
+            [jnp.maximum(p["K"] - 0.07, 0), jnp.minimum(p["Vm"], 210), jnp.maximum(p["K"], 0.15)]
+        )
+
+    own = gj.conf_int(how(fit))
+    wanted = [[0, own["K"][1] - 0.07], [own["Vm"][0], 210], [0.15, 0.15]]
+    # A robust fit does not know whose degrees of freedom a flat function has, and takes the fewest.
+    found = gj.propagate(how(fit), clipped).conf_int()
+    assert_allclose(found, wanted, rtol=0.2 if how is gj.robust else 1e-4)
+
+
+@quietly
+def test_functions_of_the_edges_of_a_support_cover():
+    def shapes(p):
+        return jnp.array([p["high"] - p["low"], p["high"] + p["low"], p["high"]])
+
+    rng, trials = np.random.default_rng(0), 300
+    fits = (gj.fit_distribution("uniform", rng.random(8)) for _ in range(trials))
+    ends = np.array([gj.propagate(fit, shapes).conf_int() for fit in fits])
+    missed = np.mean((ends[..., 0] > 1) | (ends[..., 1] < 1), 0)
+    assert np.all((missed > 0.01) & (missed < 0.085)), missed
+
+
+def test_overdispersed_counts_are_usually_noticed_and_poisson_ones_never():
+    rng = np.random.default_rng(0)
+
+    def noticed(draw):
+        fits = (gj.fit_distribution("poisson", draw()) for _ in range(60))
+        return np.mean([bool(gj.conf_int(fit, method="wald").notes) for fit in fits])
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", gj.GofjaxWarning)
+        assert noticed(lambda: rng.negative_binomial(2, 0.3, 60)) > 0.6
+        assert noticed(lambda: rng.poisson(4.7, 60)) == 0
+
+
+def test_a_robust_region_is_walds_by_default(fit):
+    assert gj.region(gj.robust(fit), ["Vm", "K"]).method == "wald"
+    assert gj.region(fit, ["Vm", "K"], points=8).method == "profile"
