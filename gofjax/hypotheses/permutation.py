@@ -60,8 +60,8 @@ def permutation_test(
     `statistic` is "mean" or "ranks", which are studentised so that unequal spreads do no harm; "ks"
     or "ad", which see any difference; or a JAX function of the samples. With `censored`, which says
     for each sample where a value is only a lower limit, it is "logrank". If `paired`, values move
-    only within their row. "greater" is that the first of two samples is the larger, and a two-sided
-    p-value is twice the smaller tail. It is exact if there are at most `n_resamples` ways to deal.
+    only within their row. "greater" is that the first of two samples is the larger. The p-value is
+    exact if there are at most `n_resamples` ways to deal.
     """
     require_direct("A permutation test", samples)
     require_choice("alternative", alternative, SIDES)
@@ -72,7 +72,9 @@ def permutation_test(
     if (side := SIDES[alternative]) and not signed:
         raise ValueError('A distance, or a test of several samples, has no side. Use "two-sided".')
     plan, count = Plan.of(key, run, (arrays, flags)), as_count("n_resamples", n_resamples)
-    job = _Dealt(difference, ways, side or 1, ways.count(count))
+    # A user's statistic may be centred anywhere, so it gets twice its smaller tail.
+    both = callable(statistic) and not side
+    job = _Dealt(difference, ways, 1 if both else side, ways.count(count))
     value, others = to_host(_observed(job))
     if np.isnan(value):
         raise ValueError("statistic is NaN on the samples themselves, so there is nothing to test.")
@@ -84,13 +86,12 @@ def permutation_test(
         calibration = by_simulation(job, value, Request("simulate", count, plan), why, margin)
     else:
         calibration = _exactly(job, job.count, value, margin, plan)
-    both = signed and not side
     title = f"{'Paired p' if paired else 'P'}ermutation test of {name}"
     title += f" against {alternative}" * bool(side)
     result = TestResult(
-        value * job.side, None, on_both_sides(calibration) if both else calibration, title
+        value * (side or 1), None, on_both_sides(calibration) if both else calibration, title
     )
-    return replace(result, two_sided=both, reference="", side=side)
+    return replace(result, two_sided=signed and not side, reference="", side=side)
 
 
 def _checked(
@@ -185,7 +186,10 @@ def _exactly(job: "_Dealt", count: int, value: Array, margin: Array, plan: Plan)
 
 @record
 class _Dealt(Job):
-    """With a `count`, replicate i is the rearrangement of that number, and otherwise is random."""
+    """With a `count`, replicate i is the rearrangement of that number, and otherwise is random.
+
+    With no `side` it gives the statistic's size. Each tail alone is skewed by any unequal spread.
+    """
 
     difference: built_in.Difference
     ways: Rearrangements
@@ -204,7 +208,8 @@ class _Dealt(Job):
         return value, ~jnp.isnan(value)
 
     def of(self, places: Array) -> Array:
-        return self.side * self.difference(self.ways, places).astype(float)
+        value = self.difference(self.ways, places).astype(float)
+        return self.side * value if self.side else jnp.abs(value)
 
     @property
     def size(self) -> int:

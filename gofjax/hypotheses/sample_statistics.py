@@ -32,7 +32,10 @@ class Own(Difference):
 
 @record
 class Means(Difference):
-    """Welch's t, or for more samples James's sum. `pooled` has mean 0 and variance 1."""
+    """Welch's t as a normal score, or his F as a χ². `pooled` has mean 0 and variance 1.
+
+    Dealing out the values evens their spreads, and so changes the degrees of freedom of t itself.
+    """
 
     pooled: Array
 
@@ -47,11 +50,12 @@ class Means(Difference):
         variances = jnp.where(sizes > 1, squares / np.maximum(sizes - 1, 1), 1) / sizes + _floor(
             means
         )
-        if len(sizes) == 2:
-            return (means[0] - means[1]) / jnp.sqrt(variances.sum())
-        return jnp.sum(
-            (means - jnp.sum(means / variances) / jnp.sum(1 / variances)) ** 2 / variances
-        )
+        shares, count = 1 / variances / jnp.sum(1 / variances), len(sizes)
+        doubt = jnp.sum((1 - shares) ** 2 / np.maximum(sizes - 1, 1)) / (count**2 - 1)
+        total = jnp.sum((means - shares @ means) ** 2 / variances) / (1 + 2 * (count - 2) * doubt)
+        df = 1 / (3 * doubt)
+        chi2 = (df + (count - 3) / 2) * jnp.log1p(total / df)  # Bartlett's approximation
+        return jnp.sign(means[0] - means[1]) * jnp.sqrt(chi2) if count == 2 else chi2
 
 
 @record
@@ -116,6 +120,10 @@ class OfRanks(Difference):
         moves = members * pooled[:, None] - (members @ sizes / total)[:, None] * each
         moves -= members @ (members.T @ moves / sizes[:, None])
         covariance = (moves.T * (members @ (1 / (sizes * np.maximum(sizes - 1, 1))))) @ moves
+        if len(sizes) > 2:
+            # One sample apart from the rest has no variance, and must not outweigh all else.
+            alike = (np.diag(1 / sizes) - 1 / total) / 12
+            covariance += (alike * len(sizes) / total).astype(sizes.dtype)
         return _studentised(pooled @ members / sizes - 0.5, covariance)
 
 

@@ -20,7 +20,10 @@ A, B, C = (np.round(RNG(n).normal(mean, 1, n), 1) for n, mean in ((5, 1.0), (7, 
 
 
 def welch(a, b, axis):
-    return stats.ttest_ind(a, b, axis=axis, equal_var=False).statistic
+    test = stats.ttest_ind(a, b, axis=axis, equal_var=False)
+    score = np.sqrt((test.df - 0.5) * np.log1p(test.statistic**2 / test.df))
+    assert_allclose(2 * stats.norm.sf(score), test.pvalue, atol=0.01)
+    return np.sign(test.statistic) * score
 
 
 @pytest.mark.parametrize("alternative", ["two-sided", "greater", "less"])
@@ -36,6 +39,8 @@ def welch(a, b, axis):
 )
 def test_exact_tests_match_scipy(ours, theirs, alternative):
     test = gj.permutation_test(ours, (A, B), alternative=alternative)
+    if ours == "mean" and alternative == "two-sided":
+        theirs, alternative = lambda a, b, axis: abs(welch(a, b, axis)), "greater"
     wanted = stats.permutation_test((A, B), theirs, alternative=alternative, vectorized=True)
     assert_allclose([test.statistic, test.pvalue], [wanted.statistic, wanted.pvalue])
     assert "exact, over all 792" in test.method and test.pvalue_stderr is None
@@ -106,7 +111,7 @@ def test_random_rearrangements_agree_with_them_all(paired):
 
 
 @pytest.mark.parametrize("statistic", ["mean", "ranks"])
-@pytest.mark.parametrize("sizes", [(20, 60), (20, 40, 60)])
+@pytest.mark.parametrize("sizes", [(6, 24), (20, 40, 60)])
 def test_unequal_spreads_do_no_harm(statistic, sizes):
     rng = RNG(0)
 
@@ -118,7 +123,12 @@ def test_unequal_spreads_do_no_harm(statistic, sizes):
         return sum(test.pvalue < 0.105 for test in tests)
 
     assert_rate(rejections(400, 0), 400, 0.1)
-    assert rejections(20, 2.5) >= 17
+    assert rejections(20, 11 / sizes[0] ** 0.5) >= 17
+
+
+def test_several_means_have_welchs_test_as_their_statistic():
+    found = gj.permutation_test("mean", ([1, 2, 4, 9], [3, 5, 6], [7, 9, 12, 20, 8])).statistic
+    assert_allclose(stats.chi2.sf(found, 2), 0.1126475226)  # R's oneway.test
 
 
 def test_log_rank_matches_r():
@@ -165,7 +175,9 @@ def test_awkward_samples(statistic):
         assert_allclose(gj.permutation_test(statistic, samples).pvalue, plain, atol=2 / 792)
     assert gj.permutation_test(statistic, ([1, 1, 1], [1, 1])).pvalue == 1
     assert_allclose(gj.permutation_test(statistic, ([1, 1, 1], [2, 2, 2])).pvalue, 0.1)
-    assert_allclose(gj.permutation_test(statistic, ([9], [1, 2, 3, 4])).pvalue, 0.4)
+    # By order alone, the least value is at least as far out as the greatest.
+    alone = gj.permutation_test(statistic, ([9], [1, 2, 3, 4])).pvalue
+    assert_allclose(alone, 0.2 if statistic == "mean" else 0.4)
 
 
 test_refusals = each_is_refused(
@@ -183,3 +195,10 @@ test_refusals = each_is_refused(
         "NaN on the samples": lambda: gj.permutation_test(lambda a, b: jnp.log(-a @ a), (A, B)),
     }
 )
+
+
+def test_three_samples_that_lie_apart_are_the_most_extreme_ranks():
+    apart = gj.permutation_test("ranks", ([1, 2, 3], [4, 5, 6], [7, 8, 9]))
+    mixed = gj.permutation_test("ranks", ([1, 2, 3], [4, 6, 8], [5, 7, 9]))
+    assert_allclose(apart.pvalue, 6 / 1680)
+    assert mixed.pvalue > 5 * apart.pvalue and apart.statistic < 100
