@@ -243,7 +243,7 @@ def test_likelihood_methods_refuse_sandwich_errors(fit):
     robust = gj.robust(fit)
     for call in (
         lambda: gj.conf_int(robust, method="profile"),
-        lambda: gj.region(robust, ["Vm", "K"]),
+        lambda: gj.region(robust, ["Vm", "K"], method="profile"),
         lambda: gj.scan(robust, {"K": [0.05, 0.06]}),
         lambda: gj.lr_test(robust, {"K": 0.05}),
     ):
