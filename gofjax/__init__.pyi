@@ -8,6 +8,7 @@ from .distributions.catalogue import family as family
 from .distributions.catalogue import mixture as mixture
 from .distributions.catalogue import shifted as shifted
 from .distributions.catalogue import truncated as truncated
+from .distributions.catalogue import zero_inflated as zero_inflated
 from .distributions.custom import custom_family as custom_family
 from .distributions.family import Family as Family
 from .estimation.fit import fit as fit
@@ -69,6 +70,7 @@ from .likelihoods.extended import extended as extended
 from .likelihoods.histogram import histogram as histogram
 from .likelihoods.sample import sample as sample
 from .plots.dispatch import plot as plot
+from .plots.extremes import plot_return_levels as plot_return_levels
 from .plots.fits import plot_fit as plot_fit
 from .plots.regression import plot_diagnostics as plot_diagnostics
 from .plots.samples import plot_cdf as plot_cdf

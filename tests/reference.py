@@ -87,3 +87,7 @@ def quine_fit():
     x = pd.get_dummies(days[["ethnicity", "sex", "age", "learner"]], drop_first=True, dtype=float)
     x = np.column_stack([np.ones(len(x)), x])
     return gj.fit_counts(lambda b: jnp.exp(x @ b), days.days, {"b": np.zeros(7)})
+
+
+def regression_answer(name):
+    return load("classic/regression-answers.json")[name]["result"]

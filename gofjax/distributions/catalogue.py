@@ -3,9 +3,18 @@
 import math
 from typing import Any
 
-from gofjax.distributions import composite, discrete, from_scipy, positive, real_line
+from gofjax.distributions import (
+    composite,
+    discrete,
+    extremes,
+    from_scipy,
+    lifetimes,
+    positive,
+    real_line,
+)
 from gofjax.distributions.family import Family
 from gofjax.distributions.frozen import Distribution
+from gofjax.distributions.inflated import ZeroInflated
 
 FAMILIES: dict[str, Family] = {
     family.name: family
@@ -17,6 +26,10 @@ FAMILIES: dict[str, Family] = {
         positive.Weibull(),
         positive.Pareto(),
         positive.Lomax(),
+        lifetimes.LogLogistic(),
+        lifetimes.InverseGaussian(),
+        extremes.GeneralisedPareto(),
+        extremes.GeneralisedExtremeValue(),
         positive.Beta(),
         real_line.StudentT(),
         real_line.Logistic(),
@@ -28,8 +41,14 @@ FAMILIES: dict[str, Family] = {
         discrete.Binomial(),
         discrete.NegativeBinomial(),
         discrete.Geometric(),
+        discrete.Zipf(),
+        ZeroInflated(discrete.Poisson()),
+        ZeroInflated(discrete.NegativeBinomial()),
     )
 }
+
+
+_SYNONYMS: dict[Any, str] = {"gaussian": "normal", "log_logistic": "loglogistic"}
 
 
 def family(name: Any) -> Family:
@@ -40,8 +59,11 @@ def family(name: Any) -> Family:
     if isinstance(name, Family):
         return name.refreshed()
     key = (
-        name.strip().lower().replace("-", "_").replace(" ", "_") if isinstance(name, str) else None
+        name.strip().lower().replace("-", "_").replace(" ", "_").replace(".", "_")
+        if isinstance(name, str)
+        else None
     )
+    key = _SYNONYMS.get(key, key)
     if key not in FAMILIES:
         known = ", ".join(FAMILIES)
         raise ValueError(f"family must be a gj.Family or one of {known}; got {name!r}.")
@@ -89,3 +111,11 @@ def mixture(*components: Any) -> Family:
     if len(families) < 2 or len({one.discrete for one in families}) > 1:
         raise ValueError("A mixture needs two or more families, all continuous or all discrete.")
     return composite.Mixture(families)
+
+
+def zero_inflated(inner: Any) -> Family:
+    """A family of counts with extra zeros, whose share is a new parameter, `zero`."""
+    inner = family(inner)
+    if not inner.discrete or inner.edges[0] or "zero" in inner.limits:
+        raise ValueError(f"Extra zeros are for a family of counts that has none, not {inner!r}.")
+    return ZeroInflated(inner)

@@ -7,11 +7,12 @@ import jax.numpy as jnp
 from jax.scipy.special import xlog1py
 
 from gofjax.core.records import Array, Number, record
+from gofjax.distributions import numerical
 from gofjax.distributions.family import POSITIVE, Family, Moments, Params, Settle
 from gofjax.distributions.positive import OfMean
 from gofjax.numerics import random, samplers, special, weighted
 from gofjax.numerics.counting import half_deviance, log_binomial, log_poisson, log_rising_excess
-from gofjax.numerics.elementary import complement, log1p, log1p_ratio
+from gofjax.numerics.elementary import complement, log, log1p, log1p_ratio
 from gofjax.numerics.special import Tails
 
 
@@ -147,6 +148,52 @@ class NegativeBinomial(Counting):
         extra = jnp.maximum(weighted.variance(x, w, mean) - mean, 0)
         dispersion = settle("dispersion", extra / jnp.maximum(mean**2, 1e-30))
         return {"mean": mean, "dispersion": dispersion}
+
+
+@record
+class Zipf(Counting):
+    """The chance of k = 1, 2, ... goes as k to the power -a."""
+
+    name = "zipf"
+    limits = {"a": (1.0, None)}
+
+    def support(self, p: Params) -> tuple[Number, Number]:
+        return 1.0, math.inf
+
+    def density(self, x: Array, p: Params) -> Array:
+        return -p["a"] * log(x) - special.log_zeta(p["a"], 1)
+
+    def tails(self, x: Array, p: Params) -> Tails:
+        upper = special.log_zeta(p["a"], x + 1) - special.log_zeta(p["a"], 1)
+        return complement(upper), upper
+
+    def draw(self, key: Array, p: Params, shape: random.Shape) -> Array:
+        """By rejection from the whole part of a Pareto variable (Devroye 1986)."""
+        power = jax.lax.stop_gradient(p["a"] - 1)
+
+        def height(k: Array) -> Array:
+            return k * -jnp.expm1(-power * log1p(1 / k))
+
+        def propose(stream: Array) -> tuple[Array, Array]:
+            logs = random.exponential(key, shape, stream) / power
+            k = jnp.floor(jnp.exp(jnp.minimum(logs, 0.9 * numerical.reach(logs.dtype))))
+            return k, random.uniform(key, shape, stream + 1) * height(k) <= height(jnp.ones(()))
+
+        return samplers.until_accepted(propose, jnp.broadcast_to((power > 0), shape))
+
+    def shape_moments(self, p: Params) -> Moments:
+        whole = special.log_zeta(p["a"], 1)
+        powers = (jnp.where(p["a"] > k + 1, p["a"] - k, 2) for k in (1, 2, 3, 4))
+        m, m2, m3, m4 = (jnp.exp(special.log_zeta(power, 1) - whole) for power in powers)
+        variance, third = m2 - m**2, m3 - 3 * m * m2 + 2 * m**3
+        fourth = m4 - 4 * m * m3 + 6 * m**2 * m2 - 3 * m**4
+        return m, variance, third / variance**1.5, fourth / variance**2 - 3
+
+    def moment_limit(self, p: Params) -> Number:
+        return p["a"] - 1
+
+    def estimate(self, x: Array, w: Array, settle: Settle) -> Params:
+        return {"a": settle("a", 1 + 1 / weighted.mean(log(x / 0.7), w))}
 
 
 def _nearly_poisson_tails(k: Array, mean: Array, dispersion: Array) -> Tails:

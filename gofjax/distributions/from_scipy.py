@@ -20,12 +20,17 @@ _MATCHES: dict[str, tuple[str, Callable[..., tuple[float, ...]]]] = {
     "cauchy": ("cauchy", lambda loc, scale: (loc, scale)),
     "gumbel_r": ("gumbel", lambda loc, scale: (loc, scale)),
     "uniform": ("uniform", lambda loc, scale: (loc, loc + scale)),
+    "genextreme": ("gev", lambda c, loc, scale: (loc, scale, -c)),  # scipy's sign is the other
+    "genpareto": ("gpd", lambda c, loc, scale: (scale, c)),
+    "fisk": ("loglogistic", lambda c, loc, scale: (c, scale)),
+    "invgauss": ("inverse_gaussian", lambda mu, loc, scale: (mu * scale, scale)),
+    "zipf": ("zipf", lambda a, loc, scale: (a,)),
     "poisson": ("poisson", lambda mu, loc, scale: (mu,)),
     "binom": ("binomial", lambda n, p, loc, scale: (n, p)),
     "nbinom": ("negative_binomial", lambda n, p, loc, scale: (n * (1 - p) / p, 1 / n)),
     "geom": ("geometric", lambda p, loc, scale: (p,)),
 }
-_HAVE_LOC = ("norm", "t", "logistic", "laplace", "cauchy", "gumbel_r", "uniform")
+_HAVE_LOC = ("norm", "t", "logistic", "laplace", "cauchy", "gumbel_r", "uniform", "genextreme")
 
 
 def is_scipy(given: Any) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 from jax.scipy.special import betaln, gammaln
 
 from gofjax.core.records import Array, Number, record
+from gofjax.distributions.extremes import GeneralisedPareto
 from gofjax.distributions.family import (
     ANY,
     AT_INFINITY,
@@ -26,7 +27,7 @@ from gofjax.distributions.real_line import (
 )
 from gofjax.numerics import random, samplers, special, weighted
 from gofjax.numerics.counting import log_beta_kernel, log_poisson
-from gofjax.numerics.elementary import complement, far_exp, log, log1p, log1p_ratio
+from gofjax.numerics.elementary import complement, far_exp, log, log1p
 from gofjax.numerics.special import Tails
 
 
@@ -119,7 +120,7 @@ class Gamma(Positive):
     def density(self, x: Array, p: Params) -> Array:
         inside = jnp.where(x > 0, x, p["scale"])
         value = log_poisson(p["shape"], inside / p["scale"]) + jnp.log(p["shape"]) - log(inside)
-        return jnp.where(x > 0, value, _at_zero(p["shape"], -jnp.log(p["scale"])))
+        return jnp.where(x > 0, value, at_zero(p["shape"], -jnp.log(p["scale"])))
 
     def tails(self, x: Array, p: Params) -> Tails:
         return special.gamma_tails(p["shape"], x / p["scale"])
@@ -166,7 +167,7 @@ class Weibull(Positive):
         logs = log(jnp.where(x > 0, x, 1))
         t = p["shape"] * (logs - jnp.log(p["scale"]))
         value = jnp.log(p["shape"]) + t - logs - far_exp(jnp.where(x > 0, t, 0))
-        return jnp.where(x > 0, value, _at_zero(p["shape"], -jnp.log(p["scale"])))
+        return jnp.where(x > 0, value, at_zero(p["shape"], -jnp.log(p["scale"])))
 
     def tails(self, x: Array, p: Params) -> Tails:
         t = p["shape"] * log(x / p["scale"])
@@ -260,21 +261,14 @@ class Lomax(Positive):
             shape = jnp.where(p["shape"] <= 1 / AT_INFINITY, AT_INFINITY, 1 / p["shape"])
             return {"shape": shape, "scale": p["scale"] * shape}
 
-        return Easier(_GeneralisedPareto(), ("shape", "scale"), there, back)
+        return Easier(_Heavy(), ("shape", "scale"), there, back)
 
 
 @record
-class _GeneralisedPareto(Lomax):
+class _Heavy(GeneralisedPareto):
     """The Lomax in the coordinates that become the exponential at shape = 0."""
 
     limits = {"shape": (1 / AT_INFINITY, None), "scale": POSITIVE}
-
-    def density(self, x: Array, p: Params) -> Array:
-        return (1 + p["shape"]) * self.tails(x, p)[1] - jnp.log(p["scale"])
-
-    def tails(self, x: Array, p: Params) -> Tails:
-        upper = -x / p["scale"] * log1p_ratio(p["shape"] * x / p["scale"])
-        return complement(upper), upper
 
 
 @record
@@ -289,7 +283,7 @@ class Beta(Family):
         a, b, u = p["a"], p["b"], jnp.where((x > 0) & (x < 1), x, 0.5)
         value = log_beta_kernel(a, b, u, 1 - u) - log(u * (1 - u))
         return jnp.where(
-            x <= 0, _at_zero(a, jnp.log(b)), jnp.where(x < 1, value, _at_zero(b, jnp.log(a)))
+            x <= 0, at_zero(a, jnp.log(b)), jnp.where(x < 1, value, at_zero(b, jnp.log(a)))
         )
 
     def tails(self, x: Array, p: Params) -> Tails:
@@ -328,6 +322,6 @@ def _of_logs(p: Params) -> Params:
     return {"loc": p["mu"], "scale": p["sigma"]}
 
 
-def _at_zero(shape: Array, if_one: Array) -> Array:
+def at_zero(shape: Array, if_one: Array) -> Array:
     """The limit at 0 of a log-density that goes as x to the power shape - 1."""
     return jnp.where(shape == 1, if_one, jnp.where(shape < 1, jnp.inf, -jnp.inf))

@@ -15,6 +15,7 @@ from gofjax.host.elementwise import same_as
 _ONE = 0x3FF0000000000000
 _SQRT_HALF = 0x3FE6A09E667F3BCD
 _ATANH = tuple(2 / (2 * k + 1) for k in range(11))
+_EXPM1 = tuple(1 / math.factorial(k + 1) for k in range(15))
 _SINE = tuple((-1) ** k * math.pi ** (2 * k + 1) / math.factorial(2 * k + 1) for k in range(11))
 
 
@@ -64,6 +65,14 @@ def log1p_ratio(t: Array) -> Array:
     near, far = jnp.where(small, t, 0), jnp.where(small, 1, t)
     series = polynomial(_ATANH, (near / (2 + near)) ** 2) / (2 + near)
     return jnp.where(small, series, log(1 + far) / far)
+
+
+@jax.jit
+def expm1_ratio(t: Array) -> Array:
+    """(exp(t) - 1) / t, smooth through t = 0."""
+    small = jnp.abs(t) < 0.25
+    far = jnp.where(small, 1, t)
+    return jnp.where(small, polynomial(_EXPM1, jnp.where(small, t, 0)), jnp.expm1(far) / far)
 
 
 @jax.custom_jvp

@@ -27,6 +27,12 @@ _LARGE = 200.0
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(40)
 _MILLS = tuple((-1.0) ** k * math.prod(range(1, 2 * k, 2)) for k in range(10))
 _TERMS_PER_PASS = 2
+_ZETA_TERMS = 10
+# Bernoulli's numbers of even order, each over its factorial.
+_BERNOULLI = tuple(
+    b / math.factorial(2 * k)
+    for k, b in enumerate((1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6), 1)
+)
 
 
 def elementwise(
@@ -100,6 +106,19 @@ def beta_tails(a: Array, b: Array, x: Array, y: Array) -> Tails:
         jnp.where(at_zero, -jnp.inf, jnp.where(at_one, 0, lower)),
         jnp.where(at_one, -jnp.inf, jnp.where(at_zero, 0, upper)),
     )
+
+
+@jax.jit
+def log_zeta(a: Array, first: Array) -> Array:
+    """The log of the sum of k to the power -a, for k from `first` up, by Euler and Maclaurin."""
+    a, first = _floats(a, first)
+    *terms, last = (jnp.exp(-a * log1p(k / first)) for k in range(1, _ZETA_TERMS + 1))
+    end = first + _ZETA_TERMS
+    rest, factor = end / (a - 1) + 0.5, a / end
+    for k, coefficient in enumerate(_BERNOULLI):
+        rest += coefficient * factor
+        factor *= (a + 2 * k + 1) * (a + 2 * k + 2) / end**2
+    return log1p(sum(terms) + last * rest) - a * log(first)
 
 
 def student_log_pdf(inverse_df: Array, z: Array) -> Array:

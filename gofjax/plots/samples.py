@@ -41,7 +41,7 @@ def plot_qq(fit: Fit, ax: Axes = None) -> Axes:
 
     Of censored data it shows the exact values, placed by the Kaplan-Meier estimate.
     """
-    law, x, share, band = _ranked(fit)
+    law, x, share, band = ranked(fit)
     ax = canvas.axes_or_new(ax, (4.6, 4.4))
     _against_diagonal(ax, law.quantile(share), x, law.quantile(band))
     canvas.label(ax, f"quantile of the fitted {law.family.name}", "observed value")
@@ -50,7 +50,7 @@ def plot_qq(fit: Fit, ax: Axes = None) -> Axes:
 
 def plot_pp(fit: Fit, ax: Axes = None) -> Axes:
     """The fitted probability below each value against its share of the sample."""
-    law, x, share, band = _ranked(fit)
+    law, x, share, band = ranked(fit)
     ax = canvas.axes_or_new(ax, (4.6, 4.4))
     middle = (law.cdf(x) + law.cdf(x - law.family.discrete)) / 2
     _against_diagonal(ax, share, middle, band)
@@ -101,7 +101,7 @@ def fitted_law(fit: Fit) -> tuple[Point[Empirical], Distribution]:
     return at, at.model.family(**{name: at.params[name] for name in at.model.family.limits})
 
 
-def _ranked(fit: Fit) -> tuple[Distribution, Array, Array, Array]:
+def ranked(fit: Fit) -> tuple[Distribution, Array, Array, Array]:
     """The law, the distinct values, the share up to the middle of each, and a band for that."""
     at, law = fitted_law(fit)
     x, below, _ = at.model.empirical(at.observed)
