@@ -19,6 +19,7 @@ from .estimation.fitting import fit_histogram as fit_histogram
 from .estimation.fitting import fit_sufficient as fit_sufficient
 from .estimation.fitting import mle as mle
 from .estimation.fitting import one_step as one_step
+from .estimation.glm import glm as glm
 from .estimation.information import fisher_information as fisher_information
 from .estimation.information import score as score
 from .estimation.information import scores as scores
@@ -27,11 +28,11 @@ from .estimation.matrix_free import information_diagonal as information_diagonal
 from .estimation.matrix_free import information_product as information_product
 from .estimation.matrix_free import information_solve as information_solve
 from .estimation.planning import assume as assume
-from .estimation.regression import influence as influence
 from .estimation.regression import linear_fit as linear_fit
 from .estimation.regression import ols as ols
 from .estimation.regression import r_squared as r_squared
-from .estimation.regression import regression as regression
+from .estimation.residuals import influence as influence
+from .estimation.residuals import residuals as residuals
 from .estimation.result import Fit as Fit
 from .estimation.robust import robust as robust
 from .estimation.robust import sandwich as sandwich
@@ -43,6 +44,7 @@ from .estimation.summaries import histogram_density as histogram_density
 from .estimation.summaries import sheppard_variance as sheppard_variance
 from .hypotheses.anova import anova as anova
 from .hypotheses.bayes import bayes_factor as bayes_factor
+from .hypotheses.coefficients import regression as regression
 from .hypotheses.comparison import compare_families as compare_families
 from .hypotheses.composite import lr_test as lr_test
 from .hypotheses.composite import score_test as score_test
@@ -68,7 +70,9 @@ from .likelihoods.curve import curve as curve
 from .likelihoods.custom import custom as custom
 from .likelihoods.extended import extended as extended
 from .likelihoods.histogram import histogram as histogram
+from .likelihoods.regression.covariates import covariates as covariates
 from .likelihoods.sample import sample as sample
+from .plots.calibration import plot_calibration as plot_calibration
 from .plots.dispatch import plot as plot
 from .plots.extremes import plot_return_levels as plot_return_levels
 from .plots.fits import plot_fit as plot_fit

@@ -18,12 +18,12 @@ from gofjax.core.tabular import Tabular
 from gofjax.distributions import catalogue
 from gofjax.estimation.fitting import curve_fit, fit_distribution
 from gofjax.estimation.regression import ols
-from gofjax.estimation.regression import regression as regression_table
 from gofjax.estimation.result import Fit
 from gofjax.estimation.robust import robust as with_robust_errors
 from gofjax.estimation.starts import find_start
 from gofjax.hypotheses import tables
 from gofjax.hypotheses.anova import anova
+from gofjax.hypotheses.coefficients import regression as regression_table
 from gofjax.hypotheses.comparison import compare_families
 from gofjax.hypotheses.gof import gof
 from gofjax.hypotheses.lack_of_fit import repeats

@@ -40,6 +40,8 @@ class Space(Stored):
     bounded: bool = static(default=False)
     # Whether any bound is narrower than the model itself demands.
     narrowed: bool = static(default=False)
+    # Pairs of a held entry and the free one whose value it takes.
+    ties: tuple[tuple[int, int], ...] = static(default=())
 
     @property
     def dtype(self) -> np.dtype:
@@ -54,6 +56,15 @@ class Space(Stored):
     def free(self) -> np.ndarray:
         """The positions of the free entries in the full vector."""
         return np.delete(np.arange(self.layout.size), self.held)
+
+    @property
+    def sources(self) -> np.ndarray:
+        """For each entry of the full vector, the entry of `theta` that it takes, or else -1."""
+        found = np.full(self.layout.size, -1)
+        found[self.free] = np.arange(self.size)
+        for follower, leader in self.ties:
+            found[follower] = found[leader]
+        return found
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -78,10 +89,10 @@ class Space(Stored):
             return theta
         held = self.values if held is None else held
         xp = namespace(theta, held)
-        is_free = np.isin(np.arange(self.layout.size), self.held, invert=True)
         if not self.size:
-            return xp.broadcast_to(held, (*theta.shape[:-1], is_free.size))
-        return xp.where(is_free, theta[..., np.maximum(np.cumsum(is_free) - 1, 0)], held)
+            return xp.broadcast_to(held, (*theta.shape[:-1], self.layout.size))
+        sources = self.sources
+        return xp.where(sources >= 0, theta[..., np.maximum(sources, 0)], held)
 
     def unpack(self, theta: Array | list[Array]) -> PyTree:
         """The user's parameters for `theta`.
@@ -93,10 +104,7 @@ class Space(Stored):
             if not (self.held and is_traced(theta) and theta.ndim == 1 and self.layout.size <= 64):
                 return self.layout.unflatten(self.fill(theta))
             theta = list(theta)  # keeps held entries out of batching and differentiation
-        supply = iter(theta)
-        entries = [
-            self.values[i] if i in self.held else next(supply) for i in range(self.layout.size)
-        ]
+        entries = [self.values[i] if k < 0 else theta[k] for i, k in enumerate(self.sources)]
 
         def gathered(leaf: Leaf) -> Array:
             if leaf.shape:
@@ -119,6 +127,58 @@ class Space(Stored):
         """The space with these entries of the full vector held too, at `values` if given."""
         full = self.values if values is None else _assign(self.values, np.array(positions), values)
         return replace(self, values=full, held=tuple(sorted({*self.held, *map(int, positions)})))
+
+    def under(self, null: PyTree) -> "Space":
+        """The space with the values that `null` holds. A name as a value ties two parameters."""
+        given = dict(null) if isinstance(null, Mapping) else {}
+        named = {name: other for name, other in given.items() if isinstance(other, str)}
+        numbers = {name: v for name, v in given.items() if name not in named} if named else null
+        positions, values = self.entries("null", numbers)
+        if not (len(positions) or named) or np.isin(positions, self.held).any():
+            raise ValueError(f"null must hold some of the free parameters, {join(self.names)}.")
+        space = self.holding(positions, values) if len(positions) else self
+        leaders: dict[int, int] = {}
+        for name, other in named.items():
+            firsts, seconds = (space.free[space.positions("null", k)] for k in (name, other))
+            if len(seconds) not in (1, len(firsts)):
+                raise ValueError(
+                    f"null cannot make {name} equal {other}, which is of another size."
+                )
+            for pair in zip(firsts.tolist(), np.resize(seconds, len(firsts)).tolist(), strict=True):
+                follower, leader = (leaders.get(i, i) for i in pair)
+                if follower != leader:
+                    leaders = {k: leader if v == follower else v for k, v in leaders.items()}
+                    leaders[follower] = leader
+        if named and not leaders:
+            raise ValueError("null makes a parameter equal only to itself. Name another.")
+        lower, upper, values, xp = space.lower, space.upper, space.values, namespace(space)
+        for follower, leader in leaders.items():
+            place, both = np.array([leader]), np.array([follower, leader])
+            lower, upper = (
+                _assign(lower, place, lower[both].max()),
+                _assign(upper, place, upper[both].min()),
+            )
+            values = _assign(
+                values, place, xp.clip(values[both].mean(), lower[leader], upper[leader])
+            )
+        if not leaders:
+            return space
+        space = replace(
+            space.holding(list(leaders)),
+            values=values,
+            lower=lower,
+            upper=upper,
+            ties=tuple(leaders.items()),
+        )
+        return space.at(space.start)
+
+    def tested_by(self, null: "Space") -> np.ndarray:
+        """A row for each combination of `theta` that the narrower space `null` holds."""
+        rows, leaders = np.eye(self.layout.size, dtype=self.dtype), dict(null.ties)
+        held = np.setdiff1d(null.held, self.held).astype(int)
+        return np.array([rows[i] - rows[leaders[i]] if i in leaders else rows[i] for i in held])[
+            :, self.free
+        ]
 
     def pinned(self, chosen: Array, theta: Array) -> "Space":
         """The space with the `chosen` entries of `theta` held by their bounds.

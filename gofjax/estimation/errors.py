@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from gofjax.core.compilation import in_full_precision
@@ -14,7 +15,7 @@ from gofjax.core.result import Stored
 from gofjax.core.tracing import may_have_kinks
 from gofjax.likelihoods.capabilities.cases import score_variance, scores_at
 from gofjax.likelihoods.capabilities.curvature import expand, is_factored, observed_information
-from gofjax.likelihoods.capabilities.residuals import dispersion_of
+from gofjax.likelihoods.capabilities.scale import FittedScatter, dispersion_of, fitted_scatter
 from gofjax.likelihoods.capabilities.support import irregular
 from gofjax.likelihoods.expansion import Expansion
 from gofjax.likelihoods.problem import Problem
@@ -91,7 +92,7 @@ def pressure_on_bounds(problem: Problem, theta: Array, local: Expansion) -> jax.
 
 def assess(problem: Problem, theta: Array, local: Expansion | None = None) -> Errors:
     """The errors of the minimum of the cost. `local` is the expansion there, if it is known."""
-    return _sandwiched(invert_information(problem, theta, local), problem, theta)
+    return _corrected(invert_information(problem, theta, local), problem, theta)
 
 
 def invert_information(
@@ -133,7 +134,15 @@ def invert_information(
     return replace(errors, inverse=inverse, pressure=pressure)
 
 
-def _sandwiched(errors: Errors, problem: Problem, theta: Array) -> Errors:
+def _corrected(errors: Errors, problem: Problem, theta: Array) -> Errors:
+    """For weighted events or a fitted scatter, the inverse information is not the covariance."""
+    if scatter := fitted_scatter(problem):
+        at = problem.sole(FittedScatter, theta)
+        df = jnp.asarray(problem.rows - errors.rank + len(scatter), theta.dtype)
+        ratio = jnp.where(df > 0, at.model.squares(at) / df, jnp.nan)
+        factors = jnp.where(np.isin(problem.space.names, scatter), 1, jnp.sqrt(ratio))
+        inverse = errors.inverse * factors * factors[:, None]
+        return replace(errors, inverse=inverse, df=jnp.full_like(theta, df))
     spread = score_variance(problem, theta) if len(theta) else None
     if spread is None:
         return errors
@@ -231,4 +240,4 @@ def assess_quickly(problem: Problem, theta: Array) -> tuple[Errors, Array]:
     inverse, pivot = jax.vmap(solve_definite, (None, 0), (0, None))(matrix / units, basis)
     regular = (pivot > epsilon(theta) ** 0.4) & ~jnp.any(irregular(problem, theta))
     errors = replace(Errors.given(inverse / units), scale=scale, pressure=pressure)
-    return _sandwiched(errors, problem, theta), regular & curved
+    return _corrected(errors, problem, theta), regular & curved

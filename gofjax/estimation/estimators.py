@@ -6,9 +6,10 @@ from typing import Any, ClassVar
 import jax.numpy as jnp
 from jax import lax
 
-from gofjax.core.records import Array, record, replace, static
+from gofjax.core.records import Array, Number, record, replace, static
 from gofjax.core.status import Status
 from gofjax.estimation.errors import Errors, assess
+from gofjax.likelihoods.capabilities.scale import dispersion_of
 from gofjax.likelihoods.capabilities.shortcuts import closed_form, guess, restated
 from gofjax.likelihoods.capabilities.support import confined
 from gofjax.likelihoods.expansion import Expansion
@@ -33,6 +34,8 @@ class Estimator(abc.ABC):
     model_based: ClassVar[bool] = True
     # Whether each of its errors has its own degrees of freedom.
     own_df: bool = False
+    # Whether it allows for rows that the model does not describe.
+    resists_outliers: ClassVar[bool] = False
     # Whether its values are assumed for a plan, whose data were never observed.
     assumed: ClassVar[bool] = False
 
@@ -43,6 +46,10 @@ class Estimator(abc.ABC):
     @abc.abstractmethod
     def errors(self, problem: Problem, theta: Array, local: Expansion | None = None) -> Errors:
         """The covariance of an estimate. `local` is the expansion there, if it is known."""
+
+    def dispersion(self, problem: Problem, theta: Array, rank: Number) -> Array:
+        """The variance that `errors` are in units of: 1, unless the model leaves it unknown."""
+        return dispersion_of(problem, problem.cost(theta), rank, theta)
 
     @property
     @abc.abstractmethod

@@ -23,7 +23,7 @@ from gofjax.estimation.summary import Summary, Traits, summarise
 from gofjax.likelihoods.base import Likelihood
 from gofjax.likelihoods.capabilities.cases import scores_at
 from gofjax.likelihoods.capabilities.reporting import capacity_of, fault_at, require_whole_counts
-from gofjax.likelihoods.capabilities.residuals import with_variance
+from gofjax.likelihoods.capabilities.scale import with_variance
 from gofjax.likelihoods.capabilities.shortcuts import Shortcuts, guess
 from gofjax.likelihoods.capabilities.support import confined
 from gofjax.likelihoods.constraints import prior
@@ -52,11 +52,11 @@ def fit(
     `solver` is an optax or jaxopt optimiser to use in place of Newton's method, and
     `log_prior(params)` is added to the log-likelihood.
     """
-    likelihood = (
-        specified(likelihood) if log_prior is None else specified(likelihood) + prior(log_prior)
-    )
+    names = specified(likelihood).axis_names(data)
+    likelihood = likelihood if log_prior is None else specified(likelihood) + prior(log_prior)
     problem = pose(likelihood, data, p0, bounds, fixed)
-    return labelled(solve(problem, choose(method, problem, solver)), data)
+    found = solve(problem, choose(method, problem, solver))
+    return labelled(replace(found, axis_names=names), data)
 
 
 def labelled(fit: Fit, data: PyTree) -> Fit:
@@ -158,7 +158,7 @@ def estimate(
     theta, local = solution.theta, solution.expansion
     errors = estimator.errors(problem, theta, local) if estimator.dense else None
     rank, scale = (solution.rank, None) if errors is None else (errors.rank, errors.scale)
-    summary = summarise(problem, solution.theta, rank, scale)
+    summary = summarise(problem, solution.theta, rank, scale, estimator)
     # A lane that could not start has no estimate, and its start must not pass for one.
     theta = jnp.where(solution.status == Status.NOT_FINITE, jnp.nan, solution.theta)
     return theta, solution.status, solution.iterations, summary, errors

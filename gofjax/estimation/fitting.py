@@ -1,13 +1,14 @@
 """The fitting functions, each of which names a likelihood and calls `fit`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from gofjax.core.alignment import require_aligned
 from gofjax.core.records import Array, PyTree
 from gofjax.distributions import catalogue
 from gofjax.estimation.alternatives import OneStep
 from gofjax.estimation.fit import fit, solve
-from gofjax.estimation.methods import Corrected
+from gofjax.estimation.methods import Corrected, with_loss
 from gofjax.estimation.requirements import require_unweighted
 from gofjax.estimation.result import Fit
 from gofjax.likelihoods.counts import counts as counts_likelihood
@@ -26,6 +27,10 @@ def curve_fit(
     *,
     sigma: Any = None,
     absolute_sigma: bool | None = None,
+    sigma_x: PyTree = None,
+    loss: Any = None,
+    by: Any = None,
+    shared: Sequence[str] | str = (),
     nan_policy: str = "raise",
     solver: Any = None,
     log_prior: Callable[[PyTree], Array] | None = None,
@@ -34,12 +39,18 @@ def curve_fit(
 ) -> Fit:
     """Fit `f(x, a, b, ...)` to measurements `y` by least squares.
 
-    `sigma` is one standard deviation, one for each `y`, or a covariance matrix, and is taken at
-    face value. With no `sigma`, or with `absolute_sigma=False`, the scale of the errors is
-    estimated from the residuals. `nan_policy="omit"` drops incomplete rows.
+    `sigma` is one standard deviation, one for each `y`, a covariance matrix, or a function
+    `sigma(mean, c, ...)` of the curve's value, and is taken at face value. With no `sigma`, or with
+    `absolute_sigma=False`, the scale of the errors is estimated from the residuals. `sigma_x` has
+    the errors of x. `loss` is "huber", "soft_l1", "cauchy" or "bisquare", or a pair of one and the
+    number of sigmas at which it bends. With `by`, a label for each row, each group has its own
+    parameters apart from those that are `shared`. `nan_policy="omit"` drops incomplete rows.
     """
-    likelihood = curve(f, x, sigma, absolute_sigma=absolute_sigma, nan_policy=nan_policy)
-    return fit(likelihood, y, p0, solver=solver, log_prior=log_prior, bounds=bounds, fixed=fixed)
+    groups: dict[str, Any] = {"by": by, "shared": shared, "nan_policy": nan_policy}
+    likelihood = curve(f, x, sigma, absolute_sigma=absolute_sigma, sigma_x=sigma_x, **groups)
+    options = {"solver": solver, "log_prior": log_prior, "bounds": bounds, "fixed": fixed}
+    require_aligned(y=y, by=by)
+    return fit(likelihood, y, p0, method=with_loss(loss), **options)
 
 
 def fit_counts(

@@ -34,7 +34,9 @@ def _by_pinning(fit: Fit, spaces: list[Space]) -> list[Fit | None] | None:
 
     The verdict carries over only where the data determine everything. Errors wait to be asked for.
     """
-    if not (fit.space.narrowed and fit.unguarded and type(fit.estimator) is MaximumLikelihood):
+    if spaces[0].ties or not (
+        fit.space.narrowed and fit.unguarded and type(fit.estimator) is MaximumLikelihood
+    ):
         return None
     held, estimator = np.isin(np.arange(fit.space.layout.size), spaces[0].held), fit.estimator
     rank = np.array(spaces[0].size, np.int32)

@@ -1,7 +1,7 @@
 """The same fit to many data sets."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Unpack
 
 import jax
@@ -14,18 +14,19 @@ from gofjax.batch.plan import Plan, RunOptions
 from gofjax.batch.replicate import replicate
 from gofjax.core.alignment import require_aligned
 from gofjax.core.compilation import compiled
+from gofjax.core.groups import grouped, name_of
 from gofjax.core.inputs import as_array, masks_of
-from gofjax.core.records import Array, record, static, to_host, widest_float
+from gofjax.core.records import Array, record, replace, static, to_host, widest_float
 from gofjax.core.shell import holds, warns
 from gofjax.core.tracing import Program, trace, unguarded
 from gofjax.estimation import ragged
 from gofjax.estimation.errors import assess_quickly
 from gofjax.estimation.estimators import Estimator
 from gofjax.estimation.fit import assemble, estimate
-from gofjax.estimation.result import Fit
+from gofjax.estimation.result import Fit, Grouping
 from gofjax.estimation.summary import summarise
 from gofjax.likelihoods.capabilities.reporting import require_whole_counts
-from gofjax.likelihoods.capabilities.residuals import with_variance
+from gofjax.likelihoods.capabilities.scale import with_variance
 from gofjax.likelihoods.capabilities.support import confined
 from gofjax.likelihoods.problem import Problem
 from gofjax.solvers.solution import Effort
@@ -33,7 +34,11 @@ from gofjax.solvers.solution import Effort
 
 @warns
 def fit_many(
-    fit_one: Callable[..., Fit], *datasets: Any, tolerance: float = 1e-4, **run: Unpack[RunOptions]
+    fit_one: Callable[..., Fit],
+    *datasets: Any,
+    by: Any = None,
+    tolerance: float = 1e-4,
+    **run: Unpack[RunOptions],
 ) -> Fit:
     """`jax.vmap(fit_one)(*datasets)`, on the bootstrap's engine.
 
@@ -41,7 +46,25 @@ def fit_many(
     array or a list with an entry for each fit. Entries of unequal length are padded to the longest
     if that changes no answer, and otherwise each length is fitted by itself. Each fit ends well
     within `tolerance` standard errors of its optimum.
+
+    With `by`, a label for each row, `datasets` are the columns of a long table, and each group's
+    rows get a fit. `to_frame()` then has a row for each group.
     """
+    if by is None:
+        return _fit_each(fit_one, datasets, tolerance, run)
+    require_aligned(datasets=datasets, by=by)
+    columns = [as_array(f"datasets[{i}]", given) for i, given in enumerate(datasets)]
+    if len({column.shape[:1] for column in columns}) != 1:
+        raise ValueError("With by, every one of datasets must be a column of the same table.")
+    codes, labels = grouped(by, len(columns[0]))
+    rows = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+    fits = _fit_each(fit_one, [[column[own] for own in rows] for column in columns], tolerance, run)
+    return replace(fits, groups=Grouping(np.arange(len(labels)), labels, name_of(by) or "group"))
+
+
+def _fit_each(
+    fit_one: Callable[..., Fit], datasets: Sequence[Any], tolerance: float, run: RunOptions
+) -> Fit:
     if all(hasattr(given, "iloc") for given in datasets):
         require_aligned(datasets=datasets)
     stacked = [_stack(f"datasets[{i}]", given) for i, given in enumerate(datasets)]

@@ -15,6 +15,7 @@ from gofjax.core.shell import holds
 from gofjax.core.tracing import trace
 from gofjax.estimation.alternatives import FromFunction, MinimumChi2, Moments, OneStep
 from gofjax.estimation.estimators import Estimator, External, MaximumLikelihood
+from gofjax.estimation.resistant import LOSSES, Resistant, require_plain_errors, resistant
 from gofjax.likelihoods.capabilities.drawing import for_simulation, raw_data
 from gofjax.likelihoods.capabilities.moments import SampleMoments
 from gofjax.likelihoods.capabilities.tabulation import cells_at
@@ -33,10 +34,22 @@ class Corrected:
     first: Any
 
 
+def with_loss(loss: Any) -> Any:
+    """The method for `loss=`."""
+    return "mle" if loss is None else resistant(loss)
+
+
 def choose(method: Any, problem: Problem, solver: Any = None) -> Estimator:
     size = problem.space.size
+    if isinstance(method, str) and method in LOSSES:
+        method = resistant(method)
+    if isinstance(method, Resistant) and solver is None:
+        require_plain_errors(problem)
+        return method if size else MaximumLikelihood()
     if solver is not None and method != "mle":
-        raise ValueError('solver= maximises a likelihood, so it goes only with method="mle".')
+        raise ValueError(
+            'solver= maximises a likelihood, so it goes only with method="mle" and no loss.'
+        )
     if size and (solver is not None or (size > MOST_DENSE and method == "mle")):
         solver = external.default_for_large_models() if solver is None else solver
         return External(external.adapt(solver, problem), size <= _MOST_FINISHED)
@@ -46,7 +59,7 @@ def choose(method: Any, problem: Problem, solver: Any = None) -> Estimator:
         return OneStep(choose(method.first, problem))
     if callable(method):
         return _from_function(method, problem)
-    require_choice("method", method, ("mle", "min_chi2", "moments"))
+    require_choice("method", method, ("mle", "min_chi2", "moments", *LOSSES))
     if method == "mle" or not problem.space.size:
         return MaximumLikelihood()
     if method == "moments":

@@ -14,6 +14,7 @@ from gofjax.estimation.result import Fit
 from gofjax.likelihoods.capabilities.cases import Cases, case_count, is_separable, scores_at
 from gofjax.likelihoods.capabilities.cdf import default_test
 from gofjax.likelihoods.capabilities.display import Empirical
+from gofjax.likelihoods.capabilities.scale import FittedScatter
 from gofjax.likelihoods.capabilities.tabulation import cells_at
 from gofjax.likelihoods.problem import Problem
 from gofjax.numerics.linalg import covariance_root
@@ -43,9 +44,11 @@ def _misfit(fit: Fit) -> tuple[str, ...] | None:
     traits, problem = fit.traits, fit.problem
     if not problem.terms or fit.batch_shape or not (fit.success and fit.estimator.model_based):
         return None
+    if fit.estimator.resists_outliers:
+        return None
     if traits.estimates_scale or traits.weighted or traits.assumed or not traits.dense:
         return None
-    if not np.isnan(fit.chi2):
+    if not np.isnan(fit.chi2) and not any(problem.offering(FittedScatter)):
         found = _by_cells(fit)
     elif default_test(problem) == "ad" and problem.sole_offers(Empirical):
         found = _by_distance(fit)

@@ -9,14 +9,22 @@ import numpy as np
 from gofjax.core import formatting
 from gofjax.core.compilation import compiled
 from gofjax.core.formatting import number, plural, rounded_like
+from gofjax.core.groups import spelled
 from gofjax.core.inputs import join
 from gofjax.core.records import to_host
 from gofjax.core.report import ROWS_SHOWN, Report, Table
 from gofjax.core.result import Stored
+from gofjax.core.shell import kept_in
 from gofjax.core.status import Status
 from gofjax.estimation.errors import Quality
 from gofjax.estimation.significance import coefficient_tests, table_objection
-from gofjax.likelihoods.capabilities.reporting import composition_of, remarks_at, title_of
+from gofjax.likelihoods.capabilities.reporting import (
+    composition_of,
+    facts_of,
+    remarks_at,
+    runaway_at,
+    title_of,
+)
 from gofjax.likelihoods.capabilities.support import edge_parameters
 from gofjax.likelihoods.capabilities.tabulation import cells_at
 from gofjax.numerics.linalg import epsilon
@@ -44,6 +52,9 @@ class Printed(Stored):
     rows: str = ""
     verdict: str = ""
     remarks: tuple[str, ...] = ()
+    facts: tuple[tuple[str, str], ...] = ()
+    # Why an estimate is infinite.
+    runaway: str = ""
 
 
 def printed(fit: "Fit") -> Printed:
@@ -55,7 +66,14 @@ def printed(fit: "Fit") -> Printed:
     bound = itertools.compress(fit.names, fit.flat_at_bound) if fit.flat_at_bound.any() else ()
     if edges := [name for name in bound if name in edge_parameters(problem)]:
         remarks.append(f"The support must hold every value, and that is what bounds {join(edges)}.")
-    return Printed(title_of(problem), composition_of(problem), _verdict(fit), tuple(remarks))
+    said = (tuple(remarks), tuple(facts_of(problem).items()), runaway(fit))
+    return Printed(title_of(problem), composition_of(problem), _verdict(fit), *said)
+
+
+def runaway(fit: "Fit") -> str:
+    if fit.printed is not None or fit.status != Status.NO_FINITE_OPTIMUM:
+        return "" if fit.printed is None else fit.printed.runaway
+    return kept_in(vars(fit), "_runaway", lambda: runaway_at(fit.problem, fit.theta))
 
 
 def describe_batch(fits: "Fit") -> Report:
@@ -69,13 +87,19 @@ def describe_batch(fits: "Fit") -> Report:
             f"{rounded_like(v, e)} ± {rounded_like(e, e)}" if e > 0 else number(v) for v, e in pairs
         ]
         failure = f"FAILED: {Status(int(fits.status[index])).name.lower()}"
-        rows.append([", ".join(map(str, index)), *cells, "" if fits.success[index] else failure])
+        label = spelled(fits.groups.each[index[0]]) if fits.groups else ", ".join(map(str, index))
+        rows.append([label, *cells, "" if fits.success[index] else failure])
     facts = {"errors": f"one standard error; {fits.traits.convention}"}
     facts["method"] = fits.traits.method
     if len(names) < len(fits.names):
         facts["parameters"] = f"the first {len(names)} of {len(fits.names):,}; to_frame() has all"
     title = f"{printed(fits).title}: {plural(count, 'fit')}, {np.sum(fits.success):,} converged"
-    return Report(title, [Table(["fit", *names, ""], rows, count)], facts, fits.concerns())
+    return Report(
+        title,
+        [Table([fits.groups.name if fits.groups else "fit", *names, ""], rows, count)],
+        facts,
+        fits.concerns(),
+    )
 
 
 def describe(fit: "Fit") -> Report:
@@ -86,6 +110,7 @@ def describe(fit: "Fit") -> Report:
     report = Report(f"{own.title}: {outcome} ({sizes})", [_parameters(fit)])
     if own.rows:
         report.facts["rows"] = own.rows
+    report.facts |= own.facts
     if not fit.traits.assumed:
         report.facts |= _agreement(fit, own.verdict)
     if not fit.traits.dense:
@@ -107,7 +132,7 @@ def concerns(fit: "Fit") -> list[str]:
     """The reasons not to trust a fit. A direct call warns of each."""
     found = []
     if not fit.success:
-        found.append(f"The fit failed: {fit.message}.")
+        found.append(runaway(fit) or f"The fit failed: {fit.message}.")
     if fit.status in (Status.CONVERGED, Status.FLAT) and fit.rank < fit.space.size:
         names = fit.undetermined
         how = "separately: they are aliased, or not identifiable" if len(names) > 1 else "at all"
@@ -162,12 +187,12 @@ def _parameters(fit: "Fit") -> Table:
         shown = "" if i in space.held or not fit.success else rounded_like(error, error)
         rows.append([name, rounded_like(value, error), shown, flag])
     header = ["parameter", "estimate", "std. error", ""]
-    if fit.traits.linear and fit.success:  # where zero means that a term is absent
-        header[3:3] = ["t", "p"]
+    if (fit.traits.linear or fit.traits.coefficients) and fit.success:
+        header[3:3] = ["z" if fit.flat_df is None else "t", "p"]
         tests = (space.fill(figures, np.full((), np.nan)) for figures in coefficient_tests(fit))
         for row, t, log_p in zip(rows, *tests, strict=False):
             row[3:3] = ["", ""] if np.isnan(t) else [f"{t:.2f}", formatting.exponential(log_p, 2)]
-    if fit.errors.df is not None and fit.success:
+    if fit.errors.df is not None and fit.success and fit.traits.robust:
         header[3:3] = ["df"]
         known = np.where(np.isfinite(fit.flat_stderr), fit.errors.df, np.nan)
         for row, df in zip(rows, space.fill(known, np.full((), np.nan)), strict=False):

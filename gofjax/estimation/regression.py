@@ -10,20 +10,20 @@ from gofjax.core.alignment import require_aligned
 from gofjax.core.compilation import compiled
 from gofjax.core.formatting import number
 from gofjax.core.inputs import as_column, masks_of, require_finite
-from gofjax.core.records import Array, PyTree, record, replace, to_host
+from gofjax.core.records import Array, PyTree, record, replace
 from gofjax.core.report import Report
 from gofjax.core.shell import require_direct
 from gofjax.core.tabular import Tabular
 from gofjax.estimation.fit import fit as fit_to_data
 from gofjax.estimation.fit import labelled
+from gofjax.estimation.methods import with_loss
 from gofjax.estimation.requirements import require_usable
 from gofjax.estimation.result import Fit
 from gofjax.estimation.robust_contrasts import joint_test
 from gofjax.estimation.significance import coefficient_tests
 from gofjax.likelihoods import formula as formulas
-from gofjax.likelihoods.capabilities.cases import case_labels
+from gofjax.likelihoods.axis import Axis
 from gofjax.likelihoods.capabilities.prediction import Regressors
-from gofjax.likelihoods.capabilities.residuals import estimates_scale, leverage_at, residuals_at
 from gofjax.likelihoods.linear import Linear, as_matrix
 from gofjax.likelihoods.model import Point
 from gofjax.likelihoods.problem import Problem
@@ -37,13 +37,15 @@ def linear_fit(
     y: Any,
     *,
     weights: Any = None,
+    loss: Any = None,
     nan_policy: str = "raise",
     bounds: PyTree = None,
     fixed: PyTree = None,
 ) -> Fit:
     """Fit y = X @ params by least squares. X is taken as given, with no intercept added.
 
-    `weights` are relative inverse variances; a row of weight 0 is left out.
+    `weights` are relative inverse variances; a row of weight 0 is left out. `loss` is as for
+    `gj.curve_fit`.
     """
     require_aligned(X=X, y=y, weights=weights)
     matrix = as_matrix("X", X, None)
@@ -52,7 +54,9 @@ def linear_fit(
     header = tuple(getattr(X, "columns", ()))
     named = header if header and len(set(header)) == len(header) else None
     likelihood = Linear(matrix, weights, nan_policy, header=named)
-    return labelled(fit_to_data(likelihood, y, bounds=bounds, fixed=fixed), (X, y))
+    return labelled(
+        fit_to_data(likelihood, y, method=with_loss(loss), bounds=bounds, fixed=fixed), (X, y)
+    )
 
 
 def ols(
@@ -60,6 +64,7 @@ def ols(
     table: Any,
     *,
     weights: Any = None,
+    loss: Any = None,
     nan_policy: str = "raise",
     bounds: PyTree = None,
     fixed: PyTree = None,
@@ -77,8 +82,11 @@ def ols(
         require_aligned(table=frame, weights=weights)
         weights = as_column("weights", weights, None, len(frame))
         weights = weights if design.kept is None else weights[design.kept]
-    likelihood = Linear(as_matrix("X", design.matrix, None), weights, nan_policy, design)
-    return labelled(fit_to_data(likelihood, design.y, bounds=bounds, fixed=fixed), table)
+    axis = Axis.of(frame, [design.terms], design.kept)
+    likelihood = Linear(as_matrix("X", design.matrix, None), weights, nan_policy, design, axis=axis)
+    return labelled(
+        fit_to_data(likelihood, design.y, method=with_loss(loss), bounds=bounds, fixed=fixed), table
+    )
 
 
 @record
@@ -120,12 +128,11 @@ class Regression(Tabular):
         return report
 
 
-def regression(fit: Fit) -> Regression:
-    """A linear fit's table. Sums of squares are about the mean if the model can fit a constant."""
+def linear_table(fit: Fit) -> Regression:
     model = require_linear(fit).model
     (sst, explained), sse = map(float, _sums_of_squares(fit.problem, fit.theta)), float(fit.chi2)
-    # With a coefficient held, the residuals are not orthogonal to the fitted values.
-    held = fit.space.held or fit.flat_at_bound.any()
+    # With a held coefficient or a robust loss, residuals are not orthogonal to the fit.
+    held = bool(fit.space.held or fit.flat_at_bound.any()) or fit.estimator.resists_outliers
     ssm = sst - sse if held else explained
     t, log_p = coefficient_tests(fit)
     columns = {"term": np.array(fit.names), "estimate": fit.theta, "stderr": fit.flat_stderr}
@@ -169,30 +176,6 @@ def _about_the_mean(model: Regressors) -> np.ndarray:
     _, sizes, rows = np.linalg.svd(np.linalg.qr((matrix - matrix[0]) / norms, mode="r"))
     kept = sizes > epsilon(model.matrix) ** 0.8 * sizes[0]
     return rows[: kept.sum()] * np.where(norms < np.inf, norms, 0)
-
-
-def influence(fit: Fit) -> Tabular:
-    """Each row's residual, leverage, studentised residuals and Cook's distance.
-
-    `standardized` divides by the fit's scale, and `studentized` by the scale without that row.
-    """
-    require_usable(fit)
-    require_direct("Influence", fit)
-    residuals = to_host(compiled(residuals_at)(fit.problem, fit.theta))
-    leverage, df = to_host(leverage_at(fit.problem, fit.theta)), fit.df
-    with np.errstate(invalid="ignore", divide="ignore"):
-        usable = (leverage < 1 - 1e-10) & ~fit.summary.exact
-        standardized = np.where(usable, residuals / (fit.scale * np.sqrt(1 - leverage)), np.nan)
-        shrink = (df - 1) / (df - standardized**2) if estimates_scale(fit.problem) else 1
-        columns = {
-            "row": case_labels(fit.problem),
-            "residual": residuals,
-            "leverage": leverage,
-            "standardized": standardized,
-            "studentized": standardized * np.sqrt(shrink),
-            "cooks_distance": standardized**2 * leverage / ((1 - leverage) * fit.rank),
-        }
-    return Tabular("Influence of each row", columns)
 
 
 def r_squared(y: Any, predicted: Any, *, weights: Any = None) -> float:

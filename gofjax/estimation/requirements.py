@@ -2,6 +2,7 @@
 
 from gofjax.core.shell import holds
 from gofjax.core.status import Status
+from gofjax.estimation.printout import runaway
 from gofjax.estimation.result import Fit
 from gofjax.likelihoods.capabilities.cases import require_cases
 from gofjax.likelihoods.capabilities.drawing import NO_LAW_OF_WEIGHTS
@@ -26,7 +27,8 @@ def require_usable(fit: Fit, name: str = "fit", data: bool = True, finite: bool 
     """
     require_single(fit, name, data)
     if holds(~fit.success & (finite | (fit.status != Status.NO_FINITE_OPTIMUM.value))):
-        raise ValueError(f"{name} did not converge, so there is nothing to analyse: {fit.message}.")
+        generic = f"{name} did not converge, so there is nothing to analyse: {fit.message}."
+        raise ValueError(runaway(fit) or generic)
 
 
 def require_likelihood(fit: Fit, finite: bool = True) -> None:

@@ -8,6 +8,8 @@ import numpy as np
 
 from gofjax.core.compilation import compiled
 from gofjax.core.export import by_name
+from gofjax.core.groups import spelled
+from gofjax.core.inputs import join
 from gofjax.core.memory import require_room
 from gofjax.core.parameters import Space
 from gofjax.core.records import Array, Number, PyTree, namespace, record, replace, static, to_host
@@ -34,6 +36,19 @@ _DETACHED = (
 
 
 @record
+class Grouping(Stored):
+    """Which of the `labels` in the column `name` each fit has."""
+
+    codes: Array
+    labels: tuple[Any, ...] = static()
+    name: str = static()
+
+    @property
+    def each(self) -> list[Any]:
+        return [self.labels[code] for code in np.ravel(self.codes)]
+
+
+@record
 class Fit(Result):
     """Estimates with their errors, and everything needed to repeat the fit on other data.
 
@@ -56,6 +71,9 @@ class Fit(Result):
     printed: Printed | None = static(default=None)
     # The data's pandas index, hashed, for columns that are given later to be checked against.
     row_labels: Array | None = None
+    axis_names: tuple[str | None, str | None] = static(default=(None, None))
+    # For the fits to the groups of a table.
+    groups: Grouping | None = None
 
     figures = "success status loglik aic bic chi2 df n rank r_squared scale"
 
@@ -219,6 +237,8 @@ class Fit(Result):
             found |= {"names": self.names, "cov": self.cov}
         if self.traits.own_df:
             found["error_df"] = by_name(self.names, self.flat_df)
+        if self.groups is not None:
+            found["groups"] = self.groups.each
         return found | super().exported()
 
     def _columns(self) -> dict[str, Any]:
@@ -227,6 +247,11 @@ class Fit(Result):
         if self.batch_shape:
             errors = by_name(tuple(f"{name}_stderr" for name in self.names), self.flat_stderr)
             columns = by_name(self.names, self.theta) | errors | {"success": self.success}
+            if self.groups is not None:
+                name = self.groups.name + "_" * (self.groups.name in (*columns, "n"))
+                columns = (
+                    {name: self.groups.each} | columns | {"n" + "_" * ("n" in columns): self.n}
+                )
             return {name: np.ravel(column) for name, column in columns.items()}
         return {
             "parameter": space.layout.names,
@@ -248,6 +273,14 @@ class Fit(Result):
         failed, count = np.sum(~self.success), np.size(self.success)
         return [f"{failed:,} of {count:,} fits failed; see success and status."] * bool(failed)
 
+    def __getitem__(self, index: Any) -> "Fit":
+        """One of a batch, or some of them; by place, or by a group's label as text."""
+        if isinstance(index, str) and self.groups is not None:
+            if index not in (labels := list(map(spelled, self.groups.each))):
+                raise KeyError(f"The groups are {join(labels)}; got {index!r}.")
+            index = labels.index(index)
+        return super().__getitem__(index)
+
     def __len__(self) -> int:
         if not self.batch_shape:
             raise TypeError("This is one fit, and not a batch with a length.")
@@ -263,7 +296,7 @@ class Fit(Result):
     def saved(self) -> "Estimates":
         errors, printed = vars(self).get("errors", self.eager_errors), printout.printed(self)
         figures = (self.space, self.theta, self.status, self.iterations, self.summary, errors)
-        return Estimates(*figures, self.traits, printed)
+        return Estimates(*figures, self.traits, printed, self.groups)
 
     @property
     def _counted(self) -> Array:
@@ -282,8 +315,9 @@ class Estimates(Stored):
     errors: Errors | None
     traits: Traits = static()
     printed: Printed = static()
+    groups: Grouping | None = None
 
     def restored(self) -> Fit:
         figures = (self.theta, self.status, self.iterations, self.summary, self.errors)
         fit = Fit(Problem((), self.space), MaximumLikelihood(), *figures, self.traits)
-        return replace(fit, printed=self.printed)
+        return replace(fit, printed=self.printed, groups=self.groups)

@@ -21,7 +21,8 @@ from gofjax.estimation.summary import Traits
 from gofjax.likelihoods.capabilities.cases import case_count, case_labels
 from gofjax.likelihoods.capabilities.curvature import auxiliary_information
 from gofjax.likelihoods.capabilities.reporting import sample_size_of
-from gofjax.likelihoods.capabilities.residuals import dispersion_of, estimates_scale, leverage_at
+from gofjax.likelihoods.capabilities.residuals import Residuals, leverage_at
+from gofjax.likelihoods.capabilities.scale import dispersion_of, estimates_scale
 from gofjax.likelihoods.capabilities.support import confined
 from gofjax.likelihoods.expansion import Expansion, outer_sum
 from gofjax.likelihoods.problem import Problem, total
@@ -37,8 +38,8 @@ def robust(fit: Fit, kind: str | None = None, *, clusters: Any = None) -> Fit:
 
     With `clusters`, a label for each row, the default is "CR2", which is free of bias. Otherwise
     it is "HC3" where the scale is estimated, and else "HC0". The defaults and "CR2" give each
-    parameter its own degrees of freedom. "HC0", "HC1" (scaled by n / df) and for residuals "HC2"
-    and "HC3" (by leverage), if they are named, keep the textbook's. An error that rests on a single
+    parameter its own degrees of freedom. "HC0", "HC1" (scaled by n / df) and "HC2" and
+    "HC3" (by leverage), if they are named, keep the textbook's. An error that rests on a single
     row or cluster is infinite.
     """
     require_maximum(fit)
@@ -125,7 +126,7 @@ class Sandwich(MaximumLikelihood):
 
         def scatter(block: Block) -> Array:
             scores = block.scores
-            if self.kind == "CR2":
+            if self.kind == "CR2" or (self.power and not problem.offers(Residuals, False)):
                 scores += block.restored(scores @ leverage.whitener, self.power) @ leverage.colour
             elif self.power:  # in the form that has derivatives
                 scores /= spare(leverage_at(problem, theta))[:, None] ** self.power
@@ -135,7 +136,7 @@ class Sandwich(MaximumLikelihood):
         if self.kind == "HC1":
             n, count = sample_size_of(problem), self.clusters and self.clusters.count
             spread *= (count / (count - 1) * (n - 1) if count else n) / (n - usual.rank)
-        dispersion = dispersion_of(problem, problem.cost(theta), usual.rank)
+        dispersion = dispersion_of(problem, problem.cost(theta), usual.rank, theta)
         known = auxiliary_information(problem, theta) + jnp.diag(usual.pressure)
         inverse = spread / dispersion + usual.inverse @ known @ usual.inverse
         errors = _without_unseen(replace(usual, inverse=inverse.astype(theta.dtype)), leverage)

@@ -8,7 +8,7 @@ from gofjax.core.records import Array, Number
 from gofjax.likelihoods.capabilities.drawing import UNCHECKED
 from gofjax.likelihoods.capabilities.tabulation import cells_objection
 from gofjax.likelihoods.cells import Cells
-from gofjax.numerics.tails import f_log_sf
+from gofjax.numerics.tails import chi2_log_sf, f_log_sf
 
 
 def table_objection(fit: Any, cells: Cells, statistic: str, df: Number) -> str | None:
@@ -24,5 +24,6 @@ def table_objection(fit: Any, cells: Cells, statistic: str, df: Number) -> str |
 def coefficient_tests(fit: Any) -> tuple[Array, Array]:
     """Each estimate over its error, and the log of its two-sided p-value against zero."""
     usable = np.isfinite(fit.flat_stderr) & ~fit.summary.exact & ~fit.flat_at_bound
+    usable &= fit.traits.linear | np.isin(fit.names, fit.traits.coefficients)
     t = fit.theta / np.where(usable, fit.flat_stderr, np.nan)
-    return t, f_log_sf(t**2, 1, fit.flat_df)
+    return t, chi2_log_sf(t**2, 1) if fit.flat_df is None else f_log_sf(t**2, 1, fit.flat_df)

@@ -6,19 +6,21 @@ import jax.numpy as jnp
 
 from gofjax.core.records import Array, Number, record
 from gofjax.core.result import Stored
-from gofjax.estimation.estimators import Estimator
+from gofjax.estimation.estimators import Estimator, MaximumLikelihood
 from gofjax.likelihoods.capabilities.curvature import (
     convention_of,
     is_factored,
     is_quadratic,
     magnitude_of,
 )
-from gofjax.likelihoods.capabilities.reporting import sample_size_of
-from gofjax.likelihoods.capabilities.residuals import (
-    dispersion_of,
+from gofjax.likelihoods.capabilities.reporting import coefficients_of, sample_size_of
+from gofjax.likelihoods.capabilities.residuals import r_squared_at
+from gofjax.likelihoods.capabilities.scale import (
     estimates_scale,
+    fitted_scatter,
+    is_quasi,
     log_likelihood_at,
-    r_squared_at,
+    scatter_of,
 )
 from gofjax.likelihoods.capabilities.support import confined
 from gofjax.likelihoods.capabilities.tabulation import cells_at
@@ -59,10 +61,16 @@ class Traits(Stored):
     assumed: bool
     robust: bool = False
     own_df: bool = False
+    # The parameters that are tested against 0 in the printout, besides those of a linear fit.
+    coefficients: tuple[str, ...] = ()
 
     @staticmethod
     def of(problem: Problem, estimator: Estimator) -> "Traits":
         convention = estimator.convention or convention_of(problem)
+        rescaled = (
+            bool(fitted_scatter(problem)) and estimator.maximises and not estimator.convention
+        )
+        convention += ", with the scatter from Pearson's sum, so t applies" * rescaled
         own = (estimator.name, convention, estimator.error_df, estimator.dense)
         kind = (estimates_scale(problem), is_quadratic(problem), is_factored(problem))
         return Traits(
@@ -71,26 +79,34 @@ class Traits(Stored):
             problem.weighted,
             estimator.assumed,
             not estimator.model_based,
-            estimator.own_df,
+            estimator.own_df or rescaled,
+            coefficients_of(problem),
         )
 
 
-def summarise(problem: Problem, theta: Array, rank: Array, scale: Array | None) -> Summary:
+def summarise(
+    problem: Problem,
+    theta: Array,
+    rank: Array,
+    scale: Array | None,
+    estimator: Estimator | None = None,
+) -> Summary:
     """`scale` is the root of the curvature in each parameter, if that is known."""
-    dtype = theta.dtype
+    dtype, estimator = theta.dtype, estimator or MaximumLikelihood()
+    no_likelihood = problem.weighted or is_quasi(problem) or estimator.resists_outliers
     cost, cells, rows = problem.cost(theta), cells_at(problem, theta), problem.rows
     chi2 = jnp.nan if cells is None else jnp.sum(cells.contributions("pearson"))
-    df = (rows if cells is None else cells.freedom) - rank
+    df = (rows if cells is None else cells.freedom) - rank + len(scatter_of(problem))
     dispersion, exact = jnp.ones((), dtype), jnp.zeros((), bool)
     if estimates_scale(problem):
         size = magnitude_of(problem) + (0 if scale is None else jnp.sum((theta * scale) ** 2))
         exact = jnp.asarray(2 * cost <= (4 * epsilon(theta)) ** 2 * size)
-        dispersion = jnp.where(df > 0, dispersion_of(problem, cost, rank), jnp.nan)
+        dispersion = jnp.where(df > 0, estimator.dispersion(problem, theta, rank), jnp.nan)
 
     lower, upper = confined(problem).space.box
     return Summary(
         cost,
-        jnp.full((), jnp.nan, dtype) if problem.weighted else log_likelihood_at(problem, theta),
+        jnp.full((), jnp.nan, dtype) if no_likelihood else log_likelihood_at(problem, theta),
         jnp.asarray(chi2, dtype),
         _whole(df),
         _whole(rows),

@@ -1,71 +1,108 @@
-"""Analysis of variance."""
+"""Analysis of variance, and of deviance."""
 
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
+from gofjax.batch.plan import Plan, RunOptions
+from gofjax.core.compilation import evaluated
 from gofjax.core.inputs import require_choice
+from gofjax.core.records import Array
+from gofjax.core.shell import require_direct
 from gofjax.core.status import warn
+from gofjax.estimation.misfit import misfit
 from gofjax.estimation.regression import require_linear
-from gofjax.estimation.requirements import require_likelihood
+from gofjax.estimation.requirements import require_likelihood, require_single, require_usable
 from gofjax.estimation.result import Fit
 from gofjax.estimation.robust_contrasts import joint_test
+from gofjax.hypotheses.calibration import METHODS, Request
+from gofjax.hypotheses.deviance import analysis_of_deviance
+from gofjax.hypotheses.terms import comparisons
+from gofjax.likelihoods.capabilities.scale import fitted_scatter
 from gofjax.likelihoods.formula import Term
+from gofjax.likelihoods.observations import weigh
+from gofjax.likelihoods.regression.model import RegressionModel
 from gofjax.numerics.linalg import column_basis, epsilon
 from gofjax.numerics.tails import f_log_sf
 
+_NOT_FREE = "An ANOVA needs every coefficient free. Use gj.lr_test for this fit."
 
-def anova(fit: Fit, type: int = 1) -> Any:
-    """A DataFrame with a row for each term but the intercept, and then "Residual".
 
-    Type 1 adds the terms in order. Type 2 adds each after all those that do not contain it. Type 3
-    adds each after all the others, under sum-to-zero contrasts. A robust fit gets Wald's F for the
-    same hypotheses, with a column `error_df`, and no sums of squares.
+class _Linear(NamedTuple):
+    """A design as least squares sees it. `places` has each column's entry of theta."""
+
+    matrix: Array
+    y: Array
+    whitener: Array
+    terms: Sequence[Term]
+    to_sum_contrasts: Array | None
+    places: np.ndarray
+    prefix: str = ""
+
+
+def anova(
+    fit: Fit,
+    type: int | None = None,
+    *,
+    method: str = "auto",
+    n_resamples: int = 1999,
+    key: Any = None,
+    **run: Unpack[RunOptions],
+) -> Any:
+    """A DataFrame with a row for each term but the intercept.
+
+    Type 1, the default for least squares, adds the terms in order. Type 2, the default for
+    `gj.glm`, adds each after all those that do not contain it. Type 3 adds each after all the
+    others, under sum-to-zero contrasts.
+
+    A Gaussian fit gets sums of squares and F, and a last row "Residual". Any other gets df, the
+    likelihood-ratio statistic, pvalue, and the method of that: `"auto"` corrects the χ² table or
+    simulates where it does not hold. A robust fit gets Wald's F for the same hypotheses.
     """
     import pandas as pd
 
-    require_choice("type", type, (1, 2, 3))
-    at = require_linear(fit)
+    require_single(fit)
+    general = fit.problem.sole_offers(RegressionModel)
+    require_choice("type", type := (1 + general if type is None else type), (1, 2, 3))
+    require_choice("method", method, METHODS)
+    require_direct("An ANOVA", fit)
     if not fit.traits.robust:
-        require_likelihood(fit)
-    if fit.space.held or fit.flat_at_bound.any():
-        raise ValueError("An ANOVA needs every coefficient free. Use gj.lr_test for this fit.")
-    matrix, y = np.asarray(at.model.matrix, float), np.asarray(fit.problem.data, float)
-    formula = at.model.terms_of
-    terms = _columns_as_terms(matrix, fit.names) if formula is None else formula.terms
-    intercept = [term for term in terms if not term.factors]
-    terms = [term for term in terms if term.factors]
-    if type == 3 and at.model.to_sum_contrasts is not None:
-        matrix = matrix @ at.model.to_sum_contrasts
-    if intercept:  # shifts then change nothing, and leading digits that all rows share drop out
-        y = y - y[0]
-        varying = [column for term in terms for column in term.columns]
-        matrix = matrix - np.isin(np.arange(matrix.shape[1]), varying) * matrix[0]
-    weights = 1.0 if (factor := at.observed.factor) is None else np.sqrt(factor)
-    # A robust test is of the coefficients, so their own columns take the response's place.
-    responses = at.model.matrix if fit.traits.robust else y
-    whitened = np.column_stack([matrix, responses]) * (at.model.noise.whitener * weights)[:, None]
-    triangle: Any = np.linalg.qr(whitened, mode="r")
-    response = triangle[:, matrix.shape[1] :]
-
-    def project(some: list[Term]) -> tuple[np.ndarray, int]:
-        """The response's projection on these terms, and their rank."""
-        columns = triangle[:, [column for term in intercept + some for column in term.columns]]
-        basis = column_basis(columns, epsilon(fit.theta))
-        return basis @ (basis.T @ response), int(basis.any(0).sum())
-
-    rows: dict[str, tuple[Any, ...]] = {}
-    for i, term in enumerate(terms):
-        others = terms[:i] + terms[i + 1 :]
-        before = [terms[:i], [t for t in others if not term.factors < t.factors], others][type - 1]
-        (without, low), (within, high) = project(before), project([*before, term])
-        if fit.traits.robust:
-            rows[term.name] = _robust_row(fit, within - without, high - low)
-        else:
-            rows[term.name] = (high - low, np.sum((within - without) ** 2) * (high > low))
+        require_likelihood(fit, finite=not general)
+    layout, bound = fit.space.layout, fit.space.fill(fit.flat_at_bound, np.True_)
+    stuck = set(np.array(layout.names)[bound])
+    if stuck & set(fit.traits.coefficients if general else layout.names):
+        raise ValueError(_NOT_FREE)
     if fit.traits.robust:
+        rows = {
+            design.prefix + name: _robust_row(fit, effects, rank, design.places)
+            for design in (_of_regression(fit) if general else [_of_least_squares(fit)])
+            for name, effects, rank in _effects(design, design.matrix, type, epsilon(fit.theta))
+            if name is not None
+        }
         return pd.DataFrame.from_dict(rows, "index", columns=["df", "error_df", "F", "pvalue"])
-    rows["Residual"] = (int(fit.df), np.sum((response - project(terms)[0]) ** 2))
+    if not general or _is_gaussian(fit):
+        return _sums_of_squares(
+            fit, _of_regression(fit)[0] if general else _of_least_squares(fit), type
+        )
+    for caution in misfit(fit):
+        warn(caution)
+    rows = analysis_of_deviance(
+        fit, type, Request(method, n_resamples, Plan.of(key, run, fit)), run
+    )
+    return pd.DataFrame.from_dict(rows, "index", columns=["df", "statistic", "pvalue", "method"])
+
+
+def _sums_of_squares(fit: Fit, design: _Linear, type: int) -> Any:
+    import pandas as pd
+
+    rows = {
+        name or "Residual": (
+            rank if name else int(fit.df),
+            np.sum(effects**2) * (not name or rank > 0),
+        )
+        for name, effects, rank in _effects(design, design.y, type, epsilon(fit.theta))
+    }
     table = pd.DataFrame.from_dict(rows, orient="index", columns=["df", "sum_sq"])
     table["mean_sq"] = table.sum_sq / table.df.where(table.df > 0)
     if fit.summary.exact:
@@ -76,10 +113,72 @@ def anova(fit: Fit, type: int = 1) -> Any:
     return table
 
 
-def _robust_row(fit: Fit, effects: np.ndarray, rank: int) -> tuple[Any, ...]:
+def _effects(
+    design: _Linear, responses: Array, type: int, rounding: float
+) -> Iterator[tuple[str | None, np.ndarray, int]]:
+    """What each term adds to the fitted responses, with its rank; and last, what none does."""
+    matrix, responses = np.asarray(design.matrix, float), np.asarray(responses, float)
+    if type == 3 and design.to_sum_contrasts is not None:
+        matrix = matrix @ design.to_sum_contrasts
+    # With an intercept shifts change nothing, and leading digits that all rows share drop out.
+    if any(not term.factors for term in design.terms):
+        responses = responses - responses[0] * (responses.ndim == 1)
+        varying = [column for term in design.terms if term.factors for column in term.columns]
+        matrix = matrix - np.isin(np.arange(matrix.shape[1]), varying) * matrix[0]
+    whitened = np.column_stack([matrix, responses]) * design.whitener[:, None]
+    triangle: Any = np.linalg.qr(whitened, mode="r")
+    response = triangle[:, matrix.shape[1] :]
+
+    def project(columns: Sequence[int]) -> tuple[np.ndarray, int]:
+        basis = column_basis(triangle[:, list(columns)], rounding)
+        return basis @ (basis.T @ response), int(basis.any(0).sum())
+
+    for name, before, own in comparisons(design.terms, type):
+        (without, low), (within, high) = project(before), project(before + own)
+        yield name, within - without, high - low
+    yield None, response - project(range(matrix.shape[1]))[0], 0
+
+
+def _of_least_squares(fit: Fit) -> _Linear:
+    at = require_linear(fit)
+    model, factor = at.model, at.observed.factor
+    terms = model.terms_of.terms if model.terms_of else _columns_as_terms(model.matrix, fit.names)
+    whitener = model.noise.whitener * (1.0 if factor is None else np.sqrt(factor))
+    return _Linear(
+        model.matrix, at.values, whitener, terms, model.to_sum_contrasts, np.arange(fit.space.size)
+    )
+
+
+def _of_regression(fit: Fit) -> list[_Linear]:
+    """Each design, weighted by its rows' information."""
+    require_usable(fit)
+    at, found = fit.problem.sole(RegressionModel, fit.theta), []
+
+    def weights() -> list[Array]:
+        rows = at.model.row_information(at.model.inputs_at(at), at.values)
+        return [weigh(row[-1], at.observed.factor) for row in rows]
+
+    gaussian = _is_gaussian(fit)
+    for design, entries, own in zip(
+        at.model.designs, at.model.entries(at), evaluated(weights), strict=False
+    ):
+        own = own * at.params["scale"] ** 2 if gaussian else np.maximum(own, 0)
+        y = at.values if design.offset is None or not gaussian else at.values - design.offset
+        shape = (design.terms.terms, design.to_sum_contrasts, fit.space.sources[entries])
+        found.append(_Linear(design.columns.T, y, np.sqrt(own), *shape, design.prefix))
+    return found
+
+
+def _is_gaussian(fit: Fit) -> bool:
+    outcome = fit.problem.sole(RegressionModel).model.outcome
+    return bool(fitted_scatter(fit.problem)) and outcome.links == (("loc", "identity"),)
+
+
+def _robust_row(fit: Fit, effects: np.ndarray, rank: int, places: np.ndarray) -> tuple[Any, ...]:
     """`effects` times the coefficients is what a term adds to the fitted values."""
     if not rank or fit.summary.exact:
         return rank, np.nan, np.nan, np.nan
+    effects = effects @ np.eye(fit.space.size)[places]
     directions = np.linalg.svd(effects / fit.errors.scale, full_matrices=False)[0][:, :rank]
     contrasts = (directions.T @ effects).astype(fit.theta.dtype)
     test = joint_test(fit, contrasts, contrasts @ fit.theta)
@@ -87,6 +186,6 @@ def _robust_row(fit: Fit, effects: np.ndarray, rank: int) -> tuple[Any, ...]:
     return int(test.df), *(figure if test.df else np.nan for figure in figures)
 
 
-def _columns_as_terms(matrix: np.ndarray, names: tuple[str, ...]) -> list[Term]:
+def _columns_as_terms(matrix: Array, names: tuple[str, ...]) -> list[Term]:
     constant = np.flatnonzero((matrix == matrix[0]).all(0) & (matrix[0] != 0))[:1]
     return [Term(k, frozenset([] if i in constant else [k]), (i,)) for i, k in enumerate(names)]

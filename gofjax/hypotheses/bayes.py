@@ -27,7 +27,7 @@ from gofjax.distributions.frozen import Distribution
 from gofjax.estimation.requirements import require_likelihood
 from gofjax.estimation.result import Fit
 from gofjax.hypotheses.null import holding, require_same_data
-from gofjax.likelihoods.capabilities.residuals import estimates_scale
+from gofjax.likelihoods.capabilities.scale import NO_LIKELIHOOD, estimates_scale, is_quasi
 from gofjax.likelihoods.capabilities.support import confined
 from gofjax.likelihoods.model import Model
 from gofjax.likelihoods.problem import Problem
@@ -177,6 +177,8 @@ def _evidence(
 
 @compiled
 def _log_likelihood(problem: Problem, theta: Array) -> Array:
+    if is_quasi(problem):
+        raise ValueError(NO_LIKELIHOOD)
     if estimates_scale(problem):
         return -problem.rows / 2 * jnp.log(problem.cost(theta))
     return problem.log_likelihood(theta)

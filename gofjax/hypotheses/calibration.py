@@ -53,17 +53,24 @@ class Request:
 
 
 def by_simulation(
-    job: Job, observed: Array, request: Request, why: str, margin: Array | None = None
+    job: Job,
+    observed: Array,
+    request: Request,
+    why: str,
+    margin: Array | None = None,
+    reduce: Callable[[Array], Array] | None = None,
 ) -> Calibration:
     """p = (1 + k) / (1 + B) over the B replicates that succeed, ties counting as extreme.
 
-    Only counts and the first draws are kept, so memory does not grow with `n_resamples`.
+    Only counts and the first draws are kept, so memory does not grow with `n_resamples`. `reduce`
+    turns rows of the job's results into statistics.
     """
     count, plan = as_count("n_resamples", request.n_resamples), request.plan
     margin = tie_margin(observed) if margin is None else margin
     above = below = valid = np.zeros((), int)
     kept = {}
     for (first, _), (values, ok) in Run(job, count, plan):
+        values = reduce(values) if reduce else values
         above = above + (ok & (values >= observed - margin)).sum()
         below = below + (ok & (values <= observed + margin)).sum()
         valid = valid + ok.sum()

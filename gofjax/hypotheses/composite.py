@@ -54,9 +54,10 @@ def lr_test(
 ) -> TestResult:
     """Test `null`, a dict of values to hold or a nested fit, by the likelihood ratio.
 
-    The statistic is χ², or F where a scale was estimated; for an `alternative` of "greater" or
-    "less" it is the signed root. `"auto"` uses Wilks's law where it holds, the 50:50 mixture for
-    one value on its bound, and otherwise toys drawn from the fitted null.
+    A value may be another parameter's name, to make the two equal. The statistic is χ², or F where
+    a scale was estimated; for an `alternative` of "greater" or "less" it is the signed root.
+    `"auto"` uses Wilks's law where it holds, the 50:50 mixture for one value on its bound, and
+    otherwise toys drawn from the fitted null.
     """
     request = Request(method, n_resamples, Plan.of(key, run, fit))
     return _test("lr", fit, null, alternative, request)
@@ -139,6 +140,9 @@ def _test(kind: str, fit: Fit, given: Any, alternative: str, request: Request) -
     can_simulate = drawable or bool(lost)  # no table can stand in then
     error_df = fit.error_df
     from_law = functools.partial(table, value, df, error_df, side, on_bound)
+    if kind == "wald" and fit.errors.df is not None and error_df is None:  # as the printout's t
+        ratio = value if side else value / df
+        from_law = functools.partial(table, ratio, df, fit.errors.df.min(), side, on_bound)
     calibration, more = calibrate(method, objection, from_law, toys, can_simulate)
     cautions += more + misfit(fit)
     result = TestResult(value, df, calibration, name, cautions=cautions, error_df=error_df)
@@ -161,7 +165,10 @@ def _examined(
 @inspects(otherwise=None)
 def _held(fit: Fit, null: Null) -> str:
     theta = null.theta(fit)
-    return " of " + join(f"{fit.names[i]} = {theta[i]:g}" for i in null.tested)
+    names = fit.space.layout.names
+    equals = {names[follower]: names[leader] for follower, leader in null.fit.space.ties}
+    held = {fit.names[i]: f"{theta[i]:g}" for i in null.tested} | equals
+    return " of " + join(f"{name} = {value}" for name, value in held.items())
 
 
 def _searching(
@@ -223,7 +230,7 @@ def _objection(kind: str, fit: Fit, null: Null, lost: tuple[int, ...]) -> str | 
         return (
             UNCHECKED if fit.problem.weighted else "the null could not be fitted to draw toys from"
         )
-    return wilks_objection(fit, null.tested, null.theta(fit))
+    return wilks_objection(fit, null.tested, null.theta(fit), null.rows(fit))
 
 
 @compiled

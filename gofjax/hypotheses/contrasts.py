@@ -1,7 +1,6 @@
 """The likelihood-ratio, score and Wald statistics, as functions of a data set."""
 
 import abc
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,7 +12,7 @@ from gofjax.hypotheses.search import Search
 from gofjax.likelihoods.capabilities.cases import Cases, scores_at
 from gofjax.likelihoods.capabilities.curvature import expand
 from gofjax.likelihoods.capabilities.expectation import expected_information
-from gofjax.likelihoods.capabilities.residuals import dispersion_of, estimates_scale
+from gofjax.likelihoods.capabilities.scale import dispersion_of, estimates_scale
 from gofjax.likelihoods.expansion import outer_sum
 from gofjax.likelihoods.problem import Problem
 from gofjax.numerics.linalg import Spectrum
@@ -56,16 +55,15 @@ class Contrast(abc.ABC):
         found = MaximumLikelihood().solve(problem.within(space), space.start, effort)
         return problem.space.restrict(self.null_space.fill(found.theta)), found
 
-    def scaled(self, problem: Problem, chi2: Array, cost: Array, shift: Any) -> Array:
-        """From Δχ² in the cost's units, the alternative's cost, and how the tested values moved."""
-        value = jnp.maximum(chi2, 0) / dispersion_of(problem, cost, self.rank)
+    def scaled(self, problem: Problem, chi2: Array, dispersion: Array, move: Array) -> Array:
+        """From Δχ² in the cost's units, the alternative's dispersion, and how theta moved."""
+        value = jnp.maximum(chi2, 0) / dispersion
         if self.side:
-            return self.side * jnp.sign(shift[0]) * jnp.sqrt(value)
+            return self.side * jnp.sign(self.rows(problem)[0] @ move) * jnp.sqrt(value)
         return value / self.df if estimates_scale(problem) else value
 
-    @property
-    def where(self) -> np.ndarray:
-        return np.array(self.tested)
+    def rows(self, problem: Problem) -> np.ndarray:
+        return problem.space.tested_by(self.null_space)
 
 
 @record
@@ -74,22 +72,26 @@ class Ratio(Contrast):
         null, found = self.fit_null(problem, effort)
         if self.search is not None:
             cost = self.search.least_cost(problem, null)
-            fall = problem.cost(null) - cost
-            return self.scaled(problem, 2 * fall, cost, None), found.stationary
+            return self._from_costs(problem, problem.cost(null), cost, null, None), found.stationary
         best = MaximumLikelihood().solve(problem, null, effort)
-        value = self._from_costs(problem, found.cost, best.cost, (best.theta - null)[self.where])
+        value = self._from_costs(problem, found.cost, best.cost, null, best.theta)
         return value, found.is_answer(self.null_space) & best.is_answer(problem.space)
 
     def at(self, problem: Problem, null: Array, best: Array) -> Array:
-        cost, shift = problem.cost(best), (best - null)[self.where]
-        if self.search is not None:
-            cost, shift = jnp.minimum(cost, self.search.least_cost(problem, null)), jnp.ones(1)
-        return self._from_costs(problem, problem.cost(null), cost, shift)
+        if self.search is None:
+            return self._from_costs(problem, problem.cost(null), problem.cost(best), null, best)
+        cost = jnp.minimum(problem.cost(best), self.search.least_cost(problem, null))
+        return self._from_costs(problem, problem.cost(null), cost, null, None)
 
-    def _from_costs(self, problem: Problem, null_cost: Array, cost: Array, shift: Array) -> Array:
-        return self.scaled(
-            problem, jnp.where(jnp.any(shift != 0), 2 * (null_cost - cost), 0), cost, shift
-        )
+    def _from_costs(
+        self, problem: Problem, null_cost: Array, cost: Array, null: Array, best: Array | None
+    ) -> Array:
+        """A search gives no `best`, and is never one-sided."""
+        chi2, dispersion = 2 * (null_cost - cost), dispersion_of(problem, cost, self.rank, best)
+        if best is None:
+            return self.scaled(problem, chi2, dispersion, null)
+        moved = jnp.any(self.rows(problem) @ (best - null) != 0)
+        return self.scaled(problem, jnp.where(moved, chi2, 0), dispersion, best - null)
 
 
 @record
@@ -115,7 +117,9 @@ class Score(Contrast):
             lower, upper = problem.space.box
             used &= ~((null <= lower) & (step < 0) | (null >= upper) & (step > 0))
             chi2 = jnp.where(jnp.any(used & is_tested), newton(used)[0], 0)
-        return self.scaled(problem, chi2, local.value - chi2 / 2, step[self.where])
+        return self.scaled(
+            problem, chi2, dispersion_of(problem, local.value - chi2 / 2, self.rank, null), step
+        )
 
 
 @record
@@ -128,13 +132,16 @@ class Wald(Contrast):
 
     def at(self, problem: Problem, null: Array, best: Array) -> Array:
         errors = self.estimator.errors(problem, best)
-        shift, block = (best - null)[self.where], errors.inverse[np.ix_(self.where, self.where)]
+        rows = self.rows(problem)
+        shift, block = rows @ (best - null), rows @ errors.inverse @ rows.T
         scale = jnp.sqrt(jnp.diag(block))
         chi2 = (shift / scale) @ jnp.linalg.solve(block / scale / scale[:, None], shift / scale)
-        unknown = (errors.undetermined | errors.unavailable)[self.where].any()
+        unknown = (errors.undetermined | errors.unavailable)[rows.any(0)].any()
         chi2 = jnp.where(unknown, jnp.nan, chi2)
         chi2 = jnp.where(jnp.any(shift != 0), chi2, 0)
-        return self.scaled(problem, chi2, problem.cost(best), shift)
+        return self.scaled(
+            problem, chi2, self.estimator.dispersion(problem, best, self.rank), best - null
+        )
 
 
 def _definite_information(problem: Problem, theta: Array, observed: Array) -> Array:

@@ -27,6 +27,7 @@ from gofjax.hypotheses.discrepancies import CellSum, Discrepancy, OwnStatistic
 from gofjax.hypotheses.distances import EDF_TESTS, EdfDistance
 from gofjax.hypotheses.lack_of_fit import NO_SCALE, lack_of_fit
 from gofjax.hypotheses.of_fit import by_refitting, simulating
+from gofjax.hypotheses.of_regression import regression_test
 from gofjax.hypotheses.result import Calibration, TestResult
 from gofjax.hypotheses.tables import CELL_TESTS, press
 from gofjax.hypotheses.weighted import weighted_test
@@ -39,6 +40,7 @@ from gofjax.likelihoods.capabilities.drawing import (
 from gofjax.likelihoods.capabilities.tabulation import Tabulation, binned, cells_at
 from gofjax.likelihoods.cells import Cells, merging_groups
 from gofjax.likelihoods.problem import Problem
+from gofjax.likelihoods.regression.model import RegressionModel
 from gofjax.numerics import tails
 
 # The limiting laws of the quadratic distances hold to a few parts in 10,000 from here on.
@@ -59,11 +61,12 @@ def gof(
 ) -> TestResult:
     """Test whether the data could have come from the fitted model.
 
-    `statistic` is "pearson", "deviance", "ks", "cvm", "ad" or a JAX function of (params, data);
-    the default is "ad" for continuous or censored samples, the lack of fit from repeated x where
-    there is no sigma, and "pearson" otherwise. `bins` cuts raw values into cells, by edges or by a
-    number of equiprobable cells. `min_expected` merges neighbouring cells until each expects that
-    many.
+    `statistic` is "pearson", "deviance", "ks", "cvm", "ad" or a JAX function of (params, data).
+    The default for `gj.glm` looks for a wrong link, a missing curve and a wrong scatter, and its
+    `findings` say which it sees. For other fits it is "ad" for continuous or censored samples, the
+    lack of fit from repeated x where there is no sigma, and otherwise "pearson". `bins` cuts raw
+    values into cells, by edges or by a number of equiprobable cells. `min_expected` merges
+    neighbouring cells until each expects that many.
 
     `"auto"` uses a table only where theory says that it holds. Otherwise it simulates from the
     fit, and refits each replicate with the same estimator.
@@ -73,6 +76,8 @@ def gof(
 
     if statistic is None:
         in_cells = bins is not None or min_expected is not None
+        if fit.problem.sole_offers(RegressionModel) and not in_cells and method != "press":
+            return regression_test(fit, request, run)
         if fit.traits.estimates_scale and not in_cells:
             return lack_of_fit(fit, request)
         statistic = "pearson" if in_cells else default_test(fit.problem)
@@ -94,6 +99,9 @@ def _cell_test(
     if fit.traits.estimates_scale:
         raise ValueError(NO_SCALE)
     problem = binned(fit.problem, fit.theta, bins)
+    for at in problem.each(Tabulation):
+        if idle := at.model.idle_statistics.get(name if min_expected is None else "merged"):
+            raise ValueError(idle)
     measure = CellSum(name, _groups(problem, fit.theta, min_expected))
     value, cells = to_host(_measure_cells(measure, problem, fit.theta))
     df = namespace(cells).round(cells.freedom - fit.rank).astype(int)

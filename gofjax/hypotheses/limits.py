@@ -27,7 +27,7 @@ from gofjax.hypotheses.power import expected_distance
 from gofjax.hypotheses.wilks import wilks_objection
 from gofjax.likelihoods.capabilities.drawing import UNCHECKED, for_simulation
 from gofjax.likelihoods.capabilities.expectation import Expectation
-from gofjax.likelihoods.capabilities.residuals import estimates_scale
+from gofjax.likelihoods.capabilities.scale import estimates_scale
 from gofjax.numerics.roots import root_between
 from gofjax.uncertainty.profile import follow, guide
 

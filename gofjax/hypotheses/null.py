@@ -7,14 +7,14 @@ import jax
 import numpy as np
 
 from gofjax.core.compilation import compiled
-from gofjax.core.inputs import join
 from gofjax.core.parameters import check_start
 from gofjax.core.records import Array, record, static
 from gofjax.core.shell import holds, require_direct
 from gofjax.estimation.held import fitted_within
 from gofjax.estimation.requirements import require_maximum
 from gofjax.estimation.result import Fit
-from gofjax.likelihoods.capabilities.residuals import Residuals, log_likelihood_at
+from gofjax.likelihoods.capabilities.residuals import Residuals
+from gofjax.likelihoods.capabilities.scale import is_quasi, log_likelihood_at
 
 # Two log-likelihoods that agree to this are those of the same model.
 SAME_FIT = 1e-6
@@ -26,6 +26,10 @@ class Null:
 
     tested: tuple[int, ...] = static()
     fit: Fit
+
+    def rows(self, alternative: Fit) -> np.ndarray:
+        """The gradients of what it holds."""
+        return alternative.space.tested_by(self.fit.space)
 
     def theta(self, alternative: Fit) -> Array:
         """The null's estimate as a point of the alternative."""
@@ -43,14 +47,10 @@ def holding_each(
     """The same, side by side, for several values of the same parameters."""
     if start is None:  # far towards infinity, the likelihood is too flat to start from
         start = fit.space.start if holds(~fit.success) else fit.theta
-    space, spaces = fit.space.at(start), []
-    for values in several:
-        positions, numbers = space.entries("null", values)
-        if not len(positions) or np.isin(positions, space.held).any():
-            raise ValueError(f"null must hold some of the free parameters, {join(fit.names)}.")
-        check_start(held := space.holding(positions, numbers), "null")
-        spaces.append(held)
-    tested = tuple(np.searchsorted(fit.space.free, np.unique(positions)).tolist())
+    spaces = [fit.space.at(start).under(values) for values in several]
+    for space in spaces:
+        check_start(space, "null")
+    tested = tuple(np.flatnonzero(np.isin(fit.space.free, spaces[0].held)).tolist())
     return [Null(tested, fitted) for fitted in fitted_within(fit, spaces)]
 
 
@@ -69,10 +69,11 @@ def resolve(fit: Fit, null: Any) -> Null | None:
     theirs = dict(zip(null.space.layout.names, null.space.fill(null.theta), strict=True))
     start = np.array([theirs.get(k, value) for k, value in zip(fit.names, fit.theta, strict=True)])
     extra = [i for i, name in enumerate(fit.names) if name not in null.names]
+    height = -null.summary.cost if is_quasi(null.problem) else null.loglik
     for values in _embeddings(fit, extra, theirs):
         theta = np.array([values.get(i, value) for i, value in enumerate(start)], fit.theta.dtype)
-        gap = compiled(log_likelihood_at)(fit.problem, theta) - null.loglik
-        if np.abs(gap) < SAME_FIT * (1 + np.abs(null.loglik) * 1e-3):
+        gap = compiled(log_likelihood_at)(fit.problem, theta) - height
+        if np.abs(gap) < SAME_FIT * (1 + np.abs(height) * 1e-3):
             found = holding(fit, {fit.names[i]: value for i, value in values.items()}, theta)
             if found.fit.rank <= null.rank:
                 return found
@@ -116,7 +117,14 @@ def _embeddings(fit: Fit, extra: list[int], theirs: Mapping[str, float]) -> list
     allowed = all(lower[i] <= 0 <= upper[i] for i in unstated)
     zeros = [stated | dict.fromkeys(unstated, 0.0)] if allowed else []
     # In a linear model nothing can vanish, so the extra terms are all zero or it is no match.
-    return list(filter(None, zeros if fit.traits.linear else singles + zeros))
+    return list(
+        filter(
+            None,
+            zeros
+            if fit.traits.linear or set(fit.traits.coefficients) >= {fit.names[i] for i in extra}
+            else singles + zeros,
+        )
+    )
 
 
 def require_worse(fit: Fit, null: Fit) -> None:

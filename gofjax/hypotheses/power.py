@@ -29,7 +29,7 @@ from gofjax.hypotheses.tables import CELL_TESTS
 from gofjax.hypotheses.wilks import table
 from gofjax.likelihoods.capabilities.drawing import data_for_statistic, for_simulation, redrawn
 from gofjax.likelihoods.capabilities.expectation import Expectation, asimov
-from gofjax.likelihoods.capabilities.residuals import estimates_scale
+from gofjax.likelihoods.capabilities.scale import estimates_scale
 from gofjax.likelihoods.capabilities.tabulation import binned
 from gofjax.likelihoods.problem import Problem
 from gofjax.solvers.solution import THOROUGH, Effort
@@ -63,7 +63,9 @@ def power(
 ) -> Power:
     """The chance of rejecting `null` at each true value and sample size.
 
-    `truth` gives every free parameter one value or a list; the lists are crossed. A test is "lr",
+    `truth` gives every free parameter one value or a list; the lists are crossed. If `model` is a
+    fit, its design is used again, and its estimates where `truth` is silent.
+    A test is "lr",
     "score" or "wald", perhaps followed by "greater" or "less"; a statistic that `gj.gof` takes; or
     a JAX function of the data that is large under the alternative.
 
@@ -87,7 +89,7 @@ def power(
         nulls: dict[Any, np.ndarray] = {}
         for point in points:
             problem = design(model, point, size, bounds, fixed)
-            held = problem.space.holding(*problem.space.entries("null", null))
+            held = problem.space.under(null)
             check_start(held, "null")
             if method == "asymptotic":
                 found = [(_noncentral(problem, held, t, alpha), np.nan) for t in tests.values()]
@@ -166,7 +168,10 @@ def sample_size(
 
 def _findings(columns: dict[str, Column], null: Mapping[str, Any], alpha: float) -> tuple[str, ...]:
     slack, sizes, notes = 3 * np.nan_to_num(columns["power_error"]) + 1e-9, columns["size"], []
-    departs = np.any([columns[k] != v for k, v in null.items() if k in columns], axis=0)
+    known = {
+        k: columns.get(v) if isinstance(v, str) else v for k, v in null.items() if k in columns
+    }
+    departs = np.any([columns[k] != v for k, v in known.items()] or [[True] * len(sizes)], axis=0)
     for label in dict.fromkeys(columns["test"]):
         own = columns["test"] == label
         if np.any(own & departs & (columns["power"] < alpha - slack)):
@@ -216,9 +221,9 @@ def _noncentral(problem: Problem, held: Space, spec: Any, alpha: float) -> float
             raise ValueError(
                 'With several tested values and a bound there is no noncentral law. Use "simulate".'
             )
-        side = side or int(np.sign(shift[test.tested[0]])) or 1
+        side = side or int(np.sign(test.rows(problem)[0] @ shift)) or 1
     if side:
-        centre = side * np.sign(shift[test.tested[0]]) * np.sqrt(distance)
+        centre = side * np.sign(test.rows(problem)[0] @ shift) * np.sqrt(distance)
         if error_df is None:
             return stats.norm.sf(stats.norm.isf(alpha) - centre)
         return stats.nct.sf(stats.t.isf(alpha, error_df), error_df, centre)
@@ -246,7 +251,7 @@ def _error_df(problem: Problem) -> int | None:
 
 
 def _on_bound(problem: Problem, held: Space, test: Contrast) -> int:
-    return int(problem.space.on_bound(problem.space.restrict(held.values))[test.where].sum())
+    return int(problem.space.on_bound(problem.space.restrict(held.values))[list(test.tested)].sum())
 
 
 def _test(problem: Problem, held: Space, spec: Any) -> Any:

@@ -11,6 +11,7 @@ from gofjax.core.report import Report, Table
 from gofjax.core.result import Result, Stored
 from gofjax.core.shell import holds
 from gofjax.likelihoods.cells import Cells
+from gofjax.numerics.tails import chi2_log_sf
 
 _REJECTED = 0.05
 _TOO_GOOD = 0.001
@@ -42,6 +43,25 @@ class Calibration(Stored):
 
 
 @record
+class Aspects(Stored):
+    """The departures whose largest is a test's statistic, each as a normal deviate.
+
+    `apart` is what is left of each once the others are allowed for. Each has one of its
+    `meanings`, that at `which`. Without simulation, the p-value is a bound from so many `tables`.
+    """
+
+    sizes: Array
+    apart: Array
+    which: Array
+    labels: tuple[str, ...] = static()
+    meanings: tuple[tuple[str, ...], ...] = static()
+    tables: int | None = static()
+
+    def log_bound(self, sizes: Array) -> Array:
+        return namespace(sizes).minimum(chi2_log_sf(sizes**2, 1) + np.log(self.tables or 1), 0)
+
+
+@record
 class TestResult(Result):
     """A statistic, its p-value, and how that was calibrated."""
 
@@ -65,10 +85,11 @@ class TestResult(Result):
     reference: str = static(default="chi2")
     n: Number | None = None
     side: int = static(default=0)
+    aspects: Aspects | None = None
 
     figures = (
         "statistic df error_df pvalue log_pvalue pvalue_stderr significance method n_failed "
-        "observed expected residuals"
+        "observed expected residuals findings aspect_pvalues"
     )
 
     @property
@@ -138,6 +159,30 @@ class TestResult(Result):
         """Pearson residuals: observed less expected, in standard deviations."""
         return None if self.cells is None else self._by_cell(self.cells.residuals)
 
+    @property
+    def aspect_pvalues(self) -> dict[str, float] | None:
+        """For a regression's test of fit, each departure's p-value, allowing for all the others."""
+        if self.aspects is None:
+            return None
+        return dict(zip(self.aspects.labels, self._adjusted(self.aspects.sizes), strict=True))
+
+    @property
+    def findings(self) -> tuple[str, ...] | None:
+        """What a regression's test of fit sees at the 5% level, the clearest first."""
+        if (aspects := self.aspects) is None:
+            return None
+        clear = np.array(self._adjusted(aspects.apart)) <= _REJECTED
+        order = [i for i in np.argsort(-aspects.apart) if clear[i]]
+        order = order or [np.argmax(aspects.sizes)] * int(self.pvalue <= _REJECTED)
+        return tuple(aspects.meanings[i][aspects.which[i]] for i in order)
+
+    def _adjusted(self, sizes: Array) -> list[float]:
+        assert self.aspects is not None
+        if (draws := self.null_distribution) is None:
+            return np.exp(self.aspects.log_bound(sizes)).tolist()
+        draws = draws[~np.isnan(draws)]
+        return [(1 + int(np.sum(draws >= size - 1e-3))) / (1 + len(draws)) for size in sizes]
+
     def sided(self, side: int, on_bound: Number) -> "TestResult":
         """A test of parameters whose statistic was large towards `side`, as it is shown."""
         if side:
@@ -153,7 +198,7 @@ class TestResult(Result):
         facts["p-value"] = formatting.exponential(self.log_pvalue)
         if self.pvalue_stderr is not None:
             facts["p-value"] += f" ± {number(self.pvalue_stderr, 2)} (Monte Carlo)"
-        if not self.of_fit and self.significance > 0:
+        if not (self.of_fit or self.aspects) and self.significance > 0:
             facts["significance"] = (
                 f"{self.significance:.2f}σ, {'two' if self.two_sided else 'one'}-sided"
             )
@@ -163,7 +208,11 @@ class TestResult(Result):
             title = f"{self.name}: no p-value"
         else:
             title = f"{self.name}: {verdict} at the {formatting.percent(_REJECTED)} level"
-        return Report(title, self._worst_cells(), facts, self.concerns() + self._remarks())
+        if self.findings:
+            facts = {"it sees": "; ".join(self.findings)} | facts
+        return Report(
+            title, self._worst_cells() + self._aspects(), facts, self.concerns() + self._remarks()
+        )
 
     def concerns(self) -> list[str]:
         """The reasons not to trust the p-value. A direct call warns of each."""
@@ -184,6 +233,10 @@ class TestResult(Result):
                 "No replicate was as extreme as the data, so the p-value is an upper limit. "
                 "More resamples would see further."
             )
+        if sum(p <= _REJECTED for p in (self.aspect_pvalues or {}).values()) > 1:
+            found.append(
+                "One fault can show as several. Mend the first that it sees, and test again."
+            )
         if self.of_fit and self.calibration.log_lower < np.log(_TOO_GOOD):
             chance = formatting.exponential(self.calibration.log_lower)
             found.append(
@@ -191,6 +244,13 @@ class TestResult(Result):
                 "may be overstated, or the data smoothed, correlated or selected."
             )
         return found
+
+    def _aspects(self) -> list[Table]:
+        if self.aspects is None or (pvalues := self.aspect_pvalues) is None:
+            return []
+        pairs = zip(pvalues.items(), self.aspects.sizes, strict=True)
+        rows = [[label, f"{size:.1f}", number(p, 2)] for (label, p), size in pairs]
+        return [Table(["departure", "size", "p, allowing for all"], rows)]
 
     def _worst_cells(self) -> list[Table]:
         if self.cells is None or not self.pvalue <= _REJECTED:

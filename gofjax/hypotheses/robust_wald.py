@@ -27,10 +27,9 @@ _WEBB = np.sqrt([0.5, 1.0, 1.5])
 
 
 def robust_wald(fit: Fit, null: Null, side: int, request: Request, name: str) -> TestResult:
-    theta, gradients = null.theta(fit), np.eye(fit.space.size, dtype=fit.theta.dtype)
-    gradients = gradients[list(null.tested)]
+    theta, gradients = null.theta(fit), null.rows(fit)
     shifts = gradients @ (fit.theta - theta)
-    if holds((fit.errors.unavailable | np.isin(fit.names, _aliased(fit)))[np.array(null.tested)]):
+    if holds((fit.errors.unavailable | np.isin(fit.names, _aliased(fit)))[gradients.any(0)]):
         raise ValueError("A tested parameter has no standard error. Use gj.lr_test.")
     (value, df, error_df), xp = joint_test(fit, gradients, shifts), namespace(fit, theta)
     cautions = _cautions(value, df, len(null.tested), shifts)

@@ -13,7 +13,7 @@ from gofjax.core.records import Array, record, replace, static, to_host
 from gofjax.hypotheses.filters import MOST_ENTRIES, Filters, filters_for
 from gofjax.likelihoods.capabilities.curvature import expand
 from gofjax.likelihoods.capabilities.expectation import expected_information
-from gofjax.likelihoods.capabilities.residuals import dispersion_of
+from gofjax.likelihoods.capabilities.scale import dispersion_of
 from gofjax.likelihoods.problem import Problem
 from gofjax.likelihoods.response import Response
 from gofjax.solvers import steps

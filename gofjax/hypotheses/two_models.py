@@ -21,7 +21,7 @@ from gofjax.hypotheses.result import Calibration, TestResult
 from gofjax.hypotheses.wilks import table, wilks_objection
 from gofjax.likelihoods.capabilities.drawing import Drawing, redrawn
 from gofjax.likelihoods.capabilities.expectation import asimov
-from gofjax.likelihoods.capabilities.residuals import dispersion_of, estimates_scale
+from gofjax.likelihoods.capabilities.scale import dispersion_of, estimates_scale
 from gofjax.likelihoods.capabilities.support import confined
 from gofjax.likelihoods.model import Point
 from gofjax.likelihoods.observations import weigh
@@ -46,7 +46,11 @@ def between_models(fit: Fit, null: Fit, request: Request) -> TestResult:
     if nested:
         require_worse(fit, null)
     df, estimated = max(int(fit.rank - null.rank), 1), estimates_scale(fit.problem)
-    gain = (null.chi2 - fit.chi2) / df if estimated else 2 * (fit.loglik - null.loglik)
+    gain = (
+        2 * (null.summary.cost - fit.summary.cost) / df
+        if estimated
+        else 2 * (fit.loglik - null.loglik)
+    )
     value = np.maximum(gain / fit.scale**2, 0 if nested else -np.inf)
     error_df = fit.df if estimated else None
 

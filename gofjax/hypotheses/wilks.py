@@ -27,7 +27,7 @@ ENOUGH_COUNTS = 30.0
 _MORE_FOR_ONE_CELL = 170.0
 # A mean that is too high by this share, over the root of the degrees of freedom, moves a 5% size
 # by half a percent; and by the second, to about 8%.
-_EXCESS_ALLOWED, _GROSS_EXCESS = 0.04, 0.25
+EXCESS_ALLOWED, _GROSS_EXCESS = 0.04, 0.25
 
 
 def table(
@@ -63,10 +63,12 @@ def bounds_tested(fit: Fit, tested: tuple[int, ...], null_theta: Array) -> Array
     return fit.space.on_bound(null_theta)[np.array(tested)].sum()
 
 
-def wilks_objection(fit: Fit, tested: tuple[int, ...], null_theta: Array) -> str | None:
-    """Why no table holds at `null_theta`, or None."""
+def wilks_objection(
+    fit: Fit, tested: tuple[int, ...], null_theta: Array, rows: Array | None = None
+) -> str | None:
+    """Why no table holds at `null_theta`, or None. `rows` are for a null that ties parameters."""
     nuisance = ~np.isin(np.arange(len(null_theta)), tested)
-    problem, gradients = fit.problem, np.eye(len(null_theta))[~nuisance]
+    problem, gradients = fit.problem, np.eye(len(null_theta))[~nuisance] if rows is None else rows
     if fit.status == Status.NO_FINITE_OPTIMUM:
         return "an estimate runs to infinity"
     if bounds_tested(fit, tested, null_theta) > 1:
@@ -76,7 +78,7 @@ def wilks_objection(fit: Fit, tested: tuple[int, ...], null_theta: Array) -> str
     if set(fit.names) & edge_parameters(problem):
         return "the support depends on a parameter"
     has_prior = not all(at.units for at in problem.at())
-    if has_prior and _prior_share(problem, null_theta, fit.errors.inverse) > _EXCESS_ALLOWED:
+    if has_prior and _prior_share(problem, null_theta, fit.errors.inverse) > EXCESS_ALLOWED:
         return "a prior bears on the estimates"
     checkable = problem.offers(Drawing) or problem.offers(Tabulation)
     if (law := Asymptotics.at(problem, null_theta)) is None:
@@ -90,9 +92,9 @@ def wilks_objection(fit: Fit, tested: tuple[int, ...], null_theta: Array) -> str
         count, dominance = law.count(some)
         if count < ENOUGH_COUNTS + _MORE_FOR_ONE_CELL * dominance**4:
             return f"the counts are small (about {count:.3g} bear on the test)"
-    if excess > _EXCESS_ALLOWED:
+    if excess > EXCESS_ALLOWED:
         return crowded
-    if law.curvature(fit.summary.dispersion) ** 2 / 4 > _EXCESS_ALLOWED:
+    if law.curvature(fit.summary.dispersion) ** 2 / 4 > EXCESS_ALLOWED:
         return "the model is far from linear within its errors"
     return None
 

@@ -11,7 +11,7 @@ from gofjax.core.parameters import Space
 from gofjax.core.records import PyTree, record, replace, static
 from gofjax.distributions.family import Limits
 from gofjax.likelihoods.base import Likelihood, Specification
-from gofjax.likelihoods.capabilities.residuals import estimates_scale
+from gofjax.likelihoods.capabilities.scale import estimates_scale
 from gofjax.likelihoods.custom import specified
 from gofjax.likelihoods.problem import Problem, Renaming, total
 

@@ -79,6 +79,10 @@ class Specification(Likelihood):
             return p0 | {k: v for k, v in fixed.items() if k not in p0 and not {"[", "."} & set(k)}
         return p0
 
+    def axis_names(self, data: Any) -> tuple[str | None, str | None]:
+        """For a picture, where the columns that it was given have names."""
+        return None, None
+
     def typical_data(self, params: PyTree) -> PyTree:
         """What an experiment expects to see, for planning before there are data."""
         return None

@@ -9,7 +9,7 @@ import numpy as np
 from gofjax.core.inputs import as_flags, refuse_rows, require_finite
 from gofjax.core.records import Array, Number, is_traced, namespace, record, replace, static
 from gofjax.core.shell import inspects, require_direct
-from gofjax.distributions.family import Params
+from gofjax.distributions.family import Family, Params
 from gofjax.likelihoods import expansion, recording
 from gofjax.likelihoods.capabilities.cdf import Cdf, Staircase, steps_of
 from gofjax.likelihoods.capabilities.display import Display
@@ -59,14 +59,7 @@ class CensoredModel(Unbinned, Drawing, Cdf, LargeSample):
         return found | dict.fromkeys((Drawing, Cdf) if why else (), why)
 
     def log_prob(self, params: Params, values: Interval) -> Array:
-        low, high = values
-        exact, family = low == high, self.family
-        # Each formula gets a harmless stand-in where the other applies.
-        density = family.masked_density(jnp.where(exact, low, jnp.inf), params)
-        after = jnp.where(exact, -jnp.inf, family.before(low))
-        return jnp.where(
-            exact, density, family.log_between(after, jnp.where(exact, jnp.inf, high), params)
-        )
+        return interval_log_prob(self.family, params, values)
 
     def points(self, observed: Observations) -> tuple[Array, Array | None]:
         low, high = observed.values
@@ -104,13 +97,7 @@ class CensoredModel(Unbinned, Drawing, Cdf, LargeSample):
     def redraw(self, key: Array, at: Point) -> Observations:
         values, limits = jax.random.split(key)
         x, rows = self.sample(values, at.params), Ordered.of(at.values, self.discrete)
-        u = random.uniform(limits, (2, self.size))
-        right, left = rows.right_limits(u[0]), -rows.mirrored().right_limits(u[1])[::-1]
-        right, left = (jnp.ceil(right), jnp.floor(left)) if self.discrete else (right, left)
-        above = x > self.family.before(right)
-        below = (x <= left if self.discrete else x < left) & ~above
-        low = jnp.where(above, right, jnp.where(below, -jnp.inf, x))
-        return Observations((low, jnp.where(above, jnp.inf, jnp.where(below, left, x))))
+        return Observations(cut(self.family, x, *_limits(limits, rows)))
 
     def for_simulation(self, at: Point, raw: bool) -> Bound:
         if at.observed.count is None:
@@ -156,16 +143,7 @@ class CensoredModel(Unbinned, Drawing, Cdf, LargeSample):
         return f"Fit of the {self.family.name} distribution to censored data"
 
     def composition(self, observed: Observations) -> str | None:
-        low, high = observed.values
-        kinds = {
-            "observed (failed)": low == high,
-            "censored (the true value is higher)": high == np.inf,
-            "censored on the left": low == -np.inf,
-            "within an interval": (low < high) & np.isfinite(high - low),
-        }
-        count = 1 if observed.count is None else observed.count
-        totals = [(np.sum(count * rows), kind) for kind, rows in kinds.items()]
-        return ", ".join(f"{n:,.0f} {kind}" for i, (n, kind) in enumerate(totals) if n or i < 1)
+        return composition(observed)
 
     def empirical(self, observed: Observations) -> tuple[Array, Array, str]:
         low, high = observed.values
@@ -183,6 +161,62 @@ class CensoredModel(Unbinned, Drawing, Cdf, LargeSample):
             )
             downwards = np.cumprod(1 - np.nan_to_num((every - left) / up_to)[:0:-1])[::-1]
         return x, upwards + np.append(downwards, 1) - up_to / up_to[-1], "Kaplan-Meier"
+
+
+def interval_log_prob(
+    family: Family, p: Params, values: Interval, right_only: bool = False
+) -> Array:
+    low, high = values
+    exact = low == high
+    # Each formula gets a harmless stand-in where the other applies.
+    density = family.masked_density(jnp.where(exact, low, jnp.inf), p)
+    after = jnp.where(exact, -jnp.inf, family.before(low))
+    if right_only:
+        return jnp.where(exact, density, family.masked_tails(after, p)[1])
+    return jnp.where(exact, density, family.log_between(after, jnp.where(exact, jnp.inf, high), p))
+
+
+def limits_by_row(key: Array, values: Interval, discrete: bool) -> list[Array]:
+    """A left and a right limit for each row: its own, or one that it did not reach."""
+    ranks = jnp.argsort(Ordered.order(values, discrete))
+    return [limits[ranks] for limits in _limits(key, Ordered.of(values, discrete))]
+
+
+def _limits(key: Array, rows: Ordered) -> Interval:
+    u = random.uniform(key, (2, rows.times.shape[0]))
+    return -rows.mirrored().right_limits(u[1])[::-1], rows.right_limits(u[0])
+
+
+def cut(family: Family, x: Array, left: Array, right: Array) -> Interval:
+    """The values as those limits leave them."""
+    right, left = (jnp.ceil(right), jnp.floor(left)) if family.discrete else (right, left)
+    above = x > family.before(right)
+    below = (x <= left if family.discrete else x < left) & ~above
+    low = jnp.where(above, right, jnp.where(below, -jnp.inf, x))
+    return low, jnp.where(above, jnp.inf, jnp.where(below, left, x))
+
+
+def composition(observed: Observations) -> str:
+    low, high = observed.values
+    kinds = {
+        "observed (failed)": low == high,
+        "censored (the true value is higher)": high == np.inf,
+        "censored on the left": low == -np.inf,
+        "within an interval": (low < high) & np.isfinite(high - low),
+    }
+    count = 1 if observed.count is None else observed.count
+    totals = [(np.sum(count * rows), kind) for kind, rows in kinds.items()]
+    return ", ".join(f"{n:,.0f} {kind}" for i, (n, kind) in enumerate(totals) if n or i < 1)
+
+
+def opened(low: Array, high: Array, least: Number, most: Number) -> tuple[Array, Array]:
+    """An interval that reaches one end of the support is censoring on that side."""
+    xp, ranges = namespace(low, high, least, most), low < high
+    left, right = ranges & (low <= least), ranges & (high >= most)
+    return (
+        xp.where(left & ~right, -np.inf, low).astype(low.dtype),
+        xp.where(right & ~left, np.inf, high).astype(low.dtype),
+    )
 
 
 @inspects(otherwise=False)

@@ -127,7 +127,7 @@ class PriorModel(Drawing, Expectation, Tabulation, Reporting):
     def fault(self, at: Point) -> str | None:
         return None if jnp.isfinite(self.offset(at.params)) else "log_prior is not finite"
 
-    def remarks(self, params: PyTree) -> list[str]:
+    def remarks(self, at: Point) -> list[str]:
         return ["The log-likelihood includes the prior, so the estimates are a posterior mode."]
 
 

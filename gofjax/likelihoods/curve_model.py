@@ -9,11 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from gofjax.core import rowwise
-from gofjax.core.inputs import as_tree, describe_rows, with_promoted
+from gofjax.core.inputs import as_tree, describe_rows, join, with_promoted
 from gofjax.core.records import Array, PyTree, length, record, replace, static
-from gofjax.core.tracing import Program
-from gofjax.likelihoods.capabilities.prediction import Predicting, Predictor
-from gofjax.likelihoods.gaussian import Gaussian
+from gofjax.core.tracing import Program, trace
+from gofjax.likelihoods.capabilities.display import View
+from gofjax.likelihoods.capabilities.prediction import NO_GROUPS, Predicting, Predictor
+from gofjax.likelihoods.curve_groups import ByGroup, Groups
+from gofjax.likelihoods.gaussian import Gaussian, Stretch
 from gofjax.likelihoods.model import Bound, Point
 from gofjax.likelihoods.noise import Noise
 from gofjax.likelihoods.rows import Rows
@@ -34,6 +36,7 @@ class CurveModel(Gaussian, Predicting):
     variance: Array
     # The flat positions in the user's y that were kept, if not all were; and its shape.
     kept: Array | None
+    groups: Groups | None
     shape: tuple[int, ...] = length()
     estimates_scale: bool = static()
 
@@ -44,6 +47,8 @@ class CurveModel(Gaussian, Predicting):
         return (values if self.kept is None else values[self.kept]).astype(self.variance.dtype)
 
     def minibatch(self, at: Point, picks: Array, like: Any) -> Bound:
+        if self.groups is not None:
+            return self, at.observed
         along, params = self._along(), at.params
         if like is None:
             alone = along.shape == (self._size,) and along.stand_alone(self.f, params, self.x)
@@ -59,27 +64,53 @@ class CurveModel(Gaussian, Predicting):
         model = replace(self, f=f, x=x, noise=noise, shape=rows.shape, kept=None)
         return model, at.observed.share(y, rows, at.units, y.dtype)
 
-    def predictor(self, params: PyTree, x: Any) -> Predictor:
+    def predictor(self, params: PyTree, x: Any, by: Any = None) -> Predictor:
+        if by is not None and (self.groups is None or x is None):
+            raise ValueError(
+                NO_GROUPS if self.groups is None else "by says which groups x is in. Give x too."
+            )
         if x is None:
             own = self.variable()
-            return Predictor(lambda p, _: self.mean(p), own and own[0], self.noise.sigma)
+            found = Predictor(lambda p, _: self.mean(p), own and own[0], self.noise.sigma)
+            return self.with_sigma(params, found)
 
         def snapshot(x: PyTree) -> Predictor:
-            return Predictor(self.f.for_arguments(params, x), x, self.noise.common_sigma)
+            return Predictor(self._for_points(params, x, by), x, self.noise.common_sigma)
 
         found = with_promoted("x", as_tree("x", x), self.variance.dtype, snapshot)
-        combines = self._along().stand_alone(self.f, params, self.x) is False
-        if combines and not self._same_curve(params, found):
+        if self.combines_rows(params) and (self.groups or not self._same_curve(params, found)):
             raise ValueError(
                 "The model's value at one x depends on the others, as in x - x.mean() or a running "
                 "sum, so at these x it would not be the curve that was fitted. Write such "
                 "constants into the model, give an x that extends the fitted one, or use "
                 "gj.propagate."
             )
+        return self.with_sigma(params, found)
+
+    def with_sigma(self, params: PyTree, found: Predictor) -> Predictor:
+        """A prediction with the error of a new measurement, where that depends on it."""
+        return found
+
+    def combines_rows(self, params: PyTree) -> bool:
+        """Whether its value at one x is seen to depend on the others."""
+        if self.groups is None:
+            return self._along().stand_alone(self.f, params, self.x) is False
+        return self._within_groups(params) is False
+
+    def stretches(self, view: View) -> list[Stretch]:
+        if self.groups is None or (variable := self.variable()) is None:
+            return super().stretches(view)
+        codes, found = self.groups.codes[slice(None) if self.kept is None else self.kept], []
+        for code in np.unique(codes):
+            label, x = self.groups.labels[code], variable[0][codes == code]
+            smooth = view.span(x, 300)
+            found.append(Stretch(label, codes == code, x, smooth, smooth, label))
         return found
 
     def conditions(self) -> Array:
-        columns = Rows(self.shape).columns(self.x)
+        columns = Rows(self.shape).columns(
+            self.x if self.groups is None else (self.x, self.groups.codes)
+        )
         return columns if self.kept is None else columns[self.kept]
 
     def fault(self, at: Point) -> str | None:
@@ -106,6 +137,33 @@ class CurveModel(Gaussian, Predicting):
     def _size(self) -> int:
         """The number of measurements, missing ones included."""
         return math.prod(self.shape)
+
+    def _for_points(self, params: PyTree, x: PyTree, by: Any) -> Program:
+        if self.groups is None:
+            return self.f.for_arguments(params, x)
+        if by is None:
+            raise ValueError(
+                f"Say which group x is in, with by= one of {join(self.groups.labels)}."
+            )
+        source = self.f.for_arguments(
+            params, self.x
+        ).code.source  # which checks that it is unchanged
+        assert isinstance(source, ByGroup)
+        pairs = zip(jax.tree.leaves(self.x), jax.tree.leaves(x), strict=True)
+        sizes = [
+            b.shape[a.shape.index(self._size)] for a, b in pairs if self._size in a.shape and b.ndim
+        ]
+        groups = replace(self.groups, codes=self.groups.codes_for(by, max(sizes, default=1)))
+        return trace(ByGroup(source.function, groups), params, x)
+
+    def _within_groups(self, params: PyTree) -> bool | None:
+        """`stand_alone` for the rows of the largest group."""
+        source = self.f.code.source
+        assert isinstance(source, ByGroup)
+        code = int(np.bincount(source.groups.codes).argmax())
+        x = Rows(self.shape).take(self.x, rows := np.flatnonzero(source.groups.codes == code))
+        own = source.groups.own(params, code)
+        return Rows(rows.shape).stand_alone(trace(source.function, own, x), own, x)
 
     def _along(self) -> Rows:
         """The axis of y that x runs along."""

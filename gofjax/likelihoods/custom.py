@@ -179,13 +179,13 @@ class CustomModel(Curvature, Cases, Drawing, Tabulation, Reporting, Display):
         # Cells that do not run along the rows cannot follow a mask.
         return cells.counted(count) if count is None or len(cells.weight) == len(count) else None
 
-    def panel(self, at: Point, view: View) -> Panel:
+    def panels(self, at: Point, view: View) -> list[Panel]:
         if (cells := evaluated(lambda: self.cells(at))) is None:
             raise ValueError(Display.absent)
         if cells.sparsity.any() and cells.constraints <= 1:
             observed = np.where(cells.weight > 0, cells.observed, np.nan)
-            return cells_panel(view, observed, cells.expected)
-        return agreement_panel(cells.only(cells.weight > 0), None)
+            return [cells_panel(view, observed, cells.expected)]
+        return [agreement_panel(cells.only(cells.weight > 0), None)]
 
     def capacity(self, at: Point) -> float:
         return math.inf  # a term may hold many observations, or a share of a penalty

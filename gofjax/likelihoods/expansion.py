@@ -82,13 +82,13 @@ def in_blocks(
 def _entry_by_entry(total: OfTheta, theta: Array) -> Expansion:
     """`exact`, with each derivative a sum of its own that skips the terms which are zero."""
     entries, size = list(theta), range(len(theta))
-    slopes = [_along(total, i) for i in size]
-    lower = [[_along(slopes[i], j)(entries) for j in range(i + 1)] for i in size]
+    slopes = [along(total, i) for i in size]
+    lower = [[along(slopes[i], j)(entries) for j in range(i + 1)] for i in size]
     return Expansion(total(entries), jnp.stack([f(entries) for f in slopes]), _symmetric(lower))
 
 
-def _along(function: OfTheta, i: int) -> OfTheta:
-    """The derivative of a function of a list of scalars in the i-th of them."""
+def along(function: OfTheta, i: int) -> OfTheta:
+    """The derivative of a function of a list in its i-th entry, or in all of that at once."""
 
     def slope(entries: list[Array]) -> Array:
         def varied(entry: Array) -> Array:
@@ -119,7 +119,7 @@ def columns(predict: OfTheta, theta: Array) -> tuple[Array, Sequence[Array] | Ar
         return jacobian(predict, theta)
     entries = list(theta)
 
-    return predict(entries), [_along(predict, i)(entries) for i in range(len(entries))]
+    return predict(entries), [along(predict, i)(entries) for i in range(len(entries))]
 
 
 def gauss_newton(

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import re
 import warnings
 from collections.abc import Iterator
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gofjax.core.inputs import join
+from gofjax.core.inputs import join, refuse_rows
 from gofjax.likelihoods import formula_checks
 from gofjax.likelihoods.table import as_frame, complete_rows, is_flag, select
 
@@ -23,6 +24,10 @@ _NAME = re.compile(
 # Expressions that make labels or use logic need whole numbers and booleans as they are. In any
 # other those become floats, whose products cannot overflow.
 _NEEDS_WHOLE = re.compile(r"\bC\(|astype|[&|~\[]")
+
+
+_OMIT = 'Correct or remove those rows, or pass nan_policy="omit".'
+_ONE_COLUMN = "The response of {!r} must be one column of numbers. Put arithmetic inside I(...)."
 
 
 class Term(NamedTuple):
@@ -68,38 +73,32 @@ class Terms:
 class Materialised(NamedTuple):
     terms: Terms
     matrix: np.ndarray
-    y: np.ndarray
+    y: np.ndarray | None
     # How many rows the table has, and which were complete if some were not.
     rows: int
     kept: np.ndarray | None
     to_sum_contrasts: np.ndarray | None
 
 
-def materialise(formula: str, frame: Any, nan_policy: str) -> Materialised:
-    import formulaic
-
+def materialise(
+    formula: str, frame: Any, nan_policy: str, among: np.ndarray | None = None
+) -> Materialised:
+    """The response and the design; or for the rows that `among` marks, the design alone."""
     with _explained(formula, frame):
-        formula_checks.refuse_idle_operators(formula)
-        parsed: Any = formulaic.Formula(formula)
-        if not hasattr(parsed, "lhs"):
-            raise ValueError(f'formula needs a response, as in "y ~ x"; got {formula!r}.')
-        left, right = ([f for t in side for f in t.factors] for side in (parsed.lhs, parsed.rhs))
-        exact = _columns_read([f for f in left + right if _NEEDS_WHOLE.search(f.expr)], frame)
-        flags = [k for k in _columns_read(right, frame) if k in frame and is_flag(frame[k])]
-        whole = select(frame, _columns_read(left + right, frame), exact)
-        formula_checks.refuse_times(left + right, whole)
-        remedy = 'Correct or remove those rows, or pass nan_policy="omit".'
-        kept = complete_rows(whole, None if nan_policy == "omit" else remedy)
+        left, right = _sides(formula, among is None)
+        sides = [right] if among is not None else [left, right]
+        factors = [[f for term in side for f in term.factors] for side in sides]
+        every = [f for own in factors for f in own]
+        exact = _columns_read([f for f in every if _NEEDS_WHOLE.search(f.expr)], frame)
+        flags = [k for k in _columns_read(factors[-1], frame) if k in frame and is_flag(frame[k])]
+        whole = select(frame, _columns_read(every, frame), exact)
+        formula_checks.refuse_times(every, whole)
+        kept = complete_rows(whole, None if nan_policy == "omit" else _OMIT, among)
         frame = _only(whole, kept)
-        formula_checks.refuse_too_wide([*parsed.lhs, *parsed.rhs], frame)
-        y, matrix = parsed.get_model_matrix(frame, context={}, na_action="ignore", output="numpy")
-        if y.shape[1] != 1 or _categorical(y.model_spec):
-            raise ValueError(
-                f"The response of {formula!r} must be one column of numbers. Put arithmetic "
-                "inside I(...)."
-            )
-        specs = [y.model_spec, matrix.model_spec]
-        values = [np.array(y, float), np.array(matrix, float)]
+        formula_checks.refuse_too_wide([term for side in sides for term in side], frame)
+        specs, values = zip(*(_applied(side, frame) for side in sides), strict=True)
+        if among is None and (values[0].shape[1] != 1 or _categorical(specs[0])):
+            raise ValueError(_ONE_COLUMN.format(formula))
         mixing = [_mixing(spec, frame, own) for spec, own in zip(specs, values, strict=True)]
         for spec, own, mixed in zip(specs, values, mixing, strict=True):
             own[_unlabelled(spec, frame)] = np.nan
@@ -107,7 +106,7 @@ def materialise(formula: str, frame: Any, nan_policy: str) -> Materialised:
             for term in mixed if len(kept) < len(whole) else ():
                 columns = spec.term_indices[term]
                 own[:, columns] = _evaluate(spec, whole, kept)[:, columns]
-    spec = specs[1]
+    spec = specs[-1]
     terms = tuple(
         Term(str(term), frozenset(f.expr for f in term.factors) - {"1"}, tuple(columns))
         for term, columns in spec.term_indices.items()
@@ -118,13 +117,109 @@ def materialise(formula: str, frame: Any, nan_policy: str) -> Materialised:
         terms,
         repr((spec.transform_state, spec.encoder_state)),
         spec,
-        tuple((name, frame[name].dtype.kind == "O") for name in _columns_read(right, frame)),
+        tuple((name, frame[name].dtype.kind == "O") for name in _columns_read(factors[-1], frame)),
         tuple(exact),
-        tuple(map(str, mixing[1])),
+        tuple(map(str, mixing[-1])),
     )
-    some = kept if len(kept) < len(whole) else None
-    to_sum = _to_sum(described, frame, values[1], flags)
-    return Materialised(described, values[1], values[0][:, 0], len(whole), some, to_sum)
+    some, y = kept if len(kept) < len(whole) else None, values[0][:, 0] if among is None else None
+    to_sum = _to_sum(described, frame, values[-1], flags)
+    return Materialised(described, values[-1], y, len(whole), some, to_sum)
+
+
+def materialise_together(
+    formulas: list[str], frame: Any, nan_policy: str, among: np.ndarray
+) -> list[Materialised]:
+    """Several designs, for those of the rows `among` that are complete and finite in them all."""
+    while True:
+        if not among.any():
+            raise ValueError("No row is complete, so there is nothing to fit.")
+        made, usable = [materialise(text, frame, nan_policy, among) for text in formulas], among
+        for own in made:
+            finite = np.zeros(len(among), bool)
+            finite[slice(None) if own.kept is None else own.kept] = _finite(own, nan_policy)
+            usable = usable & finite
+        if all(len(own.matrix) == usable.sum() for own in made):
+            return made
+        among = usable
+
+
+def response_of(formula: str, frame: Any) -> tuple[str, Any]:
+    """Its name, and its values in every row as numbers or labels; None if the formula has none."""
+    import pandas as pd
+
+    with _explained(formula, frame):
+        left, _ = _sides(formula, False)
+        if left is None:
+            return "", None
+        factors = [f for term in left for f in term.factors]
+        if len(factors) != 1 or factors[0].expr.startswith("cbind"):
+            raise ValueError(
+                _ONE_COLUMN.format(formula) + " Give a binomial's trials with trials=."
+            )
+        name = factors[0].expr
+        if factors[0].eval_method.value == "lookup":
+            formula_checks.refuse_times(factors, own := select(frame, [name], ()))
+            return name, own[name]
+        # A comparison with a missing value would pass for false.
+        complete = complete_rows(
+            own := select(frame, reads := _columns_read(factors, frame), reads), None
+        )
+        spec, values = _applied(left, own if len(complete) == len(own) else _only(own, complete))
+        if values.shape[1] != 1 or _categorical(spec):
+            raise ValueError(_ONE_COLUMN.format(formula))
+        return name, pd.Series(values[:, 0], complete).reindex(own.index)
+
+
+def _sides(formula: str, needs_response: bool) -> tuple[Any, Any]:
+    import formulaic
+
+    if not isinstance(formula, str):
+        raise TypeError(f'formula must be text, as in "y ~ x"; got {type(formula).__name__}.')
+    formula_checks.refuse_idle_operators(formula)
+    parsed: Any = formulaic.Formula(formula)
+    if needs_response and not hasattr(parsed, "lhs"):
+        raise ValueError(f'formula needs a response, as in "y ~ x"; got {formula!r}.')
+    left, right = getattr(parsed, "lhs", None), getattr(parsed, "rhs", parsed)
+    formula_checks.refuse_foreign(formula, right)
+    return left, right
+
+
+def _applied(side: Any, frame: Any) -> tuple[Any, np.ndarray]:
+    """The specification and the matrix. Columns of numbers that stand alone need no working out."""
+    factors = [term.factors for term in side]
+    plain = all(
+        len(own) == 1 and (own[0].expr == "1" or _is_number_column(own[0], frame))
+        for own in factors
+    )
+    rows = frame.iloc[:1] if plain else frame
+    made = side.get_model_matrix(rows, context={}, na_action="ignore", output="numpy")
+    if not plain:
+        return made.model_spec, np.array(made, float, order="F")
+    matrix = np.empty((len(frame), len(factors)), order="F")
+    for i, (factor,) in enumerate(factors):
+        matrix[:, i] = 1 if factor.eval_method.value == "literal" else frame[factor.expr]
+    return made.model_spec, matrix
+
+
+def _is_number_column(factor: Any, frame: Any) -> bool:
+    return factor.eval_method.value == "lookup" and frame[factor.expr].dtype == float
+
+
+def _finite(made: Materialised, nan_policy: str) -> np.ndarray:
+    """Which rows have a number in every column. An infinite one is refused."""
+    with np.errstate(all="ignore"):
+        if np.isfinite(made.matrix.sum()):
+            return np.ones(len(made.matrix), bool)
+    kept = np.arange(made.rows) if made.kept is None else made.kept
+    faults = {"infinite": np.isinf} | ({} if nan_policy == "omit" else {"NaN": np.isnan})
+    for (fault, test), (name, column) in itertools.product(
+        faults.items(), zip(made.terms.columns, made.matrix.T, strict=True)
+    ):
+        bad = np.isin(np.arange(made.rows), kept[test(column)])
+        refuse_rows(
+            bad, f"{name} is {fault}", _OMIT if fault == "NaN" else "Correct or remove those rows."
+        )
+    return ~np.isnan(made.matrix).any(1)
 
 
 @contextlib.contextmanager
@@ -163,7 +258,11 @@ def _columns_read(factors: list[Any], frame: Any) -> list[str]:
 
 
 def _only(frame: Any, rows: np.ndarray) -> Any:
-    some = frame.iloc[rows].reset_index(drop=True)
+    some = (
+        frame.copy(deep=False)
+        if len(rows) == len(frame)
+        else frame.iloc[rows].reset_index(drop=True)
+    )
     for name in some.select_dtypes("category"):  # a level with no rows would be a column of zeros
         some[name] = some[name].cat.remove_unused_categories()
     return some

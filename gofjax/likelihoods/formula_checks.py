@@ -45,6 +45,21 @@ def refuse_idle_operators(formula: str) -> None:
     visit(DefaultFormulaParser().get_ast(formula))
 
 
+def refuse_foreign(formula: str, right: Any) -> None:
+    """Refuse what R would read as an offset, or as a second formula."""
+    if isinstance(right, tuple):
+        raise ValueError(
+            f"The formula {formula!r} has several parts. Give gj.glm the others by name, as in "
+            'formulas={"zero": "x"}.'
+        )
+    if any(factor.expr.startswith("offset(") for term in right for factor in term.factors):
+        raise ValueError(
+            f"The formula {formula!r} has an offset. Give gj.glm offset= or exposure=."
+        )
+    if not len(right):
+        raise ValueError(f"The formula {formula!r} has no terms.")
+
+
 def refuse_times(factors: list[Any], frame: Any) -> None:
     for name in (f.expr for f in factors if f.eval_method.value == "lookup"):
         if is_time(frame[name]):

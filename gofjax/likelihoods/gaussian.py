@@ -1,7 +1,7 @@
 """What curves, linear models and constraints share: Gaussian scatter about a mean."""
 
 from collections.abc import Callable
-from typing import Self
+from typing import NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -21,6 +21,18 @@ from gofjax.likelihoods.observations import Observations, weigh
 from gofjax.likelihoods.response import Response
 from gofjax.numerics import random
 from gofjax.numerics.counting import LOG_2PI
+
+
+class Stretch(NamedTuple):
+    """Some `rows` at `x`, and what the model needs to predict at the points `smooth`."""
+
+    name: str
+    rows: Array | slice
+    x: Array
+    smooth: Array
+    inputs: PyTree
+    by: str | None = None
+    labels: tuple[str, str] = ("x", "y")
 
 
 class Gaussian(Response, Residuals, Drawing, Tabulation, Reporting, Display):
@@ -50,17 +62,17 @@ class Gaussian(Response, Residuals, Drawing, Tabulation, Reporting, Display):
     def sample(self, key: Array, params: PyTree) -> Array:
         mean = self.mean(params)
         white = random.normal(key, mean.shape).astype(mean.dtype)
-        return mean + self.noise.colour(jnp.sqrt(self.variance) * white)
+        return mean + self.noise_at(params).colour(jnp.sqrt(self.variance) * white)
 
     def magnitude(self, observed: Observations) -> Array:
-        return jnp.sum(self.noise.whiten(observed.values) ** 2)
+        return jnp.sum(self.noise.whiten(self.observed_y(observed.values)) ** 2)
 
     def with_variance(self, variance: Array) -> Self:
         return replace(self, variance=variance)
 
     def cells(self, at: Point) -> Cells:
-        mean = self.mean(at.params)
-        cells = Cells.of_pulls(at.values, mean, self.noise.whiten(at.values - mean))
+        pulls = self.departures(at.params, at.values)
+        cells = Cells.of_pulls(self.observed_y(at.values), self.mean(at.params), pulls)
         return cells.counted(at.observed.count)
 
     def total_squares(self, observed: Observations) -> Array:
@@ -94,18 +106,31 @@ class Gaussian(Response, Residuals, Drawing, Tabulation, Reporting, Display):
         """The one variable that the mean depends on, if any, and the inputs for other values."""
         return None
 
-    def panel(self, at: Point, view: View) -> Panel:
-        cells = evaluated(lambda: self.cells(at))
-        scale = np.sqrt(self.variance) if self.variance > 0 else np.nan
-        panel = agreement_panel(cells, None if self.estimates_scale else self.noise.sigma, scale)
-        if not isinstance(self, Predicting) or (variable := self.variable()) is None:
-            return panel
+    def stretches(self, view: View) -> list[Stretch]:
+        """The rows of each curve that a picture has, if one variable orders them."""
+        if (variable := self.variable()) is None:
+            return []
         x, inputs_at = variable
-        smooth, panel = view.span(x, 300), panel._replace(x=x, labels=("x", "y"), name="fit")
-        try:
-            predictor = self.predictor(at.params, inputs_at(smooth))
-            values = evaluated(lambda: predictor.mean(at.params, predictor.inputs))
-            curve = np.ravel(values) + np.zeros_like(smooth)
-        except (TypeError, ValueError):  # the model is defined only at the points that were fitted
-            return panel._replace(line=(np.sort(x), cells.expected[np.argsort(x)]))
-        return panel._replace(line=(smooth, curve), inputs=inputs_at(smooth))
+        smooth = view.span(x, 300)
+        return [Stretch("fit", slice(None), x, smooth, inputs_at(smooth))]
+
+    def panels(self, at: Point, view: View) -> list[Panel]:
+        cells, sigma = evaluated(lambda: (self.cells(at), self.noise_at(at.params).sigma))
+        scale = np.sqrt(self.variance) if self.variance > 0 else np.nan
+        whole = agreement_panel(cells, None if self.estimates_scale else sigma, scale)
+
+        def of_stretch(own: Stretch) -> Panel:
+            assert isinstance(self, Predicting)
+            rows, order = own.rows, np.argsort(own.x)
+            bars = None if whole.bars is None else whole.bars[rows]
+            line = own.x[order], whole.x[rows][order]
+            panel = Panel(own.x, whole.y[rows], bars, whole.pulls[rows], line, own.labels, own.name)
+            try:
+                predictor = self.predictor(at.params, own.inputs, own.by)
+                values = evaluated(lambda: predictor.mean(at.params, predictor.inputs))
+                curve = np.ravel(values) + np.zeros_like(own.smooth)
+            except (TypeError, ValueError):  # the model is defined only at the fitted points
+                return panel
+            return panel._replace(line=(own.smooth, curve), inputs=own.inputs, by=own.by)
+
+        return list(map(of_stretch, self.stretches(view))) or [whole]

@@ -10,15 +10,23 @@ from gofjax.core.inputs import as_floats, join, masks_of, refuse_rows, require_c
 from gofjax.core.parameters import Space
 from gofjax.core.records import Array, PyTree, record, replace, static
 from gofjax.core.shell import holds
+from gofjax.likelihoods.axis import Axis
 from gofjax.likelihoods.base import Specification
-from gofjax.likelihoods.capabilities.prediction import Predicting, Predictor, Regressors
+from gofjax.likelihoods.capabilities.display import View
+from gofjax.likelihoods.capabilities.prediction import NO_GROUPS, Predicting, Predictor, Regressors
 from gofjax.likelihoods.formula import Materialised, Terms
-from gofjax.likelihoods.gaussian import Gaussian
+from gofjax.likelihoods.gaussian import Gaussian, Stretch
+from gofjax.likelihoods.model import Point
 from gofjax.likelihoods.noise import Noise
 from gofjax.likelihoods.observations import Observations, weigh
 from gofjax.likelihoods.problem import Problem
 from gofjax.likelihoods.rows import Rows, leave_out
 from gofjax.likelihoods.table import as_frame, require_columns
+
+BINARY = (
+    "The response is always 0 or 1, so its scatter is neither normal nor alike in every row. For "
+    'chances, use gj.glm with the "binomial" family.'
+)
 
 
 @record
@@ -31,6 +39,7 @@ class Linear(Specification):
     # The formula that made the matrix, or else the names of its columns if it came as a table.
     formula: Materialised | None = static(default=None)
     header: tuple[Any, ...] | None = static(default=None)
+    axis: Axis | None = None
 
     def arrange(self, p0: PyTree, fixed: PyTree) -> PyTree:
         if self.formula is None:
@@ -58,8 +67,9 @@ class Linear(Specification):
         if present is not None:
             columns = rows.filled(columns, ~present, present)
         observed = leave_out(columns["y"], present)
+        axis = self.axis
         if (kept := observed.cases) is not None:
-            columns = rows.take(columns, kept)
+            columns, axis = rows.take(columns, kept), axis and axis.take(kept)
         if formula is not None and formula.kept is not None:
             kept = formula.kept if kept is None else formula.kept[kept]
             observed = replace(observed, cases=kept, given=formula.rows)
@@ -69,6 +79,7 @@ class Linear(Specification):
             np.ones((), space.dtype),
             _fits_constant(columns["X"]),
             None if formula is None else formula.to_sum_contrasts,
+            axis,
             None if formula is None else formula.terms,
             self.header,
         )
@@ -82,6 +93,7 @@ class LinearModel(Gaussian, Regressors, Predicting):
     variance: Array
     centred: Array
     to_sum_contrasts: Array | None
+    axis: Axis | None
     terms_of: Terms | None = static()
     header: tuple[Any, ...] | None = static()
 
@@ -96,7 +108,9 @@ class LinearModel(Gaussian, Regressors, Predicting):
         about_zero = jnp.sum(weigh(self.noise.whiten(observed.values) ** 2, observed.factor))
         return jnp.where(self.centred, super().total_squares(observed), about_zero)
 
-    def predictor(self, params: PyTree, x: Any) -> Predictor:
+    def predictor(self, params: PyTree, x: Any, by: Any = None) -> Predictor:
+        if by is not None:
+            raise ValueError(NO_GROUPS)
         if x is None:
             return Predictor(self._combination, self.matrix, self.noise.sigma)
         if self.terms_of is not None and not isinstance(x, np.ndarray):
@@ -119,6 +133,21 @@ class LinearModel(Gaussian, Regressors, Predicting):
         if (varying := self.varying).sum() != 1:
             return None
         return self.matrix[:, varying][:, 0], lambda x: np.where(varying, np.c_[x], self.matrix[0])
+
+    def remarks(self, at: Point) -> list[str]:
+        return [BINARY] * bool(np.isin(at.values, (0, 1)).all() and np.ptp(at.values))
+
+    def stretches(self, view: View) -> list[Stretch]:
+        if self.axis is None or self.terms_of is None:
+            return super().stretches(view)
+        axis, labels = (
+            self.axis,
+            (self.axis.name, self.terms_of.formula.partition("~")[0].strip("` ")),
+        )
+        return [
+            Stretch(name, rows, axis.values[rows], table[axis.name], table, None, labels)
+            for name, rows, table in axis.each(view.span)
+        ]
 
     @property
     def title(self) -> str:

@@ -99,9 +99,9 @@ class FamilyModel(Shortcuts, Support, Reporting):
         is_edge = np.array([name in self.family.edges for name in at.space.names], bool)
         return (is_edge | (at.theta == AT_INFINITY)) & at.space.on_bound(at.theta)
 
-    def remarks(self, params: Params) -> list[str]:
+    def remarks(self, at: Point) -> list[str]:
         family = self.family
-        own = self.own(params)
+        own = self.own(at.params)
         infinite = [k for k, v in own.items() if v == np.asarray(AT_INFINITY, v.dtype)]
         return [
             f"The estimate of {name} is infinite (shown as {AT_INFINITY:g}): the best fit is the "

@@ -6,6 +6,7 @@ right one. Censoring is taken to be independent of the values, as the likelihood
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 
@@ -22,11 +23,12 @@ class Ordered(NamedTuple):
 
     @staticmethod
     def of(values: tuple[Array, Array], discrete: bool) -> "Ordered":
-        """A whole number's limit, which it may equal, is put half a step beyond."""
-        low, high = values
-        kinds = jnp.where(high == jnp.inf, RIGHT, jnp.where(low == -jnp.inf, LEFT, EXACT))
-        times = jnp.where(kinds == LEFT, high, low) - (kinds / 2 * discrete).astype(low.dtype)
-        return Ordered(*lax.sort((times, kinds.astype(jnp.int8)), num_keys=2))
+        return Ordered(*lax.sort(_times_and_kinds(values, discrete), num_keys=2))
+
+    @staticmethod
+    def order(values: tuple[Array, Array], discrete: bool) -> Array:
+        """The rows, in the order in which `of` has them."""
+        return jnp.lexsort(_times_and_kinds(values, discrete)[::-1])
 
     def mirrored(self) -> "Ordered":
         return Ordered(-self.times[::-1], -self.kinds[::-1])
@@ -58,3 +60,11 @@ class Ordered(NamedTuple):
         place = jnp.searchsorted(-left[1:], -u * left[:-1], side="right")
         drawn = jnp.append(self.times, jnp.inf)[place]
         return jnp.where(self.kinds == RIGHT, self.times, drawn)
+
+
+def _times_and_kinds(values: tuple[Array, Array], discrete: bool) -> tuple[jax.Array, jax.Array]:
+    """A whole number's limit, which it may equal, is put half a step beyond."""
+    low, high = values
+    kinds = jnp.where(high == jnp.inf, RIGHT, jnp.where(low == -jnp.inf, LEFT, EXACT))
+    times = jnp.where(kinds == LEFT, high, low) - (kinds / 2 * discrete).astype(low.dtype)
+    return times, kinds.astype(jnp.int8)

@@ -29,6 +29,10 @@ class Response(Curvature, Expectation, Cases):
         """The prediction for each unit, on the scale that the next three take."""
         return self.mean(params)
 
+    def predicted(self, params: PyTree, values: PyTree) -> Array:
+        """The same, where that depends on the data too."""
+        return self.linear_predictor(params)
+
     @abc.abstractmethod
     def loss(self, predicted: Array, values: Array) -> Array:
         """The cost of each unit."""
@@ -42,7 +46,7 @@ class Response(Curvature, Expectation, Cases):
         """Its expected second derivative, or None for 1."""
 
     def costs(self, params: PyTree, values: Array) -> Array:
-        return self.loss(self.linear_predictor(params), values)
+        return self.loss(self.predicted(params, values), values)
 
     def expand(self, at: Point, stable: bool) -> Expansion:
         differentiate = expansion.jacobian if stable else expansion.columns
@@ -87,7 +91,7 @@ class Response(Curvature, Expectation, Cases):
         """A masked unit is made a constant, since the model need not be finite there."""
 
         def predict(theta: Array) -> Array:
-            predicted, mask = self.linear_predictor(at.space.unpack(theta)), at.observed.mask
+            predicted, mask = self.predicted(at.space.unpack(theta), at.values), at.observed.mask
             return predicted if mask is None else jnp.where(mask > 0, predicted, 1)
 
         return predict

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from gofjax.core.alignment import require_aligned
+from gofjax.core.groups import name_of
 from gofjax.core.inputs import (
     NOT_FREQUENCIES,
     as_column,
@@ -19,7 +20,7 @@ from gofjax.core.shell import check, holds
 from gofjax.distributions import catalogue
 from gofjax.distributions.family import Family, Params
 from gofjax.likelihoods.base import Likelihood
-from gofjax.likelihoods.censored import CensoredModel, as_intervals, is_one_sided
+from gofjax.likelihoods.censored import CensoredModel, as_intervals, is_one_sided, opened
 from gofjax.likelihoods.observations import Observations
 from gofjax.likelihoods.of_family import OfFamily
 from gofjax.likelihoods.problem import Problem
@@ -53,9 +54,12 @@ class Sample(OfFamily):
         low, high = as_intervals(x, lower, flags)
         _require_support(self.family, namespace(low, high).where(low == high, x, np.inf), space)
         if lower is not None:
-            low, high = _opened(low, high, *_known_support(self.family, space))
+            low, high = opened(low, high, *_known_support(self.family, space))
         model = CensoredModel(self.family, len(x), unit, lower is None or is_one_sided(low, high))
         return Problem.of(model, replace(observed, values=(low, high)), space)
+
+    def axis_names(self, data: Any) -> tuple[str | None, str | None]:
+        return name_of(data), None
 
     def model(self, size: int, event_unit: Array | None) -> SampleModel:
         return SampleModel(self.family, size, event_unit)
@@ -119,16 +123,6 @@ def _known_support(family: Family, space: Space) -> tuple[Number, Number]:
         for i, k in enumerate(space.layout.names)
     }
     return family.support(held)
-
-
-def _opened(low: Array, high: Array, least: Number, most: Number) -> tuple[Array, Array]:
-    """An interval that reaches one end of the support is censoring on that side."""
-    xp, ranges = namespace(low, high, least, most), low < high
-    left, right = ranges & (low <= least), ranges & (high >= most)
-    return (
-        xp.where(left & ~right, -np.inf, low).astype(low.dtype),
-        xp.where(right & ~left, np.inf, high).astype(low.dtype),
-    )
 
 
 @check

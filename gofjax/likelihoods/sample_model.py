@@ -158,9 +158,9 @@ class SampleModel(
         x, place = np.unique(observed.values[factor != 0], return_inverse=True)
         return x, np.cumsum(np.bincount(place, factor[factor != 0])) / factor.sum(), "data"
 
-    def panel(self, at: Point, view: View) -> Panel:
+    def panels(self, at: Point, view: View) -> list[Panel]:
         total = float(evaluated(lambda: self.expected_size(at)))
-        return binning.histogram_panel(view, self.family, self.own(at.params), at.observed, total)
+        return [binning.histogram_panel(view, self.family, self.own(at.params), at.observed, total)]
 
     @inspects(otherwise=None)
     def _regrouped(self, params: Params, observed: Observations, raw: bool) -> Bound | None:

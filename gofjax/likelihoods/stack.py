@@ -121,7 +121,7 @@ class Stack(
 
 def stacked(problem: Problem) -> Problem:
     """The same cost with like terms stacked. It is the problem itself if there are none."""
-    if len(problem.terms) < _FEWEST or problem.weighted:
+    if len(problem.terms) < _FEWEST or problem.weighted or problem.space.ties:
         return problem
     groups: dict[Hashable, list[Term]] = collections.defaultdict(list)
     for term in problem.terms:

@@ -82,7 +82,7 @@ class SufficientModel(FamilyModel, Expectation):
     def title(self) -> str:
         return f"Fit of the {self.family.name} distribution to sufficient statistics"
 
-    def remarks(self, params: Params) -> list[str]:
+    def remarks(self, at: Point) -> list[str]:
         omitted = "The log-likelihood lacks a constant that only the values themselves would give."
         return [omitted] * self.family.discrete
 

@@ -43,17 +43,19 @@ def select(frame: Any, names: list[str], whole: Collection[str]) -> Any:
         kind = column.dtype.kind
         if kind in "iuf" or (kind == "b" and name not in whole):
             columns[name] = column.astype(np.int64 if kind != "f" and name in whole else float)
-    return pd.DataFrame(columns, index=pd.RangeIndex(len(frame)))
+    return pd.DataFrame(columns, index=pd.RangeIndex(len(frame)), copy=False)
 
 
-def complete_rows(frame: Any, remedy: str | None) -> np.ndarray:
-    """The rows with no missing value. With a `remedy`, any other row is refused."""
-    blank = frame.isna()
-    if remedy and blank.any(axis=None):
-        gaps = {name: blank[name].to_numpy() for name in frame if blank[name].any()}
-        found = [f"{name} is missing in {describe_rows(rows)}" for name, rows in gaps.items()]
+def complete_rows(frame: Any, remedy: str | None, among: np.ndarray | None = None) -> np.ndarray:
+    """The rows with no missing value, of those `among`. With a `remedy`, any other is refused."""
+    among = np.ones(len(frame), bool) if among is None else among
+    gaps = {name: among & frame[name].isna().to_numpy() for name in frame}
+    found = [
+        f"{name} is missing in {describe_rows(rows)}" for name, rows in gaps.items() if rows.any()
+    ]
+    if remedy and found:
         raise ValueError(f"{'; '.join(found)}. {remedy}")
-    return np.flatnonzero(~blank.any(axis=1))
+    return np.flatnonzero(among & ~np.any(list(gaps.values()), 0) if found else among)
 
 
 def is_flag(column: Any) -> bool:

@@ -47,8 +47,8 @@ class Tally(Response, Drawing, Tabulation, Reporting, Display):
     def panel_of(self, view: View, observed: Observations, expected: Array) -> Panel:
         """The picture of any contents of these cells."""
 
-    def panel(self, at: Point, view: View) -> Panel:
-        return self.panel_of(view, at.observed, evaluated(lambda: self.mean(at.params)))
+    def panels(self, at: Point, view: View) -> list[Panel]:
+        return [self.panel_of(view, at.observed, evaluated(lambda: self.mean(at.params)))]
 
     def loss(self, predicted: Array, values: Array) -> Array:
         return half_deviance(values, predicted)

@@ -165,19 +165,19 @@ class WeightedCells(Curvature, Cases, Tabulation, Shortcuts, Support, Reporting,
     def fault(self, at: Point) -> str | None:
         return self.counts.fault(at)
 
-    def remarks(self, params: PyTree) -> list[str]:
-        return self.counts.remarks(params)
+    def remarks(self, at: Point) -> list[str]:
+        return self.counts.remarks(at)
 
     @property
     def title(self) -> str:
         title = self.counts.title.replace("Poisson f", "F").replace("Multinomial f", "F")
         return f"{title} of weighted events"
 
-    def panel(self, at: Point, view: View) -> Panel:
+    def panels(self, at: Point, view: View) -> list[Panel]:
         fitted = evaluated(lambda: self.fitted(at.params, at.values))
         panel = self.counts.panel_of(view, at.observed, fitted)
         x, y = panel.labels
-        return panel._replace(labels=(x, y.replace("count", "sum of weights")))
+        return [panel._replace(labels=(x, y.replace("count", "sum of weights")))]
 
     def _slopes(self, at: Point) -> tuple[Array, Array]:
         return expansion.jacobian(lambda t: self.fitted(at.space.unpack(t), at.values), at.theta)

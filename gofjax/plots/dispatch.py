@@ -2,11 +2,13 @@
 
 from typing import Any
 
+from gofjax.core.groups import spelled
 from gofjax.core.result import Result
 from gofjax.core.shell import require_direct
 from gofjax.estimation.result import Fit
 from gofjax.likelihoods.capabilities.display import Display, Empirical
 from gofjax.likelihoods.capabilities.prediction import Regressors
+from gofjax.likelihoods.regression.model import RegressionModel
 from gofjax.plots import fits, hypotheses, samples, tables, uncertainty  # noqa: F401 (each registers its own)
 from gofjax.plots.canvas import Axes, picture
 from gofjax.plots.regression import plot_diagnostics
@@ -31,12 +33,23 @@ def plot(result: Result, ax: Axes = None, **options: Any) -> Any:
 @picture.register
 def _(fit: Fit, ax: Axes, **options: Any) -> Any:
     problem = fit.problem
+    if (
+        fit.batch_shape
+        and fit.groups
+        and len(fit) <= fits.MOST_GROUPS
+        and problem.offers(Display, False)
+    ):
+        each = {spelled(label): fit[i] for i, label in enumerate(fit.groups.each) if fit.success[i]}
+        if each and "names" not in options:
+            return fits.plot_together(each, ax, **options)
     if fit.batch_shape or not problem.terms:
         return tables.plot_estimates(fit, ax, **options)
     if problem.sole_offers(Regressors) and problem.sole(Regressors).model.varying.sum() != 1:
         return plot_diagnostics(fit, ax, **options)
     if problem.offers(Display, auxiliary=False):
         return fits.plot_fit(fit, ax, **options)
+    if problem.sole_offers(RegressionModel):
+        return plot_diagnostics(fit, ax, **options)
     if problem.sole_offers(Empirical):
         return samples.plot_cdf(fit, ax, upper=options.pop("upper", True), **options)
     return uncertainty.plot_profiles(fit, ax, **options)

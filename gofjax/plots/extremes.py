@@ -53,6 +53,6 @@ def plot_return_levels(
         ax.fill_between(periods / rate, low, high, **canvas.band(f"{percent(level)} band"))
     positive = min(threshold + x[0], fitted[0]) > 0
     ax.set(xscale="log", yscale="log" if positive and fitted[-1] > 30 * fitted[100] else "linear")
-    canvas.label(ax, "return period", ylabel or "return level")
+    canvas.label(ax, "return period", ylabel or fit.axis_names[0] or "return level")
     canvas.legend(ax, loc="upper left")
     return ax

@@ -1,6 +1,7 @@
 """Data with the fitted model, over a panel of pulls."""
 
 import functools
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,9 @@ from gofjax.plots import canvas
 from gofjax.plots.canvas import BLUE, Axes
 from gofjax.plots.samples import is_long_tailed
 from gofjax.uncertainty.prediction import predict
+
+MOST_GROUPS = 12
+_MARKERS = "os^Dv"
 
 
 def plot_fit(
@@ -31,31 +35,63 @@ def plot_fit(
 ) -> Axes:
     """The data, the model with its band, and the pulls. Returns the upper axes.
 
-    `x` places the cells of `gj.fit_counts`, and `bins` cuts a raw sample.
+    Each group has a curve of its own. `x` places the cells of `gj.fit_counts`, and `bins` cuts a
+    raw sample.
     """
     require_single(fit)
-    require_direct("A plot")
-    points = fit.problem.each(Display, fit.theta, auxiliary=False)
     if ax is None and xscale is None and yscale is None and is_long_tailed(fit):
         xscale = yscale = "log"
-    grid = canvas.panels(ax, 2, len(points), (6.0, 2.3), height_ratios=[3, 1], hspace=0.04)
-    for i, (at, main, pulls) in enumerate(zip(points, *grid, strict=True), 1):
-        if len(points) > 1:
-            main.set_title(f"data set {i}")
+    options = {"xlabel": xlabel, "ylabel": ylabel, "xscale": xscale, "yscale": yscale}
+    return plot_together({"": fit}, ax, x=x, bins=bins, level=level, **options)
+
+
+def plot_together(
+    fits: Mapping[str, Fit],
+    ax: Axes = None,
+    *,
+    x: Any = None,
+    bins: Any = None,
+    level: float = 0.95,
+    xlabel: str | None = None,
+    ylabel: str | None = None,
+    xscale: str | None = None,
+    yscale: str | None = None,
+) -> Axes:
+    """Fits of one kind on the same axes, by their labels."""
+    require_direct("A plot")
+    terms = [fit.problem.each(Display, fit.theta, auxiliary=False) for fit in fits.values()]
+    names, count = next(iter(fits.values())).axis_names, len(terms[0])
+    grid = canvas.panels(ax, 2, count, (6.0, 2.3), height_ratios=[3, 1], hspace=0.04)
+    for i, (main, pulls) in enumerate(grid.T):
+        if count > 1:
+            main.set_title(f"data set {i + 1}")
         main.set(xscale=xscale or main.get_xscale(), yscale=yscale or main.get_yscale())
         pulls.set_xscale(main.get_xscale())
         pulls.sharex(main)
-        span = functools.partial(_span, main, pulls)
-        panel = at.model.panel(at, View(span, main.get_xscale() == "log", x, bins))
-        _draw(panel, main, pulls)
-        if panel.inputs is not None and len(points) == 1 and fit.success:
-            band, name = predict(fit, panel.inputs, level), f"{percent(level)} confidence band"
-            if np.isfinite(band["low"]).all():
-                main.fill_between(panel.line[0], band["low"], band["high"], **canvas.band(name))
-        canvas.label(main, None, ylabel or panel.labels[1])
-        canvas.label(pulls, xlabel or panel.labels[0], "pull")
+        view = View(functools.partial(_span, main, pulls), main.get_xscale() == "log", x, bins)
+        drawn = [
+            (fit, panel._replace(name=label or panel.name))
+            for (label, fit), points in zip(fits.items(), terms, strict=True)
+            for panel in points[i].model.panels(points[i], view)
+        ]
+        _frame_pulls(pulls, np.concatenate([panel.pulls for _, panel in drawn]))
+        for place, (fit, panel) in enumerate(drawn):
+            colour = _draw(panel, main, pulls, place if len(drawn) > 1 else None)
+            if panel.inputs is not None and count == 1 and fit.success and len(drawn) <= 4:
+                band = predict(fit, panel.inputs, level, by=panel.by)
+                style = canvas.band(
+                    f"{percent(level)} confidence band" * (place == len(drawn) - 1),
+                    0.25 / len(drawn) ** 0.5,
+                )
+                if np.isfinite(band["low"]).all():
+                    main.fill_between(
+                        panel.line[0], band["low"], band["high"], **style | {"color": colour}
+                    )
+        canvas.label(main, None, ylabel or names[1] or panel.labels[1])
+        canvas.label(pulls, xlabel or names[0] or panel.labels[0], "pull")
         main.tick_params(labelbottom=False, which="both")
-        canvas.legend(main)
+        if len(drawn) <= MOST_GROUPS:
+            canvas.legend(main)
     return grid[0, 0]
 
 
@@ -64,26 +100,33 @@ def _span(main: Axes, pulls: Axes, values: Array, count: int) -> np.ndarray:
     return canvas.span(main, values.min(), values.max(), count)
 
 
-def _draw(panel: Panel, main: Axes, pulls: Axes) -> None:
-    x, y, name = panel.x, panel.y, canvas.as_text(panel.name, 30)
+def _draw(panel: Panel, main: Axes, pulls: Axes, place: int | None) -> str:
+    """A panel that has a `place` among several takes that style. Returns its colour."""
+    x, y = panel.x, panel.y
+    line: dict[str, Any] = {"color": BLUE, "label": canvas.as_text(panel.name, 30)}
+    marks = canvas.marks(len(x)) | {"marker": "o", "linestyle": "none"}
+    if place is not None:
+        line = canvas.series(place, panel.name)
+        marks |= {"color": line["color"], "marker": _MARKERS[place % len(_MARKERS)]}
     # An empty cell is left off a log axis, where a measurement of 0 would stretch it.
     canvas.keep_in_view(main, x, y[y != 0] if panel.counts else y, pulls)
     shown = (y > 0) | (main.get_yscale() != "log")
     bars = None if panel.bars is None else panel.bars[..., shown]
-    main.errorbar(x[shown], y[shown], bars, fmt="o", lw=0.8, label="data", **canvas.marks(len(x)))
-    _pulls(pulls, x, panel.pulls)
+    across = None if panel.across is None else panel.across[shown]
+    main.errorbar(x[shown], y[shown], bars, across, lw=0.8, label="data" * (place is None), **marks)
+    pulls.plot(x, panel.pulls, **marks)
     along, heights = panel.line
     if len(along) > len(heights):
-        main.stairs(heights, along, baseline=None, color=BLUE, linewidth=1.5, label=name)
+        main.stairs(heights, along, baseline=None, linewidth=1.5, **line)
     else:
-        main.plot(along, heights, color=BLUE, drawstyle=panel.style, label=name, zorder=3)
+        main.plot(along, heights, drawstyle=panel.style, zorder=3, **line)
     if panel.floor and main.get_yscale() == "log":
         main.set_ylim(bottom=panel.floor)
+    return line["color"]
 
 
-def _pulls(ax: Axes, x: Array, pulls: Array) -> None:
+def _frame_pulls(ax: Axes, pulls: Array) -> None:
     ax.axhspan(-2, 2, color="0.92", zorder=0)
-    ax.axhline(0, color=BLUE, linewidth=1)
-    ax.plot(x, pulls, "o", **canvas.marks(len(x)))
+    ax.axhline(0, color=BLUE, linewidth=1, zorder=1)
     reach = 1.15 * np.max(np.abs(pulls[np.isfinite(pulls)]), initial=2.8)
     ax.set_ylim(-reach, reach)

@@ -1,33 +1,56 @@
-"""Diagnostics of a least-squares fit."""
+"""Diagnostics of a regression."""
 
+from typing import Any, Unpack
+
+import jax
+import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.compilation import evaluated
-from gofjax.estimation.regression import influence
+from gofjax.batch.kernel import Job, Outcome
+from gofjax.batch.plan import Plan, RunOptions
+from gofjax.batch.replicate import replicate
+from gofjax.core.compilation import compiled, evaluated
+from gofjax.core.inputs import as_key, typed_key
+from gofjax.core.records import Array, record, static
+from gofjax.core.tabular import Tabular
+from gofjax.estimation.refit import Refit
+from gofjax.estimation.residuals import influence
 from gofjax.estimation.result import Fit
+from gofjax.likelihoods.capabilities.drawing import Drawing, redrawn
 from gofjax.likelihoods.capabilities.residuals import Residuals
+from gofjax.likelihoods.problem import Problem
+from gofjax.likelihoods.regression.model import RegressionModel
+from gofjax.likelihoods.regression.residuals import of_kind
+from gofjax.numerics import random
+from gofjax.numerics.elementary import sort
 from gofjax.plots import canvas
-from gofjax.plots.canvas import BLUE, RED, Axes
+from gofjax.plots.canvas import BLUE, GREY, RED, Axes
 from gofjax.plots.samples import normal_qq
 
 _LABELLED = 3
+# An envelope takes as many refits as make so many rows in all, within these limits.
+_ROWS_REFITTED, _REFITS = 5_000_000, (39, 399)
+_MOST_RANKS, _MOST_BINS = 400, 10
+_ENVELOPE: dict[str, Any] = {"color": GREY, "alpha": 0.25, "linewidth": 0, "zorder": 0}
 
 
-def plot_diagnostics(fit: Fit, ax: Axes = None) -> np.ndarray:
-    """Residuals against fitted values, their normal Q-Q plot, their spread, and leverage."""
+def plot_diagnostics(
+    fit: Fit, ax: Axes = None, *, key: Any = None, **run: Unpack[RunOptions]
+) -> np.ndarray:
+    """Residuals against fitted values, their normal Q-Q plot, their spread, and leverage.
+
+    Those of `gj.glm` are quantile residuals. Their order, and their mean and spread in bins, have
+    pointwise 95% envelopes from refits to simulated data.
+    """
+    rows, problem = influence(fit), fit.problem
     grid = canvas.panels(ax, 2, 2, (3.6, 3.0))
     (trend, normal), (spread, levers) = grid
-    rows = influence(fit)
-    points = fit.problem.each(Residuals, fit.theta, False)
-    fitted = np.concatenate(evaluated(lambda: [at.model.mean(at.params) for at in points]))
-    residuals, style = rows["standardized"], canvas.marks(len(fitted))
-    trend.plot(fitted, rows["residual"], "o", **style)
-    canvas.label(trend, "fitted value", "residual")
-    normal_qq(residuals, normal)
-    canvas.label(normal, "normal quantile", "standardised residual")
-    spread.plot(fitted, np.sqrt(np.abs(residuals)), "o", **style)
-    canvas.label(spread, "fitted value", "√|standardised residual|")
-    levers.plot(rows["leverage"], residuals, "o", **style)
+    if problem.sole_offers(RegressionModel) and problem.offers(Drawing):
+        _with_envelopes(fit, trend, normal, spread, Plan.of(key, run, fit))
+    else:
+        _plain(fit, rows, trend, normal, spread)
+    residuals = rows["standardized"]
+    levers.plot(rows["leverage"], residuals, "o", **canvas.marks(len(residuals)))
     levers.set_xlim(0, 1.25 * rows["leverage"].max())
     canvas.label(levers, "leverage", "standardised residual")
     for i in np.argsort(-np.nan_to_num(rows["cooks_distance"]))[:_LABELLED]:
@@ -37,3 +60,89 @@ def plot_diagnostics(fit: Fit, ax: Axes = None) -> np.ndarray:
     for panel in (trend, levers):
         panel.axhline(0, color=BLUE, linewidth=1)
     return grid
+
+
+def _plain(fit: Fit, rows: Tabular, trend: Axes, normal: Axes, spread: Axes) -> None:
+    if fit.problem.sole_offers(RegressionModel):
+        fitted, name = _predictor(fit.problem, fit.theta), "linear predictor"
+    else:
+        points, name = fit.problem.each(Residuals, fit.theta, False), "fitted value"
+        fitted = np.concatenate(evaluated(lambda: [at.model.mean(at.params) for at in points]))
+    residuals, style = rows["standardized"], canvas.marks(len(fitted))
+    trend.plot(fitted, rows["residual"], "o", **style)
+    canvas.label(trend, name, "residual")
+    normal_qq(residuals, normal)
+    canvas.label(normal, "normal quantile", "standardised residual")
+    spread.plot(fitted, np.sqrt(np.abs(residuals)), "o", **style)
+    canvas.label(spread, name, "√|standardised residual|")
+
+
+def _with_envelopes(fit: Fit, trend: Axes, normal: Axes, spread: Axes, plan: Plan) -> None:
+    from scipy.special import ndtr, ndtri
+
+    refit = Refit.of(fit).for_simulation()
+    eta = _predictor(refit.problem, fit.theta)
+    count = len(eta)
+    shares = np.linspace(0, 1, int(np.clip(count // 12, 2, _MOST_BINS)) + 1)[1:-1]
+    bins = np.unique(np.searchsorted(np.quantile(eta, shares), eta), return_inverse=True)[1]
+    ends = ndtri(0.5 / count) * np.linspace(1, -1, _MOST_RANKS)
+    ranks = (
+        np.arange(count) if count <= _MOST_RANKS else np.unique((count * ndtr(ends)).astype(int))
+    )
+    job = _Summaries(refit, ranks, bins, int(bins.max()) + 1)
+    residuals = _residuals(refit.problem, fit.theta, as_key(plan.key))
+    ordered, means, spreads = compiled(_Summaries.of)(job, residuals)
+    drawn, ok = replicate(job, int(np.clip(_ROWS_REFITTED // count, *_REFITS)), plan, "refits")
+    order, level, width = (np.quantile(own[ok], [0.025, 0.975], 0) for own in drawn)
+
+    expected, middles = ndtri((ranks + 0.5) / count), np.bincount(bins, eta) / np.bincount(bins)
+    normal.plot(expected, ordered, "o", **canvas.marks(len(ranks)))
+    normal.plot(expected, expected, color=BLUE, linewidth=1)
+    normal.fill_between(expected, *order, label="95% envelope", **_ENVELOPE)
+    canvas.label(normal, "normal quantile", "quantile residual")
+    canvas.legend(normal, loc="upper left")
+    trend.plot(eta, residuals, "o", **canvas.marks(count) | {"alpha": 0.3})
+    spread.axhline(1, color=BLUE, linewidth=1)
+    for panel, own, band in ((trend, means, level), (spread, spreads, width)):
+        if len(middles) > 1:
+            panel.fill_between(middles, *band, **_ENVELOPE | {"alpha": 0.35})
+        else:
+            panel.vlines(middles, *band, **_ENVELOPE | {"linewidth": 12})
+        panel.plot(middles, own, "o-", color=RED, markersize=4, label="mean in bins")
+    canvas.legend(trend, loc="upper left")
+    canvas.label(trend, "linear predictor", "quantile residual")
+    canvas.label(spread, "linear predictor", "spread of the residuals")
+
+
+@compiled
+def _predictor(problem: Problem, theta: Array) -> Array:
+    at = problem.sole(RegressionModel, theta)
+    return at.model.inputs_at(at)[at.model.outcome.main]
+
+
+@compiled
+def _residuals(problem: Problem, theta: Array, words: Array) -> Array:
+    at = problem.sole(RegressionModel, theta)
+    return of_kind(at, "quantile", random.uniform(typed_key(words), (at.units,)))
+
+
+@record
+class _Summaries(Job):
+    """The residuals at some `ranks`, and their mean and root mean square in each of the `bins`."""
+
+    refit: Refit
+    ranks: Array
+    bins: Array
+    count: int = static()
+
+    def of(self, residuals: Array) -> tuple[Array, Array, Array]:
+        powers = (jnp.ones_like(residuals), residuals, residuals**2)
+        sizes, sums, squares = (jax.ops.segment_sum(own, self.bins, self.count) for own in powers)
+        return sort(residuals)[self.ranks], sums / sizes, jnp.sqrt(squares / sizes)
+
+    def run(self, key: Array, index: Array, careful: bool) -> Outcome:
+        first, second = jax.random.split(key)
+        problem = redrawn(self.refit.problem, first, self.refit.theta)
+        found = self.refit.solve(problem, careful)
+        residuals = _residuals(problem, found.theta, jax.random.key_data(second))
+        return self.of(residuals), found.is_answer(problem.space) & jnp.isfinite(residuals).all()

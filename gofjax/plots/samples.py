@@ -14,7 +14,7 @@ from gofjax.plots import canvas
 from gofjax.plots.canvas import BLUE, GREY, STEPS, Axes
 
 
-def plot_cdf(fit: Fit, ax: Axes = None, *, upper: bool = False, xlabel: str = "x") -> Axes:
+def plot_cdf(fit: Fit, ax: Axes = None, *, upper: bool = False, xlabel: str | None = None) -> Axes:
     """The empirical and fitted distribution functions; with `upper`, the survival functions.
 
     Censored data get the Kaplan-Meier estimate, with its 95% band if all limits are lower ones.
@@ -31,7 +31,7 @@ def plot_cdf(fit: Fit, ax: Axes = None, *, upper: bool = False, xlabel: str = "x
     smooth = canvas.span(ax, x[0], x[-1], 600)
     fitted = np.exp((law.log_sf if upper else law.log_cdf)(smooth))
     ax.plot(smooth, fitted, color=BLUE, label=canvas.as_text(law.family.name, 30))
-    canvas.label(ax, xlabel, "P(X > x)" if upper else "P(X ≤ x)")
+    canvas.label(ax, xlabel or fit.axis_names[0] or "x", "P(X > x)" if upper else "P(X ≤ x)")
     canvas.legend(ax)
     return ax
 

@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from gofjax.core.formatting import percent
+from gofjax.core.groups import spelled
 from gofjax.core.records import Array
 from gofjax.core.tabular import Tabular
 from gofjax.estimation.regression import Regression
 from gofjax.estimation.result import Fit
 from gofjax.estimation.study import Study
+from gofjax.hypotheses.coefficients import Coefficients
 from gofjax.hypotheses.comparison import Comparison
 from gofjax.plots import canvas
 from gofjax.plots.canvas import BLUE, GUIDE, RED, Axes
@@ -21,10 +23,11 @@ from gofjax.uncertainty.linearised import Linearised
 from gofjax.uncertainty.prediction import Prediction
 
 _FAMILIES_DRAWN = 5
+_MOST_LABELS = 30
 
 
 @canvas.picture.register
-def plot_comparison(result: Comparison, ax: Axes = None, *, xlabel: str = "x") -> Axes:
+def plot_comparison(result: Comparison, ax: Axes = None, *, xlabel: str | None = None) -> Axes:
     """The sample's survival function with those of the best few families."""
     if not result.best.problem.terms:  # it was loaded, and has no data to draw
         return plot_table(result, ax)
@@ -105,7 +108,17 @@ def plot_table(table: Tabular, ax: Axes = None) -> Axes:
 
 
 @canvas.picture.register
-def plot_regression(table: Regression, ax: Axes = None) -> Axes:
+def plot_regression(table: Regression | Coefficients, ax: Axes = None) -> Axes:
+    if "ratio" in table.columns:
+        shown = ~np.isnan(table["ratio"]) & ~np.char.endswith(table["term"], "Intercept")
+        ax = _forest(
+            ax,
+            table.facts["ratio"].partition(" (")[0],
+            *(table[k][shown] for k in ("term", "ratio", "low", "high")),
+        )
+        ax.set_xscale("log")
+        ax.axvline(1, **GUIDE)
+        return ax
     ax = _with_errors(ax, table["term"], table["estimate"], table["stderr"])
     ax.axvline(0, **GUIDE)
     return ax
@@ -138,9 +151,17 @@ def plot_estimates(fits: Fit, ax: Axes = None, *, names: Sequence[str] | None = 
         style = canvas.marks(len(good)) | {"fmt": "o", "linewidth": 0.6, "ecolor": BLUE}
         panel.errorbar(np.flatnonzero(good), values, errors, **style)
         panel.locator_params("x", integer=True)
+        if fits.groups and len(good) <= _MOST_LABELS:
+            labels = [canvas.as_text(spelled(label), 12) for label in fits.groups.each]
+            panel.set_xticks(range(len(good)), labels, rotation=90 * (len(good) > 6))
         failed, along = np.flatnonzero(~good), panel.get_xaxis_transform()
         panel.plot(failed, 0 * failed + 0.04, "x", color=RED, label="failed", transform=along)
-        canvas.label(panel, "fit" if name == names[-1] else None, name, 30)
+        canvas.label(
+            panel,
+            (fits.groups.name if fits.groups else "fit") if name == names[-1] else None,
+            name,
+            30,
+        )
     if not good.all():
         canvas.legend(grid[0, 0])
     return grid

@@ -14,7 +14,8 @@ from gofjax.core.records import Array, record, replace, static
 from gofjax.core.status import Status
 from gofjax.likelihoods.capabilities.cases import minibatch
 from gofjax.likelihoods.capabilities.expectation import curvature_product
-from gofjax.likelihoods.capabilities.residuals import dispersion_of, residuals_at
+from gofjax.likelihoods.capabilities.residuals import residuals_at
+from gofjax.likelihoods.capabilities.scale import dispersion_of
 from gofjax.likelihoods.model import Model
 from gofjax.likelihoods.problem import Problem
 from gofjax.numerics import random

@@ -8,7 +8,7 @@ from gofjax.core.parameters import make_space
 from gofjax.core.records import Array, PyTree, select
 from gofjax.core.status import Status
 from gofjax.likelihoods.capabilities.curvature import is_quadratic
-from gofjax.likelihoods.capabilities.residuals import dispersion_of
+from gofjax.likelihoods.capabilities.scale import dispersion_of
 from gofjax.likelihoods.model import Model
 from gofjax.likelihoods.observations import Observations
 from gofjax.likelihoods.problem import Problem

@@ -7,7 +7,7 @@ from jax import lax
 
 from gofjax.core.records import Array, Number, select
 from gofjax.likelihoods.capabilities.curvature import expand, is_factored, magnitude_of
-from gofjax.likelihoods.capabilities.residuals import dispersion_of, estimates_scale
+from gofjax.likelihoods.capabilities.scale import dispersion_of, estimates_scale
 from gofjax.likelihoods.expansion import Expansion
 from gofjax.likelihoods.problem import Problem
 from gofjax.numerics.linalg import epsilon

@@ -83,6 +83,10 @@ def way_to_infinity(
     direction, room = reach(directions[-step // 2])
     stopped = (step < 0) & (room < jnp.inf)
     moved = jnp.clip(theta + room * (1 + 1e-6) * direction, *space.box)
+    # Far enough out, rounding error in the direction reaches a bound that the cost is not after.
+    stopped &= lax.cond(
+        stopped, lambda: problem.cost(moved) <= local.value + level, lambda: stopped
+    )
     return (step < 0) & ~stopped, jnp.where(stopped, moved, theta)
 
 

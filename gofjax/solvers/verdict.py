@@ -5,7 +5,12 @@ import jax.numpy as jnp
 from gofjax.core.records import Array
 from gofjax.core.status import Status
 from gofjax.core.tracing import may_have_kinks
-from gofjax.likelihoods.capabilities.curvature import is_factored, is_quadratic, magnitude_of
+from gofjax.likelihoods.capabilities.curvature import (
+    is_endless,
+    is_factored,
+    is_quadratic,
+    magnitude_of,
+)
 from gofjax.likelihoods.problem import Problem
 from gofjax.numerics.linalg import epsilon
 from gofjax.solvers import steps
@@ -42,6 +47,8 @@ def careful_verdict(problem: Problem, start: Array, end: Descent, effort: Effort
 
     pulls = jnp.where(on_kink, 0, pulls)
     endless, moved = way_to_infinity(problem, start, end, spectrum, pulls, resolution)
+    if (seen := is_endless(problem, theta)) is not None:
+        endless |= seen
     concave &= ~endless & jnp.all(moved == theta)
     theta = jnp.where(close, moved, theta)
 

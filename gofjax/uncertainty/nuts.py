@@ -10,7 +10,7 @@ from gofjax.core.compilation import compiled
 from gofjax.core.extras import require
 from gofjax.core.records import Array, record, static
 from gofjax.core.tracing import Program
-from gofjax.likelihoods.capabilities.residuals import estimates_scale
+from gofjax.likelihoods.capabilities.scale import NO_LIKELIHOOD, estimates_scale, is_quasi
 from gofjax.likelihoods.capabilities.support import confined
 from gofjax.likelihoods.problem import Problem
 from gofjax.numerics.bijections import constrain, unconstrain
@@ -71,6 +71,8 @@ def chains_from(
     problem: Problem, prior: Program | None, rough: Array, *, warmup: int, length: int
 ) -> Chains:
     """Chains that start at, and take their metric from, rough draws of the posterior."""
+    if is_quasi(problem):
+        raise ValueError(NO_LIKELIHOOD)
     problem = confined(problem)
     u = unconstrain(rough, *problem.space.box)
     good = jnp.isfinite(u).all(1) & jnp.isfinite(lax.map(problem.cost, rough))

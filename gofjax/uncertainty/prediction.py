@@ -3,16 +3,20 @@
 from typing import Any
 
 from gofjax.core.formatting import percent
-from gofjax.core.inputs import as_floats
+from gofjax.core.inputs import as_floats, require_choice
 from gofjax.core.records import Array, PyTree, namespace, record
 from gofjax.core.tabular import Tabular
 from gofjax.estimation.misfit import misfit
 from gofjax.estimation.requirements import require_usable
 from gofjax.estimation.result import Fit
 from gofjax.likelihoods.capabilities.prediction import predictor_at
+from gofjax.likelihoods.capabilities.scale import fitted_scatter
+from gofjax.likelihoods.regression.model import RegressionModel
 from gofjax.uncertainty.critical import threshold
 from gofjax.uncertainty.linearised import linearise
+from gofjax.uncertainty.propagation import propagate
 from gofjax.uncertainty.quantity import Quantity
+from gofjax.uncertainty.responses import predicted
 
 
 @record
@@ -35,31 +39,58 @@ def predict(
     *,
     sigma: Any = None,
     simultaneous: bool = False,
+    by: Any = None,
+    quantile: float | None = None,
+    method: str = "wald",
 ) -> Prediction:
-    """The fitted curve at `x`, or at the fitted points, with its bands by linearisation.
+    """The fitted curve or regression at `x`, or at the fitted points, with its bands.
 
-    The prediction band needs the `sigma` of a new measurement, unless all the fitted ones were
-    alike. With `simultaneous`, the confidence band holds everywhere at once (Scheffé's method).
+    A curve's prediction band needs the `sigma` of a new measurement, unless all the fitted ones
+    were alike, and `by` says which group x is in. For `gj.glm`,
+    `x` is a table, the value is the mean or a `quantile` of the response,
+    and the band is symmetric on the scale of the link. With `simultaneous`, the confidence band
+    holds everywhere at once (Scheffé's method). `method="profile"` takes it from `gj.propagate`.
     """
     require_usable(fit)
-    predictor = predictor_at(fit.problem, fit.theta, x)
-    quantity = Quantity.of(
-        lambda p: predictor.mean(p, predictor.inputs).reshape(-1), fit.space, "the model"
-    )
-    line = linearise(fit, quantity)
+    require_choice("method", method, ("wald", "profile"))
+    if simultaneous and method == "profile":
+        raise ValueError('method="profile" gives a pointwise band, not a simultaneous one.')
+    if fit.problem.sole_offers(RegressionModel):
+        if sigma is not None or by is not None:
+            raise ValueError(
+                "sigma and by are for a curve. A regression has its family and its table."
+            )
+        dimensions = int(fit.rank) if simultaneous else 1
+        columns, facts, notes = predicted(fit, x, level, quantile, dimensions, method == "profile")
+        return Prediction("Prediction", columns, facts, tuple(dict.fromkeys(notes + misfit(fit))))
+    if quantile is not None:
+        raise ValueError("quantile is for a fit from gj.glm. A curve has new_low and new_high.")
+    predictor = predictor_at(fit.problem, fit.theta, x, by)
+
+    def curve(params: PyTree) -> Array:
+        return predictor.mean(params, predictor.inputs).reshape(-1)
+
+    line = linearise(fit, Quantity.of(curve, fit.space, "the model"))
     value, stderr, xp = line.centre, line.flat_stderr, namespace(line)
     half = threshold(level, int(fit.rank) if simultaneous else 1, line.df) ** 0.5 * stderr
     columns = {"value": value, "stderr": stderr, "low": value - half, "high": value + half}
     if getattr(predictor.inputs, "shape", None) == value.shape:
         columns = {"x": predictor.inputs} | columns
     kind = "simultaneous" if simultaneous else "pointwise"
+    notes = misfit(fit)
+    if method == "profile":
+        found = propagate(fit, curve).intervals(level)
+        (columns["low"], columns["high"]), kind, notes = found.ends.T, found.method, found.notes
     facts = {"low, high": f"{percent(level)} confidence band, {kind}"}
     sigma = predictor.sigma if sigma is None else as_floats("sigma", sigma)
     if sigma is not None:
-        half = threshold(level, 1, fit.error_df) ** 0.5 * xp.hypot(stderr, sigma * fit.scale)
+        df, scale = fit.error_df, fit.scale
+        if fit.traits.own_df and not fit.traits.robust and fitted_scatter(fit.problem):
+            df, scale = fit.df, (fit.n / fit.df) ** 0.5
+        half = threshold(level, 1, df) ** 0.5 * xp.hypot(stderr, sigma * scale)
         columns |= {"new_low": value - half, "new_high": value + half}
         facts["new_low, new_high"] = f"{percent(level)} prediction band for one new measurement"
         facts["new_low, new_high"] += (
             ", if all scatter alike, which is not robust" * fit.traits.robust
         )
-    return Prediction("Prediction", columns, facts, misfit(fit))
+    return Prediction("Prediction", columns, facts, notes)

@@ -12,12 +12,14 @@ from gofjax.batch.replicate import replicate
 from gofjax.core.compilation import compiled
 from gofjax.core.records import Array, namespace, record, to_host
 from gofjax.core.shell import holds, inspects
+from gofjax.estimation import bartlett
 from gofjax.estimation.asymptotics import Asymptotics
 from gofjax.estimation.refit import Refit
 from gofjax.estimation.result import Fit
 from gofjax.likelihoods import expansion
 from gofjax.likelihoods.capabilities.drawing import Drawing, redrawn
 from gofjax.likelihoods.capabilities.residuals import Residuals
+from gofjax.likelihoods.capabilities.scale import FittedScatter, fitted_scatter
 from gofjax.likelihoods.capabilities.support import confined, edge_parameters
 from gofjax.likelihoods.model import Point
 from gofjax.likelihoods.observations import weigh
@@ -75,6 +77,11 @@ def levels_for(
         gaps = fit.n / xp.maximum(fit.n - fit.space.size + 1, 1)
         steep *= xp.where(xp.any(gradients * sides != 0, 1), gaps, 1)
     values = xp.where(exponential, steep, usual)
+    if calibrated and fit.traits.own_df and (scatter := fitted_scatter(fit.problem)):
+        # This is the ratio at which t is crossed, for a normal family's mean.
+        exact, df = ~xp.any(gradients[:, np.isin(fit.names, scatter)] != 0, 1), fit.errors.df.min()  # type: ignore[union-attr]
+        values = xp.where(exact, fit.n * xp.log1p(threshold(level, 1, df) / df), values)
+        calibrated = calibrated._replace(stderr=xp.where(exact, 0, calibrated.stderr))
     facts = []
     if holds(exponential.any()):
         facts.append(("threshold", "raised where the likelihood falls exponentially"))
@@ -88,9 +95,7 @@ def levels_for(
         return Levels(values, ("profile",), (*facts, ("calibration", doubt)))
     factors = np.where(exponential | (factors < 1 + _HEEDED), 1, factors)
     if (factors > 1).any():
-        how = (
-            f"Δχ² raised by up to {factors.max():.2f} times for a small sample (Bartlett), by toys"
-        )
+        how = f"Δχ² raised by up to {factors.max():.2f} times for a small sample (Bartlett)"
         facts.append(("calibration", how))
     methods = tuple("calibrated profile" if factor > 1 else "profile" for factor in factors)
     return Levels(values * factors, methods, tuple(facts))
@@ -124,9 +129,10 @@ def _certain(problem: Problem, theta: Array) -> Array:
 
 @inspects(otherwise=None)
 def _bartlett(fit: Fit, gradients: Array, of: Calibrated, run: RunOptions) -> Array | None:
-    """The mean of each ratio statistic in toys. None if it need not be known; empty if too dear."""
+    """The mean of each ratio statistic. None if it need not be known; empty if too dear."""
     problem = fit.problem
-    if problem.offers(Residuals) or edge_parameters(problem) or not fit.success:
+    by_t = problem.offers(Residuals) and not problem.offers(FittedScatter)
+    if by_t or edge_parameters(problem) or not fit.success:
         return None
     if not problem.offers(Drawing) or (law := Asymptotics.at(problem, fit.theta)) is None:
         return None
@@ -134,13 +140,17 @@ def _bartlett(fit: Fit, gradients: Array, of: Calibrated, run: RunOptions) -> Ar
     doubted = np.flatnonzero(usable)  # since what calls for toys in one is seldom absent in another
     if not any(law.excess(gradients[i, None]) > _DOUBTED for i in doubted):
         return None
+    factors = np.ones(len(gradients))
+    if bartlett.applies(problem):
+        factors[doubted] += bartlett.excesses(problem, fit.theta, gradients[doubted])
+        if np.abs(factors - 1).max() < bartlett.MOST_TRUSTED:
+            return factors
     count = min(int(_WORK / ((len(doubted) + 1) * problem.units * fit.space.size**2)), _TOYS[1])
     if count < _TOYS[0]:
         return np.zeros(0)
     slack = (_SLACK * of.stderr[doubted]).astype(fit.theta.dtype)
     job = _Ratios(Refit.of(fit).for_simulation(), of.quantity, of.entries[doubted], slack)
     ratios, ok = to_host(replicate(job, count, Plan.of(None, run, problem), "toys"))
-    factors = np.ones(len(gradients))
     factors[doubted] = ratios[ok].mean(0) if ok.any() else 1
     return factors
 

@@ -32,12 +32,8 @@ from gofjax.likelihoods.capabilities.cases import (
 from gofjax.likelihoods.capabilities.curvature import auxiliary_information
 from gofjax.likelihoods.capabilities.drawing import redrawn
 from gofjax.likelihoods.capabilities.reporting import sample_size_of
-from gofjax.likelihoods.capabilities.residuals import (
-    dispersion_of,
-    leverage_at,
-    residuals_at,
-    with_residuals,
-)
+from gofjax.likelihoods.capabilities.residuals import leverage_at, residuals_at, with_residuals
+from gofjax.likelihoods.capabilities.scale import dispersion_of
 from gofjax.likelihoods.capabilities.support import confined, edge_parameters
 from gofjax.likelihoods.expansion import Expansion
 from gofjax.likelihoods.problem import Problem
@@ -187,7 +183,7 @@ class Refits(Resampling):
         errors = self.refit.estimator.errors(problem, theta, local)
         left, right, state = self.quantity.covariance_factors(theta, errors)
         return state * jnp.sqrt(
-            jnp.sum(left * right, 1) * dispersion_of(problem, problem.cost(theta), errors.rank)
+            jnp.sum(left * right, 1) * self.refit.estimator.dispersion(problem, theta, errors.rank)
         )
 
 
@@ -223,7 +219,7 @@ def _own_errors(job: Refits, problem: Problem, theta: Array) -> Array:
     left, right = job.quantity.covariance_factors(theta, errors)[:2]
     variance = jnp.sum(left * right, 1)
     if job.scheme.kind not in ("cases", "wild") or problem.weighted:
-        variance *= dispersion_of(problem, problem.cost(theta), refit.rank)
+        variance *= dispersion_of(problem, problem.cost(theta), refit.rank, theta)
         return jnp.where(regular, jnp.sqrt(variance), jnp.nan)
     (scores, drawn), cases = scores_at(problem, theta), case_count(problem)
     drawn = jnp.ones(cases, theta.dtype) if drawn is None else drawn[:cases]

@@ -150,7 +150,8 @@ def scan(
     if profile:
         _repair(job, thetas, costs, status, outside, replace(plan, checkpoint=None))
     least, estimated = fit.summary.cost, fit.traits.estimates_scale
-    delta = fit.n * xp.log(costs / least) if estimated else 2 * (costs - least)
+    delta = 2 * (costs - least)
+    delta = fit.n * xp.log1p(delta / fit.chi2) if estimated else delta
     delta = xp.where(outside, np.inf, xp.where((delta < 0) & (delta > -BETTER_OPTIMUM), 0, delta))
     values = fit.space.fill(thetas)
     return Scan(

@@ -238,14 +238,36 @@ def regression(s, fit):
     return {"overall": gj.regression(fit).f_statistic, "term": gj.anova(fit).F.iloc[0]}
 
 
+@analysis("regression", "sole host")
+def any_family(s, fit):
+    assert draws_something(gj.plot_diagnostics, fit)
+    at, table = gj.predict(fit, {"x": [1.5 / s.unit]}), gj.regression(fit, ratios=s.unit == 1)
+    test = gj.gof(fit, n_resamples=DRAWS)
+    return {
+        "prediction": [at[k][0] for k in ("value", "low", "high")],
+        "coefficient": table.row(term=s.name)["pvalue"],
+        "term": gj.anova(fit, method="asymptotic").statistic.iloc[0],
+        "cook": gj.influence(fit)["cooks_distance"].max(),
+        "residual": gj.residuals(fit, "deviance").max(),
+        # The pilot's scales have their own Monte Carlo error.
+        "departure": (test.statistic, 0.06 * test.statistic),
+    }
+
+
+@analysis("regression draws cells", "sole host")
+def calibration(s, fit):
+    return {"drawn": draws_something(gj.plot_calibration, fit)}
+
+
 @analysis("cdf", "sole host")
 def distribution_plots(s, fit):
-    return {"drawn": [draws_something(plot, fit) for plot in (gj.plot_cdf, gj.plot_pp, gj.plot_qq)]}
+    plots = (gj.plot_cdf, gj.plot_pp, gj.plot_qq, gj.plot_return_levels)
+    return {"drawn": [draws_something(plot, fit) for plot in plots]}
 
 
 @analysis("cells", "host")
 def goodness_of_fit(s, fit):
-    test = gj.gof(fit, n_resamples=DRAWS)
+    test = gj.gof(fit, "pearson" if "regression" in s.case.has else None, n_resamples=DRAWS)
     return {"fit_statistic": test.statistic, "fit_pvalue": pvalue(test)}
 
 
@@ -288,7 +310,7 @@ def upper_limit(s, fit):
 
 @analysis("law", "host")
 def bayes_factor(s, fit):
-    priors = {k: gj.families.uniform(v / 3, 2 * v) for k, v in s.truth.items()}
+    priors = {k: gj.families.uniform(*sorted([v / 3, 2 * v])) for k, v in s.truth.items()}
     found = gj.bayes_factor(fit, null(s), priors, n_resamples=DRAWS)
     return {"factor": (found.log_factor, found.log_factor_error)}
 

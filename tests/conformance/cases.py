@@ -21,9 +21,9 @@ class Case:
     `has` lists what forms and analyses may need:
 
     law: a true likelihood. draws: a sampler. expected: expected data. cells, cdf, moments,
-    residuals, linear: those. binned: counts in cells of its own. cases: observations to resample.
-    order: rows in no order. rows: independent rows. frequencies: `build` takes `weights`. single:
-    it cannot be a term of a sum. whole: `build` gives a function.
+    residuals, linear, regression: those. binned: counts in cells of its own. cases: observations to
+    resample. order: rows in no order. rows: independent rows. frequencies: `build` takes `weights`.
+    single: it cannot be a term of a sum. whole: `build` gives a function.
     """
 
     build: Callable
@@ -128,6 +128,15 @@ def total(x, y, u):
     return gj.custom(lambda p, y: gumbel(p, y, u).sum()), y * u
 
 
+def regression(family, censors=False, **options):
+    def build(x, y, u, **weights):
+        flags = {"censored": x > 2.2} if censors else {}
+        table = {"x": x / u, "n": np.full(len(x), 12)}
+        return gj.covariates("x", table, family, **options, **flags, **weights), y
+
+    return build
+
+
 def subclass(x, y, u):
     return Detections(x), y
 
@@ -146,6 +155,7 @@ WIDE[200:] = WIDE[:200]  # a term's say in a sum goes by its own Σw² / Σw, so
 
 AK, LOC, RATE = {"a": 2.0, "k": 0.7}, {"loc": 5.0, "scale": 1.0}, {"rate": 0.5}
 LINE = {"p[0]": 1.0, "p[1]": 1.0}
+SLOPE = {"x": 1.0, "Intercept": -1.0}
 LAW = "law draws expected"
 ROWS = "order rows cases"
 CURVE, COUNTS = f"{LAW} {ROWS} residuals", f"{LAW} {ROWS} cells"
@@ -173,6 +183,25 @@ CASES = {
     "sufficient": Case(sufficient, X, NORMAL, LOC, "law expected order whole", "loc scale"),
     "density": Case(density, X, GUMBEL, {"loc": 5.0}, f"law draws {ROWS}", "loc"),
     "summed density": Case(total, X, GUMBEL, {"loc": 5.0}, "law order", "loc"),
+    "logistic": Case(
+        regression("binomial", trials="n"), X, HITS, SLOPE, f"{COUNTS} frequencies regression", "x"
+    ),
+    "quasi": Case(
+        regression("quasipoisson"),
+        X,
+        FEW,
+        {"x": -0.7, "Intercept": 0.1},
+        f"{ROWS} frequencies regression single",
+        "x",
+    ),
+    "lifetimes": Case(
+        regression("weibull", True),
+        X,
+        WAITS * np.exp(X - 1),
+        SLOPE | {"shape": 1.0},
+        f"law draws {ROWS} frequencies regression censoring",
+        "x",
+    ),
     "subclass": Case(
         subclass, X, HITS, {"slope": 1.0, "offset": 1.0}, f"law draws {ROWS} cells binned"
     ),

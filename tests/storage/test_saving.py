@@ -27,6 +27,8 @@ def examples():
     yield from (gj.propagate(fit, lambda p: p["loc"], method="delta"), gj.conf_int(fit))
     yield from (gj.regression(line), gj.predict(line), gj.influence(line), curve, curve.at(0.1))
     yield from (gj.describe(VALUES), gj.ecdf(VALUES), gj.bayes_factor(fit, {"loc": 1}, NORMAL))
+    counts = gj.glm("y ~ x", table | {"y": np.round(np.exp(VALUES))}, "poisson")
+    yield from (counts, gj.regression(counts, ratios=True), gj.gof(counts, n_resamples=99))
     yield gj.compare_families(["normal"], VALUES, n_resamples=99)
     yield gj.power("normal", {"loc": 0}, {"loc": 1, "scale": 1}, sizes=9, method="asymptotic")
     yield gj.study("normal", {"loc": 0, "scale": 1}, sizes=9, n_resamples=99)

@@ -29,6 +29,10 @@ class Curvature(Model):
         """The matrix that errors come from, if that is not the curvature of `expand`."""
         return None
 
+    def is_endless(self, at: Point) -> Array | None:
+        """Whether the cost is seen to fall for ever from here, if the model has a way to tell."""
+        return None
+
     def magnitude(self, observed: Observations) -> Number:
         """The squared size of the data in standard errors, which sets the rounding error."""
         return self.units(observed.values)
@@ -87,6 +91,12 @@ def auxiliary_information(problem: Problem, theta: Array) -> Array:
     """The information in constraints and priors, which have no rows to show their scatter."""
     own = (information_in(at) for at in problem.at(theta) if at.model.auxiliary)
     return sum(own, jnp.zeros((len(theta), len(theta)), theta.dtype))
+
+
+def is_endless(problem: Problem, theta: Array) -> Array | None:
+    """Any other term might stop the fall."""
+    lone = problem.offering(Curvature, theta) if len(problem.terms) == 1 else []
+    return next((at.model.is_endless(at) for at in lone), None)
 
 
 def is_factored(problem: Problem) -> bool:

@@ -41,13 +41,17 @@ class Panel(NamedTuple):
     floor: float | None = None
     # The inputs at which `predict` gives a band for the line.
     inputs: PyTree = None
+    by: str | None = None
+    # The errors in x.
+    across: Array | None = None
 
 
 class Display(Model):
     absent = "This likelihood has no data to draw against a model. Use gj.plot_profiles(fit)."
 
     @abc.abstractmethod
-    def panel(self, at: Point, view: View) -> Panel: ...
+    def panels(self, at: Point, view: View) -> list[Panel]:
+        """One for each group, to be drawn on the same axes."""
 
 
 class Empirical(Model):

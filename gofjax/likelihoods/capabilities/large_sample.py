@@ -46,6 +46,13 @@ class Pieces(NamedTuple):
     counted: Array
 
 
+class Piecewise(Model):
+    """It knows its own pieces."""
+
+    @abc.abstractmethod
+    def pieces(self, at: Point) -> Pieces: ...
+
+
 @compiled
 def pieces_at(problem: Problem, theta: Array) -> list[Pieces] | None:
     """None if a term's are unknown. One with no cells and no count of its own has its rows'."""
@@ -59,7 +66,7 @@ def displacements(problem: Problem, theta: Array, thetas: Array) -> list[Array |
     """For each term with cells, how far they move from `theta` to each of `thetas`, in σ."""
 
     def moved(at: Point) -> Array | None:
-        if at.offering(LargeSample) or (found := _compared(at)) is None:
+        if at.offering(LargeSample) or at.offering(Piecewise) or (found := _compared(at)) is None:
             return None
         cells, compared = found
         expected, residuals = jax.vmap(compared)(thetas)
@@ -71,6 +78,8 @@ def displacements(problem: Problem, theta: Array, thetas: Array) -> list[Array |
 
 
 def _pieces(at: Point, alone: bool) -> Pieces | None:
+    if own := at.offering(Piecewise):
+        return own.model.pieces(at)
     none = jnp.zeros((), bool)
     if sample := at.offering(LargeSample):
         sparsity = 1 / jnp.asarray(sample.model.effective_count(at))

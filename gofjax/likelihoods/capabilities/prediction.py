@@ -12,6 +12,8 @@ from gofjax.likelihoods.formula import Terms
 from gofjax.likelihoods.model import Model
 from gofjax.likelihoods.problem import Problem
 
+NO_GROUPS = "by is for a curve that was fitted with by=. A formula reads its groups from the table."
+
 
 class Predictor(NamedTuple):
     """`mean(params, inputs)` is a pytree, and `sigma` a new measurement's error, if it is known."""
@@ -22,11 +24,11 @@ class Predictor(NamedTuple):
 
 
 class Predicting(Model):
-    absent = "Only a curve or a linear fit predicts at x. Use gj.propagate."
+    absent = "Only a curve or a regression predicts at x. Use gj.propagate."
 
     @abc.abstractmethod
-    def predictor(self, params: PyTree, x: Any) -> Predictor:
-        """The model's prediction at `x`, or at the fitted points for None."""
+    def predictor(self, params: PyTree, x: Any, by: Any = None) -> Predictor:
+        """The model's prediction at `x` in the groups `by`, or at the fitted points for None."""
 
     @abc.abstractmethod
     def conditions(self) -> Array:
@@ -36,7 +38,9 @@ class Predicting(Model):
 class Regressors(Residuals):
     """A mean that is a matrix times the parameters."""
 
-    absent = "fit must come from gj.ols or gj.linear_fit. Compare other fits with gj.lr_test."
+    absent = (
+        "fit must come from gj.ols, gj.linear_fit or gj.glm. Compare other fits with gj.lr_test."
+    )
 
     matrix: Array
     terms_of: Terms | None
@@ -51,8 +55,8 @@ class Regressors(Residuals):
         return np.ptp(self.matrix, axis=0) > 0
 
 
-def predictor_at(problem: Problem, theta: Array, x: Any) -> Predictor:
+def predictor_at(problem: Problem, theta: Array, x: Any, by: Any) -> Predictor:
     """Its `mean` takes the parameters under the problem's names."""
     at, names = problem.sole(Predicting, theta), problem.data_terms[0].names
-    own = at.model.predictor(at.params, x)
+    own = at.model.predictor(at.params, x, by)
     return own._replace(mean=lambda params, inputs: own.mean(names.view(params), inputs))

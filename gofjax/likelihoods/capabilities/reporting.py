@@ -6,7 +6,7 @@ import numpy as np
 
 from gofjax.core.compilation import evaluated
 from gofjax.core.inputs import NOT_FREQUENCIES, describe_rows, require_whole
-from gofjax.core.records import Array, Number, PyTree
+from gofjax.core.records import Array, Number
 from gofjax.likelihoods.model import Model, Point
 from gofjax.likelihoods.observations import Observations
 from gofjax.likelihoods.problem import Problem, total
@@ -34,7 +34,20 @@ class Reporting(Model):
         """What the printout should say of how the rows were read."""
         return None
 
-    def remarks(self, params: PyTree) -> list[str]:
+    def facts(self) -> dict[str, str]:
+        """What else the printout should say of the model, by label."""
+        return {}
+
+    @property
+    def coefficients(self) -> tuple[str, ...]:
+        """The parameters for which 0 means that a term is absent."""
+        return ()
+
+    def runaway(self, at: Point) -> str | None:
+        """Why an estimate runs to infinity, if the model can tell."""
+        return None
+
+    def remarks(self, at: Point) -> list[str]:
         """What the printout should say of these estimates."""
         return []
 
@@ -79,4 +92,26 @@ def composition_of(problem: Problem) -> str:
 
 
 def remarks_at(problem: Problem, theta: Array) -> list[str]:
-    return [r for at in problem.offering(Reporting, theta) for r in at.model.remarks(at.params)]
+    return [r for at in problem.offering(Reporting, theta) for r in at.model.remarks(at)]
+
+
+def facts_of(problem: Problem) -> dict[str, str]:
+    return {
+        k: v
+        for t in problem.terms
+        if isinstance(t.model, Reporting)
+        for k, v in t.model.facts().items()
+    }
+
+
+def coefficients_of(problem: Problem) -> tuple[str, ...]:
+    terms = [(t.model, t.names) for t in problem.terms if isinstance(t.model, Reporting)]
+    return tuple(
+        dict.fromkeys(names.outer(k) for model, names in terms for k in model.coefficients)
+    )
+
+
+def runaway_at(problem: Problem, theta: Array) -> str:
+    return " ".join(
+        filter(None, (at.model.runaway(at) for at in problem.offering(Reporting, theta)))
+    )

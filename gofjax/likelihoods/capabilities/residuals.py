@@ -1,7 +1,6 @@
 """Residuals of measurements. A sum has those of its data sets, end to end."""
 
 import abc
-from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -11,18 +10,17 @@ from gofjax.core.compilation import compiled
 from gofjax.core.records import Array, Number, PyTree, replace
 from gofjax.likelihoods.capabilities.curvature import auxiliary_information
 from gofjax.likelihoods.capabilities.drawing import redraw_term
-from gofjax.likelihoods.model import Model, Point
+from gofjax.likelihoods.capabilities.scale import Scale
+from gofjax.likelihoods.model import Point
 from gofjax.likelihoods.noise import Noise
 from gofjax.likelihoods.observations import Observations
 from gofjax.likelihoods.problem import Problem
 from gofjax.numerics import linalg
 
 
-class Residuals(Model):
+class Residuals(Scale):
     absent = "This needs residuals, which only curves and linear fits have."
 
-    # Whether the cost is half a sum of squares whose variance the fit must estimate.
-    estimates_scale: bool
     # The errors that came with the data. Fits are comparable only if they share them.
     noise: Noise
 
@@ -30,44 +28,30 @@ class Residuals(Model):
     def mean(self, params: PyTree) -> Array:
         """The expected value of each measurement."""
 
+    def noise_at(self, params: PyTree) -> Noise:
+        return self.noise
+
+    def observed_y(self, values: PyTree) -> Array:
+        return values
+
+    def departures(self, params: PyTree, values: PyTree) -> Array:
+        """Observed less predicted, in units of sigma."""
+        return self.noise_at(params).whiten(values - self.mean(params))
+
+    def with_departures(self, at: Point, pulls: Array) -> PyTree:
+        """The values that would have these."""
+        return self.mean(at.params) + self.noise_at(at.params).colour(pulls)
+
     @abc.abstractmethod
     def total_squares(self, observed: Observations) -> Array:
         """The sum of squares that R² is a share of."""
-
-    @abc.abstractmethod
-    def with_variance(self, variance: Array) -> Self:
-        """The model with that estimate in `log_prob` and `sample`. The cost ignores it."""
-
-
-def estimates_scale(problem: Problem) -> bool:
-    return any(isinstance(t.model, Residuals) and t.model.estimates_scale for t in problem.terms)
-
-
-def dispersion_of(problem: Problem, cost: Array, rank: Number) -> Array:
-    """The rise in twice the cost that one standard error makes: 1, or the fitted variance."""
-    if not estimates_scale(problem):
-        return jnp.ones_like(cost)
-    return 2 * cost / jnp.maximum(problem.rows - rank, 1).astype(cost.dtype)
-
-
-def with_variance(problem: Problem, variance: Array) -> Problem:
-    if not estimates_scale(problem):
-        return problem
-    return problem.changed(Residuals, lambda at: (at.model.with_variance(variance), at.observed))
-
-
-def log_likelihood_at(problem: Problem, theta: Array) -> Array:
-    """The log-likelihood, with any unknown scale at its best for `theta`."""
-    if estimates_scale(problem):
-        problem = with_variance(problem, 2 * problem.cost(theta) / problem.rows)
-    return problem.log_likelihood(theta)
 
 
 def residuals_at(problem: Problem, theta: Array) -> Array:
     """Observed less predicted, in units of sigma. Their squares sum to twice the data's cost."""
 
     def own(at: Point[Residuals]) -> Array:
-        pulls = at.model.noise.whiten(at.values - at.model.mean(at.params))
+        pulls = at.model.departures(at.params, at.values)
         factor = at.observed.factor
         return pulls if factor is None else pulls * jnp.sqrt(factor)
 
@@ -79,7 +63,7 @@ def with_residuals(problem: Problem, key: Array, theta: Array, residuals: Array)
     observed = []
     for i, at in enumerate(problem.at(theta), 1):
         if (own := at.offering(Residuals)) and not at.model.auxiliary:
-            values = own.model.mean(at.params) + own.model.noise.colour(residuals[: at.units])
+            values = own.model.with_departures(at, residuals[: at.units])
             observed.append(replace(at.observed, values=values))
             residuals = residuals[at.units :]
         else:

@@ -49,4 +49,4 @@ def restated(problem: Problem) -> Restated | None:
 
 
 def _if_alone(problem: Problem) -> list[Point[Shortcuts]]:
-    return problem.offering(Shortcuts) if problem.alone else []
+    return problem.offering(Shortcuts) if problem.alone and not problem.space.ties else []

@@ -25,6 +25,11 @@ class Tabulation(Model):
         """Why the χ² table would not hold for these cells even if they were large, or None."""
         return None if self.fitted_to_cells or not at.space.size else NOT_FROM_CELLS
 
+    @property
+    def idle_statistics(self) -> dict[str, str]:
+        """Which of "pearson", "deviance" and "merged" cells would test nothing, each with why."""
+        return {}
+
     def binned(self, at: Point, bins: Any) -> Model | None:
         """The model with cells, cut by `bins`; or None if it has its own."""
         return None

@@ -1,0 +1,95 @@
+"""How far a regression's mean likelihood ratio is above its degrees of freedom, to order 1 / n.
+
+This is Lawley's (1956) expansion, for an exponential family with one linear predictor.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from gofjax.core.compilation import compiled
+from gofjax.core.records import Array
+from gofjax.likelihoods.capabilities.expectation import Expectation
+from gofjax.likelihoods.expansion import along
+from gofjax.likelihoods.observations import weigh
+from gofjax.likelihoods.problem import Problem
+from gofjax.likelihoods.regression.model import RegressionModel
+from gofjax.likelihoods.regression.outcomes import Exponential
+from gofjax.numerics.linalg import epsilon
+
+# Past this excess, over the root of the degrees of freedom, the next order matters too.
+MOST_TRUSTED = 0.2
+# Past this much work, the sum over pairs of rows takes the form that it has for a single factor.
+_MOST_WORK = 3e7
+
+
+def applies(problem: Problem) -> bool:
+    return (
+        len(problem.terms) == 1 and problem.offers(RegressionModel) and problem.offers(Expectation)
+    )
+
+
+def excesses(problem: Problem, theta: Array, gradients: Array) -> np.ndarray:
+    """For the test of each quantity with these gradients, given as rows."""
+    at, cumulants = problem.sole(RegressionModel), _cumulants(problem, theta)
+    columns = (at.space.sources[at.model.entries(at)[0]] == np.c_[: len(theta)]) @ at.model.designs[
+        0
+    ].columns
+    if not np.isfinite(cumulants).all():
+        return np.full(len(gradients), np.inf)
+    sizes = np.linalg.norm(columns, axis=1)
+    sizes, whole = sizes + (sizes == 0), _term(columns, *cumulants)
+    others = (np.linalg.svd(row[None] * (1 / sizes))[2][1:] / sizes for row in gradients)
+    return np.array([whole - _term(rows @ columns, *cumulants) for rows in others])
+
+
+def excess(problem: Problem, null: Array, without: Array, within: Array) -> float:
+    """For the test of the columns `without` against those `within`, at the null's estimate."""
+    cumulants = _cumulants(problem, null)
+    if not np.isfinite(cumulants).all():
+        return np.inf
+    return _term(within, *cumulants) - _term(without, *cumulants)
+
+
+@compiled
+def _cumulants(problem: Problem, theta: Array) -> Array:
+    """Each row's information and its slope, its third cumulant, and what its fourth adds."""
+    at = problem.sole(RegressionModel, theta)
+    outcome, inputs = at.model.outcome, at.model.inputs_at(at)
+    assert isinstance(outcome, Exponential)
+    eta = inputs[outcome.main]
+    if outcome.canonical:
+        _, w, skewness, kurtosis = outcome.moments(inputs)
+        w1: Array = jnp.where(w > 0, skewness * w**1.5, 0)
+        rows = [w, w1, -w1, jnp.where(w > 0, -kurtosis * w**2 / 4, 0)]
+    else:
+        weights = [lambda own: outcome.weights(inputs | {outcome.main: own[0]})]
+        means = [lambda own: outcome.link.inverse(own[0])]
+        for functions, order in ((weights, 2), (means, 3)):
+            for _ in range(order):
+                functions.append(along(functions[-1], 0))
+        (w, w1, w2), (_, m1, m2, m3) = ([f([eta]) for f in own] for own in (weights, means))
+        bend, twist = (jnp.where(m1 != 0, m / m1, 0) for m in (m2, m3))
+        rows = [w, w1, w * bend - 2 * w1, (w2 - w1 * bend + w * (bend**2 - 2 * twist)) / 4]
+    return jax.vmap(weigh, (0, None))(jnp.stack(rows), at.observed.factor)
+
+
+def _term(columns: Array, w: Array, w1: Array, third: Array, fourth: Array) -> float:
+    if not len(columns):
+        return 0.0
+    products = (columns * w) @ columns.T
+    scale = np.sqrt(np.diag(products)) + (np.diag(products) == 0)
+    values, vectors = np.linalg.eigh(products / scale / scale[:, None])
+    kept = values > epsilon(values) ** 0.72 * values[-1]
+    white = (vectors[:, kept] / np.sqrt(values[kept]) / scale[:, None]).T @ columns
+    own = np.sum(white**2, 0)
+
+    def paired(sums: list[Array], share: float) -> float:
+        a, b = sums
+        return share * np.vdot(a, a) + np.vdot(a, b) + np.vdot(b, b)
+
+    chained = cubed = [white @ (own * cumulant) for cumulant in (third, w1)]
+    if white.size * len(white) ** 2 < _MOST_WORK:
+        pairs = (white[:, None] * white).reshape(-1, len(own))
+        cubed = [pairs @ (white * cumulant).T for cumulant in (third, w1)]
+    return float(own**2 @ fourth + paired(cubed, 1 / 6) + paired(chained, 1 / 4))

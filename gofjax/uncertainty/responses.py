@@ -1,0 +1,176 @@
+"""What a regression predicts: a mean or a quantile with its interval, and a new response."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from gofjax.core.compilation import compiled
+from gofjax.core.formatting import percent
+from gofjax.core.inputs import require_level
+from gofjax.core.records import Array, Number, namespace, to_host
+from gofjax.core.shell import holds
+from gofjax.distributions import numerical
+from gofjax.distributions.family import Params
+from gofjax.estimation.result import Fit
+from gofjax.likelihoods.capabilities.scale import scatter_of
+from gofjax.likelihoods.observations import weigh
+from gofjax.likelihoods.regression.model import RegressionModel
+from gofjax.likelihoods.regression.new_rows import for_table
+from gofjax.likelihoods.regression.outcomes import Censored, Exponential, Outcome
+from gofjax.likelihoods.regression.residuals import deviate
+from gofjax.numerics.special import normal_tails
+from gofjax.uncertainty.critical import threshold
+from gofjax.uncertainty.linearised import Linearised, linearise
+from gofjax.uncertainty.propagation import propagate
+from gofjax.uncertainty.quantity import Quantity
+
+
+def predicted(
+    fit: Fit, table: Any, level: float, quantile: float | None, dimensions: int, profile: bool
+) -> tuple[dict[str, Array], dict[str, str], tuple[str, ...]]:
+    """The columns, facts and notes of a prediction. The band holds in so many `dimensions`."""
+    model, names = fit.problem.sole(RegressionModel).model, fit.problem.data_terms[0].names
+    model, lacking = (model, []) if table is None else for_table(model, table)
+    outcome, xp = model.outcome, namespace(fit)
+    if quantile is not None:
+        require_level(quantile, "quantile")
+        if model.quasi:
+            raise ValueError("A quasi family has a mean and a variance, but no quantiles.")
+
+    def of_inputs(function: Callable[[Params], Array]) -> Callable[[Params], Array]:
+        return lambda params: function(model.inputs(names.view(params)))
+
+    def linearised(function: Callable[[Params], Array]) -> Linearised:
+        return linearise(fit, Quantity.of(of_inputs(function), fit.space, "the regression"))
+
+    # A mean that is the main parameter, and a quantile that jumps, follow the linear predictor.
+    by_link = (
+        outcome.family.discrete
+        if quantile
+        else outcome.main == "mean" and "zero" not in outcome.fitted
+    )
+    by_link |= isinstance(outcome, Exponential) and not quantile
+    main = line = linearised(lambda inputs: inputs[outcome.main])
+    if not by_link:
+        line = linearised(
+            lambda inputs: _straightened(outcome, _value(outcome, inputs, quantile), inputs)
+        )
+    half = threshold(level, dimensions, line.df) ** 0.5 * line.flat_stderr
+    params = names.view(fit.params)
+    notes: tuple[str, ...] = ()
+    steps = xp.stack([line.centre, line.centre - half, line.centre + half]).astype(fit.theta.dtype)
+    ends, slope = to_host(_on_own_scale(model, params, steps, quantile=quantile, by_link=by_link))
+    low, high = xp.fmin(ends[1], ends[2]), xp.fmax(ends[1], ends[2])
+    how = f"{'simultaneous' if dimensions > 1 else 'pointwise'}, on the scale of the link"
+    if profile:
+        if quantile and outcome.family.discrete:
+            raise ValueError("A quantile of counts jumps, so it has no profile.")
+        found = propagate(
+            fit, of_inputs(functools.partial(_value, outcome, quantile=quantile))
+        ).intervals(level)
+        (low, high), how, notes = found.ends.T, found.method, found.notes
+    stderr = xp.abs(slope) * line.flat_stderr * (np.nan if quantile and by_link else 1)
+    columns = {"value": ends[0], "stderr": stderr, "low": low, "high": high}
+    what = "chance of success" if outcome.family.known else "mean"
+    facts = {"value": f"the {what}" if quantile is None else f"the {percent(quantile)} quantile"}
+    facts["value"] += ", at an exposure of 1" * ("exposure" in lacking)
+    facts["low, high"] = f"{percent(level)} confidence band, {how}"
+    if not (model.quasi or (outcome.family.known and model.trials is None)):
+        reach, error = _reach(fit, level, main.flat_stderr)
+        columns["new_low"], columns["new_high"] = to_host(
+            _new_response(model, params, error, reach)
+        )
+        facts["new_low, new_high"] = f"{percent(level)} prediction band for one new response"
+        facts["new_low, new_high"] += ", which is not robust" * fit.traits.robust
+    if quantile is None and holds(xp.isnan(ends[0])):
+        notes = (*notes, "The fitted tail is too heavy to have a mean. Ask for quantile=0.5.")
+    return columns, facts, notes
+
+
+def _value(outcome: Outcome, inputs: Params, quantile: float | None) -> Array:
+    if quantile is None:
+        return outcome.moments(inputs)[0] / outcome.trials(inputs)
+    return _quantile(outcome, inputs, (quantile, 1 - quantile))
+
+
+def _quantile(outcome: Outcome, inputs: Params, tails: tuple[Number, Number]) -> Array:
+    below, above = (jnp.zeros_like(inputs[outcome.main]) + tail for tail in tails)
+    return outcome.family.masked_inverse(below, above, outcome.params(inputs))
+
+
+def _range(outcome: Outcome, inputs: Params) -> tuple[Number, Number]:
+    return (0.0, 1.0) if outcome.family.known else outcome.family.support(inputs)
+
+
+def _straightened(outcome: Outcome, value: Array, inputs: Params) -> Array:
+    """On a scale that has no ends."""
+    ends = _range(outcome, inputs)
+    return value if all(map(numerical.is_open, ends)) else numerical.to_line(value, *ends)
+
+
+@compiled
+def _on_own_scale(
+    model: RegressionModel, params: Params, steps: Array, *, quantile: float | None, by_link: bool
+) -> tuple[Array, Array]:
+    """Each row of `steps` turned back, and the slope of that at the first."""
+    outcome, inputs = model.outcome, model.inputs(params)
+    ends = _range(outcome, inputs)
+
+    def back(step: Array) -> Array:
+        if by_link and quantile:
+            return _value(outcome, inputs | {outcome.main: step}, quantile)
+        if by_link:
+            return outcome.link.inverse(step)
+        return step if all(map(numerical.is_open, ends)) else numerical.from_line(step, *ends)
+
+    if by_link and not quantile and outcome.links[0][1] not in ("identity", "log"):
+        # An end that passes the edge of the link's range stops there.
+        edge = outcome.links[0][1] in ("inverse", "inverse_squared", "sqrt")
+        steps = jnp.where(edge & (steps * steps[0] < 0), 0 * steps[0], steps)
+    values, slopes = jax.vmap(lambda step: jax.jvp(back, (step,), (jnp.ones_like(step),)))(steps)
+    return values if quantile else jnp.clip(values, *ends), slopes[0]
+
+
+def _reach(fit: Fit, level: float, stderr: Array) -> tuple[Number, Array]:
+    """How many standard deviations a new response may be off, and the predictor's error then.
+
+    A scatter that was fitted is too small and uncertain. This is exact for the normal family.
+    """
+    at, scatter = fit.problem.sole(RegressionModel), scatter_of(fit.problem)
+    if not scatter or at.model.discrete:
+        return threshold(level, 1, None) ** 0.5, stderr
+    seen, xp = fit.n, namespace(fit)
+    if isinstance(at.model.outcome, Censored):
+        seen = weigh(1.0 * (at.values[1] - at.values[0] < np.inf), at.observed.count).sum()
+    df = xp.maximum(seen - fit.rank + len(scatter), 1)
+    unbiased = fit.traits.own_df and not fit.traits.robust
+    return (threshold(level, 1, df) * seen / df) ** 0.5, stderr * (df / seen) ** (0.5 * unbiased)
+
+
+@compiled
+def _new_response(model: RegressionModel, params: Params, stderr: Array, reach: Number) -> Array:
+    """The ends share their `reach` between the predictor and the response, as is likeliest."""
+    outcome, inputs = model.outcome, model.inputs(params)
+    eta = inputs[outcome.main]
+    if model.discrete:
+        mean, variance, *_ = outcome.moments(inputs)
+        moved = outcome.moments(inputs | {outcome.main: eta + stderr})[0]
+        ratio = (moved - mean) / jnp.sqrt(variance)
+    else:
+        moved = _quantile(outcome, inputs | {outcome.main: eta + stderr}, (0.5, 0.5))
+        ratio = deviate(outcome.family.masked_tails(moved, outcome.params(inputs)))
+    angle = jnp.arctan(jnp.nan_to_num(ratio))
+
+    def end(side: Array) -> Array:
+        tails = map(jnp.exp, normal_tails(side * reach * jnp.cos(angle)))
+        shifted = eta + side * reach * jnp.sin(angle) * stderr
+        found = _quantile(outcome, inputs | {outcome.main: shifted}, tuple(tails))  # type: ignore[arg-type]
+        low, high = outcome.family.support(inputs)
+        usable = jnp.isfinite(outcome.params(inputs | {outcome.main: shifted})[outcome.main])
+        return jnp.where(usable & jnp.isfinite(stderr), found, jnp.where(side < 0, low, high))
+
+    return jax.vmap(end)(jnp.array([-1, 1], eta.dtype)).astype(eta.dtype)
