@@ -48,6 +48,10 @@ _STATISTIC = click.option(
     default="pearson",
     help="The test statistic.",
 )
+_BY = click.option("--by", metavar="COLUMN", help="Fit each group of rows, and give a table.")
+_CENSORED = click.option(
+    "--censored", metavar="COLUMN", help="1 where a value is only a lower limit."
+)
 _LOG_X = click.option("--log-x", is_flag=True, help="Plot on a logarithmic x axis.")
 _LOG_Y = click.option("--log-y", is_flag=True, help="Plot on a logarithmic y axis.")
 
@@ -137,6 +141,19 @@ def _subcommand(*options: Decorator) -> Callable[[Callable[[], None]], click.Com
         metavar="COLUMN|NUMBER",
         help="The errors of y; column:3 is the third column. Without them a test needs repeated x.",
     ),
+    click.option("--sigma-x", metavar="COLUMN|NUMBER", help="The errors of x."),
+    click.option(
+        "--loss",
+        type=click.Choice(["huber", "soft_l1", "cauchy", "bisquare"]),
+        help="A robust loss, which gives outliers little say.",
+    ),
+    _BY,
+    click.option(
+        "--shared",
+        multiple=True,
+        metavar="NAME",
+        help="A parameter that the groups have in common, which makes them one fit.",
+    ),
     click.option(
         "--start",
         multiple=True,
@@ -180,7 +197,8 @@ def curve() -> None:
     ),
     click.option("--weights", metavar="COLUMN", help="How often each value occurred."),
     click.option("--event-weights", metavar="COLUMN", help="What each single event stands for."),
-    click.option("--censored", metavar="COLUMN", help="1 where a value is only a lower limit."),
+    _CENSORED,
+    _BY,
     _FIX,
     _BOOTSTRAP,
     _PROFILE,
@@ -228,19 +246,38 @@ def contingency() -> None:
     click.option(
         "--formula", required=True, help='Such as "y ~ x + x^2 + log(z) + C(dose) * group".'
     ),
-    click.option("--weights", metavar="COLUMN", help="Relative inverse variances."),
+    click.option(
+        "--family",
+        metavar="NAME",
+        help="Such as binomial, poisson, gamma or weibull. The default is least squares.",
+    ),
+    click.option(
+        "--link", metavar="NAME", help="Such as probit, in place of the family's usual link."
+    ),
+    click.option("--exposure", metavar="COLUMN", help="The time at risk, for a rate."),
+    click.option("--trials", metavar="COLUMN", help="The trials behind each binomial count."),
+    _CENSORED,
+    click.option(
+        "--also", multiple=True, metavar="FORMULA", help='For another parameter, as in "zero ~ x".'
+    ),
+    click.option(
+        "--weights",
+        metavar="COLUMN",
+        help="Relative inverse variances; with --family, frequencies.",
+    ),
     click.option(
         "--type",
         "anova_type",
         type=click.IntRange(1, 3),
         default=2,
-        help="The type of sums of squares.",
+        help="The order in which terms are tested.",
     ),
-    click.option("--robust", is_flag=True, help="Base every test on HC3 errors."),
+    click.option("--robust", is_flag=True, help="Base every test on sandwich errors."),
     _BOOTSTRAP,
+    _resamples(9999),
 )
 def regression() -> None:
-    """Fit a linear model, with its analysis of variance."""
+    """Fit a formula with any family, and test its terms and its fit."""
 
 
 @_subcommand(

@@ -56,10 +56,10 @@ class Session:
     def progress(self, text: str) -> None:
         print(printable(text), file=sys.stderr, flush=True)
 
-    def show(self, name: str, result: Any) -> None:
+    def show(self, name: str, result: Any, heading: str = "") -> None:
         self.results[name] = result
         if not self.as_json:
-            print(result, end="\n\n", flush=True)
+            print(printable(f"{heading}: ") * bool(heading) + str(result), end="\n\n", flush=True)
 
     def finish(self, table: Any, draw: Callable[[], Any]) -> None:
         """Write the files that were asked for: a result's table, and a picture."""

@@ -1,9 +1,10 @@
 """The rows of a user's file, with errors that name the row and the column."""
 
+import contextlib
 import dataclasses
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from gofjax.cli import numbers
 from gofjax.cli.numbers import MISSING
 from gofjax.core.inputs import join
 
+_PLACES = re.compile(r"(rows? \d[\d, ]*(?:and \d+(?: more)?)?) \(counting from 0\)")
 _UNITS = re.compile(r"\s*[(\[].*[)\]]\s*$|\s+/\s.*$")
 
 
@@ -113,6 +115,19 @@ class Table:
                 f"Row {first}{cell} {problem}."
                 + f" Also row{'s' * (len(others) > 1)} {join(others)}." * bool(others)
             )
+
+    @contextlib.contextmanager
+    def numbering(self, rows: Any = slice(None)) -> Iterator[None]:
+        """Errors about these `rows` name them as the file does, and not by their places."""
+
+        def renumbered(found: re.Match[str]) -> str:
+            own = self.cells.index[rows]
+            return re.sub(r"\b\d+\b(?! more)", lambda place: str(own[int(place[0])]), found[1])
+
+        try:
+            yield
+        except ValueError as error:
+            raise ValueError(_PLACES.sub(renumbered, str(error))) from None
 
     def _present(self, name: str, missing: Sequence[str] = MISSING) -> Any:
         cells = self._column(name)

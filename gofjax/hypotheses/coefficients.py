@@ -52,10 +52,13 @@ def regression(fit: Fit, *, ratios: bool = False, level: float = 0.95) -> Regres
     if fit.traits.robust and fit.errors.df is not None:
         columns["df"] = np.where(np.isnan(t), np.nan, fit.errors.df)
     columns |= {"z" if fit.flat_df is None else "t": t, "pvalue": np.exp(log_p)}
-    facts = {k: text for k, text in printout.facts.items() if k in ("rows", "link")}
+    shared = {"rows": "responses", "link": "link"}
+    facts = {shared[k]: text for k, text in printout.facts.items() if k in shared}
     notes = (*printout.notes, *misfit(fit))
     if ratios:
-        kinds = _kinds_of_ratio(fit, model)
+        if not (kinds := kinds_of_ratio(fit)):
+            link = model.outcome.links[0][1]
+            raise ValueError(f"With the {link} link, a coefficient is not the log of a ratio.")
         found = intervals_of(fit, level, "auto", list(kinds), {})
         ends, rows = np.full((len(t), 2), np.nan), [fit.names.index(name) for name in kinds]
         ends[rows] = found.ends
@@ -75,8 +78,9 @@ def regression(fit: Fit, *, ratios: bool = False, level: float = 0.95) -> Regres
     return Coefficients(model.title, columns, facts, notes, **figures)  # type: ignore[arg-type]
 
 
-def _kinds_of_ratio(fit: Fit, model: RegressionModel) -> dict[str, str]:
+def kinds_of_ratio(fit: Fit) -> dict[str, str]:
     """For each free coefficient whose exponential is a ratio, of what."""
+    model = fit.problem.sole(RegressionModel).model
     outcome, names = model.outcome, fit.problem.data_terms[0].names
     found: dict[str, str] = {}
     for (parameter, link), design in zip(outcome.links, model.designs, strict=True):
@@ -93,8 +97,4 @@ def _kinds_of_ratio(fit: Fit, model: RegressionModel) -> dict[str, str]:
             found |= {
                 names.outer(k): kinds[link] for k in design.names if names.outer(k) in fit.names
             }
-    if not found:
-        raise ValueError(
-            f"With the {outcome.links[0][1]} link, a coefficient is not the log of a ratio."
-        )
     return found

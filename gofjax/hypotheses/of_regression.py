@@ -34,6 +34,10 @@ _PILOT = 600
 _FIVE_PERCENT, _NEAREST = 1.96, 0.25
 # The table holds with so many events, and the second for each squared parameter.
 _MANY_EVENTS, _EVENTS_EACH = 5000, 10
+NOTHING_TO_TEST = (
+    "The model can match every distinct row of covariates, and its family allows no other "
+    "departure, so there is nothing to test."
+)
 _TITLE = "Test of the regression's fit"
 
 
@@ -42,10 +46,7 @@ def regression_test(fit: Fit, request: Request, run: RunOptions) -> TestResult:
     departures = Departures.of(at)
     scores = to_host(compiled(Departures.__call__)(departures, fit.problem, fit.theta))
     if holds(fit.df <= 0) or (not departures.signed and holds((scores.df == 0).all())):
-        raise ValueError(
-            "The model has a coefficient for every distinct row of covariates, and its family "
-            "allows no other departure, so there is nothing to test."
-        )
+        raise ValueError(NOTHING_TO_TEST)
     draws = fit.problem.offers(Drawing)
     if request.method == "simulate" or (request.method == "auto" and draws and not _is_large(fit)):
         fit.problem.each(Drawing)

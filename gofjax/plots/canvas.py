@@ -17,6 +17,7 @@ GREY = "0.45"
 # Series differ in line style too, for print without colour.
 DASHES = ("-", "--", "-.", ":")
 
+MOST_GROUPS = 12
 Axes = Any
 Style = dict[str, Any]
 WALD: Style = {"color": RED, "linestyle": "--", "linewidth": 1.2}

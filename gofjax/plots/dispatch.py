@@ -10,7 +10,7 @@ from gofjax.likelihoods.capabilities.display import Display, Empirical
 from gofjax.likelihoods.capabilities.prediction import Regressors
 from gofjax.likelihoods.regression.model import RegressionModel
 from gofjax.plots import fits, hypotheses, samples, tables, uncertainty  # noqa: F401 (each registers its own)
-from gofjax.plots.canvas import Axes, picture
+from gofjax.plots.canvas import MOST_GROUPS, Axes, picture
 from gofjax.plots.regression import plot_diagnostics
 from gofjax.uncertainty.interval_table import unwrapped
 
@@ -33,14 +33,11 @@ def plot(result: Result, ax: Axes = None, **options: Any) -> Any:
 @picture.register
 def _(fit: Fit, ax: Axes, **options: Any) -> Any:
     problem = fit.problem
-    if (
-        fit.batch_shape
-        and fit.groups
-        and len(fit) <= fits.MOST_GROUPS
-        and problem.offers(Display, False)
-    ):
+    if fit.groups and fit.batch_shape and len(fit) <= MOST_GROUPS and "names" not in options:
         each = {spelled(label): fit[i] for i, label in enumerate(fit.groups.each) if fit.success[i]}
-        if each and "names" not in options:
+        if each and problem.sole_offers(Empirical):
+            return samples.plot_survivals(each, ax, **options)
+        if each and problem.offers(Display, auxiliary=False):
             return fits.plot_together(each, ax, **options)
     if fit.batch_shape or not problem.terms:
         return tables.plot_estimates(fit, ax, **options)

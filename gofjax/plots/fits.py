@@ -17,7 +17,6 @@ from gofjax.plots.canvas import BLUE, Axes
 from gofjax.plots.samples import is_long_tailed
 from gofjax.uncertainty.prediction import predict
 
-MOST_GROUPS = 12
 _MARKERS = "os^Dv"
 
 
@@ -90,7 +89,7 @@ def plot_together(
         canvas.label(main, None, ylabel or names[1] or panel.labels[1])
         canvas.label(pulls, xlabel or names[0] or panel.labels[0], "pull")
         main.tick_params(labelbottom=False, which="both")
-        if len(drawn) <= MOST_GROUPS:
+        if len(drawn) <= canvas.MOST_GROUPS:
             canvas.legend(main)
     return grid[0, 0]
 

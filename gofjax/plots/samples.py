@@ -1,5 +1,7 @@
 """A sample against its fitted family: distribution functions, quantiles and probabilities."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from gofjax.core.records import Array
@@ -33,6 +35,30 @@ def plot_cdf(fit: Fit, ax: Axes = None, *, upper: bool = False, xlabel: str | No
     ax.plot(smooth, fitted, color=BLUE, label=canvas.as_text(law.family.name, 30))
     canvas.label(ax, xlabel or fit.axis_names[0] or "x", "P(X > x)" if upper else "P(X ≤ x)")
     canvas.legend(ax)
+    return ax
+
+
+def plot_survivals(
+    fits: Mapping[str, Fit],
+    ax: Axes = None,
+    *,
+    xlabel: str = "x",
+    xscale: str = "linear",
+    yscale: str = "linear",
+) -> Axes:
+    """The empirical and fitted survival functions of several samples, by their labels."""
+    ax = canvas.axes_or_new(ax)
+    ax.set(xscale=xscale, yscale=yscale)
+    for i, (label, fit) in enumerate(fits.items()):
+        at, law = fitted_law(fit)
+        (x, below, _), style = at.model.empirical(at.observed), canvas.series(i, label)
+        canvas.keep_in_view(ax, x, x[:0])
+        ax.step(np.append(x[0], x), 1 - np.append(0, below), **STEPS | {"color": style["color"]})
+        smooth = canvas.span(ax, x[0], x[-1])
+        ax.plot(smooth, np.exp(law.log_sf(smooth)), **style)
+    canvas.label(ax, xlabel, "P(X > x)")
+    if len(fits) <= canvas.MOST_GROUPS:
+        canvas.legend(ax)
     return ax
 
 

@@ -15,8 +15,7 @@ from scipy import stats
 import gofjax as gj
 from gofjax.cli import expressions, formulas
 from gofjax_command import main
-from tests.reference import CONC, RATE, digits, path, r_answer
-from tests.solvers.test_nist_nonlinear import problem
+from tests.reference import CONC, RATE, enzyme, path, r_answer, regression_answer
 
 ENZYME = ["curve", "data.csv", "--x", "conc", "--y", "rate"]
 
@@ -49,14 +48,6 @@ def test_a_curve_with_no_starting_values(run, tmp_path):
     assert_allclose(list(found["fit"]["params"].values()), [212.68374, 0.0641213], rtol=1e-6)
     assert 5 < found["bootstrap"]["stderr"]["Vm"] < 15
     assert (tmp_path / "fit.png").read_bytes().startswith(b"\x89PNG")
-
-
-@pytest.mark.parametrize("name", ["Eckerle4", "Misra1a", "Rat43"])
-def test_the_search_finds_certified_optima(name):
-    model, x, y, case = problem(name)
-    assert (
-        digits(gj.curve_fit(model, x, y, gj.find_start(model, x, y)).theta, case["certified"]) > 8
-    )
 
 
 def test_exit_codes_and_outputs(run, tmp_path):
@@ -238,3 +229,123 @@ def test_numbers_that_are_labels_or_titles_are_not_misread(run):
     ids = "".join(f"{10**17 + i // 2},{i**2}\n" for i in range(6))
     assert len(run(*command, "--json", input=f"g,y\n{ids}")["regression"]["rows"]) == 3
     assert "titles" in run("contingency", "-", code=2, input="g,2020,2021\nx,12,5\ny,3,9\n")
+
+
+def test_regression_with_a_family(run):
+    found = run(
+        "regression", path("classic/insurance.csv"), "--formula", "claims ~ district + car + age",
+        "--family", "poisson", "--exposure", "holders", "--resamples", 199,
+        "--plot", "fit.png", "--json",
+    )  # fmt: skip
+    answer, rows = regression_answer("insurance_poisson"), found["regression"]["rows"]
+    assert_allclose([row["ratio"] for row in rows], np.exp(answer["estimate"]), 1e-8)
+    assert_allclose(
+        [row["pvalue"] for row in found["anova"]["rows"]], answer["drop_one"]["p"], 1e-6
+    )
+    assert found["test"]["findings"] == []
+    printed = run(
+        "regression", path("classic/menarche.csv"), "--formula", "reached ~ age",
+        "--family", "binomial",
+        "--link", "cloglog", "--trials", "girls", "--resamples", 199,
+    )  # fmt: skip
+    assert "a wrong link" in printed and "gj." not in printed
+
+
+def test_censored_regression_and_a_second_formula(run):
+    rows = pd.read_csv(path("classic/veteran.csv"))
+    rows.assign(alive=np.where(rows.event, "no", "Yes")).to_csv("lives.csv", sep=";", index=False)
+    options = ["--family", "lognormal", "--censored", "alive", "--resamples", 99, "--json"]
+    found = run(
+        "regression", "lives.csv", "--formula", "time ~ karno", "--also", "sigma ~ karno", *options
+    )
+    fit = gj.glm(
+        "time ~ karno", rows, "lognormal", censored=rows.event == 0, formulas={"sigma": "karno"}
+    )
+    assert_allclose([row["estimate"] for row in found["regression"]["rows"]], fit.theta)
+
+
+def test_least_squares_on_outcomes_points_to_the_binomial(run):
+    rows = pd.DataFrame({"conc": CONC, "hit": [0, 0, 1, 0, 0, 1, 0, 1, 1, 0, 1, 1]})
+    rows.assign(said=np.where(rows.hit, "yes", "no"), high=1 * (CONC > 0.2)).to_csv(
+        "hits.csv", index=False
+    )
+
+    def regress(formula, *options, code=0):
+        return " ".join(
+            run("regression", "hits.csv", "--formula", formula, *options, code=code).split()
+        )
+
+    assert "use --family binomial" in regress("hit ~ conc")
+    assert "Pass --family binomial" in regress("said ~ conc", code=2)
+    assert "needs a --family" in regress("hit ~ conc", "--trials", "hit", code=2)
+    assert "conc predicts 12 rows" in regress("high ~ conc", "--family", "binomial", code=3)
+    assert "in rows 12 and 13. Give 0 and 1" in regress(
+        "conc ~ hit", "--family", "binomial", code=2
+    )
+
+
+def test_curves_by_group(run, tmp_path):
+    model = ["--x", "conc", "--y", "rate", "--model", "Vm*x/(K+x)", "--by", "state"]
+    rows = pd.read_csv(path("classic/puromycin.csv"))
+    found = run(
+        "curve",
+        path("classic/puromycin.csv"),
+        *model,
+        "--shared",
+        "K",
+        "--plot",
+        "one.png",
+        "--json",
+    )
+    assert_allclose(
+        list(found["fit"]["params"].values()), [208.63007, 166.604097, 0.0579718326], 1e-6
+    )
+    pd.concat([rows, rows[:1].assign(state="lone")]).to_csv("three.csv", index=False)
+    found = run(
+        "curve", "three.csv", *model, "--plot", "each.png", "--output", "each.csv", "--json", code=3
+    )
+    treated = pd.read_csv(tmp_path / "each.csv").set_index("state").loc["treated"]
+    assert_allclose(treated[["Vm", "K", "Vm_error"]], [212.68374, 0.0641213, 6.94716], 1e-5)
+    assert found["groups"]["notes"][0].startswith("lone: The data hold 1 ")
+
+
+def test_errors_in_x_and_a_robust_loss(run):
+    found = run(
+        *ENZYME,
+        "--model",
+        "Vm*x/(K+x)",
+        "--sigma",
+        10.0,
+        "--sigma-x",
+        0.01,
+        "--loss",
+        "huber",
+        "--json",
+    )
+    fit = gj.curve_fit(enzyme, CONC, RATE, [200, 0.1], sigma=10, sigma_x=0.01, loss="huber")
+    assert_allclose(list(found["fit"]["params"].values()), fit.theta, 1e-6)
+
+
+def test_distributions_by_group(run):
+    rows = pd.read_csv(path("classic/veteran.csv")).eval("alive = 1 - event")
+    rows.to_csv("lives.csv", index=False)
+    options = ["--column", "time", "--by", "celltype", "--censored", "alive", "--resamples", 99]
+    found = run(
+        "distribution",
+        "lives.csv",
+        *options,
+        "--family",
+        "weibull,lognormal",
+        "--plot",
+        "s.png",
+        "--json",
+    )
+    for row in found["groups"]["rows"]:
+        own = rows[rows.celltype == row["celltype"]]
+        fits = {
+            k: gj.fit_distribution(k, own.time, censored=own.alive)
+            for k in ("weibull", "lognormal")
+        }
+        best = min(fits, key=lambda name: fits[name].aic)
+        assert row["family"] == best and 0 < row["pvalue"] <= 1
+        assert_allclose([row[name] for name in fits[best].names], fits[best].theta, 1e-7)

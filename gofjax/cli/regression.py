@@ -1,0 +1,139 @@
+"""The subcommand for a formula: least squares, or any family."""
+
+import contextlib
+import dataclasses
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from gofjax.cli import formulas
+from gofjax.cli.columns import MOST_LEVELS, counts_in, flags_in
+from gofjax.cli.session import Session
+from gofjax.cli.steps import has_repeats, shown, uncertainty
+from gofjax.cli.table import Table
+from gofjax.core.inputs import join
+from gofjax.core.tabular import Tabular
+from gofjax.estimation.glm import glm
+from gofjax.estimation.regression import ols
+from gofjax.estimation.result import Fit
+from gofjax.estimation.robust import robust as with_robust_errors
+from gofjax.hypotheses.anova import anova
+from gofjax.hypotheses.coefficients import kinds_of_ratio
+from gofjax.hypotheses.coefficients import regression as regression_table
+from gofjax.hypotheses.gof import gof
+from gofjax.hypotheses.of_regression import NOTHING_TO_TEST
+from gofjax.likelihoods.linear import BINARY
+from gofjax.plots.regression import plot_diagnostics
+
+# The library's words for what the command spells otherwise.
+_AS_OPTIONS = {
+    r'gj\.glm with the "(\w+)" family|the "(\w+)" family': r"--family \1\2",
+    r"\b(trials|exposure)=": r"--\1",
+    r'link="(\w+)"': r"--link \1",
+    r"gj\.robust\(fit\), or gj\.bootstrap\(.*?\)": "--robust, or --bootstrap",
+}
+
+
+def regression(
+    session: Session,
+    formula: str,
+    family: str | None,
+    link: str | None,
+    exposure: str | None,
+    trials: str | None,
+    censored: str | None,
+    also: Sequence[str],
+    weights: str | None,
+    anova_type: int,
+    robust: bool,
+    bootstrap: int | None,
+    resamples: int,
+) -> None:
+    named = {"exposure": exposure, "trials": trials, "censored": censored}
+    if not family and (
+        given := [k for k, v in (named | {"link": link, "also": also}).items() if v]
+    ):
+        raise ValueError(
+            f"{join(f'--{name}' for name in given)} needs a --family, such as poisson."
+        )
+    parsed, others = formulas.parse(formula), dict(map(_other_formula, also))
+    needs = [name for own in (parsed, *others.values()) for name in own.needs]
+    table = session.read(*needs, weights, *named.values())
+    frame = _frame(table, parsed, list(others.values()), bool(family))
+    options: dict[str, Any] = {"weights": weights and counts_in(table, weights)}
+    with table.numbering(), _in_options():
+        if family:
+            options |= {k: counts_in(table, v) for k, v in named.items() if v and k != "censored"}
+            options |= {"censored": censored and flags_in(table, censored), "link": link}
+            options["formulas"] = {name: own.text for name, own in others.items()}
+            fit = glm(parsed.text, frame, family, **options)
+        else:
+            fit = ols(parsed.text, frame, **options)
+    if not fit.success:
+        shown(session, fit)
+    plain, fit = fit, with_robust_errors(fit) if robust else fit
+    summary = regression_table(fit, ratios=bool(family and kinds_of_ratio(fit)))
+    title = f"{summary.title.partition(' of ')[0]} of {formula}" + ", with robust errors" * robust
+    summary = dataclasses.replace(summary, title=title, notes=tuple(map(_spelled, summary.notes)))
+    session.show("regression", summary)
+    _show_terms(session, fit, anova_type)
+    if family:
+        _show_test(session, plain, resamples)
+    elif not robust and has_repeats(fit) and _spelled(BINARY) not in summary.notes:
+        session.show("test", gof(fit, n_resamples=resamples, key=session.seed))
+    uncertainty(session, fit, bootstrap, False)
+    session.finish(summary, lambda: plot_diagnostics(fit, key=session.seed))
+
+
+def _other_formula(text: str) -> tuple[str, formulas.Formula]:
+    name, tilde, terms = text.partition("~")
+    if not (tilde and name.strip()):
+        raise ValueError(f'--also must be like "zero ~ x + group"; got {text!r}.')
+    return name.strip(), formulas.parse(f"~{terms}")
+
+
+def _frame(
+    table: Table, main: formulas.Formula, others: list[formulas.Formula], any_family: bool
+) -> dict[str, Any]:
+    frame = {name: values for own in (main, *others) for name, values in own.frame(table).items()}
+    response = main.text.split("~")[0].strip("` ")
+    if response in main.bare and not any_family:
+        if frame[response].dtype.kind == "U" and len(set(frame[response])) == 2:
+            raise ValueError(f"{response} has two labels, not numbers. Pass --family binomial.")
+        frame[response] = table.numbers(response)
+    for name, values in frame.items():
+        if values.dtype.kind == "U" and len(set(values)) > MOST_LEVELS:
+            raise ValueError(f"{name} has more than {MOST_LEVELS} categories, which is the limit.")
+    return frame
+
+
+def _show_terms(session: Session, fit: Fit, type: int) -> None:
+    if len(terms := anova(fit, type, key=session.seed).rename_axis("term").reset_index()):
+        kind = "Analysis of variance" if "sum_sq" in terms else "Analysis of deviance"
+        title = f"{'Robust Wald tests' if fit.traits.robust else kind}, type {type}"
+        session.show("anova", Tabular(title, {k: np.array(terms[k].tolist()) for k in terms}))
+
+
+def _show_test(session: Session, fit: Fit, resamples: int) -> None:
+    try:
+        session.show("test", gof(fit, n_resamples=resamples, key=session.seed))
+    except ValueError as error:
+        if str(error) != NOTHING_TO_TEST:
+            raise
+        session.note(NOTHING_TO_TEST)
+
+
+def _spelled(text: str) -> str:
+    for words, option in _AS_OPTIONS.items():
+        text = re.sub(words, option, text)
+    return text
+
+
+@contextlib.contextmanager
+def _in_options() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(_spelled(str(error))) from None
