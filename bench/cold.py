@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bench.harness import duration, emit, require_close
+from bench.harness import chosen, duration, emit, require_close
 
 RUNS = 5
 # Answers agree to 0.1%, and those from random draws to four times their Monte Carlo error.
@@ -22,6 +22,7 @@ WORKLOADS = {
     "counts_analysis": ("iminuit with a NumPy cost", 4, {EXACT: 8, PVALUE: 1}),
     "six_samples": ("scipy.stats.goodness_of_fit", 3, {EXACT: 6, PVALUE: 6}),
     "regression": ("statsmodels", 0.9, {EXACT: 15}),
+    "logistic": ("statsmodels", 0.8, {EXACT: 13}),
     "small_tests": ("scipy", 0.6, {SPREAD: 1, EXACT: 1, PVALUE: 1}),
 }
 
@@ -36,7 +37,7 @@ def run(script):
 
 def main():
     compileall.compile_dir(Path(__file__).parents[1] / "gofjax", quiet=1)  # as pip does for a peer
-    for name, (peer, target, kinds) in WORKLOADS.items():
+    for name, (peer, target, kinds) in chosen(WORKLOADS):
         pairs = [(run(name), run(f"{name}_peer")) for _ in range(RUNS)]
         (_, answers), (_, expected) = pairs[0]
         relative, absolute = np.repeat(list(kinds), list(kinds.values()), 0).T

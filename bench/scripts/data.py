@@ -34,6 +34,14 @@ def columns():
     return {"response": response, "dose": dose, "group": group}
 
 
+def outcomes():
+    rng = np.random.default_rng(0)
+    dose, age = rng.uniform(0, 10, 300), rng.normal(50, 12, 300)
+    group = rng.choice(["a", "b", "c"], 300)
+    cured = rng.logistic(size=300) < 0.25 * dose - 0.03 * age + 0.5 * (group == "b")
+    return {"cured": 1 * cured, "dose": dose, "age": age, "group": group}
+
+
 def waits():
     return np.random.default_rng(0).lognormal(size=200)
 

@@ -17,6 +17,7 @@ import numpy as np
 from gofjax.core.lengths import holds_names, with_named_lengths
 from gofjax.core.program_cache import remember, signature
 from gofjax.core.records import PyTree, widest_float
+from gofjax.host.collector import collector_paused
 from gofjax.host.meter import SECONDS_PER_ELEMENT, Meter, OverBudget
 from gofjax.host.operation import Unsupported
 from gofjax.host.program import HostProgram
@@ -147,6 +148,7 @@ def _for_any_length(identity: Any, flat: Flatten, args: PyTree) -> tuple[_Trace 
     return trace, lengths if trace else ()
 
 
+@collector_paused()
 def _traced(function: Callable[..., Any], leaves: list[Any]) -> _Trace:
     closed, results = jax.make_jaxpr(function, return_shape=True)(*leaves)
     with contextlib.suppress(Unsupported, *GIVES_WAY_ON):

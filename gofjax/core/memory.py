@@ -1,8 +1,14 @@
-"""Refusing work that cannot fit in memory."""
+"""Refusing work that cannot fit in memory, and arrays that XLA need not copy."""
 
+import math
 import os
 
+import numpy as np
+
 from gofjax.core import cgroups
+
+# On a CPU, XLA copies an argument at every call unless it starts at a multiple of so many bytes.
+_ALIGNMENT = 64
 
 
 def require_room(needed: int, what: str, remedy: str) -> None:
@@ -15,3 +21,11 @@ def require_room(needed: int, what: str, remedy: str) -> None:
             f"{what} would take {needed / 1e9:,.1f} GB, over half of the {memory / 1e9:,.1f} GB "
             f"of memory that this process may use. {remedy}"
         )
+
+
+def aligned_empty(shape: tuple[int, ...]) -> np.ndarray:
+    """An array of float64, still to be filled."""
+    size = math.prod(shape)
+    room = np.empty(size + _ALIGNMENT // 8)
+    first = -room.ctypes.data % _ALIGNMENT // 8
+    return room[first : first + size].reshape(shape)

@@ -12,7 +12,7 @@ from gofjax.core.compilation import compiled, for_each
 from gofjax.core.inputs import describe_rows, join
 from gofjax.core.parameters import Space, check_start, make_space, narrow
 from gofjax.core.records import Array, Number, PyTree, namespace, replace, to_host
-from gofjax.core.shell import check, inspects, warns
+from gofjax.core.shell import check, holds, inspects, warns
 from gofjax.core.status import Status
 from gofjax.core.tracing import unguarded
 from gofjax.estimation.errors import Errors, Quality
@@ -21,7 +21,7 @@ from gofjax.estimation.methods import choose
 from gofjax.estimation.result import Fit
 from gofjax.estimation.summary import Summary, Traits, summarise
 from gofjax.likelihoods.base import Likelihood
-from gofjax.likelihoods.capabilities.cases import scores_at
+from gofjax.likelihoods.capabilities.cases import minibatch, scores_at
 from gofjax.likelihoods.capabilities.reporting import capacity_of, fault_at, require_whole_counts
 from gofjax.likelihoods.capabilities.scale import with_variance
 from gofjax.likelihoods.capabilities.shortcuts import Shortcuts, guess
@@ -30,7 +30,10 @@ from gofjax.likelihoods.constraints import prior
 from gofjax.likelihoods.custom import specified
 from gofjax.likelihoods.problem import Problem
 from gofjax.likelihoods.stack import stacked
-from gofjax.solvers.solution import THOROUGH, Effort
+from gofjax.solvers.minimize import minimize
+from gofjax.solvers.solution import THOROUGH, Effort, Solution
+
+_SAMPLE = 32_000
 
 
 def fit(
@@ -74,7 +77,7 @@ def pose(
     require_whole_counts(problem)
     _require_enough(capacity_of(problem), space)
     if p0 is None and problem.sole_offers(Shortcuts):
-        return problem.within(space.at(to_host(_guess(problem))))
+        return problem.within(space.at(to_host(_started(problem))))
     return problem
 
 
@@ -87,6 +90,22 @@ def space_for(likelihood: Likelihood, p0: PyTree, bounds: PyTree, fixed: PyTree)
         space = space.at(namespace(space).clip(space.start, *space.box))
     check_start(space)
     return space
+
+
+def _started(problem: Problem) -> Array:
+    """With very many rows, a fit to some of them is nearer than any guess, and cheaper."""
+    if problem.units >= 4 * _SAMPLE and problem.sole(Shortcuts).model.starts_from_sample:
+        picks = np.sort(np.random.default_rng(0).random(_SAMPLE))
+        found = _roughly(minibatch(problem, problem.space.start, picks))
+        if holds(found.success):
+            return found.theta
+    return _guess(problem)
+
+
+@compiled
+def _roughly(problem: Problem) -> Solution:
+    still = jax.lax.stop_gradient(problem)
+    return minimize(still, guess(still), Effort(False, 1.0, 20, common_start=False))
 
 
 @compiled

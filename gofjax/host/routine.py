@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gofjax.host import arrays, convolution, indexing, linalg  # noqa: F401  (they fill the table of rules)
+from gofjax.host.collector import collector_paused
 from gofjax.host.control import CONTROL
 from gofjax.host.graph import Graph, Node, equivalent_of, stored_type
 from gofjax.host.meter import WEIGHTS, Meter
@@ -23,6 +24,7 @@ _ELEMENTS_IN_A_SPECIAL_FUNCTION = 100
 class Routine:
     """It takes and gives values that are whole, with a last axis for the lanes."""
 
+    @collector_paused()
     def __init__(self, closed: Any) -> None:
         graph = Graph(closed)
         builder = _Builder(graph)

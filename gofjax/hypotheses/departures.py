@@ -17,12 +17,12 @@ from gofjax.distributions.family import Params, log_difference
 from gofjax.likelihoods.model import Point
 from gofjax.likelihoods.observations import weigh
 from gofjax.likelihoods.problem import Problem
-from gofjax.likelihoods.regression.linked import weighted_products
 from gofjax.likelihoods.regression.model import RegressionModel
 from gofjax.likelihoods.regression.outcomes import Binomial, Censored
 from gofjax.likelihoods.regression.residuals import deviate, free_columns, working_weights
 from gofjax.numerics.counting import LOG_2PI
 from gofjax.numerics.linalg import epsilon, solve_definite
+from gofjax.numerics.products import weighted_products
 
 # What it means for each score to be low, and to be high.
 SIGNED = {

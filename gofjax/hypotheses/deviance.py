@@ -165,7 +165,8 @@ def _solve_without(
     """Holding by bounds lets one program serve every term."""
     pinned = problem.within(problem.space.pinned(mask, jnp.zeros_like(start)))
     start = guess(pinned) if careful else start
-    return MaximumLikelihood().solve(pinned, start, Effort.for_replicate(careful, tolerance))
+    effort = dataclasses.replace(Effort.for_replicate(careful, tolerance), common_start=False)
+    return MaximumLikelihood().solve(pinned, start, effort)
 
 
 @record

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gofjax.core.inputs import join, refuse_rows
+from gofjax.core.memory import aligned_empty
+from gofjax.host.collector import collector_paused
 from gofjax.likelihoods import formula_checks
 from gofjax.likelihoods.table import as_frame, complete_rows, is_flag, select
 
@@ -193,9 +195,10 @@ def _applied(side: Any, frame: Any) -> tuple[Any, np.ndarray]:
     )
     rows = frame.iloc[:1] if plain else frame
     made = side.get_model_matrix(rows, context={}, na_action="ignore", output="numpy")
+    matrix = aligned_empty((made.shape[1], len(frame))).T
     if not plain:
-        return made.model_spec, np.array(made, float, order="F")
-    matrix = np.empty((len(frame), len(factors)), order="F")
+        matrix[:] = made
+        return made.model_spec, matrix
     for i, (factor,) in enumerate(factors):
         matrix[:, i] = 1 if factor.eval_method.value == "literal" else frame[factor.expr]
     return made.model_spec, matrix
@@ -225,7 +228,8 @@ def _finite(made: Materialised, nan_policy: str) -> np.ndarray:
 @contextlib.contextmanager
 def _explained(formula: str, frame: Any) -> Iterator[None]:
     """Turn formulaic's errors, and its warning that it takes a level for the first, into ours."""
-    from formulaic.errors import DataMismatchWarning, FormulaicError
+    with collector_paused():
+        from formulaic.errors import DataMismatchWarning, FormulaicError
 
     try:
         # What is not finite is reported by row later.

@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from gofjax.core.records import Array, PyTree, by_row, length, record, replace
+from gofjax.core.records import Array, PyTree, by_row, length, namespace, record, replace
 
 
 @record
@@ -48,8 +48,9 @@ class Observations:
     def share(self, values: PyTree, rows: Array, size: int, dtype: Any) -> "Observations":
         """The `values` at some `rows`, standing for all `size` of them."""
         weights = (self.mask, self.frequencies, self.events)
-        mask, frequencies, events = jax.tree.map(lambda w: jnp.asarray(w)[rows], weights)
-        times = jnp.full(len(rows), size / len(rows), dtype)
+        xp = namespace(weights, rows)
+        mask, frequencies, events = jax.tree.map(lambda w: xp.asarray(w)[rows], weights)
+        times = xp.full(len(rows), size / len(rows), dtype)
         return Observations(values, mask, frequencies, events, resampled=times)
 
 

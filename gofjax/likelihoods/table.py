@@ -49,10 +49,8 @@ def select(frame: Any, names: list[str], whole: Collection[str]) -> Any:
 def complete_rows(frame: Any, remedy: str | None, among: np.ndarray | None = None) -> np.ndarray:
     """The rows with no missing value, of those `among`. With a `remedy`, any other is refused."""
     among = np.ones(len(frame), bool) if among is None else among
-    gaps = {name: among & frame[name].isna().to_numpy() for name in frame}
-    found = [
-        f"{name} is missing in {describe_rows(rows)}" for name, rows in gaps.items() if rows.any()
-    ]
+    gaps = {k: rows for k in frame if (rows := among & frame[k].isna().to_numpy()).any()}
+    found = [f"{name} is missing in {describe_rows(rows)}" for name, rows in gaps.items()]
     if remedy and found:
         raise ValueError(f"{'; '.join(found)}. {remedy}")
     return np.flatnonzero(among & ~np.any(list(gaps.values()), 0) if found else among)

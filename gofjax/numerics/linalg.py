@@ -18,6 +18,7 @@ def epsilon(array: Array) -> float:
     return float(np.finfo(array.dtype).eps)
 
 
+@jax.jit
 def solve_definite(matrix: Array, vector: Array) -> tuple[Array, Array]:
     """Solve a symmetric system. Also the least pivot, which is positive if it is definite."""
     size = len(vector)

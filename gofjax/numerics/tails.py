@@ -1,5 +1,7 @@
 """Log tail probabilities of the reference distributions, finite however far out."""
 
+import math
+
 import numpy as np
 
 from gofjax.core.records import Array, Number, namespace, to_host
@@ -10,6 +12,9 @@ def chi2_log_sf(statistic: Number, df: Number) -> Array:
     """log P(χ² on `df` degrees of freedom ≥ statistic)."""
     if namespace(statistic, df) is not np:
         return gamma_tails(df / 2, statistic / 2)[1]
+    few = np.size(statistic) <= 100 and not np.any(np.asarray(statistic) > 1000)
+    if few and np.ndim(df) == 0 and df in range(1, 41):
+        return _chi2_log_sf_by_sum(np.maximum(np.asarray(statistic, float), 0) / 2, int(df))
     from scipy import special
 
     a, x = np.asarray(df, float) / 2, np.asarray(statistic, float) / 2
@@ -21,6 +26,13 @@ def chi2_log_sf(statistic: Number, df: Number) -> Array:
             depth = x + 2 * k - 1 - a - k * (k - a) / depth
         far = a * np.log(x) - x - special.gammaln(a) - np.log(depth)
         return np.where((tail > 1e-300) | np.isinf(x), np.log(tail), far)[()]
+
+
+def _chi2_log_sf_by_sum(half: np.ndarray, df: int) -> Array:
+    """A printed p-value is then spared the import of scipy."""
+    terms = sum(half**power / math.gamma(power + 1) for power in np.arange(df % 2 / 2, df / 2))
+    odd = np.reshape([df % 2 * math.erfc(own**0.5) for own in half.flat], half.shape)
+    return np.log(np.minimum(np.exp(-half) * terms + odd, 1))
 
 
 def f_log_sf(statistic: Number, df: Number, error_df: Number) -> Array:

@@ -99,7 +99,8 @@ def descend(problem: Problem, start: Array, effort: Effort, strategy: Strategy) 
     state = Descent(
         start, local, start, zeros[0], zeros, zeros, damping, damping, far, count, count, no, no
     )
-    if not effort.careful and (is_factored(problem) or problem.anchor is not None):
+    shares = is_factored(problem) or problem.anchor is not None
+    if shares and effort.common_start and not effort.careful:
         # Outside the loop, a start that all lanes share has its derivatives computed once.
         state = iterate(state)
     return lax.while_loop(lambda now: ~now.done, iterate, state)

@@ -25,6 +25,8 @@ class Effort:
     attempts: int = 1
     # The first damping of a quick solve.
     damping: float = 0.0
+    # Whether the lanes of a batch may all start from one point.
+    common_start: bool = True
 
     @staticmethod
     def for_replicate(careful: bool, tolerance: float = 1e-2) -> "Effort":

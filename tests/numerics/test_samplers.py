@@ -85,7 +85,9 @@ def test_poisson_log_probability(k, mean):
     assert_allclose(counting.log_poisson(jnp.array(float(k)), float(mean)), float(exact), rtol=1e-9)
 
 
-@pytest.mark.parametrize(("x", "df"), [(3, 2), (2000, 5), (1e6, 1), (2e4, 1e4)])
+@pytest.mark.parametrize(
+    ("x", "df"), [(3, 2), (0.5, 1), (30, 7), (990, 1), (50, 40), (2000, 5), (1e6, 1), (2e4, 1e4)]
+)
 def test_chi2_tail_stays_finite(x, df):
     exact = mpmath.log(mpmath.gammainc(df / 2, x / 2, regularized=True))
     assert_allclose(tails.chi2_log_sf(x, df), float(exact), rtol=1e-11)

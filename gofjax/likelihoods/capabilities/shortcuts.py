@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from gofjax.core.records import Array, replace
 from gofjax.likelihoods.model import Model, Point
@@ -18,6 +18,9 @@ class Restated(NamedTuple):
 
 
 class Shortcuts(Model):
+    # Whether a search through very many rows does best to start from a fit to some of them.
+    starts_from_sample: ClassVar[bool] = False
+
     @abc.abstractmethod
     def guess(self, at: Point) -> Array:
         """Starting values, for a user who gave none."""

@@ -17,17 +17,16 @@ from gofjax.distributions.family import Params
 from gofjax.likelihoods.axis import Axis
 from gofjax.likelihoods.capabilities.cases import Cases
 from gofjax.likelihoods.capabilities.curvature import Curvature
-from gofjax.likelihoods.expansion import MANY_ROWS, Expansion, along, triangle
+from gofjax.likelihoods.expansion import Expansion, along, triangle
 from gofjax.likelihoods.model import Point
 from gofjax.likelihoods.observations import Observations, weigh
 from gofjax.likelihoods.regression.design import Design
 from gofjax.likelihoods.regression.outcomes import Exponential, Outcome
 from gofjax.numerics.linalg import Spectrum, covariance_root
+from gofjax.numerics.products import weighted_products
 
 # A value for each row, for each pair of inputs i ≥ j.
 Pairs = list[list[Array]]
-
-_MOST_PAIRS = 400
 
 
 @dataclasses.dataclass(frozen=True)
@@ -243,12 +242,3 @@ def _products(columns: list[Array], rows: Pairs, factor: Array | None, alone: bo
     size = range(len(columns))
     lower = [[block(i, j) for j in range(i + 1)] for i in size]
     return jnp.block([[lower[i][j] if j <= i else lower[j][i].T for j in size] for i in size])
-
-
-def weighted_products(left: Array, right: Array, weights: Array, alone: bool = False) -> Array:
-    """The weighted sum over the rows for each pair of columns, for a fit `alone` or in a batch."""
-    if alone or left.shape[0] * right.shape[0] > _MOST_PAIRS or weights.shape[0] >= MANY_ROWS:
-        return (left * weights) @ right.T
-    # The lanes of a batch share these products, so that one multiplication serves them all.
-    pairs = left[:, None] * right
-    return (pairs.reshape(-1, weights.shape[0]) @ weights).reshape(pairs.shape[:2])

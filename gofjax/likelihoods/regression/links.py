@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 
 from gofjax.core.records import Array
@@ -22,6 +23,7 @@ class Link(NamedTuple):
 
 
 def _of_cdf(law: Cauchy | Gumbel | Logistic | Normal, mirrored: bool = False) -> Link:
+    @jax.jit
     def tails(eta: Array) -> Tails:
         return law.standard_tails(-eta, {})[::-1] if mirrored else law.standard_tails(eta, {})
 

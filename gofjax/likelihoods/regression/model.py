@@ -9,7 +9,7 @@ import numpy as np
 
 from gofjax.core.compilation import evaluated
 from gofjax.core.inputs import describe_rows
-from gofjax.core.records import Array, PyTree, record, replace, static
+from gofjax.core.records import Array, PyTree, namespace, record, replace, static
 from gofjax.core.shell import require_direct
 from gofjax.distributions.family import Params
 from gofjax.likelihoods import censored
@@ -60,6 +60,8 @@ class RegressionModel(
     quasi: bool = static(default=False)
     # Whether any censoring is of a kind that can be drawn again.
     one_sided: bool = static(default=True)
+
+    starts_from_sample = True
 
     @property
     def estimates_scale(self) -> bool:  # type: ignore[override]
@@ -126,7 +128,7 @@ class RegressionModel(
 
     def minibatch(self, at: Point, picks: Array, like: Any) -> Bound:
         rows = (picks * self.size).astype(int)
-        values = jax.tree.map(lambda y: jnp.asarray(y)[rows], at.values)
+        values = jax.tree.map(lambda y: namespace(y, rows).take(y, rows), at.values)
         return self.take(rows), at.observed.share(values, rows, self.size, at.space.dtype)
 
     def asimov(self, at: Point) -> Bound:

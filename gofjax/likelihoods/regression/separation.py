@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -15,6 +14,7 @@ from gofjax.likelihoods.model import Point
 from gofjax.likelihoods.observations import weigh
 from gofjax.likelihoods.regression.linked import Linked
 from gofjax.numerics.linalg import Spectrum
+from gofjax.numerics.products import weighted_products
 
 # The terms are found from so many of the separated rows, those nearest to the divide.
 _MOST_ROWS = 3000
@@ -39,10 +39,11 @@ def is_separated(at: Point[Linked]) -> Array:
 
     def loses_rank() -> Array:
         columns = design.columns if at.space.held or at.space.narrowed else design.stable
-        products = [(columns * rows) @ columns.T for rows in (counts > 0, (counts > 0) & ~certain)]
+        used = ((counts > 0).astype(columns.dtype), ((counts > 0) & ~certain).astype(columns.dtype))
+        products = [weighted_products(columns, columns, rows, True) for rows in used]
         scale = jnp.sqrt(jnp.diag(products[0]))
-        every, rest = jax.vmap(lambda own: Spectrum.of(own, None, scale, free).rank)(
-            jnp.stack(products)
+        every, rest = lax.map(
+            lambda own: Spectrum.of(own, None, scale, free).rank, jnp.stack(products)
         )
         return rest < every
 

@@ -13,6 +13,7 @@ from gofjax.likelihoods.regression.linked import Linked
 from gofjax.likelihoods.regression.links import LINKS
 from gofjax.numerics import weighted
 from gofjax.numerics.linalg import Spectrum
+from gofjax.numerics.products import weighted_products
 
 # A parameter that has a link starts this far inside its limits.
 _MARGIN = 0.02
@@ -67,7 +68,7 @@ def start(at: Point[Linked]) -> Array:
     tries = jnp.stack(
         [completed(line, others), completed(level, flat), jnp.clip(space.start, *space.box)]
     )
-    costs = jnp.nan_to_num(jax.vmap(at.cost)(tries), nan=jnp.inf, posinf=jnp.inf)
+    costs = jnp.nan_to_num(jax.lax.map(at.cost, tries), nan=jnp.inf, posinf=jnp.inf)
     return tries[jnp.argmin(costs)]
 
 
@@ -86,7 +87,7 @@ class _LeastSquares:
         self.design, self.counts = at.model.designs[which], counts
         free = np.isin(places, space.free) & (space.lower[places] < space.upper[places])
         self.held = jnp.where(free, 0, space.values[places])
-        products = (self.design.columns * counts) @ self.design.columns.T
+        products = weighted_products(self.design.columns, self.design.columns, counts, True)
         self.whitener = Spectrum.of(products, None, jnp.sqrt(jnp.diag(products)), free).whitener
 
     def coefficients(self, target: Array) -> Array:

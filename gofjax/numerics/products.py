@@ -1,0 +1,37 @@
+"""Weighted sums of products of columns, arranged as XLA does them fastest."""
+
+import jax.numpy as jnp
+from jax import lax
+
+from gofjax.core.records import Array
+
+_MOST_PAIRS = 400
+# Long columns are taken a block at a time, which stays in the cache, and few of them in strips.
+_BLOCK, _STRIP, _FEW_COLUMNS = 16_000, 250, 64
+
+
+def weighted_products(left: Array, right: Array, weights: Array, alone: bool = False) -> Array:
+    """The weighted sum over the rows for each pair of columns, for a fit `alone` or in a batch.
+
+    The rows lie along the last axis.
+    """
+    if weights.shape[0] >= 2 * _BLOCK:
+        return _in_blocks(left, right, weights)
+    if alone or left.shape[0] * right.shape[0] > _MOST_PAIRS:
+        return (left * weights) @ right.T
+    # The lanes of a batch share these products, so that one multiplication serves them all.
+    pairs = left[:, None] * right
+    return (pairs.reshape(-1, weights.shape[0]) @ weights).reshape(pairs.shape[:2])
+
+
+def _in_blocks(left: Array, right: Array, weights: Array) -> Array:
+    blocks, few = weights.shape[0] // _BLOCK, max(len(left), len(right)) <= _FEW_COLUMNS
+
+    def add(i: Array, total: Array) -> Array:
+        a, b, w = (lax.dynamic_slice_in_dim(v, i * _BLOCK, _BLOCK, -1) for v in whole)
+        a, b = (v.reshape(len(v), _BLOCK // _STRIP if few else 1, -1) for v in (a * w, b))
+        return total + jnp.einsum("isr,jsr->sij", a, b).sum(0)
+
+    whole = left, right, weights
+    a, b, w = (v[..., blocks * _BLOCK :] for v in whole)
+    return lax.fori_loop(0, blocks, add, (a * w) @ b.T)
