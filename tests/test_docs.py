@@ -42,9 +42,8 @@ def test_links_lead_somewhere():
     for page in PAGES:
         for target, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
-            assert (
-                not anchor
-                or f"# {anchor.replace('-', ' ')}" in (page.parent / target).read_text().lower()
+            assert not anchor or f"# {anchor.replace('-', ' ')}" in re.sub(
+                "['?]", "", (page.parent / target).read_text().lower()
             )
 
 

@@ -41,18 +41,20 @@ def predict(
     simultaneous: bool = False,
     by: Any = None,
     quantile: float | None = None,
-    method: str = "wald",
+    method: str = "auto",
 ) -> Prediction:
     """The fitted curve or regression at `x`, or at the fitted points, with its bands.
 
     A curve's prediction band needs the `sigma` of a new measurement, unless all the fitted ones
-    were alike, and `by` says which group x is in. For `gj.glm`,
-    `x` is a table, the value is the mean or a `quantile` of the response,
-    and the band is symmetric on the scale of the link. With `simultaneous`, the confidence band
-    holds everywhere at once (Scheffé's method). `method="profile"` takes it from `gj.propagate`.
+    were alike, and `by` says which group x is in. For `gj.glm`, `x` is a table, and the value is
+    the mean or a `quantile` of the response.
+
+    The `"wald"` band is linearised, for `gj.glm` on the scale of the link. `"profile"` takes it
+    from `gj.propagate`, which `"auto"` does for a small sample of lifetimes and the like. With
+    `simultaneous`, a Wald band holds everywhere at once (Scheffé's method).
     """
     require_usable(fit)
-    require_choice("method", method, ("wald", "profile"))
+    require_choice("method", method, ("auto", "wald", "profile"))
     if simultaneous and method == "profile":
         raise ValueError('method="profile" gives a pointwise band, not a simultaneous one.')
     if fit.problem.sole_offers(RegressionModel):
@@ -61,7 +63,7 @@ def predict(
                 "sigma and by are for a curve. A regression has its family and its table."
             )
         dimensions = int(fit.rank) if simultaneous else 1
-        columns, facts, notes = predicted(fit, x, level, quantile, dimensions, method == "profile")
+        columns, facts, notes = predicted(fit, x, level, quantile, dimensions, method)
         return Prediction("Prediction", columns, facts, tuple(dict.fromkeys(notes + misfit(fit))))
     if quantile is not None:
         raise ValueError("quantile is for a fit from gj.glm. A curve has new_low and new_high.")

@@ -24,13 +24,16 @@ from gofjax.likelihoods.regression.outcomes import Censored, Exponential, Outcom
 from gofjax.likelihoods.regression.residuals import deviate
 from gofjax.numerics.special import normal_tails
 from gofjax.uncertainty.critical import threshold
+from gofjax.uncertainty.intervals import why_not_profile
 from gofjax.uncertainty.linearised import Linearised, linearise
 from gofjax.uncertainty.propagation import propagate
 from gofjax.uncertainty.quantity import Quantity
 
+_MANY_SEEN, _MOST_PROFILED = 300, 250
+
 
 def predicted(
-    fit: Fit, table: Any, level: float, quantile: float | None, dimensions: int, profile: bool
+    fit: Fit, table: Any, level: float, quantile: float | None, dimensions: int, method: str
 ) -> tuple[dict[str, Array], dict[str, str], tuple[str, ...]]:
     """The columns, facts and notes of a prediction. The band holds in so many `dimensions`."""
     model, names = fit.problem.sole(RegressionModel).model, fit.problem.data_terms[0].names
@@ -66,12 +69,13 @@ def predicted(
     ends, slope = to_host(_on_own_scale(model, params, steps, quantile=quantile, by_link=by_link))
     low, high = xp.fmin(ends[1], ends[2]), xp.fmax(ends[1], ends[2])
     how = f"{'simultaneous' if dimensions > 1 else 'pointwise'}, on the scale of the link"
-    if profile:
+    if method == "profile" or (
+        method == "auto" and dimensions == 1 and _needs_profile(fit, model, quantile)
+    ):
         if quantile and outcome.family.discrete:
             raise ValueError("A quantile of counts jumps, so it has no profile.")
-        found = propagate(
-            fit, of_inputs(functools.partial(_value, outcome, quantile=quantile))
-        ).intervals(level)
+        value = of_inputs(functools.partial(_value, outcome, quantile=quantile))
+        found = propagate(fit, value).intervals(level)
         (low, high), how, notes = found.ends.T, found.method, found.notes
     stderr = xp.abs(slope) * line.flat_stderr * (np.nan if quantile and by_link else 1)
     columns = {"value": ends[0], "stderr": stderr, "low": low, "high": high}
@@ -89,6 +93,24 @@ def predicted(
     if quantile is None and holds(xp.isnan(ends[0])):
         notes = (*notes, "The fitted tail is too heavy to have a mean. Ask for quantile=0.5.")
     return columns, facts, notes
+
+
+def _needs_profile(fit: Fit, model: RegressionModel, quantile: float | None) -> bool:
+    """Outside the classical means, a Wald band from a few dozen responses covers about 90%."""
+    outcome = model.outcome
+    # A quantile of counts jumps, and one of a family that goes by its mean is slow to profile.
+    awkward = quantile and (model.discrete or outcome.main == "mean")
+    if isinstance(outcome, Exponential) or awkward or model.size > _MOST_PROFILED:
+        return False
+    return not why_not_profile(fit, 1, False) and holds(_seen(fit) < _MANY_SEEN)
+
+
+def _seen(fit: Fit) -> Number:
+    """How many responses are not censored."""
+    at = fit.problem.sole(RegressionModel)
+    if not isinstance(at.model.outcome, Censored):
+        return fit.n
+    return weigh(1.0 * (at.values[1] - at.values[0] < np.inf), at.observed.count).sum()
 
 
 def _value(outcome: Outcome, inputs: Params, quantile: float | None) -> Array:
@@ -143,9 +165,7 @@ def _reach(fit: Fit, level: float, stderr: Array) -> tuple[Number, Array]:
     at, scatter = fit.problem.sole(RegressionModel), scatter_of(fit.problem)
     if not scatter or at.model.discrete:
         return threshold(level, 1, None) ** 0.5, stderr
-    seen, xp = fit.n, namespace(fit)
-    if isinstance(at.model.outcome, Censored):
-        seen = weigh(1.0 * (at.values[1] - at.values[0] < np.inf), at.observed.count).sum()
+    seen, xp = _seen(fit), namespace(fit)
     df = xp.maximum(seen - fit.rank + len(scatter), 1)
     unbiased = fit.traits.own_df and not fit.traits.robust
     return (threshold(level, 1, df) * seen / df) ** 0.5, stderr * (df / seen) ** (0.5 * unbiased)
