@@ -143,6 +143,10 @@ def _aspects(
         left = xp.maximum(total - scores.bends.max() ** 2, fit.df)
         share = xp.where(total > fit.df, (left - fit.df) / xp.maximum(total - fit.df, 1e-9), 1)
         kept = xp.where(np.arange(len(labels)) < bends, (fit.df / left) ** 0.5, share)
+    if "tails" in labels:  # a skewed law has kurtosis of its own, about 1.8 times skewness squared
+        skewness, kurtosis = scores.signed[-2:] * (np.array([6, 24]) / fit.n) ** 0.5
+        explained = xp.minimum(1.8 * skewness**2 / xp.maximum(kurtosis, 1e-9), 1) * (kurtosis > 0)
+        kept = xp.where(np.array(labels) == "tails", 1 - explained, kept)
     sizes = xp.abs(sizes)
     return Aspects(
         sizes, sizes * kept, xp.concatenate(which), tuple(labels), tuple(meanings), tables
