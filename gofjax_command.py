@@ -52,6 +52,9 @@ _BY = click.option("--by", metavar="COLUMN", help="Fit each group of rows, and g
 _CENSORED = click.option(
     "--censored", metavar="COLUMN", help="1 where a value is only a lower limit."
 )
+_EVENT = click.option(
+    "--event", metavar="COLUMN", help="The opposite of --censored: 0 where it is a lower limit."
+)
 _LOG_X = click.option("--log-x", is_flag=True, help="Plot on a logarithmic x axis.")
 _LOG_Y = click.option("--log-y", is_flag=True, help="Plot on a logarithmic y axis.")
 
@@ -198,6 +201,7 @@ def curve() -> None:
     click.option("--weights", metavar="COLUMN", help="How often each value occurred."),
     click.option("--event-weights", metavar="COLUMN", help="What each single event stands for."),
     _CENSORED,
+    _EVENT,
     _BY,
     _FIX,
     _BOOTSTRAP,
@@ -257,6 +261,7 @@ def contingency() -> None:
     click.option("--exposure", metavar="COLUMN", help="The time at risk, for a rate."),
     click.option("--trials", metavar="COLUMN", help="The trials behind each binomial count."),
     _CENSORED,
+    _EVENT,
     click.option(
         "--also", multiple=True, metavar="FORMULA", help='For another parameter, as in "zero ~ x".'
     ),
@@ -275,6 +280,8 @@ def contingency() -> None:
     click.option("--robust", is_flag=True, help="Base every test on sandwich errors."),
     _BOOTSTRAP,
     _resamples(9999),
+    click.option("--curves", is_flag=True, help="Plot the fitted curves, and not the diagnostics."),
+    _LOG_X,
 )
 def regression() -> None:
     """Fit a formula with any family, and test its terms and its fit."""

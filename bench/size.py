@@ -66,6 +66,26 @@ def logistic(rng, options):
     return ours, stats.chi2.sf(ours.statistic, 5)
 
 
+def by_formula(family, term, made):
+    def trial(rng, options):
+        table = made(rng)
+        fit = gj.glm(f"y ~ {' + '.join(k for k in table if k != 'y')}", table, family)
+        ours = gj.anova(fit, **options).loc[term]
+        return ours["pvalue"], stats.chi2.sf(ours["statistic"], ours["df"])
+
+    return trial
+
+
+def outcomes(rng):
+    x = rng.normal(size=(2, 50))
+    return {"y": rng.logistic(size=50) < x[0], "x": x[0], "z": x[1], "g": list("abcde") * 10}
+
+
+def rare_group(rng):
+    x = rng.normal(size=40)
+    return {"y": rng.poisson(np.exp(x / 2)), "x": x, "g": np.arange(40) < 4}
+
+
 def treated(count, rows, method="auto"):
     """Twelve clusters with effects of their own, or with one row each, no clusters."""
 
@@ -194,6 +214,14 @@ SITUATIONS = {
     "Kolmogorov-Smirnov, 40 Poisson values": (discrete("ks"), "scipy's table"),
     "Lack of fit, a curve at 6 values of x, each twice": (repeated, ""),
     "Ratio, 5 of 9 logistic coefficients on 40 rows": (logistic, "χ² table"),
+    "Analysis of deviance, 5 groups in a logistic regression of 50 rows": (
+        by_formula("binomial", "g", outcomes),
+        "χ² table",
+    ),
+    "Analysis of deviance, 4 rows of 40 Poisson counts near 1": (
+        by_formula("poisson", "g", rare_group),
+        "χ² table",
+    ),
     "Ratio, a wave of unknown frequency": (frequency, "χ² table"),
     "Ratio, a power law against an exponential (by toys; the default refuses)": (
         not_nested,

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gofjax.cli.session import Session
 from gofjax.cli.table import Table
 from gofjax.core.inputs import join
+from gofjax.likelihoods.censored import doubt_about_flags
 
 MOST_LEVELS = 500
 
@@ -38,9 +40,18 @@ def levels_in(table: Table, name: str) -> np.ndarray:
     return labels
 
 
-def flags_in(table: Table, name: str) -> np.ndarray:
+def censored_in(
+    session: Session, table: Table, censored: str | None, event: str | None
+) -> np.ndarray | None:
+    """Which values are only lower limits, from either option."""
+    if censored and event:
+        raise ValueError("Give --censored or --event, not both.")
+    if not (name := censored or event):
+        return None
     words = np.char.lower(table.labels(name))
     yes, no = np.isin(words, ["1", "true", "yes"]), np.isin(words, ["0", "false", "no"])
-    problem = "is not 1, true or yes for a lower limit, or 0, false or no for an exact value"
-    table.refuse(~yes & ~no, problem, name)
-    return yes
+    one, zero = ("a lower limit", "an exact value")[:: 1 if censored else -1]
+    table.refuse(~yes & ~no, f"is not 1, true or yes for {one}, or 0, false or no for {zero}", name)
+    if censored and (doubt := doubt_about_flags(table.title(name))):
+        session.note(f"{doubt} For the opposite, pass --event.")
+    return yes if censored else no

@@ -13,10 +13,11 @@ from gofjax.cli.session import Session
 from gofjax.cli.steps import has_repeats, scales, shown, uncertainty
 from gofjax.cli.table import Table
 from gofjax.core.inputs import join
-from gofjax.core.records import Array
+from gofjax.core.records import Array, replace
 from gofjax.estimation.fitting import curve_fit
 from gofjax.estimation.result import Fit
 from gofjax.estimation.starts import find_start
+from gofjax.hypotheses.composite import lr_test
 from gofjax.hypotheses.gof import gof
 from gofjax.hypotheses.result import TestResult
 from gofjax.plots.dispatch import plot
@@ -95,7 +96,8 @@ def curve(
         def fit_one(rows: np.ndarray) -> tuple[Fit, dict[str, Any]]:
             fit = curve_fit(**started(rows))
             test = tested(fit) if fit.success else None
-            return fit, {"chi2": fit.chi2, "df": fit.df} | ({"pvalue": test.pvalue} if test else {})
+            figures = {"scatter": fit.scale} if errors is None else {"chi2": fit.chi2}
+            return fit, figures | {"df": fit.df} | ({"pvalue": test.pvalue} if test else {})
 
         wanted = (bootstrap, profile)
         for_each_group(
@@ -108,6 +110,8 @@ def curve(
         fit = _jointly(started, groups, [*shared, *fix])
     if test := tested(shown(session, fit)):
         session.show("test", test)
+    if groups is not None and not loss and set(parameters) - {*shared, *fix}:
+        _show_difference(session, fit, curve_fit(**started(slice(None))))
     uncertainty(session, fit, bootstrap, profile)
     session.finish(fit, lambda: plot(fit, **labels))
 
@@ -132,6 +136,15 @@ def _jointly(
     return min(
         fits, key=lambda fit: (not fit.success, fit.chi2 * (1 + 1e-9 * (fit is not fits[0])))
     )
+
+
+def _show_difference(session: Session, apart: Fit, pooled: Fit) -> None:
+    try:
+        test = lr_test(apart, pooled, key=session.seed)
+    except ValueError as error:
+        session.note(f"The groups could not be tested against one curve. {error}")
+    else:
+        session.show("difference", replace(test, name="Test that one curve serves every group"))
 
 
 def _errors_column(given: str | None) -> str | None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gofjax.cli.columns import counts_in, flags_in, only_column
+from gofjax.cli.columns import censored_in, counts_in, only_column
 from gofjax.cli.groups import for_each_group
 from gofjax.cli.session import Session
 from gofjax.cli.steps import scales, shown, uncertainty
@@ -38,6 +38,7 @@ def distribution(
     weights: str | None,
     event_weights: str | None,
     censored: str | None,
+    event: str | None,
     by: str | None,
     fix: dict[str, float],
     bootstrap: int | None,
@@ -46,12 +47,12 @@ def distribution(
     log_x: bool,
     log_y: bool,
 ) -> None:
-    table = session.read(column, weights, event_weights, censored, by)
+    table = session.read(column, weights, event_weights, censored, event, by)
     column = column or only_column(table, by)
     x = table.numbers(column)
     options: dict[str, Any] = {
         "weights": weights and counts_in(table, weights),
-        "censored": censored and flags_in(table, censored),
+        "censored": censored_in(session, table, censored, event),
     }
     if weights:
         fractional = options["weights"] != np.round(options["weights"])
@@ -83,7 +84,7 @@ def distribution(
     table_of: Any
     if len(families) == 1:
         best = table_of = shown(session, fit_distribution(families[0], x, fixed=fix, **options))
-        if best.problem.offers(Drawing) or (event_weights and not censored):
+        if best.problem.offers(Drawing) or (event_weights and options["censored"] is None):
             session.show("test", gof(best, n_resamples=resamples, key=session.seed))
         else:
             session.note("Weighted events that are censored have no test of fit.")

@@ -52,9 +52,9 @@ def for_each_group(
     columns = columns_of(
         [{first: label, second: count} | figures for label, count, figures in rows]
     )
-    summary = Tabular(
-        f"A fit for each {name}", columns, {"errors": "one standard error"}, tuple(notes)
-    )
+    facts = {"errors": "one standard error"}
+    facts |= {"pvalue": "of each group's test of fit"} if "pvalue" in columns else {}
+    summary = Tabular(f"A fit for each {name}", columns, facts, tuple(notes))
     session.show("groups", summary)
     for label, fit in fits.items():
         uncertainty(session, fit, *wanted, label)

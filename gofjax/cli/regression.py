@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gofjax.cli import formulas
-from gofjax.cli.columns import MOST_LEVELS, counts_in, flags_in
+from gofjax.cli.columns import MOST_LEVELS, censored_in, counts_in
 from gofjax.cli.session import Session
 from gofjax.cli.steps import has_repeats, shown, uncertainty
 from gofjax.cli.table import Table
@@ -25,6 +25,7 @@ from gofjax.hypotheses.coefficients import regression as regression_table
 from gofjax.hypotheses.gof import gof
 from gofjax.hypotheses.of_regression import NOTHING_TO_TEST
 from gofjax.likelihoods.linear import BINARY
+from gofjax.plots.fits import plot_fit
 from gofjax.plots.regression import plot_diagnostics
 
 # The library's words for what the command spells otherwise.
@@ -32,6 +33,7 @@ _AS_OPTIONS = {
     r'gj\.glm with the "(\w+)" family|the "(\w+)" family': r"--family \1\2",
     r"\b(trials|exposure)=": r"--\1",
     r'link="(\w+)"': r"--link \1",
+    r"Use gj\.plot_diagnostics": "Leave out --curves and --log-x",
     r"gj\.robust\(fit\), or gj\.bootstrap\(.*?\)": "--robust, or --bootstrap",
 }
 
@@ -44,14 +46,18 @@ def regression(
     exposure: str | None,
     trials: str | None,
     censored: str | None,
+    event: str | None,
     also: Sequence[str],
     weights: str | None,
     anova_type: int,
     robust: bool,
     bootstrap: int | None,
     resamples: int,
+    curves: bool,
+    log_x: bool,
 ) -> None:
-    named = {"exposure": exposure, "trials": trials, "censored": censored}
+    sizes = {"exposure": exposure, "trials": trials}
+    named = sizes | {"censored": censored, "event": event}
     if not family and (
         given := [k for k, v in (named | {"link": link, "also": also}).items() if v]
     ):
@@ -65,8 +71,8 @@ def regression(
     options: dict[str, Any] = {"weights": weights and counts_in(table, weights)}
     with table.numbering(), _in_options():
         if family:
-            options |= {k: counts_in(table, v) for k, v in named.items() if v and k != "censored"}
-            options |= {"censored": censored and flags_in(table, censored), "link": link}
+            options |= {k: counts_in(table, v) for k, v in sizes.items() if v}
+            options |= {"censored": censored_in(session, table, censored, event), "link": link}
             options["formulas"] = {name: own.text for name, own in others.items()}
             fit = glm(parsed.text, frame, family, **options)
         else:
@@ -84,7 +90,15 @@ def regression(
     elif not robust and has_repeats(fit) and _spelled(BINARY) not in summary.notes:
         session.show("test", gof(fit, n_resamples=resamples, key=session.seed))
     uncertainty(session, fit, bootstrap, False)
-    session.finish(summary, lambda: plot_diagnostics(fit, key=session.seed))
+
+    def draw() -> None:
+        if curves or log_x:
+            plot_fit(plain, xscale="log" if log_x else "linear")
+        else:
+            plot_diagnostics(fit, labels=table.cells.index, key=session.seed)
+
+    with _in_options():
+        session.finish(summary, draw)
 
 
 def _other_formula(text: str) -> tuple[str, formulas.Formula]:
@@ -117,6 +131,7 @@ def _show_terms(session: Session, fit: Fit, type: int) -> None:
 
 
 def _show_test(session: Session, fit: Fit, resamples: int) -> None:
+    session.progress("Testing the fit.")
     try:
         session.show("test", gof(fit, n_resamples=resamples, key=session.seed))
     except ValueError as error:

@@ -66,6 +66,10 @@ class Family(abc.ABC):
     def cdf(self, x: Any, params: Mapping[str, Any]) -> Array:
         return math.e ** self.log_cdf(x, params)
 
+    def sf(self, x: Any, params: Mapping[str, Any]) -> Array:
+        """P(X > x)."""
+        return math.e ** self.log_sf(x, params)
+
     def quantile(self, p: Any, params: Mapping[str, Any], *, upper: bool = False) -> Array:
         """The value with probability `p` at or below it; with `upper`, above it."""
         p = as_floats("p", p)

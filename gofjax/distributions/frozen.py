@@ -17,7 +17,7 @@ class Distribution:
         """Any public method of the family, with the parameters filled in."""
         if name in ("mean", "variance", "skewness", "kurtosis"):
             return lambda: getattr(self.family, name)(self.params)
-        if name in ("log_pdf", "log_cdf", "log_sf", "pdf", "cdf", "quantile", "sample"):
+        if name in ("log_pdf", "log_cdf", "log_sf", "pdf", "cdf", "sf", "quantile", "sample"):
             return lambda first, *args, **options: getattr(self.family, name)(
                 first, self.params, *args, **options
             )

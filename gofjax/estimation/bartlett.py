@@ -3,6 +3,8 @@
 This is Lawley's (1956) expansion, for an exponential family with one linear predictor.
 """
 
+from collections.abc import Sequence
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -29,17 +31,16 @@ def applies(problem: Problem) -> bool:
     )
 
 
-def excesses(problem: Problem, theta: Array, gradients: Array) -> np.ndarray:
-    """For the test of each quantity with these gradients, given as rows."""
+def excesses(problem: Problem, theta: Array, tests: Sequence[Array]) -> np.ndarray:
+    """For each test, of the quantities whose gradients are its rows."""
     at, cumulants = problem.sole(RegressionModel), _cumulants(problem, theta)
-    columns = (at.space.sources[at.model.entries(at)[0]] == np.c_[: len(theta)]) @ at.model.designs[
-        0
-    ].columns
     if not np.isfinite(cumulants).all():
-        return np.full(len(gradients), np.inf)
+        return np.full(len(tests), np.inf)
+    places = at.space.sources[at.model.entries(at)[0]]
+    columns = (places == np.c_[: len(theta)]) @ at.model.designs[0].columns
     sizes = np.linalg.norm(columns, axis=1)
     sizes, whole = sizes + (sizes == 0), _term(columns, *cumulants)
-    others = (np.linalg.svd(row[None] * (1 / sizes))[2][1:] / sizes for row in gradients)
+    others = (np.linalg.svd(rows / sizes)[2][len(rows) :] / sizes for rows in tests)
     return np.array([whole - _term(rows @ columns, *cumulants) for rows in others])
 
 

@@ -63,6 +63,8 @@ def anova(
     import pandas as pd
 
     require_single(fit)
+    if isinstance(type, Fit):
+        raise TypeError("gj.anova takes one fit. Compare two with gj.lr_test(wide, narrow).")
     general = fit.problem.sole_offers(RegressionModel)
     require_choice("type", type := (1 + general if type is None else type), (1, 2, 3))
     require_choice("method", method, METHODS)

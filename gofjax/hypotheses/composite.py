@@ -13,6 +13,7 @@ from gofjax.core.inputs import join, require_choice
 from gofjax.core.records import Array, record, replace, to_host
 from gofjax.core.shell import holds, inspects, warns
 from gofjax.core.status import Status
+from gofjax.estimation import bartlett
 from gofjax.estimation.misfit import misfit
 from gofjax.estimation.requirements import require_likelihood, require_usable
 from gofjax.estimation.result import Fit
@@ -143,8 +144,14 @@ def _test(kind: str, fit: Fit, given: Any, alternative: str, request: Request) -
     if kind == "wald" and fit.errors.df is not None and error_df is None:  # as the printout's t
         ratio = value if side else value / df
         from_law = functools.partial(table, ratio, df, fit.errors.df.min(), side, on_bound)
-    calibration, more = calibrate(method, objection, from_law, toys, can_simulate)
-    cautions += more + misfit(fit)
+    correctable = objection and kind == "lr" and method == "auto" and not (side or lost)
+    if correctable and (factor := _bartlett_factor(fit, null, df)):
+        why = f"with Bartlett's factor {factor:.2f}"
+        calibration = table(value / factor, df, None, side, on_bound, why)
+    else:
+        calibration, more = calibrate(method, objection, from_law, toys, can_simulate)
+        cautions += more
+    cautions += misfit(fit)
     result = TestResult(value, df, calibration, name, cautions=cautions, error_df=error_df)
     return result.sided(side, on_bound)
 
@@ -160,6 +167,16 @@ def _examined(
     df = min(int(fit.rank - null.fit.rank), df) if by_rank else df
     _require_testable(kind, fit, null, df, lost, alternative)
     return lost, df, _objection(kind, fit, null, lost)
+
+
+@inspects(otherwise=None)
+def _bartlett_factor(fit: Fit, null: Null, df: int) -> float | None:
+    """What to divide a regression's ratio by, if that is enough for the table to hold."""
+    regular = fit.success and fit.rank == fit.space.size and not fit.space.narrowed
+    if not (regular and fit.error_df is None and bartlett.applies(fit.problem)):
+        return None
+    (excess,) = bartlett.excesses(fit.problem, null.theta(fit), [null.rows(fit)])
+    return 1 + excess / df if abs(excess) < bartlett.MOST_TRUSTED * df**0.5 else None
 
 
 @inspects(otherwise=None)

@@ -106,8 +106,8 @@ class Departures:
         if size and len(own):
             unit = jnp.where(jnp.diag(matrix) > 0, jnp.diag(matrix) ** -0.5, 0)
             matrix = matrix * unit * unit[:, None] + rounding**0.7 * jnp.eye(size, dtype=eta.dtype)
-            solve = jax.vmap(jax.vmap(lambda row: solve_definite(matrix, row * unit)[0] * unit))
-            taken = solve(crossed)
+            solved = solve_definite(matrix, (crossed * unit).reshape(-1, size).T)[0]
+            taken = solved.T.reshape(crossed.shape) * unit
             scores -= jnp.sum(taken * (columns @ slopes), -1)
             left = own - jnp.sum(taken[:, :, None] * crossed[:, None], -1)
         first = left[:, 0, 0] > rounding**0.4 * own[:, 0, 0]

@@ -27,6 +27,9 @@ from gofjax.numerics.linalg import column_basis, epsilon
 from gofjax.numerics.tails import chi2_log_sf, f_log_sf
 from gofjax.solvers.solution import Effort, Solution
 
+# A term whose first toys give a p-value above this gets no more (Besag and Clifford 1991).
+_FIRST_TOYS, _PLAINLY_NULL = 199, 0.25
+
 
 @dataclasses.dataclass(frozen=True)
 class _Test:
@@ -55,7 +58,9 @@ def analysis_of_deviance(
             rows[test.name] = (test.df, np.nan, np.nan, "a fit failed" if test.df else "aliased")
             continue
         own = dataclasses.replace(request, plan=request.plan.part(i))
-        log_p, how = _pvalue(fit, test, value, thetas[narrow], own)
+        log_p, how = _pvalue(
+            fit, test, value, thetas[narrow], own, Plan.of(0, for_step(run, "first")).part(i)
+        )
         rows[test.name] = (test.df, float(value), float(np.exp(log_p)), how)
     return rows
 
@@ -122,7 +127,7 @@ def _nested_fits(fit: Fit, masks: np.ndarray, plan: Plan) -> tuple[Array, Array]
 
 
 def _pvalue(
-    fit: Fit, test: _Test, value: Array, null: Array, request: Request
+    fit: Fit, test: _Test, value: Array, null: Array, request: Request, quick: Plan
 ) -> tuple[Array, str]:
     problem, df, method = fit.problem, test.df, request.method
     if fit.traits.estimates_scale and method != "simulate":
@@ -139,9 +144,8 @@ def _pvalue(
         if abs(factor) * df**0.5 < EXCESS_ALLOWED:
             return table
         if abs(factor) * df**0.5 < bartlett.MOST_TRUSTED:
-            return chi2_log_sf(
-                value / (1 + factor), df
-            ), f"χ² table, over {1 + factor:.2f} (Bartlett)"
+            how = f"χ² table, with Bartlett's factor {1 + factor:.2f}"
+            return chi2_log_sf(value / (1 + factor), df), how
     elif method == "auto":
         tested = tuple(np.flatnonzero(test.without & ~test.within).tolist())
         objection = wilks_objection(fit, tested, null)
@@ -154,9 +158,12 @@ def _pvalue(
         return table[0], "χ² table, far beyond the toys' reach"
     job = _Toys(for_simulation(problem, null), null, test.without, test.within)
     problem.each(Drawing)
-    found = by_simulation(job, value, request, "")
+    first = dataclasses.replace(request, n_resamples=_FIRST_TOYS, plan=quick)
+    found = by_simulation(job, value, first, "") if method == "auto" else None
+    if found is None or found.log_upper < np.log(_PLAINLY_NULL):
+        found = by_simulation(job, value, request, "")
     failed = f", of which {found.n_failed:,} failed" * bool(found.n_failed)
-    return found.log_upper, f"{request.n_resamples:,} toys{failed}"
+    return found.log_upper, f"{found.count:,} toys{failed}"
 
 
 def _solve_without(

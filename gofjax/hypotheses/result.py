@@ -250,7 +250,7 @@ class TestResult(Result):
             return []
         pairs = zip(pvalues.items(), self.aspects.sizes, strict=True)
         rows = [[label, f"{size:.1f}", number(p, 2)] for (label, p), size in pairs]
-        return [Table(["departure", "size", "p, allowing for all"], rows)]
+        return [Table(["departure", "size in σ", "p, allowing for all"], rows)]
 
     def _worst_cells(self) -> list[Table]:
         if self.cells is None or not self.pvalue <= _REJECTED:

@@ -91,7 +91,7 @@ def wilks_objection(
     for some in [gradients, *gradients[: len(tested) * (len(tested) > 1), None]]:
         count, dominance = law.count(some)
         if count < ENOUGH_COUNTS + _MORE_FOR_ONE_CELL * dominance**4:
-            return f"the counts are small (about {count:.3g} bear on the test)"
+            return f"the counts are small (the test rests on about {count:.3g} events)"
     if excess > EXCESS_ALLOWED:
         return crowded
     if law.curvature(fit.summary.dispersion) ** 2 / 4 > EXCESS_ALLOWED:

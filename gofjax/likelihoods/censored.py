@@ -1,5 +1,6 @@
 """Samples in which some values are known only to lie in an interval."""
 
+import re
 from collections.abc import Mapping
 
 import jax
@@ -239,3 +240,10 @@ def as_intervals(x: Array, lower: Array | None, censored: Array | None) -> Inter
             namespace(x, censored).where(as_flags("censored", censored), np.inf, x).astype(x.dtype)
         )
     return x if lower is None else lower, high
+
+
+def doubt_about_flags(column: str) -> str | None:
+    """Most tables flag the failures, and a fit to the opposite flags looks just as plausible."""
+    if re.fullmatch(r"events?|status|fail\w*|died|dead|death|observed", column.strip().lower()):
+        return f"Rows where {column} is 1 were taken as censored, and not as events."
+    return None

@@ -28,6 +28,12 @@ _NAME = re.compile(
 _NEEDS_WHOLE = re.compile(r"\bC\(|astype|[&|~\[]")
 
 
+_FROM_R = {
+    "^": "Inside I(...), a power is **.",
+    "factor(": "For factor(x), write C(x).",
+    "Surv(": "For Surv(time, status), make time the response and pass censored=.",
+    "offset(": "Pass an offset as offset= or exposure=.",
+}
 _OMIT = 'Correct or remove those rows, or pass nan_policy="omit".'
 _ONE_COLUMN = "The response of {!r} must be one column of numbers. Put arithmetic inside I(...)."
 
@@ -240,13 +246,15 @@ def _explained(formula: str, frame: Any) -> Iterator[None]:
         levels = re.sub(
             r"np\.\w+\((.*?)\)", r"\1", str(warning).partition("{")[2].rpartition("}")[0]
         )
+        holding = [k for k in frame if frame[k].map(repr).isin(levels.split(", ")).any()]
         raise ValueError(
-            f"Among {join(frame.columns)} there is a level that was not fitted, or that "
+            f"Among {join(holding or frame.columns)} there is a level that was not fitted, or that "
             f"{formula!r} does not list: {levels}."
         ) from None
     except FormulaicError as error:
         raise ValueError(
             f"formula {formula!r} cannot be applied to the columns {join(frame.columns)}: {error}"
+            + "".join(f" {hint}" for sign, hint in _FROM_R.items() if sign in formula)
         ) from None
 
 

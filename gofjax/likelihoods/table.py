@@ -25,7 +25,8 @@ def as_frame(table: Any) -> Any:
 def require_columns(needed: Iterable[Any], frame: Any) -> None:
     names = list(frame.columns)
     if missing := [name for name in needed if name not in names]:
-        raise ValueError(f"The table lacks the column {join(missing)}; it has {join(names)}.")
+        lacked = f"column{'s' * (len(missing) > 1)} {join(missing)}"
+        raise ValueError(f"The table lacks the {lacked}; it has {join(names)}.")
     if twice := [name for name in needed if names.count(name) > 1]:
         raise ValueError(f"The table has more than one column called {join(twice)}. Rename them.")
 

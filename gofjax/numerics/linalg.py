@@ -20,7 +20,7 @@ def epsilon(array: Array) -> float:
 
 @jax.jit
 def solve_definite(matrix: Array, vector: Array) -> tuple[Array, Array]:
-    """Solve a symmetric system. Also the least pivot, which is positive if it is definite."""
+    """Solve a symmetric system for a vector or columns. Also the least pivot: definite if > 0."""
     size = len(vector)
     if size > UNROLLED:
         factor = jnp.linalg.cholesky(matrix)

@@ -121,3 +121,14 @@ def marks(count: int) -> dict[str, Any]:
 def picture(result: Result, ax: Axes, **options: Any) -> Any:
     """A result's usual picture. The function that draws one registers itself here."""
     raise TypeError(f"A {type(result).__name__} has no picture. Plot its to_frame().")
+
+
+def plain_log_ticks(ax: Axes) -> None:
+    """Over a short range, a log x axis is marked 1, 2, 5, 10, and not only in powers."""
+    from matplotlib import ticker
+
+    low, high = sorted(ax.get_xlim())
+    if ax.get_xscale() == "log" and 1e-3 < low < high < min(1e3 * low, 1e5):
+        ax.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+        ax.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
+        ax.xaxis.set_minor_formatter(ticker.NullFormatter())

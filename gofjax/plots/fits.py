@@ -88,6 +88,7 @@ def plot_together(
                     )
         canvas.label(main, None, ylabel or names[1] or panel.labels[1])
         canvas.label(pulls, xlabel or names[0] or panel.labels[0], "pull")
+        canvas.plain_log_ticks(pulls)
         main.tick_params(labelbottom=False, which="both")
         if len(drawn) <= canvas.MOST_GROUPS:
             canvas.legend(main)

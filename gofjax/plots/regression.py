@@ -35,12 +35,13 @@ _ENVELOPE: dict[str, Any] = {"color": GREY, "alpha": 0.25, "linewidth": 0, "zord
 
 
 def plot_diagnostics(
-    fit: Fit, ax: Axes = None, *, key: Any = None, **run: Unpack[RunOptions]
+    fit: Fit, ax: Axes = None, *, labels: Any = None, key: Any = None, **run: Unpack[RunOptions]
 ) -> np.ndarray:
     """Residuals against fitted values, their normal Q-Q plot, their spread, and leverage.
 
     Those of `gj.glm` are quantile residuals. Their order, and their mean and spread in bins, have
-    pointwise 95% envelopes from refits to simulated data.
+    pointwise 95% envelopes from refits to simulated data. The most influential rows are named by
+    their `labels`, one for each row that was given, or else by their places from 0.
     """
     rows, problem = influence(fit), fit.problem
     grid = canvas.panels(ax, 2, 2, (3.6, 3.0))
@@ -53,13 +54,25 @@ def plot_diagnostics(
     levers.plot(rows["leverage"], residuals, "o", **canvas.marks(len(residuals)))
     levers.set_xlim(0, 1.25 * rows["leverage"].max())
     canvas.label(levers, "leverage", "standardised residual")
-    for i in np.argsort(-np.nan_to_num(rows["cooks_distance"]))[:_LABELLED]:
-        place = (rows["leverage"][i], residuals[i])
-        style = {"textcoords": "offset points", "fontsize": "x-small", "color": RED}
-        levers.annotate(f"row {rows['row'][i]}", place, (4, -3), **style)
+    _name_influential(levers, rows, labels)
     for panel in (trend, levers):
         panel.axhline(0, color=BLUE, linewidth=1)
     return grid
+
+
+def _name_influential(ax: Axes, rows: Tabular, labels: Any) -> None:
+    """Rows that all but coincide share one label."""
+    places = np.column_stack([rows["leverage"], rows["standardized"]])
+    near = np.ptp(np.nan_to_num(places), axis=0) * (0.2, 0.05)
+    groups: dict[int, list[str]] = {}
+    for i in np.argsort(-np.nan_to_num(rows["cooks_distance"]))[:_LABELLED]:
+        first = next((j for j in groups if (abs(places[i] - places[j]) <= near).all()), i)
+        row = rows["row"][i]
+        groups.setdefault(first, []).append(str(row if labels is None else np.asarray(labels)[row]))
+    style = {"textcoords": "offset points", "fontsize": "x-small", "color": RED}
+    for i, names in groups.items():
+        text = canvas.as_text(f"row{'s' * (len(names) > 1)} {', '.join(names)}")
+        ax.annotate(text, places[i], (4, -3), **style)
 
 
 def _plain(fit: Fit, rows: Tabular, trend: Axes, normal: Axes, spread: Axes) -> None:
@@ -82,7 +95,9 @@ def _with_envelopes(fit: Fit, trend: Axes, normal: Axes, spread: Axes, plan: Pla
 
     refit = Refit.of(fit).for_simulation()
     eta = _predictor(refit.problem, fit.theta)
-    count = len(eta)
+    count, across = len(eta), "linear predictor"
+    if not np.ptp(eta):  # their own order would show a trend in any sorted table
+        eta, across = np.random.default_rng(0).permutation(count), "rows, in random order"
     shares = np.linspace(0, 1, int(np.clip(count // 12, 2, _MOST_BINS)) + 1)[1:-1]
     bins = np.unique(np.searchsorted(np.quantile(eta, shares), eta), return_inverse=True)[1]
     ends = ndtri(0.5 / count) * np.linspace(1, -1, _MOST_RANKS)
@@ -110,8 +125,8 @@ def _with_envelopes(fit: Fit, trend: Axes, normal: Axes, spread: Axes, plan: Pla
             panel.vlines(middles, *band, **_ENVELOPE | {"linewidth": 12})
         panel.plot(middles, own, "o-", color=RED, markersize=4, label="mean in bins")
     canvas.legend(trend, loc="upper left")
-    canvas.label(trend, "linear predictor", "quantile residual")
-    canvas.label(spread, "linear predictor", "spread of the residuals")
+    canvas.label(trend, across, "quantile residual")
+    canvas.label(spread, across, "spread of the residuals")
 
 
 @compiled

@@ -29,7 +29,8 @@ def plot_cdf(fit: Fit, ax: Axes = None, *, upper: bool = False, xlabel: str | No
     if not (at.model.ranked or first or at.observed.weighted):
         table = ecdf(at.values[0], weights=at.observed.count, censored=at.values[1] == np.inf)
         ends = (np.abs(upper - table[end]) for end in ("low", "high"))
-        ax.fill_between(table["x"], *ends, step="post", **canvas.band("95% band") | {"color": GREY})
+        style = canvas.band("95% band for the whole curve", 0.15) | {"color": GREY}
+        ax.fill_between(table["x"], *ends, step="post", **style)
     smooth = canvas.span(ax, x[0], x[-1], 600)
     fitted = np.exp((law.log_sf if upper else law.log_cdf)(smooth))
     ax.plot(smooth, fitted, color=BLUE, label=canvas.as_text(law.family.name, 30))

@@ -118,6 +118,7 @@ def plot_regression(table: Regression | Coefficients, ax: Axes = None) -> Axes:
         )
         ax.set_xscale("log")
         ax.axvline(1, **GUIDE)
+        canvas.plain_log_ticks(ax)
         return ax
     ax = _with_errors(ax, table["term"], table["estimate"], table["stderr"])
     ax.axvline(0, **GUIDE)

@@ -16,7 +16,7 @@ from gofjax.uncertainty.critical import threshold
 from gofjax.uncertainty.linearised import linearise
 from gofjax.uncertainty.propagation import propagate
 from gofjax.uncertainty.quantity import Quantity
-from gofjax.uncertainty.responses import predicted
+from gofjax.uncertainty.responses import Target, predicted
 
 
 @record
@@ -41,13 +41,14 @@ def predict(
     simultaneous: bool = False,
     by: Any = None,
     quantile: float | None = None,
+    above: float | None = None,
     method: str = "auto",
 ) -> Prediction:
     """The fitted curve or regression at `x`, or at the fitted points, with its bands.
 
     A curve's prediction band needs the `sigma` of a new measurement, unless all the fitted ones
     were alike, and `by` says which group x is in. For `gj.glm`, `x` is a table, and the value is
-    the mean or a `quantile` of the response.
+    the response's mean, a `quantile`, or its chance of being `above` a value, as in survival.
 
     The `"wald"` band is linearised, for `gj.glm` on the scale of the link. `"profile"` takes it
     from `gj.propagate`, which `"auto"` does for a small sample of lifetimes and the like. With
@@ -63,10 +64,14 @@ def predict(
                 "sigma and by are for a curve. A regression has its family and its table."
             )
         dimensions = int(fit.rank) if simultaneous else 1
-        columns, facts, notes = predicted(fit, x, level, quantile, dimensions, method)
+        target = Target(*(None if v is None else float(v) for v in (quantile, above)))
+        columns, facts, notes = predicted(fit, x, level, target, dimensions, method)
         return Prediction("Prediction", columns, facts, tuple(dict.fromkeys(notes + misfit(fit))))
-    if quantile is not None:
-        raise ValueError("quantile is for a fit from gj.glm. A curve has new_low and new_high.")
+    if quantile is not None or above is not None:
+        raise ValueError(
+            "quantile and above are for a fit from gj.glm. For a fitted family, write "
+            "gj.propagate(fit, lambda p: gj.families.weibull(**p).quantile(0.1)), or .sf(x)."
+        )
     predictor = predictor_at(fit.problem, fit.theta, x, by)
 
     def curve(params: PyTree) -> Array:

@@ -142,7 +142,7 @@ def _bartlett(fit: Fit, gradients: Array, of: Calibrated, run: RunOptions) -> Ar
         return None
     factors = np.ones(len(gradients))
     if bartlett.applies(problem):
-        factors[doubted] += bartlett.excesses(problem, fit.theta, gradients[doubted])
+        factors[doubted] += bartlett.excesses(problem, fit.theta, list(gradients[doubted, None]))
         if np.abs(factors - 1).max() < bartlett.MOST_TRUSTED:
             return factors
     count = min(int(_WORK / ((len(doubted) + 1) * problem.units * fit.space.size**2)), _TOYS[1])

@@ -5,7 +5,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.tree_util import keystr
 
+from gofjax.core.inputs import join
 from gofjax.core.layout import Layout
 from gofjax.core.parameters import Space
 from gofjax.core.records import Array, PyTree, record, static
@@ -26,7 +28,13 @@ class Quantity:
     def of(function: Callable[[PyTree], PyTree] | None, space: Space, name: str) -> "Quantity":
         if function is None:
             return Quantity(None, space, space.layout)
-        program, layout = trace_flat(function, space.dtype, space.unpack(space.start), name=name)
+        params = space.unpack(space.start)
+        try:
+            program, layout = trace_flat(function, space.dtype, params, name=name)
+        except KeyError as error:
+            known = join(f"p{keystr(path)}" for path, _ in jax.tree.leaves_with_path(params))
+            error.add_note(f"The parameters that {name} can read are {known}.")
+            raise
         return Quantity(program, space, layout)
 
     def __call__(self, theta: Array) -> Array:

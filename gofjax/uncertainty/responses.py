@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -32,17 +32,57 @@ from gofjax.uncertainty.quantity import Quantity
 _MANY_SEEN, _MOST_PROFILED = 300, 250
 
 
+class Target(NamedTuple):
+    """What is predicted: a quantile, the chance of being above a value, or else the mean."""
+
+    quantile: float | None
+    above: float | None
+
+    def of(self, outcome: Outcome, inputs: Params) -> Array:
+        if self.quantile is not None:
+            return _quantile(outcome, inputs, (self.quantile, 1 - self.quantile))
+        if self.above is None:
+            return outcome.moments(inputs)[0] / outcome.trials(inputs)
+        values = jnp.full_like(inputs[outcome.main], self.above)
+        return jnp.exp(outcome.family.masked_tails(values, outcome.params(inputs))[1])
+
+    def range(self, outcome: Outcome, inputs: Params) -> tuple[Number, Number]:
+        is_chance = outcome.family.known or self.above is not None
+        return (0.0, 1.0) if is_chance else outcome.family.support(inputs)
+
+    def straightened(self, outcome: Outcome, inputs: Params) -> Array:
+        """On a scale that has no ends."""
+        value, ends = self.of(outcome, inputs), self.range(outcome, inputs)
+        return value if all(map(numerical.is_open, ends)) else numerical.to_line(value, *ends)
+
+    def follows_link(self, outcome: Outcome) -> bool:
+        """A mean that is the main parameter, and a quantile that jumps, follow the predictor."""
+        if self.quantile is not None or self.above is not None:
+            return self.quantile is not None and outcome.family.discrete
+        by_mean = outcome.main == "mean" and "zero" not in outcome.fitted
+        return by_mean or isinstance(outcome, Exponential)
+
+    def described(self, outcome: Outcome) -> str:
+        if self.quantile is not None:
+            return f"the {percent(self.quantile)} quantile"
+        if self.above is not None:
+            return f"the chance of a response above {self.above:g}"
+        return "the chance of success" if outcome.family.known else "the mean"
+
+
 def predicted(
-    fit: Fit, table: Any, level: float, quantile: float | None, dimensions: int, method: str
+    fit: Fit, table: Any, level: float, target: Target, dimensions: int, method: str
 ) -> tuple[dict[str, Array], dict[str, str], tuple[str, ...]]:
     """The columns, facts and notes of a prediction. The band holds in so many `dimensions`."""
     model, names = fit.problem.sole(RegressionModel).model, fit.problem.data_terms[0].names
     model, lacking = (model, []) if table is None else for_table(model, table)
-    outcome, xp = model.outcome, namespace(fit)
+    outcome, xp, quantile = model.outcome, namespace(fit), target.quantile
     if quantile is not None:
         require_level(quantile, "quantile")
-        if model.quasi:
-            raise ValueError("A quasi family has a mean and a variance, but no quantiles.")
+    if None not in target:
+        raise ValueError("Give quantile or above, not both.")
+    if model.quasi and target != (None, None):
+        raise ValueError("A quasi family has a mean and a variance, but no quantiles or tails.")
 
     def of_inputs(function: Callable[[Params], Array]) -> Callable[[Params], Array]:
         return lambda params: function(model.inputs(names.view(params)))
@@ -50,37 +90,27 @@ def predicted(
     def linearised(function: Callable[[Params], Array]) -> Linearised:
         return linearise(fit, Quantity.of(of_inputs(function), fit.space, "the regression"))
 
-    # A mean that is the main parameter, and a quantile that jumps, follow the linear predictor.
-    by_link = (
-        outcome.family.discrete
-        if quantile
-        else outcome.main == "mean" and "zero" not in outcome.fitted
-    )
-    by_link |= isinstance(outcome, Exponential) and not quantile
     main = line = linearised(lambda inputs: inputs[outcome.main])
-    if not by_link:
-        line = linearised(
-            lambda inputs: _straightened(outcome, _value(outcome, inputs, quantile), inputs)
-        )
+    if not (by_link := target.follows_link(outcome)):
+        line = linearised(functools.partial(target.straightened, outcome))
     half = threshold(level, dimensions, line.df) ** 0.5 * line.flat_stderr
     params = names.view(fit.params)
     notes: tuple[str, ...] = ()
     steps = xp.stack([line.centre, line.centre - half, line.centre + half]).astype(fit.theta.dtype)
-    ends, slope = to_host(_on_own_scale(model, params, steps, quantile=quantile, by_link=by_link))
+    ends, slope = to_host(_on_own_scale(model, params, steps, target=target))
     low, high = xp.fmin(ends[1], ends[2]), xp.fmax(ends[1], ends[2])
     how = f"{'simultaneous' if dimensions > 1 else 'pointwise'}, on the scale of the link"
     if method == "profile" or (
-        method == "auto" and dimensions == 1 and _needs_profile(fit, model, quantile)
+        method == "auto" and dimensions == 1 and _needs_profile(fit, model, target)
     ):
         if quantile and outcome.family.discrete:
             raise ValueError("A quantile of counts jumps, so it has no profile.")
-        value = of_inputs(functools.partial(_value, outcome, quantile=quantile))
+        value = of_inputs(functools.partial(target.of, outcome))
         found = propagate(fit, value).intervals(level)
         (low, high), how, notes = found.ends.T, found.method, found.notes
     stderr = xp.abs(slope) * line.flat_stderr * (np.nan if quantile and by_link else 1)
     columns = {"value": ends[0], "stderr": stderr, "low": low, "high": high}
-    what = "chance of success" if outcome.family.known else "mean"
-    facts = {"value": f"the {what}" if quantile is None else f"the {percent(quantile)} quantile"}
+    facts = {"value": target.described(outcome)}
     facts["value"] += ", at an exposure of 1" * ("exposure" in lacking)
     facts["low, high"] = f"{percent(level)} confidence band, {how}"
     if not (model.quasi or (outcome.family.known and model.trials is None)):
@@ -88,18 +118,19 @@ def predicted(
         columns["new_low"], columns["new_high"] = to_host(
             _new_response(model, params, error, reach)
         )
-        facts["new_low, new_high"] = f"{percent(level)} prediction band for one new response"
+        unit = "number of successes" if outcome.family.known else "response"
+        facts["new_low, new_high"] = f"{percent(level)} prediction band for one new {unit}"
         facts["new_low, new_high"] += ", which is not robust" * fit.traits.robust
-    if quantile is None and holds(xp.isnan(ends[0])):
+    if target == (None, None) and holds(xp.isnan(ends[0])):
         notes = (*notes, "The fitted tail is too heavy to have a mean. Ask for quantile=0.5.")
     return columns, facts, notes
 
 
-def _needs_profile(fit: Fit, model: RegressionModel, quantile: float | None) -> bool:
+def _needs_profile(fit: Fit, model: RegressionModel, target: Target) -> bool:
     """Outside the classical means, a Wald band from a few dozen responses covers about 90%."""
     outcome = model.outcome
     # A quantile of counts jumps, and one of a family that goes by its mean is slow to profile.
-    awkward = quantile and (model.discrete or outcome.main == "mean")
+    awkward = target.quantile and (model.discrete or outcome.main == "mean")
     if isinstance(outcome, Exponential) or awkward or model.size > _MOST_PROFILED:
         return False
     return not why_not_profile(fit, 1, False) and holds(_seen(fit) < _MANY_SEEN)
@@ -113,38 +144,23 @@ def _seen(fit: Fit) -> Number:
     return weigh(1.0 * (at.values[1] - at.values[0] < np.inf), at.observed.count).sum()
 
 
-def _value(outcome: Outcome, inputs: Params, quantile: float | None) -> Array:
-    if quantile is None:
-        return outcome.moments(inputs)[0] / outcome.trials(inputs)
-    return _quantile(outcome, inputs, (quantile, 1 - quantile))
-
-
 def _quantile(outcome: Outcome, inputs: Params, tails: tuple[Number, Number]) -> Array:
     below, above = (jnp.zeros_like(inputs[outcome.main]) + tail for tail in tails)
     return outcome.family.masked_inverse(below, above, outcome.params(inputs))
 
 
-def _range(outcome: Outcome, inputs: Params) -> tuple[Number, Number]:
-    return (0.0, 1.0) if outcome.family.known else outcome.family.support(inputs)
-
-
-def _straightened(outcome: Outcome, value: Array, inputs: Params) -> Array:
-    """On a scale that has no ends."""
-    ends = _range(outcome, inputs)
-    return value if all(map(numerical.is_open, ends)) else numerical.to_line(value, *ends)
-
-
 @compiled
 def _on_own_scale(
-    model: RegressionModel, params: Params, steps: Array, *, quantile: float | None, by_link: bool
+    model: RegressionModel, params: Params, steps: Array, *, target: Target
 ) -> tuple[Array, Array]:
     """Each row of `steps` turned back, and the slope of that at the first."""
     outcome, inputs = model.outcome, model.inputs(params)
-    ends = _range(outcome, inputs)
+    ends, quantile = target.range(outcome, inputs), target.quantile
+    by_link = target.follows_link(outcome)
 
     def back(step: Array) -> Array:
         if by_link and quantile:
-            return _value(outcome, inputs | {outcome.main: step}, quantile)
+            return target.of(outcome, inputs | {outcome.main: step})
         if by_link:
             return outcome.link.inverse(step)
         return step if all(map(numerical.is_open, ends)) else numerical.from_line(step, *ends)

@@ -349,3 +349,22 @@ def test_distributions_by_group(run):
         best = min(fits, key=lambda name: fits[name].aic)
         assert row["family"] == best and 0 < row["pvalue"] <= 1
         assert_allclose([row[name] for name in fits[best].names], fits[best].theta, 1e-7)
+
+
+def test_a_status_column_is_taken_as_it_is(run):
+    fans = ["distribution", path("classic/fans.csv"), "--column", "hours", "--family", "weibull"]
+    found = run(*fans, "--event", "event", "--resamples", 19, "--json")
+    assert_allclose(found["fit"]["params"]["scale"], 26296.85, rtol=1e-5)
+    assert "pass --event" in run(*fans, "--censored", "event", "--resamples", 19)
+    assert "not both" in run(*fans, "--censored", "event", "--event", "event", code=2)
+
+
+def test_groups_that_share_a_parameter_are_tested_against_one_curve(run):
+    rows = pd.read_csv(path("classic/puromycin.csv"))
+    found = run(
+        "curve", path("classic/puromycin.csv"), "--x", "conc", "--y", "rate", "--json",
+        "--model", "Vm*x/(K+x)", "--start", "Vm=200", "--start", "K=0.1",
+        "--by", "state", "--shared", "K",
+    )  # fmt: skip
+    pooled = gj.curve_fit(enzyme, rows.conc, rows.rate, [200, 0.1]).chi2
+    assert_allclose(found["difference"]["statistic"], (pooled / found["fit"]["chi2"] - 1) * 20)

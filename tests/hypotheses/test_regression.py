@@ -136,3 +136,39 @@ def test_a_few_failures_get_a_profile_band():
     life = gj.propagate(fit, lambda p: np.e ** p["Intercept"] * (-np.log(0.9)) ** (1 / p["shape"]))
     assert_allclose([band["low"][0], band["high"][0]], life.conf_int(), rtol=1e-4)
     assert gj.predict(fit, {"hours": [0]}, quantile=0.1, method="wald")["low"] > 1.1 * band["low"]
+
+
+def test_a_ratio_test_agrees_with_the_analysis_of_deviance():
+    fit = classic("birth_weight_logistic")
+    table = gj.anova(fit)
+    for term, held in (("ui", ["ui"]), ("race", [k for k in fit.names if k.startswith("race")])):
+        test = gj.lr_test(fit, dict.fromkeys(held, 0))
+        assert_allclose(test.pvalue, table.loc[term, "pvalue"], rtol=1e-4)
+        assert "Bartlett" in test.method
+
+
+def test_the_chance_of_outlasting_a_time_undoes_the_quantile():
+    fit, new = classic("veteran_weibull"), {"karno": [30.0, 80.0]}
+    life = gj.predict(fit, new, quantile=0.3)
+    for end in ("value", "low", "high"):
+        assert_allclose(gj.predict(fit, new, above=life[end][1])[end][1], 0.7, rtol=1e-4)
+    counts = fitted(np.random.default_rng(8).poisson(RATE), "poisson")
+    mean, some = (gj.predict(counts, above=k)["value"] for k in (None, 2))
+    assert_allclose(some, stats.poisson.sf(2, mean))
+
+
+def test_natural_mistakes_are_explained():
+    rows = pd.DataFrame({"y": 1 * (X > Z), "x": X, "t": RATE, "status": 1 * (Z > 0)})
+    for family in ("logistic", "logit"):
+        with pytest.raises(ValueError, match='the "binomial" family'):
+            gj.glm("y ~ x", rows, family)
+    for formula, hint in (("y ~ I(x^2)", r"a power is \*\*"), ("y ~ factor(x)", r"write C\(x\)")):
+        with pytest.raises(ValueError, match=hint):
+            gj.glm(formula, rows, "binomial")
+    with pytest.warns(gj.GofjaxWarning, match="taken as censored, and not as events"):
+        gj.glm("t ~ y", rows, "weibull", censored="status")
+    fit = gj.glm("y ~ x", rows, "binomial")
+    with pytest.raises(TypeError, match="lr_test"):
+        gj.anova(fit, fit)
+    with pytest.raises(KeyError, match=r"can read are p\['Intercept'\] and p\['x'\]"):
+        gj.propagate(fit, lambda p: p["dose"])

@@ -22,6 +22,7 @@ from gofjax.core.inputs import (
 from gofjax.core.parameters import Space
 from gofjax.core.records import Array, PyTree, is_traced, namespace, record, replace, static
 from gofjax.core.shell import holds
+from gofjax.core.status import warn
 from gofjax.distributions import catalogue
 from gofjax.distributions.family import Family, Limits, Params
 from gofjax.distributions.regressed import regressed
@@ -41,6 +42,10 @@ from gofjax.likelihoods.rows import Rows
 from gofjax.likelihoods.table import as_frame, require_columns
 
 _QUASI = {"quasipoisson": "poisson", "quasibinomial": "binomial"}
+_NOT_LOGISTIC = (
+    'For logistic regression use the "binomial" family. "logistic" is a continuous distribution, '
+    "and this response has only two values."
+)
 _FREQUENCIES = (
     "These weights are frequencies: how many times each row was seen. For a number of trials use "
     "trials=, and for a time at risk exposure=."
@@ -186,6 +191,8 @@ def specify(
     """The likelihood, and the response if the formula has one."""
     require_choice("nan_policy", nan_policy, ("raise", "omit"))
     name = "".join(filter(str.isalpha, family.lower())) if isinstance(family, str) else ""
+    if name in ("logit", "probit", "cloglog", "bernoulli", "binary", "binom"):
+        raise ValueError(f'{family!r} is no family. Use the "binomial" family, with any link.')
     law, main = regressed(catalogue.family(_QUASI.get(name, family)))
     texts = {main: formula} | _other_formulas(law, main, others or {})
     links, quasi = _links(law, list(texts), link), name in _QUASI
@@ -195,6 +202,11 @@ def specify(
     columns = {option: _column(option, value, frame) for option, value in given.items()}
     response, column = formulae.response_of(formula, frame)
     y, event = (None, None) if column is None else responses.as_numbers(response, column, law)
+    if law.name == "logistic" and y is not None and len(np.unique(y[y == y])) == 2:
+        raise ValueError(_NOT_LOGISTIC)
+    flags = given.get("censored")
+    if isinstance(flags, str) and (doubt := censoring.doubt_about_flags(flags)):
+        warn(f'{doubt} For the opposite, pass censored=table["{flags}"] == 0.')
     usable = _usable(columns | ({} if y is None else {response: y}), given, len(frame), nan_policy)
     made = formulae.materialise_together(list(texts.values()), frame, nan_policy, usable)
     kept = made[0].kept

@@ -202,6 +202,7 @@ class RegressionModel(
     @property
     def title(self) -> str:
         name, formula = self.described.family, self.designs[0].terms.formula
+        name += "-distribution" * (name == "logistic")
         for old, new in _SPELLED.items():
             name = name.replace(old, new)
         return f"{name[0].upper()}{name[1:]} regression of {formula}"
