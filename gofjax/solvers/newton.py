@@ -6,7 +6,12 @@ import jax.numpy as jnp
 from jax import lax
 
 from gofjax.core.records import Array, Number, select
-from gofjax.likelihoods.capabilities.curvature import expand, is_factored, magnitude_of
+from gofjax.likelihoods.capabilities.curvature import (
+    expand,
+    is_factored,
+    magnitude_of,
+    shares_expansion,
+)
 from gofjax.likelihoods.capabilities.scale import dispersion_of, estimates_scale
 from gofjax.likelihoods.expansion import Expansion
 from gofjax.likelihoods.problem import Problem
@@ -99,8 +104,7 @@ def descend(problem: Problem, start: Array, effort: Effort, strategy: Strategy) 
     state = Descent(
         start, local, start, zeros[0], zeros, zeros, damping, damping, far, count, count, no, no
     )
-    shares = is_factored(problem) or problem.anchor is not None
-    if shares and effort.common_start and not effort.careful:
+    if effort.common_start and not effort.careful and shares_expansion(problem):
         # Outside the loop, a start that all lanes share has its derivatives computed once.
         state = iterate(state)
     return lax.while_loop(lambda now: ~now.done, iterate, state)

@@ -33,6 +33,11 @@ class Curvature(Model):
         """Whether the cost is seen to fall for ever from here, if the model has a way to tell."""
         return None
 
+    @property
+    def ignores_data(self) -> bool:
+        """Whether most of an expansion's work is the same for any data, at one point."""
+        return self.factored
+
     def magnitude(self, observed: Observations) -> Number:
         """The squared size of the data in standard errors, which sets the rounding error."""
         return self.units(observed.values)
@@ -101,6 +106,12 @@ def is_endless(problem: Problem, theta: Array) -> Array | None:
 
 def is_factored(problem: Problem) -> bool:
     return all(isinstance(t.model, Curvature) and t.model.factored for t in problem.terms)
+
+
+def shares_expansion(problem: Problem) -> bool:
+    """Whether replicates that start from one point can share the work of their first step."""
+    own = (isinstance(t.model, Curvature) and t.model.ignores_data for t in problem.terms)
+    return problem.anchor is not None or (is_factored(problem) and all(own))
 
 
 def is_quadratic(problem: Problem) -> bool:

@@ -156,6 +156,10 @@ class Linked(Curvature, Cases):
         return self.size
 
     @property
+    def ignores_data(self) -> bool:
+        return self.outcome.canonical
+
+    @property
     def kinked(self) -> bool:
         return self.outcome.family.smoothed() is not self.outcome.family
 
