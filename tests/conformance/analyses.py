@@ -224,7 +224,8 @@ def jackknife(s, fit):
 
 @analysis("residuals", "sole")
 def prediction(s, fit):
-    return {"error": jnp.max(gj.predict(fit).stderr) / s.unit}
+    unit = 1 if "regression" in s.case.has else s.unit  # there the covariate has the units
+    return {"error": jnp.max(gj.predict(fit).stderr) / unit}
 
 
 @analysis("residuals", "host")
@@ -235,6 +236,8 @@ def influence(s, fit):
 
 @analysis("linear", "host")
 def regression(s, fit):
+    if "regression" in s.case.has:
+        return {"term": gj.anova(fit, 3, method="asymptotic").pvalue.iloc[0]}
     return {"overall": gj.regression(fit).f_statistic, "term": gj.anova(fit).F.iloc[0]}
 
 

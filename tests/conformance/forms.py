@@ -76,7 +76,9 @@ def zero_prior(case):
 
 def idle_bound(case):
     name, value = next(iter(case.truth.items()))
-    return dataclasses.replace(alone(case), options={"bounds": {name: (-value, 50 * value)}})
+    return dataclasses.replace(
+        alone(case), options={"bounds": {name: tuple(sorted((-value, 50 * value)))}}
+    )
 
 
 def shuffled(case):
