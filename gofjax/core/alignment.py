@@ -1,5 +1,6 @@
 """Rows are matched by position, so pandas inputs whose labels say otherwise are refused."""
 
+import functools
 from typing import Any
 
 import jax
@@ -59,7 +60,17 @@ def _indexes(name: str, tree: Any) -> list[tuple[str, Any]]:
 def _hashed(index: Any) -> np.ndarray:
     import pandas as pd
 
+    if isinstance(index, pd.RangeIndex):
+        return _hashed_range(range(index.start, index.stop, index.step))
     return pd.util.hash_pandas_object(index, index=False).to_numpy(np.uint64, copy=True)
+
+
+@functools.lru_cache(1)
+def _hashed_range(places: range) -> np.ndarray:
+    """The usual index, which every fit to one long table shares."""
+    import pandas as pd
+
+    return _hashed(pd.Index(np.arange(places.start, places.stop, places.step)))
 
 
 def _require_same_order(first: str, ours: np.ndarray, second: str, theirs: np.ndarray) -> None:

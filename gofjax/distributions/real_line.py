@@ -23,7 +23,7 @@ from gofjax.distributions.family import (
 )
 from gofjax.numerics import random, samplers, special, weighted
 from gofjax.numerics.counting import LOG_2PI
-from gofjax.numerics.elementary import both_tails, complement, far_exp, log, log1p
+from gofjax.numerics.elementary import both_tails, complement, far_exp, log, log1p, log1p_of_share
 from gofjax.numerics.special import Tails
 
 _STANDARD: dict[str, Any] = {"loc": 0.0, "scale": 1.0}
@@ -122,7 +122,7 @@ class Logistic(LocationScale):
 
     def standard_tails(self, z: Array, p: Params) -> Tails:
         distance = jnp.where(z < 0, -z, z)
-        large = -log1p(jnp.exp(-distance))
+        large = -log1p_of_share(jnp.exp(-distance))
         return large + jnp.where(z < 0, z, 0), large - jnp.where(z < 0, 0, z)
 
     def standard_inverse(self, below: Array, above: Array, p: Params) -> Array:

@@ -14,7 +14,8 @@ from gofjax.host.elementwise import same_as
 
 _ONE = 0x3FF0000000000000
 _SQRT_HALF = 0x3FE6A09E667F3BCD
-_ATANH = tuple(2 / (2 * k + 1) for k in range(11))
+_LONG_ATANH = tuple(2 / (2 * k + 1) for k in range(17))
+_ATANH = _LONG_ATANH[:11]
 _EXPM1 = tuple(1 / math.factorial(k + 1) for k in range(15))
 _SINE = tuple((-1) ** k * math.pi ** (2 * k + 1) / math.factorial(2 * k + 1) for k in range(11))
 
@@ -86,6 +87,18 @@ def log1p(t: Array) -> Array:
 @log1p.defjvp
 def _log1p_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     return log1p(primals[0]), tangents[0] / (1 + primals[0])
+
+
+@jax.custom_jvp
+@jax.jit
+@same_as(np.log1p)
+def log1p_of_share(t: Array) -> Array:
+    """log(1 + t) for t between 0 and 1, where one series serves."""
+    ratio = t / (2 + t)
+    return ratio * polynomial(_LONG_ATANH, ratio * ratio)
+
+
+log1p_of_share.defjvps(lambda change, _, t: change / (1 + t))
 
 
 @jax.custom_jvp
