@@ -23,6 +23,7 @@ _TOP = 200
 _SEPARATORS = ("\t", ";", "|", ",", " ")
 _NO_SEPARATOR = "\x1f"
 _COMMENT = ("#", "//", "%")
+_SHEET_ERRORS = "#n/a #div/0! #value! #ref! #num! #null! #name? #spill! #calc!".split()
 TOTAL = re.compile(r"(grand |sub)?(totals?|sum|mean|average)\s*:?$", re.IGNORECASE)
 
 Notify = Callable[[str], None]
@@ -130,7 +131,7 @@ def _separator(text: str, wanted: Sequence[str]) -> str:
             return False, False, 0.0
         named, (start, first) = _named_header(cells, wanted) is not None, _locate(cells, wanted)
         rows = cells.iloc[first:]
-        rows = rows[(rows != "").any(axis=1) & ~rows[0].str.startswith(_COMMENT)]
+        rows = rows[(rows != "").any(axis=1) & ~_is_comment(rows[0])]
         width = _width(cells.iloc[first if start is None else start]) if len(rows) else 0
         even = np.mean([_width(row) == width for _, row in rows.iterrows()]) if len(rows) else 0.0
         numeric = (
@@ -158,7 +159,7 @@ def _locate(cells: Any, wanted: Sequence[str]) -> tuple[int | None, int]:
     top = cells[:_TOP]
     filled = (top != "").to_numpy()
     numeric = np.column_stack([numbers.look_numeric(top[i]) for i in top])
-    comment = top[0].str.startswith(_COMMENT).to_numpy()
+    comment = _is_comment(top[0]).to_numpy()
     usual = np.median(filled.sum(1)[filled.any(1)]) if filled.any() else 0
     data = numeric.any(1) & ~comment & (filled.sum(1) >= usual)
     first = int(np.argmax(data)) if data.any() else int(np.argmax(filled.sum(1) >= usual)) + 1
@@ -174,7 +175,7 @@ def _body(cells: Any, wanted: Sequence[str], notify: Notify) -> tuple[list[str],
     rows = cells.iloc[first:]
     rows = rows[(rows != "").any(axis=1)]
     # A row such as "#1,2.5" is data with a label, and one such as "# run 2" is a comment.
-    marked = rows[rows[0].str.startswith(_COMMENT) & (rows[0].str.casefold() != "#n/a")]
+    marked = rows[_is_comment(rows[0])]
     labelled = marked[0].str.match(r"#\d+$") if len(marked) else marked[0] != ""
     comments = marked.index[~labelled.to_numpy(bool)]
     if len(comments):
@@ -205,3 +206,7 @@ def _body(cells: Any, wanted: Sequence[str], notify: Notify) -> tuple[list[str],
             "data. Delete it."
         )
     return header, rows.iloc[:, : len(header)]
+
+
+def _is_comment(cells: Any) -> Any:
+    return cells.str.startswith(_COMMENT) & ~cells.str.casefold().isin(_SHEET_ERRORS)

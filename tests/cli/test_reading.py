@@ -18,6 +18,8 @@ SAME = {
     "dressed header": "id, Conc. (µM) , RÂTE [1/s],\n#1,0.5,76,\n#2,1.25,1047.5,\n#3,3,-9,\n",
 }
 REFUSED = {
+    "Row 3, column 'conc': '#DIV/0!' is not a number": "conc,rate\n1,2\n#DIV/0!,4\n",
+    "Row 2, column 'conc': '#REF!' is not a number": "conc,rate\n#REF!,4\n1,2\n",
     "Row 3, column 'rate': '1O4' is not a number": "conc,rate\n1,2\n3,1O4\n",
     "Row 2, column 'rate': '' is missing": "conc,rate\n1,\n3,4\n",
     "Row 2, column 'rate': '1,234' has a mark": "conc;rate\n1;1,234\n3;2,500\n",
