@@ -48,6 +48,7 @@ def curve(
     )
     parameters = [name for name in expression.names if name not in aliases]
     shared = [name.strip() for given in shared for name in given.split(",")]
+    common = [*shared, *fix]
     if shared and not by:
         raise ValueError("--shared names what groups have in common. Give --by too.")
     if sigma_x and (len(x) > 1 or not sigma):
@@ -104,23 +105,24 @@ def curve(
             session, table, by, fit_one, wanted, lambda fits: plot_together(fits, **labels)
         )
         return
-    if groups is None:
-        fit = curve_fit(**started(slice(None)))
-    else:
-        fit = _jointly(started, groups, [*shared, *fix])
+    pooled = started(slice(None))
+    fit = curve_fit(**pooled) if groups is None else _jointly(started, pooled, groups, common)
     if test := tested(shown(session, fit)):
         session.show("test", test)
-    if groups is not None and not loss and set(parameters) - {*shared, *fix}:
-        _show_difference(session, fit, curve_fit(**started(slice(None))))
+    if groups is not None and not loss and set(parameters) - set(common):
+        _show_difference(session, fit, curve_fit(**pooled))
     uncertainty(session, fit, bootstrap, profile)
     session.finish(fit, lambda: plot(fit, **labels))
 
 
 def _jointly(
-    started: Callable[[Any], dict[str, Any]], groups: np.ndarray, shared: list[str]
+    started: Callable[[Any], dict[str, Any]],
+    pooled: dict[str, Any],
+    groups: np.ndarray,
+    shared: list[str],
 ) -> Fit:
     """The better of the fits from the start of all the rows, and from each group's own."""
-    pooled, starts = started(slice(None)), {}
+    starts = {}
     for label in np.unique(groups).tolist():
         try:
             starts[label] = started(groups == label)["p0"]

@@ -58,9 +58,8 @@ def analysis_of_deviance(
             rows[test.name] = (test.df, np.nan, np.nan, "a fit failed" if test.df else "aliased")
             continue
         own = dataclasses.replace(request, plan=request.plan.part(i))
-        log_p, how = _pvalue(
-            fit, test, value, thetas[narrow], own, Plan.of(0, for_step(run, "first")).part(i)
-        )
+        quick = Plan.of(request.plan.key, for_step(run, "first")).part(i)
+        log_p, how = _pvalue(fit, test, value, thetas[narrow], own, quick)
         rows[test.name] = (test.df, float(value), float(np.exp(log_p)), how)
     return rows
 
@@ -158,8 +157,9 @@ def _pvalue(
         return table[0], "χ² table, far beyond the toys' reach"
     job = _Toys(for_simulation(problem, null), null, test.without, test.within)
     problem.each(Drawing)
+    stops_early = method == "auto" and request.n_resamples > _FIRST_TOYS
     first = dataclasses.replace(request, n_resamples=_FIRST_TOYS, plan=quick)
-    found = by_simulation(job, value, first, "") if method == "auto" else None
+    found = by_simulation(job, value, first, "") if stops_early else None
     if found is None or found.log_upper < np.log(_PLAINLY_NULL):
         found = by_simulation(job, value, request, "")
     failed = f", of which {found.n_failed:,} failed" * bool(found.n_failed)

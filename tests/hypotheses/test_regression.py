@@ -172,3 +172,13 @@ def test_natural_mistakes_are_explained():
         gj.anova(fit, fit)
     with pytest.raises(KeyError, match=r"can read are p\['Intercept'\] and p\['x'\]"):
         gj.propagate(fit, lambda p: p["dose"])
+
+
+def test_toys_stop_early_only_for_a_plainly_null_term():
+    y = np.random.default_rng(9).logistic(size=300) < 4 * X
+    fit = fitted(y, "binomial", 14)
+    tables = [gj.anova(fit, key=key) for key in (0, 1)]
+    for table in tables:
+        assert (table["method"].str.startswith("199 toys") == (table["pvalue"] > 0.25)).all()
+        assert table["method"].nunique() == 2
+    assert (tables[0]["pvalue"] != tables[1]["pvalue"]).all()
