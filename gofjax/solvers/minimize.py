@@ -1,7 +1,5 @@
 """Minimising a problem: one descent for a quick solve, and several strategies for a careful one."""
 
-import dataclasses
-
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -34,7 +32,6 @@ _ATTEMPTS = np.array(
 _NUDGE = 1e-2
 # Up to this many rows times parameters, a second descent takes no time to speak of.
 _CHEAP = 50_000
-_VERY_MANY = 100_000
 
 
 def minimize(problem: Problem, start: Array, effort: Effort) -> Solution:
@@ -56,9 +53,6 @@ def minimize(problem: Problem, start: Array, effort: Effort) -> Solution:
         end = end._replace(theta=jnp.where(end.converged, end.trial, end.theta))
         return careful_verdict(problem, start, end, effort)
 
-    # Through very many rows, a last step too small to change the curvature is taken on trust.
-    trusts = effort.tolerance is None and problem.units >= _VERY_MANY
-    effort = dataclasses.replace(effort, tolerance=epsilon(start) ** 0.35) if trusts else effort
     attempts = _ATTEMPTS[: effort.attempts]
     checks_signs = (len(attempts) == len(_ATTEMPTS)) & (
         jnp.asarray(problem.units) <= _CHEAP // len(start)
@@ -79,8 +73,6 @@ def minimize(problem: Problem, start: Array, effort: Effort) -> Solution:
         resume, *strategy = jnp.asarray(attempts, start.dtype)[tries]
         origin = jnp.where(resume > 0, _nudged(problem, best), start)
         end = newton.descend(problem, origin, effort, newton.Strategy(*strategy))
-        if trusts:
-            end = end._replace(theta=jnp.where(end.converged, end.trial, end.theta))
         found = careful_verdict(problem, start, end, effort)
         return tries + 1, select((tries == 0) | _improves(problem, found, best), found, best)
 

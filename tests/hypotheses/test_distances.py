@@ -164,7 +164,7 @@ def test_censored_data_have_probability_plots_and_a_band():
         and np.abs(shares - fitted).max() < 0.05
     )
     assert_allclose(gj.plot_qq(fit).lines[0].get_ydata(), np.unique(rows.hours[rows.event == 1]))
-    assert "95% band" in gj.plot(fit).get_legend_handles_labels()[1]
+    assert "95% band for the whole curve" in gj.plot(fit).get_legend_handles_labels()[1]
 
 
 @quietly

@@ -174,7 +174,7 @@ def test_predictions_and_ratios():
     assert_allclose(
         [summary.row(term="smoke")[k] for k in ends[1:]], [1.30965255, 6.19315404], 1e-4
     )
-    found = gj.predict(classic("veteran_weibull"), {"karno": [60]}, quantile=0.1)
+    found = gj.predict(classic("veteran_weibull"), {"karno": [60]}, quantile=0.1, method="wald")
     assert_allclose([found[k][0] for k in ends], [11.5063311, 7.80830373, 16.9557513], 1e-7)
 
     answer = regression_answer("fans_weibull")
