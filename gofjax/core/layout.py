@@ -1,17 +1,20 @@
 """The map between a pytree of values and one flat vector, with a name for each entry."""
 
+import collections
 import dataclasses
 import functools
 import math
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.records import Array, PyTree, namespace
+from gofjax.core.records import Array, PyTree, is_traced, namespace
+
+_MANY_LEAVES = 16
 
 
 class Leaf(NamedTuple):
@@ -20,6 +23,8 @@ class Leaf(NamedTuple):
     name: str
     shape: tuple[int, ...]
     offset: int
+    # What the entries of a vector are called, if not by their places.
+    labels: tuple[str, ...] = ()
 
     @property
     def size(self) -> int:
@@ -28,6 +33,11 @@ class Leaf(NamedTuple):
     @property
     def span(self) -> slice:
         return slice(self.offset, self.offset + self.size)
+
+    @property
+    def names(self) -> list[str]:
+        places = self.labels or [",".join(map(str, index)) for index in np.ndindex(self.shape)]
+        return [f"{self.name}[{place}]" for place in places] if self.shape else [self.name]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,7 +62,7 @@ class Layout:
                 continue
             name = str(keys[path[0].idx]) + _spell(path[1:]) if keys else _spell(path)
             name = name.lstrip(".") if name[:1] not in ("", "[") else root + name
-            leaves.append(Leaf(name, tuple(np.shape(value)), offset))
+            leaves.append(Leaf(name, tuple(np.shape(value)), offset, labels_of(value)))
             offset += leaves[-1].size
         return Layout(structure, keys or None, tuple(leaves), tuple(constants))
 
@@ -63,11 +73,7 @@ class Layout:
     @functools.cached_property
     def names(self) -> tuple[str, ...]:
         """A name for each entry of the flat vector: 'a', 'w[0]', 'layer.kernel[1,2]'."""
-        return tuple(
-            f"{leaf.name}[{','.join(map(str, index))}]" if leaf.shape else leaf.name
-            for leaf in self.leaves
-            for index in np.ndindex(leaf.shape)
-        )
+        return tuple(name for leaf in self.leaves for name in leaf.names)
 
     def arrays(self, tree: PyTree) -> list[Array]:
         """The numeric leaves of a tree that has this layout, in order."""
@@ -90,6 +96,8 @@ class Layout:
 
     def unflatten(self, flat: Array, trailing: int = 0) -> PyTree:
         """The tree for `flat`. Leading axes, and `trailing` last axes, stay on every leaf."""
+        if len(self.leaves) > _MANY_LEAVES and flat.ndim == 1 and is_traced(flat):
+            return self.build(self._split(flat))
         axis = flat.ndim - 1 - trailing
         before, after = flat.shape[:axis], flat.shape[axis + 1 :]
         pieces = [
@@ -97,6 +105,24 @@ class Layout:
             for leaf in self.leaves
         ]
         return self.build([p[()] if isinstance(p, np.ndarray) else p for p in pieces])
+
+    def _split(self, flat: Array) -> list[Array]:
+        """Neighbours of one shape are taken apart by one operation, as is their derivative."""
+        runs: list[list[Leaf]] = []
+        for leaf in self.leaves:
+            if not runs or (runs[-1][-1].shape, runs[-1][-1].span.stop) != (
+                leaf.shape,
+                leaf.offset,
+            ):
+                runs.append([])
+            runs[-1].append(leaf)
+        stacks = (flat[r[0].offset : r[-1].span.stop].reshape(len(r), *r[0].shape) for r in runs)
+        return [array for stack in stacks for array in jnp.unstack(stack)]
+
+    def labelled(self, labels: Mapping[str, Sequence[str]]) -> "Layout":
+        """The layout with labels for the entries of some vectors."""
+        leaves = (leaf._replace(labels=tuple(labels.get(leaf.name, ()))) for leaf in self.leaves)
+        return dataclasses.replace(self, leaves=tuple(leaves))
 
     def renamed(self, rename: Callable[[str], str]) -> "Layout":
         """The layout of the same dict with other keys."""
@@ -129,8 +155,12 @@ class Layout:
         spans = [np.arange(leaf.offset, leaf.span.stop) for leaf in under]
         if spans:
             return np.concatenate(spans)
-        name = name.replace(", ", ",")
-        return np.array([self.names.index(name)]) if "[" in name and name in self.names else None
+        # An entry that has a label can also be given by its place.
+        for names in (self.names, self.labelled({}).names) if "[" in name else ():
+            for spelled in (name, name.replace(", ", ",")):
+                if spelled in names:
+                    return np.array([names.index(spelled)])
+        return None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -144,6 +174,16 @@ class _View(Layout):
     @functools.cached_property
     def names(self) -> tuple[str, ...]:
         return self.whole.names
+
+
+def labels_of(value: Any) -> tuple[str, ...]:
+    """The index of a pandas Series, if that is text."""
+    index = tuple(value.index) if hasattr(value, "iloc") and value.ndim == 1 else ()
+    if not all(isinstance(label, str) for label in index):
+        return ()
+    if repeated := [label for label, uses in collections.Counter(index).items() if uses > 1]:
+        raise ValueError(f"The label {repeated[0]!r} is given to several entries of one array.")
+    return index
 
 
 def _is_numeric(value: Any) -> bool:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gofjax.core.inputs import as_array, join
-from gofjax.core.layout import Layout, Leaf
+from gofjax.core.layout import Layout, Leaf, labels_of
 from gofjax.core.records import (
     Array,
     Number,
@@ -94,6 +94,18 @@ class Space(Stored):
         sources = self.sources
         return xp.where(sources >= 0, theta[..., np.maximum(sources, 0)], held)
 
+    def gathered(self, slopes: Array, places: Array) -> Array:
+        """From derivatives in some `places` of the full vector, along the last axis, theta's."""
+        sources = namespace(places).asarray(self.sources)[places]
+        blank = jnp.zeros((*slopes.shape[:-1], self.size + 1), slopes.dtype)
+        return blank.at[..., sources].add(slopes)[..., :-1]  # which is where held ones go
+
+    def of_theta(self, slopes: Array) -> Array:
+        """The same, from derivatives in the whole of it."""
+        if self.ties:
+            return self.gathered(slopes, np.arange(self.layout.size))
+        return self.restrict(slopes)
+
     def unpack(self, theta: Array | list[Array]) -> PyTree:
         """The user's parameters for `theta`.
 
@@ -101,7 +113,8 @@ class Space(Stored):
         the parts of a model that do not depend on it.
         """
         if not isinstance(theta, list):
-            if not (self.held and is_traced(theta) and theta.ndim == 1 and self.layout.size <= 64):
+            few = self.layout.size <= (64 if len(self.layout.leaves) > 1 else 8)
+            if not (self.held and is_traced(theta) and theta.ndim == 1 and few):
                 return self.layout.unflatten(self.fill(theta))
             theta = list(theta)  # keeps held entries out of batching and differentiation
         entries = [self.values[i] if k < 0 else theta[k] for i, k in enumerate(self.sources)]
@@ -203,13 +216,20 @@ class Space(Stored):
             found.append(np.searchsorted(self.free, where))
         return np.concatenate(found)
 
+    def named(self, argument: str, bounds: PyTree) -> np.ndarray:
+        """Which entries of the full vector some `bounds` speak of."""
+        found = np.zeros(self.layout.size, bool)
+        for _, where, _ in _walk(self.layout, argument, bounds, _is_pair):
+            found[where] = True
+        return found
+
     def entries(self, name: str, given: PyTree) -> tuple[np.ndarray, Array]:
         """The positions and values that a dict by name, or a tree like the parameters, sets."""
         found = list(_walk(self.layout, name, given, _is_value))
         if not found:
             return np.zeros(0, int), np.zeros(0, self.dtype)
         xp = namespace(given)
-        values = [_spread(self.layout, f"{name}[{at!r}]", v, where) for at, where, v in found]
+        values = [spread(self.layout, f"{name}[{at!r}]", v, where) for at, where, v in found]
         positions = np.concatenate([where for _, where, _ in found])
         return positions, xp.concatenate(values).astype(self.dtype)
 
@@ -235,7 +255,7 @@ def narrow(space: Space, bounds: PyTree) -> Space:
         if not _is_pair(pair):
             raise ValueError(f"bounds[{at!r}] must be (low, high), with None for no limit.")
         low, high = (
-            _spread(space.layout, f"bounds[{at!r}]", default if end is None else end, where)
+            spread(space.layout, f"bounds[{at!r}]", default if end is None else end, where)
             for end, default in zip(pair, (-np.inf, np.inf), strict=True)
         )
         xp = namespace(low, high, lower, upper)
@@ -332,8 +352,15 @@ def _walk(
     return visit("", given)
 
 
-def _spread(layout: Layout, name: str, value: Any, where: np.ndarray) -> Array:
-    """`value` broadcast over the flat positions `where`."""
+def spread(layout: Layout, name: str, value: Any, where: np.ndarray) -> Array:
+    """`value` broadcast over the flat positions `where`, and matched to them by any labels."""
+    own = next((leaf.labels for leaf in layout.leaves if leaf.offset == where[0]), ())
+    if len(own) == len(where) and (given := labels_of(value)):
+        if set(given) != set(own):
+            raise ValueError(
+                f"{name} has the labels {join(given)}, but the entries are {join(own)}."
+            )
+        value = value[list(own)]
     array = as_array(name, value)
     xp = namespace(array)
     shapes = [leaf.shape for leaf in layout.leaves if leaf.offset == where[0]]

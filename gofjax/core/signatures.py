@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gofjax.core.inputs import as_array, join
+from gofjax.core.layout import labels_of
 from gofjax.core.records import PyTree
 
 _Kind = inspect.Parameter
@@ -119,6 +120,6 @@ def _as_value(name: str, value: Any) -> Any:
         raise ValueError(f"p0[{name!r}] is None. Give a starting value.")
     numbers = isinstance(value, list | tuple) and all(np.ndim(item) == 0 for item in value)
     nested = isinstance(value, list) and all(isinstance(item, list) for item in value)
-    if numbers or nested or hasattr(value, "to_numpy"):
+    if numbers or nested or (hasattr(value, "to_numpy") and not labels_of(value)):
         return as_array(f"p0[{name!r}]", value)
     return value

@@ -26,8 +26,8 @@ from gofjax.likelihoods.capabilities.reporting import capacity_of, fault_at, req
 from gofjax.likelihoods.capabilities.scale import with_variance
 from gofjax.likelihoods.capabilities.shortcuts import Shortcuts, guess
 from gofjax.likelihoods.capabilities.support import confined
-from gofjax.likelihoods.constraints import prior
 from gofjax.likelihoods.custom import specified
+from gofjax.likelihoods.priors import prior
 from gofjax.likelihoods.problem import Problem
 from gofjax.likelihoods.stack import stacked
 from gofjax.solvers.minimize import minimize

@@ -17,8 +17,10 @@ from gofjax.likelihoods.capabilities.cases import scores_at
 from gofjax.likelihoods.capabilities.curvature import expand
 from gofjax.likelihoods.capabilities.drawing import for_simulation, redrawn
 from gofjax.likelihoods.capabilities.expectation import expected_information
-from gofjax.likelihoods.expansion import outer_sum
+from gofjax.likelihoods.expansion import exact, outer_sum
 from gofjax.likelihoods.problem import Problem
+from gofjax.numerics.jacobians import hessian
+from gofjax.numerics.linalg import UNROLLED
 
 
 def score(fit: Fit, params: PyTree = None) -> Array:
@@ -86,6 +88,8 @@ def _gradient(problem: Problem, theta: Array) -> Array:
 
 @compiled
 def _observed(problem: Problem, theta: Array) -> Array:
+    if len(theta) > UNROLLED:
+        return hessian(problem.cost, theta)
     return jax.jacfwd(lambda t: expand(problem, t, stable=False).gradient)(theta)
 
 
@@ -102,7 +106,7 @@ class _SimulatedHessian(Job):
     retries = False
 
     def run(self, key: Array, index: Array, careful: bool) -> Outcome:
-        matrix = jax.hessian(redrawn(self.problem, key, self.theta).cost)(self.theta)
+        matrix = exact(redrawn(self.problem, key, self.theta).cost, self.theta).curvature
         return matrix, jnp.isfinite(matrix).all()
 
     @property

@@ -22,9 +22,9 @@ from gofjax.likelihoods.capabilities.curvature import expand
 from gofjax.likelihoods.capabilities.residuals import residuals_at
 from gofjax.likelihoods.curve import curve
 from gofjax.likelihoods.custom import specified
-from gofjax.likelihoods.expansion import jacobian
 from gofjax.likelihoods.problem import Problem
 from gofjax.numerics import random
+from gofjax.numerics.jacobians import jacobian
 from gofjax.numerics.linalg import epsilon, solve_definite
 from gofjax.solvers.minimize import minimize
 from gofjax.solvers.solution import Effort

@@ -11,6 +11,7 @@ from gofjax.host.operation import Function, Operation, Unsupported, in_step, rul
 
 # Up to this many entries in each lane's product, a loop along the lanes beats BLAS on each.
 _SMALL_PRODUCT = 16
+_BLOCK = 32
 
 
 @rule("dot_general")
@@ -159,6 +160,8 @@ def _triangular_solve(op: Operation) -> Function:
     def solve(a: np.ndarray, b: np.ndarray) -> np.ndarray:
         a = a.swapaxes(-3, -2) if turned else a
         x = in_step([b if left else b.swapaxes(-3, -2), a[..., :1, :1, :]])[0].copy()
+        if size > _BLOCK and not unit and (solved := _in_blocks(a, x, forwards)) is not None:
+            return solved if left else solved.swapaxes(-3, -2)
         for k in range(size) if forwards else reversed(range(size)):
             if not unit:
                 x[..., k, :, :] /= a[..., k, k, None, :]
@@ -167,3 +170,20 @@ def _triangular_solve(op: Operation) -> Function:
         return x if left else x.swapaxes(-3, -2)
 
     return solve
+
+
+def _in_blocks(matrices: np.ndarray, columns: np.ndarray, forwards: bool) -> np.ndarray | None:
+    """Substitution a block at a time, by LAPACK and BLAS. None if a matrix is singular."""
+    a, x = _lanes_first(matrices), _lanes_first(columns).copy()
+    if len(x) > _BLOCK and x.shape[-1] == 1:  # a loop along so many lanes is quicker
+        return None
+    triangle: Any = np.tril if forwards else np.triu
+    for first in range(0, a.shape[-1], _BLOCK)[:: 1 if forwards else -1]:
+        own = slice(first, first + _BLOCK)
+        done = slice(first) if forwards else slice(own.stop, None)
+        known = a[..., own, done] @ x[..., done, :]
+        try:
+            x[..., own, :] = np.linalg.solve(triangle(a[..., own, own]), x[..., own, :] - known)
+        except np.linalg.LinAlgError:
+            return None
+    return _lanes_last(x)

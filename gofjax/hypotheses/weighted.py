@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 
 from gofjax.core.compilation import compiled
@@ -15,6 +14,7 @@ from gofjax.likelihoods.capabilities.drawing import NO_LAW_OF_WEIGHTS
 from gofjax.likelihoods.capabilities.tabulation import binned, cells_at
 from gofjax.likelihoods.cells import Cells
 from gofjax.likelihoods.problem import Problem
+from gofjax.numerics.jacobians import jacobian
 from gofjax.numerics.linalg import column_basis, epsilon
 
 # Plain counts in the same sum must expect this many in each cell.
@@ -54,16 +54,15 @@ def weighted_test(
 
 @compiled
 def _unexplained(problem: Problem, theta: Array) -> tuple[Array, Number, Cells]:
-    def residuals(theta: Array) -> tuple[Array, tuple[Array, Cells]]:
+    def residuals(theta: Array) -> Array:
         cells = cells_at(problem, theta)
-        if cells is None:
-            raise ValueError("A term of this sum has no cells to compare, so there is no χ² test.")
-        pulls = jnp.where(cells.weight > 0, cells.residuals, 0)
-        return pulls, (pulls, cells)
+        assert cells is not None
+        return jnp.where(cells.weight > 0, cells.residuals, 0)
 
+    if (cells := cells_at(problem, theta)) is None:
+        raise ValueError("A term of this sum has no cells to compare, so there is no χ² test.")
     if not len(theta):
-        pulls, cells = residuals(theta)[1]
-        return pulls @ pulls, 0, cells
-    slopes, (pulls, cells) = jax.jacfwd(residuals, has_aux=True)(theta)
-    basis = column_basis(slopes, epsilon(theta))
+        return jnp.sum(residuals(theta) ** 2), 0, cells
+    pulls, slopes = jacobian(residuals, theta, reverse=False)
+    basis = column_basis(slopes.T, epsilon(theta))
     return jnp.sum((pulls - basis @ (pulls @ basis)) ** 2), basis.any(0).sum(), cells

@@ -13,7 +13,7 @@ from gofjax.distributions.family import Limits
 from gofjax.likelihoods.base import Likelihood, Specification
 from gofjax.likelihoods.capabilities.scale import estimates_scale
 from gofjax.likelihoods.custom import specified
-from gofjax.likelihoods.problem import Problem, Renaming, total
+from gofjax.likelihoods.problem import AsVector, Problem, Renaming, total
 
 
 @record
@@ -106,7 +106,8 @@ class Sum(Specification):
                     "A curve in a sum, or with a prior, needs sigma: an unknown scale leaves its "
                     "weight against the other terms undecided."
                 )
-            terms.append(replace(own.terms[0], names=names))
+            (term,) = own.terms
+            terms.append(term if isinstance(term.names, AsVector) else replace(term, names=names))
         return Problem(tuple(terms), space)
 
     @property

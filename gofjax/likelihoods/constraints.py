@@ -1,156 +1,222 @@
-"""Terms of a sum that take no data: auxiliary measurements, and priors."""
+"""Auxiliary measurements of parameters: terms of a sum that take none of the user's data.
 
-import math
-from collections.abc import Callable, Mapping
+Each works on the vector of all the parameters, so hundreds cost no more to trace than one.
+"""
+
+import abc
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from gofjax.core.alignment import require_in_order
-from gofjax.core.inputs import as_floats, require_finite
-from gofjax.core.parameters import Space
-from gofjax.core.records import Array, PyTree, namespace, record, static
-from gofjax.core.signatures import Converted
-from gofjax.core.tracing import Program, trace
+from gofjax.core.inputs import as_floats, join, refuse_rows, require_choice, require_finite
+from gofjax.core.parameters import Space, spread
+from gofjax.core.records import Array, namespace, record, static
 from gofjax.likelihoods.base import Likelihood, Specification
-from gofjax.likelihoods.capabilities.curvature import information_in
-from gofjax.likelihoods.capabilities.drawing import Drawing
-from gofjax.likelihoods.capabilities.expectation import Expectation
-from gofjax.likelihoods.capabilities.reporting import Reporting
-from gofjax.likelihoods.capabilities.tabulation import Tabulation
-from gofjax.likelihoods.cells import Cells
+from gofjax.likelihoods.capabilities.display import Display
+from gofjax.likelihoods.expansion import Expansion
 from gofjax.likelihoods.gaussian import Gaussian
-from gofjax.likelihoods.model import Bound, Point, float_dtype
+from gofjax.likelihoods.model import Point
 from gofjax.likelihoods.noise import Noise
 from gofjax.likelihoods.observations import Observations
-from gofjax.likelihoods.problem import Problem
+from gofjax.likelihoods.problem import AsVector, Problem, Term
+from gofjax.likelihoods.response import Response
+from gofjax.likelihoods.tally import Tally
+from gofjax.numerics.low_rank import LowRank
+
+# The curvature that a solver gives a count of 0, whose cost has none, against that of a count of 1.
+_FOR_NO_COUNT = 0.1
 
 
 @record
 class Constraint(Specification):
-    """Measurements of the parameters in `names`, with a `sigma` for each or else one `cov`."""
+    """Measurements of what `names` picks out, with a sigma or a scale for each, or one `cov`."""
 
     values: list[Any]
-    sigmas: list[Any]
+    widths: list[Any]
     cov: Array | None
     names: tuple[str, ...] = static()
+    poisson: bool = static(default=False)
 
     auxiliary = True
 
     @property
     def parameters(self) -> dict[str, bool]:
-        return dict.fromkeys(self.names, True)
+        return {name: True for name in self.names if "[" not in name and "." not in name}
 
     def bind(self, space: Space, data: None) -> Problem:
-        params, xp = space.unpack(space.start), namespace(self)
-        shapes = [params[name].shape for name in self.names]
+        layout, xp = space.layout, namespace(self)
+        found = {name: layout.locate(name) for name in self.names}
+        if unknown := [name for name, where in found.items() if where is None]:
+            known = join(leaf.name for leaf in layout.leaves)
+            raise ValueError(f"A constraint names {join(unknown)}, but the parameters are {known}.")
+        places = [where for where in found.values() if where is not None]
 
-        def joined(label: str, given: list[Any]) -> Array:
-            pairs = zip((as_floats(label, v, space.dtype) for v in given), shapes, strict=True)
-            flat = xp.concatenate([xp.broadcast_to(array, shape).ravel() for array, shape in pairs])
+        def joined(what: str, given: list[Any]) -> Array:
+            label = f"a constraint's {what}"
+            own = [spread(layout, label, *pair) for pair in zip(given, places, strict=True)]
+            flat = as_floats(label, xp.concatenate(own), space.dtype)
             require_finite(label, flat)
             return flat
 
-        values = joined("a constraint's value", self.values)
+        values, where = joined("value", self.values), np.concatenate(places)
+        if self.poisson:
+            return Problem((counted(where, values, joined("scale", self.widths)),), space)
         if self.cov is None:
-            noise = Noise.independent(joined("a constraint's sigma", self.sigmas))
+            noise = Noise.independent(joined("sigma", self.widths))
         elif self.cov.shape == (len(values),) * 2:
             noise = Noise.correlated(as_floats("cov", self.cov, space.dtype), "cov")
         else:
             raise ValueError(f"cov must be {len(values)} by {len(values)}; got {self.cov.shape}.")
-        model = ConstraintModel(noise, np.ones((), space.dtype), self.names)
-        return Problem.of(model, Observations(values), space)
+        return Problem((measured(where, values, noise),), space)
+
+
+class Constraining(Response):
+    """A measurement for each of `places` in the full vector. Every replicate draws them afresh."""
+
+    places: tuple[int, ...]
+
+    auxiliary = True
+
+    @property
+    @abc.abstractmethod
+    def gains(self) -> Array | None:
+        """The slope of each prediction in its parameter, or None if they are mixed."""
+
+    @abc.abstractmethod
+    def nominal(self, values: Array) -> tuple[Array, Array]:
+        """What the measurements by themselves say of their parameters, and to what error."""
+
+    def constrained(self, at: Point) -> np.ndarray:
+        sources = at.space.sources[list(self.places)]
+        return sources[:0] if self.gains is None else sources[sources >= 0]
+
+    def expand(self, at: Point, stable: bool) -> Expansion:
+        if self.gains is None:
+            return super().expand(at, stable)
+        value, gradient, weights = self._by_entry(at)
+        root = jnp.diag(jnp.sqrt(weights)) if stable else None
+        return Expansion(value, gradient, jnp.diag(weights), root)
+
+    def low_rank(self, at: Point) -> Expansion:
+        if self.gains is None:
+            return super().low_rank(at)
+        value, gradient, weights = self._by_entry(at)
+        loose = np.setdiff1d(np.arange(len(weights)), self.constrained(at))
+        none = jnp.zeros((0, len(weights)), weights.dtype)
+        curvature: Any = LowRank(weights, none, tuple(loose.tolist()))
+        return Expansion(value, gradient, curvature)
+
+    def step_weights(self, predicted: Array, values: Array) -> Array:
+        return jnp.ones_like(predicted)
+
+    def _by_entry(self, at: Point) -> tuple[Array, Array, Array]:
+        predicted, gains = self.linear_predictor(at.params), self.gains
+        assert gains is not None
+        first = self.loss_slope(predicted, at.values) * gains
+        second = self.step_weights(predicted, at.values) * gains**2
+        both = at.space.gathered(jnp.stack([first, second]), np.array(self.places))
+        return jnp.sum(self.loss(predicted, at.values)), both[0], both[1]
 
 
 @record
-class ConstraintModel(Gaussian):
-    """Every replicate draws the measurements afresh."""
-
+class NormalConstraint(Constraining, Gaussian):
     noise: Noise
     variance: Array
-    names: tuple[str, ...] = static()
+    places: tuple[int, ...] = static()
 
-    auxiliary = True
     estimates_scale = False
 
-    def mean(self, params: PyTree) -> Array:
-        return jnp.concatenate([jnp.ravel(params[name]) for name in self.names])
+    def mean(self, params: Array) -> Array:
+        return params[np.array(self.places)]
+
+    @property
+    def gains(self) -> Array | None:
+        return self.noise.whitener if self.noise.is_independent else None
+
+    def nominal(self, values: Array) -> tuple[Array, Array]:
+        return values, self.noise.sigma
 
 
 @record
-class Prior(Specification):
-    log_prior: Callable[[PyTree], Array]
+class PoissonConstraint(Constraining, Tally):
+    """Counts whose means are `scales` times the parameters. Effective ones need not be whole."""
 
-    auxiliary = True
+    scales: Array
+    places: tuple[int, ...] = static()
 
-    def bind(self, space: Space, data: None) -> Problem:
-        return Problem.of(PriorModel(trace_prior(self.log_prior, space)), Observations(()), space)
+    trials = None
+    fractional = True
+    lacks = {Display: Display.absent}
 
+    def mean(self, params: Array) -> Array:
+        return self.scales * params[np.array(self.places)]
 
-@record
-class PriorModel(Drawing, Expectation, Tabulation, Reporting):
-    """A penalty with no data, which is the same in every replicate."""
+    @property
+    def gains(self) -> Array:
+        return self.scales
 
-    density: Program
+    def nominal(self, values: Array) -> tuple[Array, Array]:
+        return values / self.scales, np.sqrt(np.where(values > 0, values, 1)) / self.scales
 
-    auxiliary = True
-
-    def log_prob(self, params: PyTree, values: Any) -> Array:
-        return jnp.zeros(0, float_dtype(params))
-
-    def offset(self, params: PyTree) -> Array:
-        return -self.density(params)
-
-    def units(self, values: Any) -> int:
-        return 0
-
-    def sample(self, key: Array, params: PyTree) -> Any:
-        return ()
-
-    def asimov(self, at: Point) -> Bound:
-        return self, at.observed
-
-    def expected_information(self, at: Point) -> Array:
-        return information_in(at)
-
-    def expected_product(self, at: Point, vector: Array) -> Array:
-        return jax.jvp(jax.grad(at.cost), (at.theta,), (vector,))[1]
-
-    def cells(self, at: Point) -> Cells:
-        return Cells.of_pulls(*jnp.zeros((3, 0), at.space.dtype))
-
-    def capacity(self, at: Point) -> float:
-        return math.inf
-
-    def fault(self, at: Point) -> str | None:
-        return None if jnp.isfinite(self.offset(at.params)) else "log_prior is not finite"
-
-    def remarks(self, at: Point) -> list[str]:
-        return ["The log-likelihood includes the prior, so the estimates are a posterior mode."]
+    def step_weights(self, predicted: Array, values: Array) -> Array:
+        """Scoring would make a mean near 0 infinitely stiff, and so never let it leave."""
+        none = _FOR_NO_COUNT / jnp.maximum(predicted, 1)
+        return jnp.where(values > 0, self.working_weights(predicted), none)
 
 
-def constraint(measured: Mapping[str, Any], *, cov: Any = None) -> Likelihood:
-    """Gaussian measurements of parameters, to add to a likelihood: `{"b": (value, sigma)}`.
+def measured(places: np.ndarray, values: Array, noise: Noise) -> Term:
+    model = NormalConstraint(noise, np.ones((), values.dtype), tuple(places.tolist()))
+    return Term(model, Observations(values), AsVector())
 
-    With `cov`, their covariance matrix, give the values alone: `{"b": value, "t": value}`.
+
+def counted(places: np.ndarray, counts: Array, scales: Array) -> Term:
+    refuse_rows(counts < 0, "A constraint's count is negative", "Give the raw count.")
+    refuse_rows(scales <= 0, "A constraint's scale is not positive", "Its mean is scale × value.")
+    return Term(PoissonConstraint(scales, tuple(places.tolist())), Observations(counts), AsVector())
+
+
+def merged(terms: Sequence[Term]) -> list[Term]:
+    """The same terms, with the independent constraints of each kind as one."""
+    models: list[Any] = [term.model for term in terms]
+    kinds = [
+        type(m) if isinstance(m, Constraining) and m.gains is not None else None for m in models
+    ]
+    found = [term for term, kind in zip(terms, kinds, strict=True) if kind is None]
+    for kind in dict.fromkeys(filter(None, kinds)):
+        own = [i for i, other in enumerate(kinds) if other is kind]
+        places, xp = np.concatenate([models[i].places for i in own]), namespace(terms)
+        values = xp.concatenate([terms[i].observed.values for i in own])
+        gains = xp.concatenate([models[i].gains for i in own])
+        if len(own) == 1:
+            found.append(terms[own[0]])
+        elif kind is PoissonConstraint:
+            found.append(counted(places, values, gains))
+        else:
+            found.append(measured(places, values, Noise(1 / gains, gains)))
+    return found if len(found) < len(terms) else list(terms)
+
+
+def constraint(measured: Mapping[str, Any], *, cov: Any = None, kind: str = "normal") -> Likelihood:
+    """Measurements of parameters, to add to a likelihood: `{"b": (value, sigma)}`.
+
+    A name may be a whole array's, or one entry's, as in "alpha[JES]". With `cov`, their covariance
+    matrix, give the values alone: `{"b": value, "t": value}`. With `kind="poisson"`, each is
+    `(count, scale)`: a count whose mean is `scale` times the parameter, as in a control region.
     """
+    require_choice("kind", kind, ("normal", "poisson"))
+    poisson = kind == "poisson"
+    if not measured:
+        raise ValueError('A constraint needs some parameter, as in {"b": (40, 2)}.')
     if cov is not None:
+        if poisson:
+            raise ValueError('cov is for kind="normal". Poisson counts are independent.')
         require_in_order("cov", cov, list(measured))
         return Constraint(list(measured.values()), [], as_floats("cov", cov), tuple(measured))
     if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in measured.values()):
-        raise ValueError('Give each constraint as (value, sigma), as in {"b": (40, 2)}.')
-    values, sigmas = zip(*measured.values(), strict=True)
-    return Constraint(list(values), list(sigmas), None, tuple(measured))
-
-
-def prior(log_prior: Callable[[PyTree], Array]) -> Likelihood:
-    """A penalty `log_prior(params)`, to add to a likelihood."""
-    return Prior(log_prior)
-
-
-def trace_prior(log_prior: Callable[[PyTree], Array], space: Space) -> Program:
-    return trace(
-        Converted(log_prior, space.dtype, summed=True), space.unpack(space.start), name="log_prior"
-    )
+        form = "(count, scale)" if poisson else "(value, sigma)"
+        raise ValueError(f'Give each constraint as {form}, as in {{"b": (40, 2)}}.')
+    values, widths = zip(*measured.values(), strict=True)
+    return Constraint(list(values), list(widths), None, tuple(measured), poisson)

@@ -13,7 +13,6 @@ from gofjax.core.records import Array, PyTree, length, record, static
 from gofjax.core.signatures import Arguments, Converted
 from gofjax.core.tracing import Program, trace
 from gofjax.likelihoods.base import Likelihood, OfFunction
-from gofjax.likelihoods.capabilities.display import Panel, View, cells_panel
 from gofjax.likelihoods.observations import Observations
 from gofjax.likelihoods.problem import Problem
 from gofjax.likelihoods.tally import Tally, as_counts, planned, total_of
@@ -78,10 +77,6 @@ class CountsModel(Tally):
     @property
     def title(self) -> str:
         return f"{'Poisson' if self.trials is None else 'Multinomial'} fit to counts"
-
-    def panel_of(self, view: View, observed: Observations, expected: Array) -> Panel:
-        seen = np.where(True if observed.mask is None else observed.mask, observed.values, np.nan)
-        return cells_panel(view, seen, expected, observed.variances)
 
 
 def counts(

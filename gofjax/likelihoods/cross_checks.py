@@ -19,6 +19,7 @@ from gofjax.likelihoods.capabilities.drawing import UNCHECKED, Drawing
 from gofjax.likelihoods.capabilities.tabulation import NOT_FROM_CELLS
 from gofjax.likelihoods.model import Point
 from gofjax.likelihoods.observations import Observations
+from gofjax.numerics.jacobians import jacobian
 from gofjax.numerics.linalg import epsilon
 
 _DRAWS = 256
@@ -65,7 +66,7 @@ def _follows_deviance(model: Any, observed: Observations, space: Space, theta: A
         at = Point(model, observed, space, theta)
         return jnp.array([2 * at.cost(theta), model.cells(at).contributions("deviance").sum()])
 
-    own, cells = jax.jacfwd(both)(jnp.clip(rowwise.nudged(theta), *space.box))
+    own, cells = jacobian(both, jnp.clip(rowwise.nudged(theta), *space.box), reverse=False)[1].T
     return jnp.all(jnp.abs(own - cells) <= epsilon(theta) ** 0.4 * jnp.abs(own))
 
 

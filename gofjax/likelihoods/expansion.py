@@ -1,5 +1,7 @@
 """The local quadratic model of a cost, which is all that a solver sees of a likelihood."""
 
+import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -7,10 +9,11 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from gofjax.core.records import Array, PyTree, record
+from gofjax.core.records import Array, PyTree, record, replace
 from gofjax.core.rowwise import BLOCK
 from gofjax.likelihoods.observations import weigh
-from gofjax.numerics.linalg import UNROLLED
+from gofjax.numerics.jacobians import in_batches
+from gofjax.numerics.linalg import LARGE, UNROLLED, well_conditioned
 
 # Data with this many rows are expanded a block at a time.
 MANY_ROWS = 8 * BLOCK
@@ -21,7 +24,10 @@ OfTheta = Callable[[Any], Array]
 
 @record
 class Expansion:
-    """A cost, its gradient and its curvature. `root`, if present, has rootᵀ root = curvature."""
+    """A cost, its gradient and its curvature. `root`, if present, has rootᵀ root = curvature.
+
+    Within a quick descent, the curvature may be a `LowRank` in place of an array.
+    """
 
     value: Array
     gradient: Array
@@ -29,15 +35,21 @@ class Expansion:
     root: Array | None = None
 
     def __add__(self, other: "Expansion") -> "Expansion":
-        root = None
-        if self.root is not None and other.root is not None:
-            root = triangle(jnp.concatenate([self.root, other.root]))
-        value, gradient = self.value + other.value, self.gradient + other.gradient
-        return Expansion(value, gradient, self.curvature + other.curvature, root)
+        return Expansion.total([self, other])
+
+    @staticmethod
+    def total(parts: Sequence["Expansion"]) -> "Expansion":
+        """Their sum, with a square root if each has one of any shape."""
+        columns = zip(*((part.value, part.gradient, part.curvature) for part in parts), strict=True)
+        whole = Expansion(*(functools.reduce(operator.add, column) for column in columns))
+        roots = [part.root for part in parts if part.root is not None]
+        if len(roots) < len(parts):
+            return whole
+        return replace(whole, root=square_root(jnp.concatenate(roots), whole.curvature))
 
     @property
     def finite(self) -> Array:
-        parts = (self.value, self.gradient, jnp.diag(self.curvature))
+        parts = (self.value, self.gradient, self.curvature.diagonal())
         return jnp.isfinite(sum(jnp.sum(part) for part in parts))
 
 
@@ -48,7 +60,11 @@ def exact(total: OfTheta, theta: Array) -> Expansion:
         value, slope = jax.value_and_grad(total)(theta)
         return slope, (value, slope)
 
-    hessian, (value, slope) = jax.jacfwd(gradient, has_aux=True)(theta)
+    if len(theta) <= UNROLLED:
+        hessian, (value, slope) = jax.jacfwd(gradient, has_aux=True)(theta)
+    else:
+        _, forward, (value, slope) = jax.linearize(gradient, theta, has_aux=True)
+        hessian = in_batches(forward, jnp.eye(len(theta), dtype=theta.dtype))
     return Expansion(value, slope, (hessian + hessian.T) / 2)
 
 
@@ -104,21 +120,12 @@ def _symmetric(lower: Sequence[Sequence[Array]]) -> Array:
     return jnp.array([[lower[max(i, j)][min(i, j)] for j in size] for i in size])
 
 
-def jacobian(predict: OfTheta, theta: Array) -> tuple[Array, Array]:
-    """A vector function's value, and its derivatives with one row for each parameter."""
-    basis = jnp.eye(len(theta), dtype=theta.dtype)
-    return jax.vmap(lambda d: jax.jvp(predict, (theta,), (d,)), out_axes=(None, 0))(basis)
-
-
-def columns(predict: OfTheta, theta: Array) -> tuple[Array, Sequence[Array] | Array]:
+def columns(predict: OfTheta, theta: Array) -> tuple[Array, Sequence[Array]]:
     """As `jacobian`, but a separate array for each of a few parameters.
 
     Each is then computed without the terms that are zero, in one vectorised loop.
     """
-    if len(theta) > UNROLLED:
-        return jacobian(predict, theta)
     entries = list(theta)
-
     return predict(entries), [along(predict, i)(entries) for i in range(len(entries))]
 
 
@@ -136,8 +143,27 @@ def gauss_newton(
         return Expansion(
             value, matrix @ first, (matrix if second is None else matrix * second) @ matrix.T
         )
-    root = triangle((matrix if second is None else matrix * jnp.sqrt(second)).T)
+    root = (matrix if second is None else matrix * jnp.sqrt(second)).T
+    root = root if len(matrix) >= LARGE else triangle(root)
     return Expansion(value, matrix @ first, root.T @ root, root)
+
+
+def square_root(rows: Array, curvature: Array) -> Array:
+    """A square matrix with the product `rows`ᵀ `rows` = `curvature`, and all the rows' accuracy."""
+    size = len(curvature)
+    if rows.shape[0] == size:
+        return rows
+    if size < LARGE:
+        return triangle(rows)
+    scale = jnp.sqrt(jnp.diag(curvature))
+    scale = jnp.where(scale > 0, scale, 1)
+    idle = jnp.diag(curvature) == 0
+    scaled = curvature / scale / scale[:, None] + jnp.diag(idle)
+    return lax.cond(
+        well_conditioned(scaled)[0],
+        lambda: jnp.linalg.cholesky(scaled).T * jnp.where(idle, 0, scale),
+        lambda: triangle(rows),
+    )
 
 
 def triangle(tall: Array) -> Array:

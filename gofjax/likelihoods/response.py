@@ -2,6 +2,7 @@
 
 import abc
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,14 +10,17 @@ import jax.numpy as jnp
 from gofjax.core.records import Array, PyTree, replace
 from gofjax.likelihoods import expansion
 from gofjax.likelihoods.capabilities.cases import Cases
-from gofjax.likelihoods.capabilities.curvature import Curvature
+from gofjax.likelihoods.capabilities.curvature import Summed
 from gofjax.likelihoods.capabilities.expectation import Expectation
 from gofjax.likelihoods.expansion import Expansion
 from gofjax.likelihoods.model import Bound, Point
 from gofjax.likelihoods.observations import weigh
+from gofjax.numerics.jacobians import jacobian
+from gofjax.numerics.linalg import UNROLLED
+from gofjax.numerics.low_rank import LowRank
 
 
-class Response(Curvature, Expectation, Cases):
+class Response(Summed, Expectation, Cases):
     """Fitted by Fisher scoring, which for Gaussian errors is the Gauss-Newton method."""
 
     factored = True
@@ -48,19 +52,33 @@ class Response(Curvature, Expectation, Cases):
     def costs(self, params: PyTree, values: Array) -> Array:
         return self.loss(self.predicted(params, values), values)
 
+    def slopes(self, at: Point) -> tuple[Array, Array]:
+        """The predictions, and their derivatives with a row for each parameter."""
+        return jacobian(self._predict(at), at.theta, reverse=at.observed.mask is None)
+
     def expand(self, at: Point, stable: bool) -> Expansion:
-        differentiate = expansion.jacobian if stable else expansion.columns
-        factor = at.observed.factor
-        predicted, slopes = differentiate(self._predict(at), at.theta)
-        value = jnp.sum(weigh(self.loss(predicted, at.values), factor))
-        first = weigh(self.loss_slope(predicted, at.values), factor)
+        few = not stable and len(at.theta) <= UNROLLED
+        predicted, slopes = (
+            expansion.columns(self._predict(at), at.theta) if few else self.slopes(at)
+        )
+        value, first = self._loss_and_slope(at, predicted)
         return expansion.gauss_newton(value, slopes, first, self._weights(at, predicted), stable)
+
+    def low_rank(self, at: Point) -> Expansion:
+        return self.low_rank_of(at, *self.slopes(at))
+
+    def low_rank_of(self, at: Point, predicted: Array, slopes: Array) -> Expansion:
+        value, first = self._loss_and_slope(at, predicted)
+        weights = self._weights(at, predicted)
+        rows = (slopes if weights is None else slopes * jnp.sqrt(weights)).T
+        curvature: Any = LowRank(jnp.zeros_like(at.theta), rows, tuple(range(len(at.theta))))
+        return Expansion(value, jnp.sum(slopes * first, 1), curvature)
 
     def asimov(self, at: Point) -> Bound:
         return self, replace(at.observed, values=self.mean(at.params))
 
     def expected_information(self, at: Point) -> Array:
-        predicted, slopes = expansion.jacobian(self._predict(at), at.theta)
+        predicted, slopes = self.slopes(at)
         weights = self._weights(at, predicted)
         return (slopes if weights is None else slopes * weights) @ slopes.T
 
@@ -71,11 +89,11 @@ class Response(Curvature, Expectation, Cases):
         return backward(change if weights is None else change * weights)[0]
 
     def scores(self, at: Point) -> tuple[Array, Array | None]:
-        predicted, slopes = expansion.jacobian(self._predict(at), at.theta)
+        predicted, slopes = self.slopes(at)
         return -(slopes * self.loss_slope(predicted, at.values)).T, at.observed.count
 
     def information_roots(self, at: Point) -> Array:
-        predicted, slopes = expansion.jacobian(self._predict(at), at.theta)
+        predicted, slopes = self.slopes(at)
         weights = self.working_weights(predicted)
         return (slopes if weights is None else slopes * jnp.sqrt(weights)).T[:, None]
 
@@ -95,6 +113,11 @@ class Response(Curvature, Expectation, Cases):
             return predicted if mask is None else jnp.where(mask > 0, predicted, 1)
 
         return predict
+
+    def _loss_and_slope(self, at: Point, predicted: Array) -> tuple[Array, Array]:
+        factor = at.observed.factor
+        value = jnp.sum(weigh(self.loss(predicted, at.values), factor))
+        return value, weigh(self.loss_slope(predicted, at.values), factor)
 
     def _weights(self, at: Point, predicted: Array) -> Array | None:
         own = self.working_weights(predicted)

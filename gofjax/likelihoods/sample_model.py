@@ -26,6 +26,7 @@ from gofjax.likelihoods.observations import Observations
 from gofjax.likelihoods.unbinned import Unbinned, written_out
 from gofjax.numerics import samplers, weighted
 from gofjax.numerics.elementary import sort
+from gofjax.numerics.jacobians import jacobian
 
 _GRID_STEP = 16
 
@@ -80,7 +81,7 @@ class SampleModel(
 
     def expected_information(self, at: Point) -> Array:
         x, chance = numerical.nodes(self.family, self.own(at.params))
-        _, scores = expansion.jacobian(lambda t: self.log_prob(at.space.unpack(t), x), at.theta)
+        _, scores = jacobian(lambda t: self.log_prob(at.space.unpack(t), x), at.theta)
         scores = jnp.where(jnp.isfinite(scores) & (chance > 0), scores, 0)
         return ((scores * chance) @ scores.T * self.expected_size(at)).astype(at.space.dtype)
 

@@ -18,7 +18,8 @@ from gofjax.core.program_cache import signature
 from gofjax.core.records import Array, Number, PyTree, length, namespace, record, replace, static
 from gofjax.likelihoods.capabilities import cases, curvature, reporting, support, tabulation
 from gofjax.likelihoods.cells import Cells
-from gofjax.likelihoods.expansion import Expansion, triangle
+from gofjax.likelihoods.constraints import merged
+from gofjax.likelihoods.expansion import Expansion
 from gofjax.likelihoods.model import Model, Point
 from gofjax.likelihoods.observations import Observations
 from gofjax.likelihoods.problem import AsVector, Problem, Term
@@ -62,7 +63,7 @@ class Stack(
     def expand(self, at: Point, stable: bool) -> Expansion:
         own = self._each(at, lambda problem, theta: curvature.expand(problem, theta, stable=stable))
         gradient = jnp.zeros_like(at.theta).at[self.free].add(own.gradient)
-        root = None if own.root is None else triangle(self._rows(at, own.root))
+        root = None if own.root is None else self._rows(at, own.root)
         return Expansion(own.value.sum(), gradient, self._matrix(at, own.curvature), root)
 
     def information(self, at: Point) -> Array | None:
@@ -124,7 +125,7 @@ def stacked(problem: Problem) -> Problem:
     if len(problem.terms) < _FEWEST or problem.weighted or problem.space.ties:
         return problem
     groups: dict[Hashable, list[Term]] = collections.defaultdict(list)
-    for term in problem.terms:
+    for term in merged(problem.terms):
         groups[_kind(term, problem.space) or id(term)].append(term)
     terms: list[Term] = []
     for kind, group in groups.items():

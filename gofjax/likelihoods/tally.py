@@ -1,9 +1,7 @@
 """What models of counts in cells share, whether they are Poisson or multinomial."""
 
-import abc
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -18,9 +16,8 @@ from gofjax.core.inputs import (
 )
 from gofjax.core.records import Array, Number, PyTree, namespace, replace
 from gofjax.core.shell import holds
-from gofjax.likelihoods import expansion
 from gofjax.likelihoods.capabilities.cases import equal_roots
-from gofjax.likelihoods.capabilities.display import Display, Panel, View
+from gofjax.likelihoods.capabilities.display import Display, Panel, View, cells_panel
 from gofjax.likelihoods.capabilities.drawing import Drawing
 from gofjax.likelihoods.capabilities.reporting import Reporting
 from gofjax.likelihoods.capabilities.tabulation import Tabulation
@@ -30,6 +27,7 @@ from gofjax.likelihoods.observations import Observations, weigh
 from gofjax.likelihoods.response import Response
 from gofjax.numerics import samplers
 from gofjax.numerics.counting import half_deviance, saturated_poisson
+from gofjax.numerics.jacobians import hessian
 
 
 class Tally(Response, Drawing, Tabulation, Reporting, Display):
@@ -43,9 +41,10 @@ class Tally(Response, Drawing, Tabulation, Reporting, Display):
     exchangeable = False
     fitted_to_cells = True
 
-    @abc.abstractmethod
     def panel_of(self, view: View, observed: Observations, expected: Array) -> Panel:
         """The picture of any contents of these cells."""
+        seen = np.where(True if observed.mask is None else observed.mask, observed.values, np.nan)
+        return cells_panel(view, seen, expected, observed.variances)
 
     def panels(self, at: Point, view: View) -> list[Panel]:
         return [self.panel_of(view, at.observed, evaluated(lambda: self.mean(at.params)))]
@@ -74,17 +73,14 @@ class Tally(Response, Drawing, Tabulation, Reporting, Display):
         return jnp.sum(observed.values) + observed.values.size
 
     def information(self, at: Point) -> Array:
-        def gradient(theta: Array) -> Array:
-            predicted, slopes = expansion.jacobian(self._predict(at), theta)
-            return slopes @ weigh(self.loss_slope(predicted, at.values), at.observed.factor)
-
-        return jax.jacfwd(gradient)(at.theta)
+        predict, factor = self._predict(at), at.observed.factor
+        return hessian(lambda t: jnp.sum(weigh(self.loss(predict(t), at.values), factor)), at.theta)
 
     def scores(self, at: Point) -> tuple[Array, Array | None]:
         if self.trials is None:
             return super().scores(at)
         # The observations are the trials: each cell's score occurs as often as its count.
-        (predicted, slopes), counts = expansion.jacobian(self._predict(at), at.theta), at.values
+        (predicted, slopes), counts = self.slopes(at), at.values
         gain = self.loss_slope(predicted, 0 * counts) - self.loss_slope(predicted, 0 * counts + 1)
         return jnp.where(counts > 0, slopes * gain, 0).T, counts
 

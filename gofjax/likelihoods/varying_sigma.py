@@ -25,6 +25,7 @@ from gofjax.likelihoods.noise import Noise
 from gofjax.likelihoods.observations import weigh
 from gofjax.numerics.counting import LOG_2PI
 from gofjax.numerics.elementary import log, sort
+from gofjax.numerics.jacobians import jacobian
 from gofjax.numerics.special import normal_tails
 
 _FITTED = 'sigma has parameters of its own, so a sum of squares tests nothing. Use the "ad" test.'
@@ -118,7 +119,7 @@ class VaryingSigma(CurveModel, FittedScatter, Cdf, Piecewise):
             own = jnp.stack([mean, log(self._sigma(params, mean))])
             return own if at.observed.mask is None else jnp.where(at.observed.mask > 0, own, 0)
 
-        (mean, logs), slopes = expansion.jacobian(both, at.theta)
+        (mean, logs), slopes = jacobian(both, at.theta, reverse=False)
         pulls = (at.values - mean) * jnp.exp(-logs)
         units = jnp.stack([jnp.exp(-logs), jnp.full_like(logs, 2**0.5)])
         return slopes * units, jnp.stack([pulls, (pulls**2 - 1) / 2**0.5])

@@ -7,7 +7,6 @@ cells against each other, so errors come from a sandwich with the stated varianc
 from collections.abc import Callable
 from typing import Any, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -41,6 +40,7 @@ from gofjax.likelihoods.problem import Problem
 from gofjax.likelihoods.tally import Tally
 from gofjax.numerics import samplers
 from gofjax.numerics.counting import half_deviance
+from gofjax.numerics.jacobians import hessian, jacobian
 
 
 def bind_cells(
@@ -116,7 +116,11 @@ class WeightedCells(Curvature, Cases, Tabulation, Shortcuts, Support, Reporting,
         return expansion.gauss_newton(value, slopes, first, precision, stable)
 
     def information(self, at: Point) -> Array:
-        return jax.jacfwd(lambda t: self.expand(replace(at, theta=t), False).gradient)(at.theta)
+        def cost(theta: Array) -> Array:
+            terms = self._terms(self.fitted(at.space.unpack(theta), at.values), at.values)
+            return jnp.sum(weigh(terms, at.observed.factor))
+
+        return hessian(cost, at.theta)
 
     def magnitude(self, observed: Observations) -> Array:
         return jnp.sum(effective_events(*_totals(observed))) + observed.values.size
@@ -180,7 +184,8 @@ class WeightedCells(Curvature, Cases, Tabulation, Shortcuts, Support, Reporting,
         return [panel._replace(labels=(x, y.replace("count", "sum of weights")))]
 
     def _slopes(self, at: Point) -> tuple[Array, Array]:
-        return expansion.jacobian(lambda t: self.fitted(at.space.unpack(t), at.values), at.theta)
+        unpack, reverse = at.space.unpack, at.observed.mask is None
+        return jacobian(lambda t: self.fitted(unpack(t), at.values), at.theta, reverse)
 
     def _terms(self, fitted: Array, sums: Array) -> Array:
         poisson = half_deviance(*(jnp.where(self.signed, 1, value) for value in (sums, fitted)))

@@ -10,6 +10,8 @@ from gofjax.core.records import Array, PyTree, namespace, record
 
 # Up to this size, unrolled arithmetic beats one LAPACK call for each lane.
 UNROLLED = 8
+# From this size, a matrix is tried for a cheap factorisation before it is given a stable one.
+LARGE = 32
 # Beyond this many parameters, no square matrix is formed unless it is asked for.
 MOST_DENSE = 1000
 
@@ -39,6 +41,16 @@ def solve_definite(matrix: Array, vector: Array) -> tuple[Array, Array]:
     for k in reversed(range(size)):
         x[k] = x[k] / pivots[k] - sum(rows[i][k] * x[i] for i in range(k + 1, size))
     return jnp.stack(x), jnp.min(jnp.stack(pivots))
+
+
+def well_conditioned(matrix: Array) -> tuple[Array, Array]:
+    """Whether a matrix with a diagonal of about 1 is definite enough for Cholesky's method.
+
+    Pivots can hide a small eigenvalue, so it is factorised less a margin. Also gives that factor.
+    """
+    margin = epsilon(matrix) ** 0.4 * jnp.eye(len(matrix), dtype=matrix.dtype)
+    factor = jnp.linalg.cholesky(matrix - margin)
+    return jnp.all(jnp.diag(factor) > 0), factor
 
 
 @record

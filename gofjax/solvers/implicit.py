@@ -10,6 +10,7 @@ from jax import lax
 from gofjax.core.compilation import in_full_precision
 from gofjax.core.derivatives import jvp_of_perturbed
 from gofjax.core.records import Array
+from gofjax.likelihoods.expansion import exact
 from gofjax.likelihoods.problem import Problem
 from gofjax.numerics.linalg import MOST_DENSE, Spectrum, conjugate_gradients, epsilon
 
@@ -42,7 +43,7 @@ as_optimum.defjvp(_optimum_jvp, symbolic_zeros=True)
 
 
 def _dense_solve(problem: Problem, theta: Array, free: Array, vector: Array) -> Array:
-    hessian = jnp.where(free & free[:, None], jax.hessian(problem.cost)(theta), 0)
+    hessian = jnp.where(free & free[:, None], exact(problem.cost, theta).curvature, 0)
     still = lax.stop_gradient(hessian)
     spectrum = Spectrum.of(still, None, jnp.sqrt(jnp.abs(jnp.diag(still))), free)
     # Filling in the null space leaves what the data determine with its true derivative.

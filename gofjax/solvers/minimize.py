@@ -5,9 +5,9 @@ import numpy as np
 from jax import lax
 
 from gofjax.core.parameters import make_space
-from gofjax.core.records import Array, PyTree, select
+from gofjax.core.records import Array, PyTree, replace, select
 from gofjax.core.status import Status
-from gofjax.likelihoods.capabilities.curvature import is_quadratic
+from gofjax.likelihoods.capabilities.curvature import is_low_rank, is_quadratic
 from gofjax.likelihoods.capabilities.scale import dispersion_of
 from gofjax.likelihoods.model import Model
 from gofjax.likelihoods.observations import Observations
@@ -32,6 +32,7 @@ _ATTEMPTS = np.array(
 _NUDGE = 1e-2
 # Up to this many rows times parameters, a second descent takes no time to speak of.
 _CHEAP = 50_000
+_CHEAP_STEPS = 25
 
 
 def minimize(problem: Problem, start: Array, effort: Effort) -> Solution:
@@ -53,7 +54,11 @@ def minimize(problem: Problem, start: Array, effort: Effort) -> Solution:
         end = end._replace(theta=jnp.where(end.converged, end.trial, end.theta))
         return careful_verdict(problem, start, end, effort)
 
-    attempts = _ATTEMPTS[: effort.attempts]
+    attempts, near, spent = _ATTEMPTS[: effort.attempts], start, zero
+    if is_low_rank(problem):  # such steps go most of the way, for a small part of the work
+        cheap = Effort(False, effort.tolerance, _CHEAP_STEPS, common_start=False)
+        first = newton.descend(problem, start, cheap, newton.Strategy(_ATTEMPTS[0, 1]))
+        near, spent = first.theta, first.iterations
     checks_signs = (len(attempts) == len(_ATTEMPTS)) & (
         jnp.asarray(problem.units) <= _CHEAP // len(start)
     )
@@ -71,15 +76,15 @@ def minimize(problem: Problem, start: Array, effort: Effort) -> Solution:
         tries, best = state
         tries = jnp.where((tries > 0) & settled(best), len(attempts) - 1, tries)
         resume, *strategy = jnp.asarray(attempts, start.dtype)[tries]
-        origin = jnp.where(resume > 0, _nudged(problem, best), start)
+        origin = jnp.where(resume > 0, _nudged(problem, best), jnp.where(tries, start, near))
         end = newton.descend(problem, origin, effort, newton.Strategy(*strategy))
         found = careful_verdict(problem, start, end, effort)
         return tries + 1, select((tries == 0) | _improves(problem, found, best), found, best)
 
     local = newton.blank(problem, start, True)
-    return lax.while_loop(
-        unsettled, attempt, (zero, Solution(start, local.value, zero, zero, zero, local))
-    )[1]
+    none = Solution(start, local.value, zero, zero, zero, local)
+    best = lax.while_loop(unsettled, attempt, (zero, none))[1]
+    return replace(best, iterations=best.iterations + spent)
 
 
 def _nudged(problem: Problem, best: Solution) -> Array:

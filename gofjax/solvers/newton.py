@@ -1,14 +1,18 @@
 """The damped Newton loop. On residuals it is Levenberg-Marquardt; on counts, Fisher scoring."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
-from gofjax.core.records import Array, Number, select
+from gofjax.core.records import Array, Number, replace, select
 from gofjax.likelihoods.capabilities.curvature import (
     expand,
+    expand_low_rank,
     is_factored,
+    is_low_rank,
     magnitude_of,
     shares_expansion,
 )
@@ -16,6 +20,7 @@ from gofjax.likelihoods.capabilities.scale import dispersion_of, estimates_scale
 from gofjax.likelihoods.expansion import Expansion
 from gofjax.likelihoods.problem import Problem
 from gofjax.numerics.linalg import epsilon
+from gofjax.numerics.low_rank import LowRank
 from gofjax.solvers import steps
 from gofjax.solvers.solution import Effort
 
@@ -25,6 +30,10 @@ _NEAR_ZERO = 1e-3
 _PATIENCE = 4
 # Towards an optimum at infinity the decrement falls by 1/e a step; towards a real one, faster.
 _CONTRACTION = 0.25
+# A parameter that moves by less than this share of itself is not on its way there.
+_STILL = 1e-3
+# Steps of low rank are cheap, and more are needed: this many times as many.
+_MORE_STEPS = 8
 
 
 class Strategy(NamedTuple):
@@ -65,7 +74,7 @@ class Resolution(NamedTuple):
 
     @staticmethod
     def at(problem: Problem, theta: Array, local: Expansion, magnitude: Array) -> "Resolution":
-        size = magnitude + jnp.sum(theta**2 * jnp.abs(jnp.diag(local.curvature)))
+        size = magnitude + jnp.sum(theta**2 * jnp.abs(local.curvature.diagonal()))
         rounding = epsilon(theta) ** 2 * size
         if not estimates_scale(problem):
             rounding = jnp.minimum(rounding, 1e-2)
@@ -80,22 +89,32 @@ class Resolution(NamedTuple):
 def predicted_fall(local: Expansion, delta: Array) -> Array:
     if local.root is not None:
         return -local.gradient @ delta - jnp.sum((local.root @ delta) ** 2) / 2
-    return -jnp.sum(delta * (local.gradient + jnp.sum(local.curvature * delta, 1) / 2))
+    matrix = local.curvature
+    bent = matrix @ delta if isinstance(matrix, LowRank) else jnp.sum(matrix * delta, 1)
+    return -jnp.sum(delta * (local.gradient + bent / 2))
 
 
 def blank(problem: Problem, theta: Array, careful: bool) -> Expansion:
     """An expansion that any finite one improves on."""
     square = jnp.zeros((len(theta), len(theta)), theta.dtype)
+    if not careful and is_low_rank(problem):
+        shapes = jax.eval_shape(expand_low_rank, problem, theta).curvature
+        square = jax.tree.map(jnp.zeros_like, shapes)
     root = square if careful and is_factored(problem) else None
     return Expansion(jnp.full((), jnp.inf, theta.dtype), jnp.zeros_like(theta), square, root)
 
 
 def descend(problem: Problem, start: Array, effort: Effort, strategy: Strategy) -> Descent:
     """Iterate from `start` until the optimum is near enough, or nothing more can be done."""
-    magnitude = magnitude_of(problem)
+    magnitude, low_rank = magnitude_of(problem), not effort.careful and is_low_rank(problem)
+    if low_rank:
+        effort = replace(effort, iterations=_MORE_STEPS * effort.iterations)
 
     def iterate(now: Descent) -> Descent:
-        tried = expand(problem, now.trial, stable=effort.careful)
+        if low_rank:
+            tried = expand_low_rank(problem, now.trial)
+        else:
+            tried = expand(problem, now.trial, stable=effort.careful)
         return advance(problem, start, magnitude, effort, strategy, now, tried)
 
     zeros, count, no = jnp.zeros_like(start), jnp.zeros((), jnp.int32), jnp.zeros((), bool)
@@ -143,7 +162,8 @@ def advance(
     resolution = Resolution.at(problem, theta, local, magnitude)
     converged = step.decrement <= tolerance**2 * resolution.variance + resolution.rounding
     if not careful:
-        converged &= step.decrement <= _CONTRACTION * now.decrement + 100 * resolution.rounding
+        contracts = step.decrement <= _CONTRACTION * now.decrement + 100 * resolution.rounding
+        converged &= contracts | _cannot_run_away(problem, local, theta, trial)
     waiting = (step.decrement <= resolution.close_enough) & (step.decrement >= now.decrement)
     idle = now.idle + waiting
     stuck = jnp.all(trial == theta) | (damping > eps**-2) | (idle >= _PATIENCE)
@@ -163,6 +183,15 @@ def advance(
         converged & local.finite,
         converged | stuck | ~local.finite | (iterations >= effort.iterations),
     )
+
+
+def _cannot_run_away(problem: Problem, local: Expansion, theta: Array, trial: Array) -> Any:
+    """Among many constraints a real optimum is neared slowly too, but only the loose can escape."""
+    if not isinstance(local.curvature, LowRank):
+        return False
+    lower, upper = problem.space.box
+    held_in = (upper - lower < jnp.inf) | (jnp.abs(trial - theta) <= _STILL * jnp.abs(theta))
+    return jnp.all(held_in[np.array(local.curvature.loose, int)])
 
 
 def _gain_ratio(now: Descent, tried: Expansion, resolution: Resolution) -> Array:

@@ -8,11 +8,13 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
+from jax.scipy.linalg import solve_triangular
 
 from gofjax.core.parameters import Space
 from gofjax.core.records import Array
 from gofjax.likelihoods.expansion import Expansion
-from gofjax.numerics.linalg import Spectrum, epsilon, solve_definite
+from gofjax.numerics.linalg import LARGE, Spectrum, epsilon, solve_definite, well_conditioned
+from gofjax.numerics.low_rank import LowRank
 
 # A step that ends this close to a bound, as a fraction of its length, goes all the way.
 _SNAP = 1e-3
@@ -31,7 +33,7 @@ class Step(NamedTuple):
 
 def natural_scale(local: Expansion) -> Array:
     """How sharply the cost responds to each parameter."""
-    curvature = jnp.abs(jnp.diag(local.curvature))
+    curvature = jnp.abs(local.curvature.diagonal())
     return jnp.where(curvature > 0, jnp.sqrt(curvature), jnp.abs(local.gradient))
 
 
@@ -48,7 +50,7 @@ def propose(
     space: Space, theta: Array, local: Expansion, scale: Array, damping: Array, careful: bool
 ) -> tuple[Array, Step]:
     """The next point to try, and the step to it before any bound was met."""
-    solve = _stable if careful else _direct
+    solve = (_stable if len(theta) < LARGE else _checked) if careful else _direct
     moving = movable(space, theta, local, scale)
     step = solve(local, local.gradient, scale, moving, damping)
     target = theta + step.delta
@@ -90,12 +92,33 @@ def _stable(local: Expansion, gradient: Array, scale: Array, moving: Array, damp
     return Step(jnp.where(moving, delta, 0), jnp.sum(pulls**2 / sizes), jnp.min(sizes))
 
 
+def _checked(
+    local: Expansion, gradient: Array, scale: Array, moving: Array, damping: Array
+) -> Step:
+    """By Cholesky factorisations where those are seen to be accurate, and otherwise `_stable`."""
+    unit = jnp.where(moving, 1 / scale, 0)
+    matrix, pulls = local.curvature * unit * unit[:, None] + jnp.diag(~moving), gradient * unit
+    accurate, factor = well_conditioned(matrix)
+
+    def cheaply() -> Step:
+        damped = matrix + jnp.diag(jnp.where(moving, damping, 0))
+        solved = solve_definite(damped, pulls)[0]
+        # The factor's margin overstates the distance a little, which is the safe side.
+        decrement = jnp.sum(solve_triangular(factor, pulls, lower=True) ** 2)
+        along_step = solved @ matrix @ solved / (solved @ solved)
+        return Step(-solved * unit, decrement, jnp.fmin(along_step, jnp.min(jnp.diag(factor)) ** 2))
+
+    return lax.cond(accurate, cheaply, lambda: _stable(local, gradient, scale, moving, damping))
+
+
 def _direct(local: Expansion, gradient: Array, scale: Array, moving: Array, damping: Array) -> Step:
     """By a Cholesky factorisation. Anything near singular gives NaN, and so a rejected step."""
     unit = jnp.where(moving, 1 / scale, 0)
-    matrix = local.curvature * unit * unit[:, None] + jnp.diag(jnp.where(moving, damping, 1))
-    pulls = gradient * unit
-    solved, pivot = solve_definite(matrix, pulls)
+    matrix, added, pulls = local.curvature, jnp.where(moving, damping, 1), gradient * unit
+    if isinstance(matrix, LowRank):
+        solved, pivot = matrix.scaled(unit, added).solve(pulls)
+    else:
+        solved, pivot = solve_definite(matrix * unit * unit[:, None] + jnp.diag(added), pulls)
     solved = jnp.where(pivot > epsilon(scale) ** 0.6, solved, jnp.nan)
     decrement = jnp.where(damping > 0, jnp.inf, jnp.sum(solved * pulls))
     return Step(-solved * unit, decrement, jnp.full_like(decrement, 0.2))

@@ -45,7 +45,8 @@ def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
         return value
     if isinstance(value, Layout):
         root = value.leaves[0].name.split("[")[0]
-        return {"layout": _encode(_skeleton(value), arrays), "root": root}
+        labels = {leaf.name: leaf.labels for leaf in value.leaves if leaf.labels}
+        return {"layout": _encode(_skeleton(value), arrays), "root": root, "labels": labels}
     if type(value) in (tuple, list):
         return {type(value).__name__: [_encode(item, arrays) for item in value]}
     if isinstance(value, dict):
@@ -71,7 +72,7 @@ def _decode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
         case {"dict": pairs}:
             return {_decode(k, arrays): _decode(v, arrays) for k, v in pairs}
         case {"layout": skeleton, "root": root}:
-            return Layout.of(_decode(skeleton, arrays), root)
+            return Layout.of(_decode(skeleton, arrays), root).labelled(value.get("labels", {}))
         case {"type": name, "fields": fields}:
             decoded = {field: _decode(item, arrays) for field, item in fields.items()}
             return _kind(name)(**_upgraded(name, decoded)).restored()

@@ -18,7 +18,7 @@ from gofjax.core.tracing import Program
 from gofjax.estimation.misfit import misfit
 from gofjax.estimation.requirements import require_unweighted, require_usable
 from gofjax.estimation.result import Fit
-from gofjax.likelihoods.constraints import trace_prior
+from gofjax.likelihoods.priors import trace_prior
 from gofjax.uncertainty import nuts
 from gofjax.uncertainty.draws import Draws
 from gofjax.uncertainty.gaussian_draws import approximate

@@ -16,7 +16,6 @@ from gofjax.estimation import bartlett
 from gofjax.estimation.asymptotics import Asymptotics
 from gofjax.estimation.refit import Refit
 from gofjax.estimation.result import Fit
-from gofjax.likelihoods import expansion
 from gofjax.likelihoods.capabilities.drawing import Drawing, redrawn
 from gofjax.likelihoods.capabilities.residuals import Residuals
 from gofjax.likelihoods.capabilities.scale import FittedScatter, fitted_scatter
@@ -24,6 +23,7 @@ from gofjax.likelihoods.capabilities.support import confined, edge_parameters
 from gofjax.likelihoods.model import Point
 from gofjax.likelihoods.observations import weigh
 from gofjax.likelihoods.problem import Problem, total
+from gofjax.numerics.jacobians import jacobian
 from gofjax.solvers.solution import Effort
 from gofjax.uncertainty.critical import threshold
 from gofjax.uncertainty.derived_profile import drawn_to
@@ -120,7 +120,7 @@ def _certain(problem: Problem, theta: Array) -> Array:
             logs = at.model.log_prob(at.space.unpack(theta), at.values)
             return weigh(logs, at.observed.factor)
 
-        logs, slopes = expansion.jacobian(terms, at.theta)
+        logs, slopes = jacobian(terms, at.theta, reverse=False)
         bearing = jnp.where(slopes != 0, logs, 0).sum(1)
         return jnp.stack([jnp.abs(bearing), jnp.abs(logs.sum()) * slopes.any(1)])
 

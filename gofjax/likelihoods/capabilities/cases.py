@@ -17,6 +17,7 @@ from gofjax.likelihoods.model import Bound, Model, Point, offers
 from gofjax.likelihoods.observations import Observations, weigh
 from gofjax.likelihoods.problem import Problem, total
 from gofjax.numerics import samplers
+from gofjax.numerics.jacobians import jacobian
 from gofjax.numerics.linalg import covariance_root
 
 # Beyond this many numbers, an observation's information is taken to be the square of its score.
@@ -189,5 +190,6 @@ def minibatch(problem: Problem, theta: Array, picks: Array, like: Sequence[Model
 
 def _unit_scores(at: Point) -> tuple[Array, Array | None]:
     unpack = at.space.unpack
-    _, slopes = expansion.jacobian(lambda t: at.model.costs(unpack(t), at.values), at.theta)
+    reverse = at.observed.mask is None
+    _, slopes = jacobian(lambda t: at.model.costs(unpack(t), at.values), at.theta, reverse)
     return -weigh(slopes, at.observed.events).T, at.observed.count

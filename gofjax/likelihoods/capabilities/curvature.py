@@ -5,6 +5,7 @@ from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from gofjax.core.compilation import compiled
 from gofjax.core.records import Array, Number, PyTree
@@ -13,6 +14,7 @@ from gofjax.likelihoods.expansion import Expansion
 from gofjax.likelihoods.model import Model, Point
 from gofjax.likelihoods.observations import Observations
 from gofjax.likelihoods.problem import Problem, total
+from gofjax.numerics.linalg import UNROLLED
 
 
 class Curvature(Model):
@@ -48,14 +50,43 @@ class Curvature(Model):
         return _OBSERVED
 
 
+class Summed(Curvature):
+    """A curvature that is a sum of squares: one for each unit, or else a diagonal."""
+
+    @abc.abstractmethod
+    def low_rank(self, at: Point) -> Expansion:
+        """`expand`, with the curvature as a `LowRank`."""
+
+    def constrained(self, at: Point) -> np.ndarray:
+        """The entries of theta on its diagonal, if it has one in place of the squares."""
+        return np.zeros(0, int)
+
+
 _OBSERVED = "observed information"
+_ROWS_FOR_EACH = 8
 
 
 @compiled  # so that a fit and its analyses share one trace
 def expand(problem: Problem, theta: Array, *, stable: bool) -> Expansion:
     if problem.anchor is not None and not stable:
         return Expansion(*jax.value_and_grad(problem.cost)(theta), problem.anchor)
-    return total(expand_term(at, stable and is_factored(problem)) for at in problem.at(theta))
+    factored = stable and is_factored(problem)
+    return Expansion.total([expand_term(at, factored) for at in problem.at(theta)])
+
+
+def is_low_rank(problem: Problem) -> bool:
+    """Whether constraints are a large share of the rows, so that steps need form no matrix."""
+    if problem.anchor is not None or not problem.offers(Summed):
+        return False
+    own = [(at.model.constrained(at), at.units) for at in problem.each(Summed)]
+    count = len({i for places, _ in own for i in places.tolist()})
+    rows = sum(units for places, units in own if not len(places))
+    return count > UNROLLED and 0 < rows < _ROWS_FOR_EACH * count
+
+
+@compiled
+def expand_low_rank(problem: Problem, theta: Array) -> Expansion:
+    return Expansion.total([at.model.low_rank(at) for at in problem.each(Summed, theta)])
 
 
 def expand_term(at: Point, stable: bool = False) -> Expansion:

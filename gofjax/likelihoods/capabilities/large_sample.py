@@ -8,7 +8,6 @@ import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 
 from gofjax.core.compilation import compiled
@@ -23,6 +22,7 @@ from gofjax.likelihoods.model import Model, Point
 from gofjax.likelihoods.observations import weigh
 from gofjax.likelihoods.problem import Problem
 from gofjax.numerics import linalg
+from gofjax.numerics.jacobians import in_batches, jacobian
 
 # What one value from a regular continuous family is worth, as a count.
 COUNT_PER_VALUE = 1.5
@@ -69,7 +69,7 @@ def displacements(problem: Problem, theta: Array, thetas: Array) -> list[Array |
         if at.offering(LargeSample) or at.offering(Piecewise) or (found := _compared(at)) is None:
             return None
         cells, compared = found
-        expected, residuals = jax.vmap(compared)(thetas)
+        expected, residuals = jnp.unstack(in_batches(compared, thetas), axis=1)
         scaled = (expected - cells.expected) * jnp.sqrt(cells.sparsity)
         moves = jnp.where(cells.sparsity > 0, scaled, residuals - cells.residuals)
         return jnp.where(cells.weight > 0, moves, 0)
@@ -90,7 +90,8 @@ def _pieces(at: Point, alone: bool) -> Pieces | None:
         return Pieces(linalg.covariance_root(matrix).T, sparsity, none)
     if found := _compared(at):
         cells, compared = found
-        of_expected, of_residuals = jax.jacfwd(compared)(at.theta)
+        both = jacobian(compared, at.theta, reverse=False)[1]
+        of_expected, of_residuals = both.transpose(1, 2, 0)
         counted, live = cells.sparsity > 0, cells.weight > 0
         slopes = jnp.where(
             counted[:, None], of_expected * jnp.sqrt(cells.sparsity)[:, None], of_residuals
@@ -106,15 +107,15 @@ def _pieces(at: Point, alone: bool) -> Pieces | None:
     return None
 
 
-def _compared(at: Point) -> tuple[Cells, Callable[[Array], tuple[Array, Array]]] | None:
+def _compared(at: Point) -> tuple[Cells, Callable[[Array], Array]] | None:
     """A term's cells, and their expected values and residuals as a function of theta."""
     if not (table := at.offering(Tabulation)) or (cells := table.model.cells(at)) is None:
         return None
 
-    def compared(theta: Array) -> tuple[Array, Array]:
+    def compared(theta: Array) -> Array:
         own = table.model.cells(dataclasses.replace(at, theta=theta))
         assert own is not None
-        return own.expected, own.residuals
+        return jnp.stack([own.expected, own.residuals])
 
     # Pruning spares the derivatives of the deviances. The model keeps its own guards.
     return cells, unguarded(trace(compared, at.theta, prune=True))

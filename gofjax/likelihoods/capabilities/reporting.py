@@ -82,8 +82,8 @@ def _terms(at: Point) -> Array:
 
 
 def title_of(problem: Problem) -> str:
-    count = len(problem.terms)
-    return f"Joint fit of {count} terms" if count > 1 else problem.terms[0].model.title
+    count, own = len(problem.terms), problem.data_terms or problem.terms
+    return f"Joint fit of {count} terms" if len(own) > 1 else own[0].model.title
 
 
 def composition_of(problem: Problem) -> str:

@@ -16,6 +16,7 @@ from gofjax.likelihoods.noise import Noise
 from gofjax.likelihoods.observations import Observations
 from gofjax.likelihoods.problem import Problem
 from gofjax.numerics import linalg
+from gofjax.numerics.jacobians import jacobian
 
 
 class Residuals(Scale):
@@ -74,7 +75,7 @@ def with_residuals(problem: Problem, key: Array, theta: Array, residuals: Array)
 @compiled
 def leverage_at(problem: Problem, theta: Array) -> Array:
     """The diagonal of the hat matrix. Constraints and priors take their share of the fit."""
-    slopes = jax.jacfwd(lambda t: residuals_at(problem, t))(theta)
+    slopes = jacobian(lambda t: residuals_at(problem, t), theta, reverse=False)[1].T
     if len(problem.data_terms) == len(problem.terms):
         return linalg.leverage(slopes)
     known = linalg.covariance_root(auxiliary_information(problem, theta)).T
