@@ -20,6 +20,7 @@ from .estimation.fitting import fit_sufficient as fit_sufficient
 from .estimation.fitting import mle as mle
 from .estimation.fitting import one_step as one_step
 from .estimation.glm import glm as glm
+from .estimation.histfactory import histfactory as histfactory
 from .estimation.information import fisher_information as fisher_information
 from .estimation.information import score as score
 from .estimation.information import scores as scores
@@ -64,12 +65,12 @@ from .hypotheses.tables import contingency as contingency
 from .likelihoods.base import Likelihood as Likelihood
 from .likelihoods.cells import Cells as Cells
 from .likelihoods.constraints import constraint as constraint
-from .likelihoods.constraints import prior as prior
 from .likelihoods.counts import counts as counts
 from .likelihoods.curve import curve as curve
 from .likelihoods.custom import custom as custom
 from .likelihoods.extended import extended as extended
 from .likelihoods.histogram import histogram as histogram
+from .likelihoods.priors import prior as prior
 from .likelihoods.regression.covariates import covariates as covariates
 from .likelihoods.sample import sample as sample
 from .plots.calibration import plot_calibration as plot_calibration

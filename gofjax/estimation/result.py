@@ -21,6 +21,7 @@ from gofjax.estimation.errors import Errors
 from gofjax.estimation.estimators import Estimator, MaximumLikelihood
 from gofjax.estimation.printout import Printed
 from gofjax.estimation.summary import Summary, Traits
+from gofjax.likelihoods.capabilities.composition import poi_of
 from gofjax.likelihoods.problem import Problem
 
 
@@ -119,6 +120,11 @@ class Fit(Result):
     def names(self) -> tuple[str, ...]:
         """The free parameters, in the order of `cov`."""
         return self.space.names
+
+    @property
+    def poi(self) -> str | None:
+        """The name of a workspace's parameter of interest."""
+        return poi_of(self.problem)
 
     @property
     def stderr(self) -> PyTree:

@@ -1,0 +1,120 @@
+"""The expected counts of a workspace, and their derivatives at the cost of one evaluation."""
+
+import math
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from gofjax.core.compilation import evaluated
+from gofjax.core.formatting import plural
+from gofjax.core.records import Array, record, replace, static
+from gofjax.likelihoods.capabilities.composition import Composed, Outline
+from gofjax.likelihoods.expansion import Expansion
+from gofjax.likelihoods.model import Point
+from gofjax.likelihoods.observations import Observations
+from gofjax.likelihoods.tally import Tally
+from gofjax.likelihoods.workspace.interpolation import log_factor, rounded_size, slope_and_bend
+
+
+@record
+class WorkspaceModel(Tally, Composed):
+    """`params` is the vector of all the parameters, and a cell is a sample in a bin.
+
+    A cell's count is shifted by histosys modifiers, then scaled by normsys modifiers and factors.
+    """
+
+    nominal: Array
+    # The places of the histosys parameters; and for each cell, what each adds for α and for |α|.
+    shifters: Array
+    shifts: Array
+    # For each use of a normsys in a cell: its parameter's place, the cell's, and a `factor_table`.
+    scalers: Array
+    scaled: Array
+    scalings: Array
+    # Layers of a parameter's place for each cell. The place past the last stands for 1.
+    factors: Array
+    # The log-probability of the constraints on parameters that the workspace fixes.
+    constant: Array
+    channels: tuple[Outline, ...] = static()
+    poi: str | None = static()
+    measurement: str = static()
+
+    trials = None
+    fractional = True
+
+    def mean(self, params: Array) -> Array:
+        return self.by_sample(params, None).sum(1)
+
+    def by_sample(self, params: Array, values: Array | None) -> Array:
+        return self._scaled(*self._inputs(params))
+
+    def slopes(self, at: Point) -> tuple[Array, Array]:
+        mean, rows, _ = self._derivatives(at.params)
+        return mean, at.space.of_theta(rows).T
+
+    def low_rank(self, at: Point) -> Expansion:
+        """With each parameter's own second derivative, which a one-sided variation makes large."""
+        mean, rows, bends = self._derivatives(at.params)
+        local = self.low_rank_of(at, mean, at.space.of_theta(rows).T)
+        weights = at.space.of_theta(bends(self._loss_and_slope(at, mean)[1]))
+        return replace(local, curvature=replace(local.curvature, weights=weights))
+
+    def _derivatives(self, params: Array) -> tuple[Array, Array, Callable[[Array], Array]]:
+        """The mean, its slopes by bin, and the diagonal of the Hessian of a weighted sum of it.
+
+        Each use of a parameter bears on one bin, so one backward pass gives all their slopes.
+        """
+        (bins, width), count = self.nominal.shape, len(self.shifters)
+        counts, alpha, factors = self._inputs(params)
+        cells, pull_back = jax.vjp(self._scaled, counts, alpha, factors)
+        of_counts, of_scalers, of_factors = pull_back(jnp.ones_like(cells))
+        odd, even = jnp.split(jnp.einsum("bs,bsk->bk", of_counts, self.shifts), [count], 1)
+        turn, bend = slope_and_bend(rounded_size, params[self.shifters])
+        rows = jnp.zeros((bins, len(params) + 1), cells.dtype)
+        rows = rows.at[:, self.shifters].set(odd + even * turn)
+        rows = rows.at[self.scaled // width, self.scalers].add(of_scalers)
+        rows = rows.at[np.arange(bins)[:, None], self.factors].add(of_factors)
+
+        def bends(weights: Array) -> Array:
+            first, second = slope_and_bend(lambda a: log_factor(a, self.scalings)[0], alpha)
+            own = (weights[:, None] * cells).ravel()[self.scaled] * (first**2 + second)
+            found = jnp.zeros_like(params).at[self.shifters].set(weights @ even * bend)
+            return found.at[self.scalers].add(own)
+
+        return cells.sum(1), rows[:, :-1], bends
+
+    def _inputs(self, params: Array) -> tuple[Array, Array, Array]:
+        alpha = params[self.shifters]
+        counts = self.nominal + self.shifts @ jnp.concatenate([alpha, rounded_size(alpha)])
+        return counts, params[self.scalers], jnp.append(params, 1)[self.factors]
+
+    def _scaled(self, counts: Array, alpha: Array, factors: Array) -> Array:
+        logs, negative = log_factor(alpha, self.scalings)
+        blank = jnp.zeros(counts.size, counts.dtype).at[self.scaled]
+        scale = jnp.exp(blank.add(logs)) * (1 - 2 * (blank.add(negative.astype(logs.dtype)) % 2))
+        return math.prod(jnp.unstack(factors), start=counts * scale.reshape(counts.shape))
+
+    def log_prob(self, params: Array, values: Array) -> Array:
+        return super().log_prob(params, values) + self.constant / values.size
+
+    @property
+    def title(self) -> str:
+        return "HistFactory fit"
+
+    def composition(self, observed: Observations) -> str:
+        bins, channels = plural(len(self.nominal), "bin"), plural(len(self.channels), "channel")
+        return f"{bins} in {channels}; the others are auxiliary measurements"
+
+    def facts(self) -> dict[str, str]:
+        of = f"of {self.poi}" if self.poi else "with no parameter of interest among the modifiers"
+        return {"measurement": f"{self.measurement}, {of}"}
+
+    def fault(self, at: Point) -> str | None:
+        mean = evaluated(lambda: self.mean(at.params))
+        places = [(own.name, i) for own in self.channels for i in range(own.bins)]
+        for (name, i), expected, seen in zip(places, mean, at.values, strict=True):
+            if not (expected > 0 or expected == seen == 0):
+                return f"bin {i} of channel {name!r} expects {expected:g} events and has {seen:g}"
+        return None
