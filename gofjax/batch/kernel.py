@@ -13,6 +13,7 @@ from jax import lax
 from gofjax.core.compilation import compiled
 from gofjax.core.inputs import typed_key
 from gofjax.core.records import Array, PyTree
+from gofjax.likelihoods.capabilities.curvature import working_size
 from gofjax.likelihoods.problem import observations_in, problems_in
 
 Outcome = tuple[PyTree, Array]
@@ -36,7 +37,7 @@ class Job(abc.ABC):
     @property
     def size(self) -> int:
         """Roughly how many numbers one replicate works on, which sizes the chunks."""
-        return problems_in(self)[0].units
+        return working_size(problems_in(self)[0])
 
     def inputs(self) -> list[Array]:
         """The data, by which a checkpoint tells this run from others."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from gofjax.core.compilation import compiled, for_each
 from gofjax.core.parameters import Space
-from gofjax.core.records import replace, to_host
+from gofjax.core.records import Array, replace, to_host
 from gofjax.core.shell import inspects
 from gofjax.core.status import Status
 from gofjax.core.tracing import unguarded
@@ -15,6 +15,7 @@ from gofjax.estimation.estimators import MaximumLikelihood
 from gofjax.estimation.fit import assemble, estimate, solved_together
 from gofjax.estimation.result import Fit
 from gofjax.estimation.summary import summarise
+from gofjax.likelihoods.problem import Problem
 from gofjax.likelihoods.stack import stacked
 
 _summarise = compiled(summarise)
@@ -28,18 +29,26 @@ def fitted_within(fit: Fit, spaces: list[Space]) -> list[Fit]:
     return [done or next(rest) for done in fits]
 
 
+def without_errors(problem: Problem, theta: Array, iterations: Any = 0) -> Fit:
+    """The fit at an optimum that determines everything. Its errors wait to be asked for."""
+    rank, status = np.int32(problem.space.size), np.int32(Status.CONVERGED)
+    summary = to_host(_summarise(stacked(problem), theta, rank, None))
+    return assemble(
+        problem, MaximumLikelihood(), (theta, status, np.int32(iterations), summary, None)
+    )
+
+
 @inspects(otherwise=None)
 def _by_pinning(fit: Fit, spaces: list[Space]) -> list[Fit | None] | None:
     """A fit with bounds can hold a value between them, and so needs no new trace of its solver.
 
-    The verdict carries over only where the data determine everything. Errors wait to be asked for.
+    The verdict carries over only where the data determine everything.
     """
     if spaces[0].ties or not (
         fit.space.narrowed and fit.unguarded and type(fit.estimator) is MaximumLikelihood
     ):
         return None
     held, estimator = np.isin(np.arange(fit.space.layout.size), spaces[0].held), fit.estimator
-    rank = np.array(spaces[0].size, np.int32)
 
     def pinned(space: Space) -> Space:
         lower, upper = (np.where(held, space.values, end) for end in (space.lower, space.upper))
@@ -51,8 +60,7 @@ def _by_pinning(fit: Fit, spaces: list[Space]) -> list[Fit | None] | None:
         if status != Status.CONVERGED or not regular:
             return None
         problem, theta = fit.problem.within(space), space.restrict(fit.space.fill(theta))
-        summary = to_host(_summarise(stacked(problem), theta, rank, None))
-        return assemble(problem, estimator, (theta, status, iterations, summary, None))
+        return without_errors(problem, theta, iterations)
 
     calls = [(unguarded(stacked(fit.problem.within(pinned(s)))), estimator) for s in spaces]
     return list(map(finished, spaces, for_each(estimate, calls)))

@@ -97,6 +97,11 @@ def wald_test(
     return _test("wald", fit, null, alternative, request)
 
 
+def ratio_test(fit: Fit, null: Any, request: Request) -> TestResult:
+    """`lr_test`, for a caller that gives the warnings itself."""
+    return _test.__wrapped__("lr", fit, null, "two-sided", request)  # type: ignore[attr-defined]
+
+
 @warns
 def _test(kind: str, fit: Fit, given: Any, alternative: str, request: Request) -> TestResult:
     if kind == "wald":

@@ -4,13 +4,14 @@ import abc
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from gofjax.core.parameters import Space
 from gofjax.core.records import Array, Number, record, static
 from gofjax.estimation.estimators import Estimator, MaximumLikelihood
 from gofjax.hypotheses.search import Search
 from gofjax.likelihoods.capabilities.cases import Cases, scores_at
-from gofjax.likelihoods.capabilities.curvature import expand
+from gofjax.likelihoods.capabilities.curvature import expand, is_low_rank
 from gofjax.likelihoods.capabilities.expectation import expected_information
 from gofjax.likelihoods.capabilities.scale import dispersion_of, estimates_scale
 from gofjax.likelihoods.expansion import outer_sum
@@ -69,6 +70,8 @@ class Contrast(abc.ABC):
 @record
 class Ratio(Contrast):
     def of_fits(self, problem: Problem, effort: Effort) -> tuple[Array, Array]:
+        if self.search is None and not self.null_space.ties and is_low_rank(problem):
+            return self._by_one_solver(problem, effort)
         null, found = self.fit_null(problem, effort)
         if self.search is not None:
             cost = self.search.least_cost(problem, null)
@@ -82,6 +85,20 @@ class Ratio(Contrast):
             return self._from_costs(problem, problem.cost(null), problem.cost(best), null, best)
         cost = jnp.minimum(problem.cost(best), self.search.least_cost(problem, null))
         return self._from_costs(problem, problem.cost(null), cost, null, None)
+
+    def _by_one_solver(self, problem: Problem, effort: Effort) -> tuple[Array, Array]:
+        """The null is held by bounds and then freed, which leaves half as much to compile."""
+        space = problem.space
+        tested = np.isin(np.arange(space.size), self.tested)
+
+        def fitted(start: Array, chosen: Array) -> tuple[Array, tuple[Array, Array, Array]]:
+            within = space.pinned(chosen, start)
+            found = MaximumLikelihood().solve(problem.within(within), start, effort)
+            return found.theta, (found.theta, found.cost, found.is_answer(within))
+
+        start = jnp.asarray(space.restrict(self.null_space.values))
+        thetas, costs, ok = lax.scan(fitted, start, np.array([tested, tested & False]))[1]
+        return self._from_costs(problem, costs[0], costs[1], thetas[0], thetas[1]), ok.all()
 
     def _from_costs(
         self, problem: Problem, null_cost: Array, cost: Array, null: Array, best: Array | None

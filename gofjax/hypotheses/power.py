@@ -11,7 +11,6 @@ import numpy as np
 from gofjax.batch.kernel import Job, Outcome
 from gofjax.batch.plan import Plan, RunOptions
 from gofjax.batch.replicate import replicate
-from gofjax.core.compilation import compiled
 from gofjax.core.inputs import as_count, as_floats, join, require_choice, require_level
 from gofjax.core.parameters import Space, check_start
 from gofjax.core.records import Array, PyTree, record, replace, to_host
@@ -24,15 +23,16 @@ from gofjax.hypotheses.composite import CONTRASTS
 from gofjax.hypotheses.contrasts import SIDES, Contrast
 from gofjax.hypotheses.discrepancies import CellSum, Discrepancy
 from gofjax.hypotheses.distances import EDF_TESTS, EdfDistance
+from gofjax.hypotheses.expected import expected_distance
 from gofjax.hypotheses.simple import separation
 from gofjax.hypotheses.tables import CELL_TESTS
 from gofjax.hypotheses.wilks import table
 from gofjax.likelihoods.capabilities.drawing import data_for_statistic, for_simulation, redrawn
-from gofjax.likelihoods.capabilities.expectation import Expectation, asimov
+from gofjax.likelihoods.capabilities.expectation import Expectation
 from gofjax.likelihoods.capabilities.scale import estimates_scale
 from gofjax.likelihoods.capabilities.tabulation import binned
 from gofjax.likelihoods.problem import Problem
-from gofjax.solvers.solution import THOROUGH, Effort
+from gofjax.solvers.solution import Effort
 
 _OF_FIT = dict.fromkeys(CELL_TESTS, CellSum) | dict.fromkeys(EDF_TESTS, EdfDistance)
 _LARGEST_SAMPLE = 10_000_000
@@ -232,18 +232,6 @@ def _noncentral(problem: Problem, held: Space, spec: Any, alpha: float) -> float
     if distance > 0:
         return stats.ncf.sf(stats.f.isf(alpha, df, error_df), df, error_df, distance)
     return alpha
-
-
-@compiled
-def expected_distance(problem: Problem, held: Space) -> tuple[Array, Array]:
-    """Twice the log ratio on the data expected at the start; and the start less the null's fit."""
-    truth = problem.space.start
-    expected = asimov(problem, truth)
-    found = MaximumLikelihood().solve(expected.within(held), held.start, THOROUGH)
-    least = expected.cost(truth)
-    distance = jnp.where(found.stationary, jnp.maximum(2 * (found.cost - least), 0), jnp.inf)
-    distance = jnp.where(jnp.isfinite(least), distance, jnp.nan)  # the model does not exist there
-    return distance, truth - problem.space.restrict(held.fill(found.theta))
 
 
 def _error_df(problem: Problem) -> int | None:

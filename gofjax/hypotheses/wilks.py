@@ -73,7 +73,8 @@ def wilks_objection(
         return "an estimate runs to infinity"
     if bounds_tested(fit, tested, null_theta) > 1:
         return "several tested values are on bounds"
-    if (fit.space.on_bound(null_theta) | fit.flat_at_bound)[nuisance].any():
+    moves = nuisance & np.less(*fit.space.box)
+    if (fit.space.on_bound(null_theta) | fit.flat_at_bound)[moves].any():
         return "a nuisance parameter is on a bound"
     if set(fit.names) & edge_parameters(problem):
         return "the support depends on a parameter"

@@ -109,14 +109,12 @@ class Constraining(Response):
         curvature: Any = LowRank(weights, none, tuple(loose.tolist()))
         return Expansion(value, gradient, curvature)
 
-    def step_weights(self, predicted: Array, values: Array) -> Array:
-        return jnp.ones_like(predicted)
-
     def _by_entry(self, at: Point) -> tuple[Array, Array, Array]:
         predicted, gains = self.linear_predictor(at.params), self.gains
         assert gains is not None
         first = self.loss_slope(predicted, at.values) * gains
-        second = self.step_weights(predicted, at.values) * gains**2
+        weights = self.step_weights(predicted, at.values)
+        second = gains**2 if weights is None else weights * gains**2
         both = at.space.gathered(jnp.stack([first, second]), np.array(self.places))
         return jnp.sum(self.loss(predicted, at.values)), both[0], both[1]
 

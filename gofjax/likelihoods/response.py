@@ -49,6 +49,10 @@ class Response(Summed, Expectation, Cases):
     def working_weights(self, predicted: Array) -> Array | None:
         """Its expected second derivative, or None for 1."""
 
+    def step_weights(self, predicted: Array, values: Array) -> Array | None:
+        """Those that a solver steps by."""
+        return self.working_weights(predicted)
+
     def costs(self, params: PyTree, values: Array) -> Array:
         return self.loss(self.predicted(params, values), values)
 
@@ -62,14 +66,14 @@ class Response(Summed, Expectation, Cases):
             expansion.columns(self._predict(at), at.theta) if few else self.slopes(at)
         )
         value, first = self._loss_and_slope(at, predicted)
-        return expansion.gauss_newton(value, slopes, first, self._weights(at, predicted), stable)
+        return expansion.gauss_newton(value, slopes, first, self._stepping(at, predicted), stable)
 
     def low_rank(self, at: Point) -> Expansion:
         return self.low_rank_of(at, *self.slopes(at))
 
     def low_rank_of(self, at: Point, predicted: Array, slopes: Array) -> Expansion:
         value, first = self._loss_and_slope(at, predicted)
-        weights = self._weights(at, predicted)
+        weights = self._stepping(at, predicted)
         rows = (slopes if weights is None else slopes * jnp.sqrt(weights)).T
         curvature: Any = LowRank(jnp.zeros_like(at.theta), rows, tuple(range(len(at.theta))))
         return Expansion(value, jnp.sum(slopes * first, 1), curvature)
@@ -118,6 +122,10 @@ class Response(Summed, Expectation, Cases):
         factor = at.observed.factor
         value = jnp.sum(weigh(self.loss(predicted, at.values), factor))
         return value, weigh(self.loss_slope(predicted, at.values), factor)
+
+    def _stepping(self, at: Point, predicted: Array) -> Array | None:
+        own = self.step_weights(predicted, at.values)
+        return at.observed.factor if own is None else weigh(own, at.observed.factor)
 
     def _weights(self, at: Point, predicted: Array) -> Array | None:
         own = self.working_weights(predicted)

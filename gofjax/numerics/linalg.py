@@ -25,8 +25,7 @@ def solve_definite(matrix: Array, vector: Array) -> tuple[Array, Array]:
     """Solve a symmetric system for a vector or columns. Also the least pivot: definite if > 0."""
     size = len(vector)
     if size > UNROLLED:
-        factor = jnp.linalg.cholesky(matrix)
-        return jax.scipy.linalg.cho_solve((factor, True), vector), jnp.min(jnp.diag(factor)) ** 2
+        return by_cholesky(matrix, vector)
     rows = [[matrix[i, j] for j in range(i + 1)] for i in range(size)]
     x = list(vector)
     pivots = []
@@ -41,6 +40,12 @@ def solve_definite(matrix: Array, vector: Array) -> tuple[Array, Array]:
     for k in reversed(range(size)):
         x[k] = x[k] / pivots[k] - sum(rows[i][k] * x[i] for i in range(k + 1, size))
     return jnp.stack(x), jnp.min(jnp.stack(pivots))
+
+
+def by_cholesky(matrix: Array, vector: Array) -> tuple[Array, Array]:
+    """`solve_definite` in one call of LAPACK, which is far quicker to compile."""
+    factor = jnp.linalg.cholesky(matrix)
+    return jax.scipy.linalg.cho_solve((factor, True), vector), jnp.min(jnp.diag(factor)) ** 2
 
 
 def well_conditioned(matrix: Array) -> tuple[Array, Array]:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gofjax.core.records import Array, record, replace, static
-from gofjax.numerics.linalg import solve_definite
+from gofjax.numerics.linalg import by_cholesky, solve_definite
 
 # Where one term curves downwards, a sum keeps this share of the other's weight, to stay definite.
 _LEAST_SHARE = 0.25
@@ -46,7 +46,7 @@ class LowRank:
         spread = rows * variances
         inner = jnp.eye(len(rows), dtype=rows.dtype) + spread @ rows.T
         reach = rows[:, loose]
-        solved, _ = solve_definite(inner, jnp.column_stack([jnp.sum(spread * vector, 1), reach]))
+        solved, _ = by_cholesky(inner, jnp.column_stack([jnp.sum(spread * vector, 1), reach]))
         change, found = solved[:, 0], jnp.zeros_like(vector)
         # A constraint that is far weaker than the data leaves the solution to cancellation.
         pivot = jnp.min(jnp.where(is_loose, 1, self.weights))

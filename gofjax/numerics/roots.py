@@ -3,19 +3,21 @@
 import math
 from collections.abc import Callable
 
-_TOLERANCE = 1e-10
 _MOST_STEPS = 100
 
 
 def root_between(
-    function: Callable[[float], float], ends: tuple[float, float], values: tuple[float, float]
+    function: Callable[[float], float],
+    ends: tuple[float, float],
+    values: tuple[float, float],
+    tolerance: float = 1e-10,
 ) -> float:
     """Where `function`, which has these `values` at the `ends`, changes sign.
 
     It is the method of false position, with Anderson and Björck's (1973) weights.
     """
     (kept, last), (at_kept, at_last) = ends, values
-    close = _TOLERANCE * abs(last - kept)
+    close = tolerance * abs(last - kept)
     for step in range(_MOST_STEPS):
         if at_last == 0 or at_kept == 0 or abs(last - kept) <= close:
             break
@@ -23,7 +25,7 @@ def root_between(
         # Halving is the sure way past an infinite value, or a jump.
         smooth = 0 < share < 1 and math.isfinite(at_kept) and (step < 8 or step % 2)
         new = last + (share if smooth else 0.5) * (kept - last)
-        if smooth and abs(new - last) <= close and abs(at_last) < _TOLERANCE**0.5:
+        if smooth and abs(new - last) <= close and abs(at_last) < tolerance**0.5:
             return new
         at_new = function(new)
         if (at_new > 0) != (at_last > 0):

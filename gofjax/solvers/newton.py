@@ -148,7 +148,7 @@ def advance(
 
     slack = jnp.where(accepted, boldness * (now.slack + now.local.value - local.value), now.slack)
     scale = jnp.maximum(steps.natural_scale(local), memory * now.scale)
-    eased = now.damping * (0.2 if careful else 0.0)
+    eased = now.damping * (0.2 if careful or isinstance(local.curvature, LowRank) else 0.0)
     damping = jnp.where(ratio > 0.75, eased, now.damping * jnp.where(ratio < 0.25, 2, 1))
     damping = jnp.where(first, now.damping, jnp.where(accepted, damping, now.growth))
     trial, step = steps.propose(problem.space, theta, local, scale, damping, careful)

@@ -11,7 +11,7 @@ from jax import lax
 from jax.scipy.linalg import solve_triangular
 
 from gofjax.core.parameters import Space
-from gofjax.core.records import Array
+from gofjax.core.records import Array, Number
 from gofjax.likelihoods.expansion import Expansion
 from gofjax.numerics.linalg import LARGE, Spectrum, epsilon, solve_definite, well_conditioned
 from gofjax.numerics.low_rank import LowRank
@@ -114,11 +114,21 @@ def _checked(
 def _direct(local: Expansion, gradient: Array, scale: Array, moving: Array, damping: Array) -> Step:
     """By a Cholesky factorisation. Anything near singular gives NaN, and so a rejected step."""
     unit = jnp.where(moving, 1 / scale, 0)
-    matrix, added, pulls = local.curvature, jnp.where(moving, damping, 1), gradient * unit
-    if isinstance(matrix, LowRank):
-        solved, pivot = matrix.scaled(unit, added).solve(pulls)
+    matrix, pulls = local.curvature, gradient * unit
+
+    def solution(damping: Number) -> Array:
+        added = jnp.where(moving, damping, 1)
+        if isinstance(matrix, LowRank):
+            solved, pivot = matrix.scaled(unit, added).solve(pulls)
+        else:
+            solved, pivot = solve_definite(matrix * unit * unit[:, None] + jnp.diag(added), pulls)
+        return jnp.where(pivot > epsilon(scale) ** 0.6, solved, jnp.nan)
+
+    solved = solution(damping)
+    if isinstance(matrix, LowRank):  # whose steps may need damping to the very end
+        decrement = jnp.sum(
+            lax.cond(damping > 0, lambda: solution(0 * damping), lambda: solved) * pulls
+        )
     else:
-        solved, pivot = solve_definite(matrix * unit * unit[:, None] + jnp.diag(added), pulls)
-    solved = jnp.where(pivot > epsilon(scale) ** 0.6, solved, jnp.nan)
-    decrement = jnp.where(damping > 0, jnp.inf, jnp.sum(solved * pulls))
+        decrement = jnp.where(damping > 0, jnp.inf, jnp.sum(solved * pulls))
     return Step(-solved * unit, decrement, jnp.full_like(decrement, 0.2))

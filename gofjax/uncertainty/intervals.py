@@ -11,7 +11,7 @@ from gofjax.batch.kernel import Job, Outcome
 from gofjax.batch.plan import Plan, RunOptions
 from gofjax.batch.replicate import replicate
 from gofjax.core.formatting import percent
-from gofjax.core.inputs import require_choice
+from gofjax.core.inputs import join, require_choice
 from gofjax.core.layout import Layout
 from gofjax.core.records import Array, Number, PyTree, namespace, record, static
 from gofjax.core.shell import holds, inspects
@@ -29,6 +29,8 @@ METHODS = ("auto", "wald", "profile")
 # The default profiles while the intervals, times the work of one step, are below this. A step's
 # work is its rows times its squared parameters, and what any step costs.
 _MOST_WORK, _ANY_STEP = 5e8, 5e3
+# More ends than this that stop in one way share a note.
+_NAMED_SINGLY = 2
 
 
 def conf_int(
@@ -192,9 +194,18 @@ def end_notes(
     names: Sequence[str], level: float, methods: Sequence[str], states: Array, lowest: Number
 ) -> list[str]:
     """What must be said of ends that did not simply cross their level."""
-    found = [
-        f"The {('lower', 'upper')[side]} end of the {percent(level)} {methods[i % len(methods)]} "
-        f"interval for {names[i]} {ENDINGS[End(int(states[i, side]))]}."
-        for i, side in np.argwhere(states)
-    ]
+    ends: dict[tuple[str, End], list[tuple[str, str]]] = {}
+    for i, side in np.argwhere(states):
+        alike = ends.setdefault((methods[i % len(methods)], End(int(states[i, side]))), [])
+        alike.append((("lower", "upper")[side], names[i]))
+    found = []
+    for (method, end), alike in ends.items():
+        interval = f"{percent(level)} {method} interval"
+        if len(alike) > _NAMED_SINGLY:
+            whose = join(dict.fromkeys(name for _, name in alike))
+            found.append(f"For each of {whose}, an end of the {interval} {ENDINGS[end]}.")
+            continue
+        found += [
+            f"The {side} end of the {interval} for {name} {ENDINGS[end]}." for side, name in alike
+        ]
     return found + better_optimum(np.min(lowest))

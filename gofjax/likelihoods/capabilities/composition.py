@@ -3,7 +3,7 @@
 import abc
 from typing import NamedTuple
 
-from gofjax.core.records import Array, PyTree
+from gofjax.core.records import Array, Number, PyTree
 from gofjax.likelihoods.model import Model
 from gofjax.likelihoods.problem import Problem
 
@@ -26,6 +26,10 @@ class Composed(Model):
     @abc.abstractmethod
     def by_sample(self, params: PyTree, values: PyTree) -> Array:
         """A row for each bin, with the expected count of each of its channel's samples, then 0."""
+
+    def own_variances(self, params: PyTree, values: PyTree) -> Number:
+        """The variances of those that no parameter stands for."""
+        return 0.0
 
     def counts(self, values: PyTree) -> Array:
         """The observed count in each bin."""

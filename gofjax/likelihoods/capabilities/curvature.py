@@ -14,7 +14,7 @@ from gofjax.likelihoods.expansion import Expansion
 from gofjax.likelihoods.model import Model, Point
 from gofjax.likelihoods.observations import Observations
 from gofjax.likelihoods.problem import Problem, total
-from gofjax.numerics.linalg import UNROLLED
+from gofjax.numerics.linalg import LARGE, UNROLLED
 
 
 class Curvature(Model):
@@ -82,6 +82,14 @@ def is_low_rank(problem: Problem) -> bool:
     count = len({i for places, _ in own for i in places.tolist()})
     rows = sum(units for places, units in own if not len(places))
     return count > UNROLLED and 0 < rows < _ROWS_FOR_EACH * count
+
+
+def working_size(problem: Problem) -> int:
+    """Roughly how many numbers a step works on."""
+    size = problem.space.size
+    if is_low_rank(problem):  # where fits take very different times, so few should share a chunk
+        return 16 * size * sum(t.model.units(t.observed.values) for t in problem.data_terms)
+    return problem.units if size < LARGE else max(problem.units, size**2)
 
 
 @compiled

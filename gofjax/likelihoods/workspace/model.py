@@ -1,7 +1,7 @@
 """The expected counts of a workspace, and their derivatives at the cost of one evaluation."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import jax
 import jax.numpy as jnp
@@ -9,13 +9,19 @@ import numpy as np
 
 from gofjax.core.compilation import evaluated
 from gofjax.core.formatting import plural
+from gofjax.core.inputs import join
 from gofjax.core.records import Array, record, replace, static
 from gofjax.likelihoods.capabilities.composition import Composed, Outline
 from gofjax.likelihoods.expansion import Expansion
-from gofjax.likelihoods.model import Point
+from gofjax.likelihoods.model import Bound, Point
 from gofjax.likelihoods.observations import Observations
 from gofjax.likelihoods.tally import Tally
 from gofjax.likelihoods.workspace.interpolation import log_factor, rounded_size, slope_and_bend
+from gofjax.numerics import samplers
+from gofjax.numerics.counting import half_deviance
+
+# How far below 0 an empty bin can pull its expected count.
+_GIVE = 0.01
 
 
 @record
@@ -49,6 +55,28 @@ class WorkspaceModel(Tally, Composed):
 
     def by_sample(self, params: Array, values: Array | None) -> Array:
         return self._scaled(*self._inputs(params))
+
+    def loss(self, predicted: Array, values: Array) -> Array:
+        """An empty bin pulls its expected count down, so a steep wall stops that at about 0.
+
+        With none, as in pyhf, the fit could gain without limit from a negative count.
+        """
+        seen, empty = values > 0, predicted + jnp.minimum(predicted, 0) ** 2 / (2 * _GIVE)
+        return jnp.where(seen, half_deviance(values, jnp.where(seen, predicted, 1)), empty)
+
+    def loss_slope(self, predicted: Array, values: Array) -> Array:
+        wall = jnp.where(values > 0, 0, jnp.minimum(predicted, 0) / _GIVE)
+        return super().loss_slope(predicted, values) + wall
+
+    def step_weights(self, predicted: Array, values: Array) -> Array:
+        """Scoring would make an empty bin stiffer than that wall as its expected count neared 0."""
+        return self.working_weights(jnp.where(values > 0, predicted, jnp.maximum(predicted, _GIVE)))
+
+    def sample(self, key: Array, params: Array) -> Array:
+        return samplers.poisson(key, jnp.maximum(self.mean(params), 0)).astype(params.dtype)
+
+    def asimov(self, at: Point) -> Bound:
+        return self, replace(at.observed, values=jnp.maximum(self.mean(at.params), 0))
 
     def slopes(self, at: Point) -> tuple[Array, Array]:
         mean, rows, _ = self._derivatives(at.params)
@@ -112,9 +140,17 @@ class WorkspaceModel(Tally, Composed):
         return {"measurement": f"{self.measurement}, {of}"}
 
     def fault(self, at: Point) -> str | None:
-        mean = evaluated(lambda: self.mean(at.params))
-        places = [(own.name, i) for own in self.channels for i in range(own.bins)]
-        for (name, i), expected, seen in zip(places, mean, at.values, strict=True):
-            if not (expected > 0 or expected == seen == 0):
-                return f"bin {i} of channel {name!r} expects {expected:g} events and has {seen:g}"
+        for place, expected, seen in self._bins(at):
+            if not (expected > 0 or (seen == 0 and np.isfinite(expected))):
+                return f"{place} expects {expected:g} events and has {seen:g}"
         return None
+
+    def remarks(self, at: Point) -> list[str]:
+        walled = join(place for place, expected, _ in self._bins(at) if expected < 0)
+        return [f"The expected count is held at about 0 in {walled}, not to go below."] * bool(
+            walled
+        )
+
+    def _bins(self, at: Point) -> Iterator[tuple[str, float, float]]:
+        places = (f"bin {i} of channel {c.name!r}" for c in self.channels for i in range(c.bins))
+        return zip(places, evaluated(lambda: self.mean(at.params)), at.values, strict=True)

@@ -1,0 +1,33 @@
+"""The likelihood ratio of Asimov data, which says how far apart two hypotheses are."""
+
+import jax.numpy as jnp
+import numpy as np
+
+from gofjax.core.compilation import compiled, for_each
+from gofjax.core.parameters import Space
+from gofjax.core.records import Array
+from gofjax.estimation.estimators import MaximumLikelihood
+from gofjax.estimation.result import Fit
+from gofjax.likelihoods.capabilities.expectation import asimov
+from gofjax.likelihoods.problem import Problem
+from gofjax.solvers.solution import THOROUGH
+
+
+def expected_distances(fit: Fit, truths: Array, name: str, values: Array) -> np.ndarray:
+    """`expected_distance` from each of the `truths` to the null that holds `name` at each value."""
+    spaces = [fit.space.at(truth) for truth in truths]
+    pairs = zip(spaces, np.asarray(values).tolist(), strict=True)
+    calls = [(fit.problem.within(space), space.under({name: value})) for space, value in pairs]
+    return np.array([found[0] for found in for_each(expected_distance, calls)])
+
+
+@compiled
+def expected_distance(problem: Problem, held: Space) -> tuple[Array, Array]:
+    """Twice the log ratio on the data expected at the start; and the start less the null's fit."""
+    truth = problem.space.start
+    expected = asimov(problem, truth)
+    found = MaximumLikelihood().solve(expected.within(held), held.start, THOROUGH)
+    least = expected.cost(truth)
+    distance = jnp.where(found.stationary, jnp.maximum(2 * (found.cost - least), 0), jnp.inf)
+    distance = jnp.where(jnp.isfinite(least), distance, jnp.nan)  # the model does not exist there
+    return distance, truth - problem.space.restrict(held.fill(found.theta))

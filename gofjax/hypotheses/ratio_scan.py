@@ -1,0 +1,218 @@
+"""The likelihood-ratio test at each of some values of a parameter, as limits and CLs need it."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gofjax.batch.plan import Plan
+from gofjax.batch.replicate import replicate
+from gofjax.core.compilation import for_each
+from gofjax.core.inputs import as_count, require_choice
+from gofjax.core.records import Array
+from gofjax.core.status import Status
+from gofjax.estimation.interest import position
+from gofjax.estimation.misfit import misfit
+from gofjax.estimation.result import Fit
+from gofjax.hypotheses.calibration import METHODS, tie_margin
+from gofjax.hypotheses.composite import Toys, observed
+from gofjax.hypotheses.contrasts import Ratio
+from gofjax.hypotheses.expected import expected_distances
+from gofjax.hypotheses.null import Null, holding, holding_each
+from gofjax.hypotheses.wilks import wilks_objection
+from gofjax.likelihoods.capabilities.curvature import is_low_rank
+from gofjax.likelihoods.capabilities.drawing import UNCHECKED, for_simulation
+from gofjax.likelihoods.capabilities.expectation import Expectation
+from gofjax.likelihoods.capabilities.scale import estimates_scale
+
+SIGMAS = (-2, -1, 0, 1, 2)
+# By default each point gets about this many values' worth of toys, within these numbers of toys.
+_TOY_VALUES, _TOYS = 1_000_000, (10_000, 400_000)
+# With many constrained parameters, this many of their products with the values.
+_WIDE_VALUES, _WIDE_TOYS = 200_000_000, (2000, 10_000)
+# A bound this many σ away has no effect, and nor has one that the model cannot come near.
+_FAR = 1e3
+# Failed toys are left out, which could move a tail of 5% once they are this share of all.
+_MANY_FAILED = 0.005
+
+
+class Tested(NamedTuple):
+    """One value: the data's statistic, and the null that holds the parameter there."""
+
+    statistic: float
+    contrast: Ratio
+    null: Null
+
+
+@dataclasses.dataclass
+class RatioScan:
+    """With `cls` the test is one-sided. The background is fitted at the value `nearest`."""
+
+    fit: Fit
+    name: str
+    nearest: float
+    asked: str
+    n_resamples: int | None
+    plan: Plan
+    cls: bool
+
+    def __post_init__(self) -> None:
+        fit, method = self.fit, self.asked
+        require_choice("method", method, METHODS)
+        self.i = position(fit, self.name)
+        self.floor, self.ceiling = (float(end[self.i]) for end in fit.space.box)
+        self.wide, units = is_low_rank(fit.problem), fit.problem.units
+        count = np.clip(_TOY_VALUES // units, *_TOYS)
+        count = (
+            np.clip(_WIDE_VALUES // (units * fit.space.size), *_WIDE_TOYS) if self.wide else count
+        )
+        given = self.n_resamples
+        self.count = int(count) if given is None else as_count("n_resamples", given, 100)
+        self.runs = self.drawn = self.failed = 0
+        # The relative Monte Carlo error of the observed CLs, at each value that has had toys.
+        self.scatter: dict[float, float] = {}
+        self.background = holding(fit, {self.name: self.nearest}).theta(fit)
+        if np.isnan(self.background).any():  # the data rule that value out, so keep the others
+            self.background = np.where(np.arange(len(fit.theta)) == self.i, self.nearest, fit.theta)
+        self.objection = objection_to_formulas(fit, self.i, self.background)
+        self.doubted = self.objection not in (None, UNCHECKED)
+        self.toys = method == "simulate" or (method == "auto" and self.doubted)
+
+    def calibration(self, where: str) -> str:
+        """How p-values are found, and why. Toys are drawn `where`."""
+        why = f"since {self.objection}" if self.objection else "which hold here"
+        why = why if self.asked == "auto" else "as requested"
+        if self.objection == UNCHECKED:
+            why = "unchecked, since the model cannot be simulated"
+        return f"{f'{self.count:,} toys {where}' if self.toys else 'asymptotic formulas'}, {why}"
+
+    @property
+    def cautions(self) -> tuple[str, ...]:
+        doubt = f"The asymptotic formulas may not hold, since {self.objection}. "
+        due = {
+            doubt + 'method="auto" would use toys.': self.doubted and not self.toys,
+            f"{self.failed:,} of {self.drawn:,} toys could not be fitted, and were left out.": (
+                self.failed > _MANY_FAILED * self.drawn
+            ),
+        }
+        return (*(text for text, holds in due.items() if holds), *misfit(self.fit))
+
+    def tested(self, grid: np.ndarray) -> dict[int, Tested]:
+        """By their places in the grid, those values at which the data are possible."""
+        fit = self.fit
+        nulls = holding_each(fit, [{self.name: value} for value in grid])
+        pairs = {
+            i: (Ratio(own.fit.space.at(own.fit.theta), 1, fit.rank, own.tested, -self.cls), own)
+            for i, own in enumerate(nulls)
+            if own.fit.status != Status.NOT_FINITE
+        }
+        calls = [(ratio, fit.problem, null.theta(fit), fit.theta) for ratio, null in pairs.values()]
+        seen = np.maximum(for_each(observed, calls), 0).tolist()
+        return {i: Tested(value, *pairs[i]) for i, value in zip(pairs, seen, strict=True)}
+
+    def pvalues(self, grid: np.ndarray, count: int) -> np.ndarray:
+        """A row for each value: the p-value, and for CLs those expected at each of `SIGMAS`.
+
+        With a `count` of 0 they are from the formulas.
+        """
+        rows, tests = np.zeros((len(grid), 1 + self.cls * len(SIGMAS))), self.tested(grid)
+        rows[grid == self.floor] = self.cls  # which stands if the data are impossible there
+        if count:
+            for i, test in tests.items():
+                rows[i] = self._by_toys(test, grid[i], count)
+            return rows
+        bounds = (self.floor,) if self.cls else (self.floor, self.ceiling)
+        gaps = np.transpose([self.gaps(bound, grid[list(tests)]) for bound in bounds])
+        for (i, test), own in zip(tests.items(), gaps.tolist(), strict=True):
+            if self.cls:
+                rows[i] = np.exp(np.subtract(*log_tails(test.statistic, *own)))
+            else:
+                rows[i] = _two_sided(test.statistic, own)
+        return rows
+
+    def draws(self, test: Tested, truth: Array, count: int) -> Array:
+        """The statistic of toys from `truth`, in order."""
+        self.runs += 1
+        problem = test.null.fit.problem.within(self.fit.space)
+        job = Toys(for_simulation(problem, truth), truth, test.contrast)
+        # The same key at every value makes the p-values vary smoothly along the grid.
+        values, ok = replicate(job, count, self.plan.part(self.runs, same_key=True), "toys")
+        self.drawn, self.failed = self.drawn + count, self.failed + int(np.sum(~ok))
+        if not ok.any():
+            raise ValueError(
+                f"No toy at {self.name} = {truth[self.i]:g} could be fitted. Give the fit a "
+                "bound at which the model still exists."
+            )
+        return np.sort(np.maximum(values[ok], 0))
+
+    def _by_toys(self, test: Tested, grid_value: float, count: int) -> Array:
+        theta = test.null.theta(self.fit)
+        if not self.cls:
+            draws = self.draws(test, theta, count)
+            return at_least(draws, np.array([test.statistic])) / len(draws)
+        background, signal = (self.draws(test, truth, count) for truth in (self.background, theta))
+        cuts = np.append(test.statistic, typical(background))
+        tails = [at_least(draws, cuts) / len(draws) for draws in (signal, background)]
+        self.scatter[grid_value] = relative_error([tail[0] for tail in tails], count)
+        return (tails[0] / tails[1].clip(1 / count)).clip(max=1)
+
+    def gaps(self, bound: float, values: np.ndarray) -> Array:
+        """How many σ each value is from a bound."""
+        gaps = np.where(np.isinf(bound) | (values == bound), abs(bound - values), np.nan)
+        # The model may not exist on the bound itself, as at a scale of 0.
+        for share in (0, 1e-6):
+            unknown = np.flatnonzero(np.isnan(gaps))
+            truths = np.tile(self.background, (len(unknown), 1))
+            truths[:, self.i] = bound + share * (values[unknown] - bound)
+            distances = expected_distances(self.fit, truths, self.name, values[unknown])
+            gaps[unknown] = np.minimum(distances**0.5 / self.fit.scale, _FAR)
+        return np.where(np.isnan(gaps), _FAR, gaps)
+
+
+def objection_to_formulas(fit: Fit, i: int, background: Array) -> str | None:
+    if estimates_scale(fit.problem):
+        return "the scale was estimated"
+    objection = wilks_objection(fit, (i,), background)
+    if not fit.problem.offers(Expectation) and np.isfinite([e[i] for e in fit.space.box]).any():
+        return objection or "the formulas need expected data, which this likelihood lacks"
+    return objection
+
+
+def at_least(draws: Array, cuts: Array) -> Array:
+    """How many of the sorted draws reach each cut."""
+    return len(draws) - np.searchsorted(draws, cuts - tie_margin(cuts))
+
+
+def relative_error(shares: Sequence[float], count: int) -> float:
+    """That of a ratio of two shares, each of `count` toys."""
+    return float(np.sqrt(np.sum(1 / np.maximum(shares, 1 / count) - 1) / count))
+
+
+def typical(background: Array) -> Array:
+    """The statistic of background alone, as it goes from a deficit to an excess by `SIGMAS`."""
+    from scipy.special import ndtr
+
+    return np.quantile(background, ndtr(-np.array(SIGMAS)), method="inverted_cdf")
+
+
+def log_tails(root: float, gap: float) -> tuple[Array, Array]:
+    """CLs+b and CLb, observed and then at each of `SIGMAS`, for a value `gap` σ above no signal.
+
+    The formulas are those of Cowan, Cranmer, Gross and Vitells (2011).
+    """
+    from scipy.special import log_ndtr
+
+    z = np.append(_beyond(root, gap) if gap else 0.0, gap - np.array(SIGMAS))
+    return log_ndtr(-z), log_ndtr(gap - z)
+
+
+def _two_sided(statistic: float, gaps: list[float]) -> float:
+    from scipy.special import ndtr
+
+    return sum(ndtr(-_beyond(statistic**0.5, gap)) for gap in gaps)
+
+
+def _beyond(root: float, gap: float) -> float:
+    """How far the unbounded estimate must be for the bounded ratio to reach root²."""
+    return root if root <= gap else (root**2 + gap**2) / (2 * gap) if gap else np.inf
