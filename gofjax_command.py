@@ -74,9 +74,9 @@ def _resamples(default: int) -> Decorator:
 def main() -> None:
     """Fit a model to a table, test whether it fits, and say how sure we can be.
 
-    FILE is CSV, TSV, a whitespace table, Excel or Parquet, or - for standard input. A column is
-    given by name or by number. The exit code is 0 on success, 2 for bad input and 3 for a failed
-    fit.
+    FILE is CSV, TSV, a whitespace table, Excel or Parquet (JSON for a workspace), or - for standard
+    input. A column is given by name or by number. The exit code is 0 on success, 2 for bad input
+    and 3 for a failed fit.
     """
     # Redirected on Windows, the streams would be in a code page that has no χ.
     for stream in (sys.stdout, sys.stderr):
@@ -84,12 +84,16 @@ def main() -> None:
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
 
 
-def _subcommand(*options: Decorator) -> Callable[[Callable[[], None]], click.Command]:
+def _subcommand(
+    *options: Decorator, table: bool = True
+) -> Callable[[Callable[[], None]], click.Command]:
     """Declare a subcommand that runs its namesake in `gofjax.cli.commands`."""
-    shared: list[Decorator] = [
+    outputs: list[Decorator] = [
         click.option("--json", "as_json", is_flag=True, help="Write JSON to standard output."),
         click.option("--plot", metavar="PATH", help="Save a picture as .png, .pdf or .svg."),
         click.option("--output", metavar="PATH", help="Save the main table as CSV."),
+    ]
+    reading: list[Decorator] = [
         click.option(
             "--omit-missing", is_flag=True, help="Leave out rows with missing cells, and list them."
         ),
@@ -99,17 +103,18 @@ def _subcommand(*options: Decorator) -> Callable[[Callable[[], None]], click.Com
             help="The decimal mark, if the file leaves it in doubt.",
         ),
         click.option("--sheet", metavar="NAME", help="The sheet of an Excel file."),
-        click.option(
-            "--seed", type=int, help="The key for random draws. By default it comes from the data."
-        ),
     ]
+    seed = click.option(
+        "--seed", type=int, help="The key for random draws. By default it comes from the data."
+    )
+    shared = [*outputs, *reading * table, seed]
 
     def declare(described: Callable[[], None]) -> click.Command:
         @functools.wraps(described)
         def run(**given: Any) -> None:
             from gofjax.cli import commands, session
 
-            common = {name: given.pop(name) for name in _COMMON}
+            common = {name: given.pop(name) for name in _COMMON if name in given}
             raise SystemExit(session.run(getattr(commands, described.__name__), common, given))
 
         source = click.argument(
@@ -313,6 +318,32 @@ def regression() -> None:
 )
 def bootstrap() -> None:
     """Give an interval for a statistic."""
+
+
+@_subcommand(
+    click.option(
+        "--patch",
+        multiple=True,
+        type=click.Path(exists=True, dir_okay=False),
+        help="A JSON Patch that adds a signal, or a patch set, whose patches are all tested.",
+    ),
+    click.option("--signal", metavar="NAME", help="The one patch to take from a patch set."),
+    click.option("--measurement", metavar="NAME", help="The default is the first."),
+    click.option("--strength", type=float, default=1.0, help="The signal strength to test."),
+    click.option(
+        "--method",
+        type=click.Choice(["auto", "asymptotic", "simulate"]),
+        default="auto",
+        help="With auto, toys are drawn where the asymptotic formulas are in doubt.",
+    ),
+    click.option(
+        "--resamples", type=click.IntRange(100), metavar="N", help="Toys under each hypothesis."
+    ),
+    click.option("--impacts", is_flag=True, help="Rank the nuisances, and save or plot that."),
+    table=False,
+)
+def workspace() -> None:
+    """Fit a HistFactory workspace in pyhf's JSON, and give CLs and the limit."""
 
 
 @main.command()

@@ -4,6 +4,7 @@ from .core.records import record as record
 from .core.records import static as static
 from .core.status import GofjaxWarning as GofjaxWarning
 from .core.status import Status as Status
+from .distributions.catalogue import bernstein as bernstein
 from .distributions.catalogue import family as family
 from .distributions.catalogue import mixture as mixture
 from .distributions.catalogue import shifted as shifted
@@ -76,6 +77,7 @@ from .likelihoods.histogram import histogram as histogram
 from .likelihoods.priors import prior as prior
 from .likelihoods.regression.covariates import covariates as covariates
 from .likelihoods.sample import sample as sample
+from .likelihoods.templates import templates as templates
 from .plots.calibration import plot_calibration as plot_calibration
 from .plots.dispatch import plot as plot
 from .plots.extremes import plot_return_levels as plot_return_levels

@@ -13,6 +13,7 @@ from gofjax.cli.distribution import distribution as distribution
 from gofjax.cli.reading import TOTAL
 from gofjax.cli.regression import regression as regression
 from gofjax.cli.session import Session
+from gofjax.cli.workspace import workspace as workspace
 from gofjax.core.formatting import percent
 from gofjax.core.inputs import join
 from gofjax.core.records import replace

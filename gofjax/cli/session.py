@@ -29,10 +29,10 @@ class Session:
     as_json: bool
     plot: str | None
     output: str | None
-    decimal: str | None
-    sheet: str | None
-    omit_missing: bool
     seed: int | None
+    decimal: str | None = None
+    sheet: str | None = None
+    omit_missing: bool = False
     results: dict[str, Any] = dataclasses.field(default_factory=dict)
     notes: list[str] = dataclasses.field(default_factory=list)
 
@@ -47,6 +47,11 @@ class Session:
                     f"{join(dropped)}."
                 )
         return table
+
+    def protect(self, inputs: Sequence[str]) -> None:
+        """Refuse outputs that cannot be written, or that would overwrite one of these files."""
+        for source in inputs:
+            _check_outputs(source, [path for path in (self.plot, self.output) if path], self.plot)
 
     def note(self, text: str) -> None:
         """Something that the user must know, which also goes into the JSON."""
@@ -78,9 +83,7 @@ def run(command: Callable[..., None], common: dict[str, Any], options: dict[str,
     """Run a subcommand, and return its exit code."""
     session, code = Session(**common), 0
     try:
-        _check_outputs(
-            session.file, [path for path in (session.plot, session.output) if path], session.plot
-        )
+        session.protect([session.file])
         # The printouts say it all.
         with warnings.catch_warnings(action="ignore", category=GofjaxWarning):
             command(session, **options)

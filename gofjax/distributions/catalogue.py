@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from gofjax.core.inputs import as_count
 from gofjax.distributions import (
     composite,
     discrete,
@@ -11,7 +12,10 @@ from gofjax.distributions import (
     lifetimes,
     positive,
     real_line,
+    resonances,
 )
+from gofjax.distributions.bernstein import Bernstein
+from gofjax.distributions.crystal_ball import CrystalBall
 from gofjax.distributions.family import Family
 from gofjax.distributions.frozen import Distribution
 from gofjax.distributions.inflated import ZeroInflated
@@ -37,6 +41,10 @@ FAMILIES: dict[str, Family] = {
         real_line.Cauchy(),
         real_line.Gumbel(),
         real_line.Uniform(),
+        CrystalBall(two_sided=False),
+        CrystalBall(two_sided=True),
+        resonances.Voigt(),
+        resonances.RelativisticBreitWigner(),
         discrete.Poisson(),
         discrete.Binomial(),
         discrete.NegativeBinomial(),
@@ -48,7 +56,12 @@ FAMILIES: dict[str, Family] = {
 }
 
 
-_SYNONYMS: dict[Any, str] = {"gaussian": "normal", "log_logistic": "loglogistic"}
+_HIGHEST_DEGREE = 30
+_SYNONYMS: dict[Any, str] = {
+    "gaussian": "normal",
+    "log_logistic": "loglogistic",
+    "crystalball": "crystal_ball",
+}
 
 
 def family(name: Any) -> Family:
@@ -103,6 +116,18 @@ def shifted(inner: Any) -> Family:
     if not isinstance(inner, positive.Positive):
         raise ValueError(f"Only a continuous family from 0 up can be shifted, not {inner!r}.")
     return composite.Shifted(inner)
+
+
+def bernstein(degree: int, low: float, high: float) -> Family:
+    """Any polynomial density from `low` to `high` whose Bernstein coefficients are not negative.
+
+    Its parameters `share_1`, ... are each from 0 to 1, and start at a flat density.
+    """
+    if as_count("degree", degree) > _HIGHEST_DEGREE:
+        raise ValueError(f"degree is {degree}, and the most is {_HIGHEST_DEGREE}.")
+    if not -math.inf < float(low) < float(high) < math.inf:
+        raise ValueError(f"low must be below high, and both finite; got {low:g} and {high:g}.")
+    return Bernstein(int(degree), float(low), float(high))
 
 
 def mixture(*components: Any) -> Family:

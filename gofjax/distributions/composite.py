@@ -37,6 +37,10 @@ class Wrapper(Family):
     def known(self) -> tuple[str, ...]:
         return self.inner.known
 
+    @property
+    def usual(self) -> dict[str, float]:
+        return self.inner.usual
+
     def smoothed(self) -> Family:
         smooth = self.inner.smoothed()
         return self if smooth is self.inner else replace(self, inner=smooth)
@@ -166,6 +170,10 @@ class Mixture(Family):
     @property
     def known(self) -> tuple[str, ...]:
         return tuple(self.outer(i, name) for i, c in self._numbered for name in c.known)
+
+    @property
+    def usual(self) -> dict[str, float]:
+        return {self.outer(i, k): v for i, c in self._numbered for k, v in c.usual.items()}
 
     def least_share(self, p: Params) -> Number:
         return jnp.min(jnp.stack(self._shares(p)))

@@ -139,6 +139,11 @@ class Family(abc.ABC):
         return ()
 
     @property
+    def usual(self) -> dict[str, float]:
+        """Starts for the parameters of its shape, which `p0` may leave out."""
+        return {}
+
+    @property
     def edges(self) -> tuple[str | None, str | None]:
         """The parameters, if any, that are the lower and upper ends of the support."""
         return None, None

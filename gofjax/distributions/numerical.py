@@ -43,8 +43,10 @@ def reach(dtype: Any) -> float:
     return -math.log(np.finfo(dtype).tiny) - 1
 
 
-def continuous_quantile(family: Any, below: Array, above: Array, p: dict[str, Array]) -> Array:
-    """Newton's method on the log-odds, inside a bracket that bisection falls back on."""
+def continuous_quantile(
+    family: Any, below: Array, above: Array, p: dict[str, Array], near: Array | None = None
+) -> Array:
+    """Newton's method on the log-odds from `near`, in a bracket that bisection falls back on."""
     goal = jnp.log(below) - jnp.log(above) + 0 * sum(p.values())
 
     def error_and_slope(
@@ -69,7 +71,8 @@ def continuous_quantile(family: Any, below: Array, above: Array, p: dict[str, Ar
         return count + 1, moved, left, right, change, settled
 
     far = jnp.full_like(still[2], reach(goal.dtype))
-    start = (0, jnp.zeros_like(far), -far, far, far, jnp.zeros(far.shape, bool))
+    first = 0 if near is None else to_line(lax.stop_gradient(near), *support).clip(-far, far)
+    start = (0, jnp.zeros_like(far) + first, -far, far, far, jnp.zeros(far.shape, bool))
     t = lax.while_loop(lambda s: (s[0] < _MOST_STEPS) & ~s[5].all(), narrow, start)[1]
 
     def polish(_: int, x: Array) -> Array:

@@ -17,7 +17,7 @@ from gofjax.hypotheses.cls import strength
 from gofjax.hypotheses.composite import ratio_test
 from gofjax.hypotheses.expected import expected_distances
 from gofjax.hypotheses.null import holding
-from gofjax.hypotheses.ratio_scan import at_least
+from gofjax.hypotheses.ratio_scan import at_least, toy_count
 from gofjax.hypotheses.result import TestResult
 from gofjax.likelihoods.capabilities.expectation import Expectation
 
@@ -70,7 +70,7 @@ def discovery(
     signal: Mapping[str, float] | float = 1.0,
     *,
     method: str = "auto",
-    n_resamples: int = 9999,
+    n_resamples: int | None = None,
     key: Any = None,
     **run: Unpack[RunOptions],
 ) -> Discovery:
@@ -82,7 +82,7 @@ def discovery(
     from scipy.special import ndtri, ndtri_exp
 
     fit, name, floor, value = strength(fit, signal, "A significance")
-    request = Request(method, n_resamples, Plan.of(key, run, fit))
+    request = Request(method, toy_count(fit, n_resamples), Plan.of(key, run, fit))
     test = ratio_test(fit, {name: floor}, request)
     distance = np.nan
     if fit.problem.offers(Expectation):

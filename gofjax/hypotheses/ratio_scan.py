@@ -62,13 +62,7 @@ class RatioScan:
         require_choice("method", method, METHODS)
         self.i = position(fit, self.name)
         self.floor, self.ceiling = (float(end[self.i]) for end in fit.space.box)
-        self.wide, units = is_low_rank(fit.problem), fit.problem.units
-        count = np.clip(_TOY_VALUES // units, *_TOYS)
-        count = (
-            np.clip(_WIDE_VALUES // (units * fit.space.size), *_WIDE_TOYS) if self.wide else count
-        )
-        given = self.n_resamples
-        self.count = int(count) if given is None else as_count("n_resamples", given, 100)
+        self.wide, self.count = is_low_rank(fit.problem), toy_count(fit, self.n_resamples)
         self.runs = self.drawn = self.failed = 0
         # The relative Monte Carlo error of the observed CLs, at each value that has had toys.
         self.scatter: dict[float, float] = {}
@@ -168,6 +162,14 @@ class RatioScan:
             distances = expected_distances(self.fit, truths, self.name, values[unknown])
             gaps[unknown] = np.minimum(distances**0.5 / self.fit.scale, _FAR)
         return np.where(np.isnan(gaps), _FAR, gaps)
+
+
+def toy_count(fit: Fit, given: int | None) -> int:
+    if given is not None:
+        return as_count("n_resamples", given, 100)
+    if is_low_rank(fit.problem):
+        return int(np.clip(_WIDE_VALUES // (fit.problem.units * fit.space.size), *_WIDE_TOYS))
+    return int(np.clip(_TOY_VALUES // fit.problem.units, *_TOYS))
 
 
 def objection_to_formulas(fit: Fit, i: int, background: Array) -> str | None:

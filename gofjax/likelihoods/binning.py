@@ -104,14 +104,7 @@ def histogram_panel(
 ) -> Panel:
     """A sample's density in cells, with the family's. `total` is how many values it expects."""
     x, factor, events = observed.values, observed.factor, observed.events
-    count: Any = view.bins if np.isscalar(view.bins) else int(np.clip(2 * total**0.4, 5, 80))
-    if np.ndim(view.bins):
-        edges = np.asarray(view.bins, float)
-    elif family.discrete:
-        step = np.ceil((np.ptp(x) + 1) / max(count, 40))
-        edges = np.arange(x.min(), x.max() + 1 + step, step) - 0.5
-    else:
-        edges = view.span(x, count + 1)
+    edges = drawn_edges(view, x, total, family.discrete)
     seen, per = np.histogram(x, edges, weights=factor)[0], total * np.diff(edges)
     squares = None
     if events is not None:
@@ -125,6 +118,17 @@ def histogram_panel(
         line, unit = (smooth := view.span(edges, 300), family.pdf(smooth, p)), "density"
     rest = {"line": line, "labels": ("x", unit), "name": family.name, "floor": 0.1 / per.max()}
     return counts_panel(middles, seen, expected, squares, per, **rest)
+
+
+def drawn_edges(view: View, x: Array, total: float, discrete: bool) -> np.ndarray:
+    """The bins of a picture of so many values."""
+    count: Any = view.bins if np.isscalar(view.bins) else int(np.clip(2 * total**0.4, 5, 80))
+    if np.ndim(view.bins):
+        return np.asarray(view.bins, float)
+    if discrete:
+        step = np.ceil((np.ptp(x) + 1) / max(count, 40))
+        return np.arange(x.min(), x.max() + 1 + step, step) - 0.5
+    return view.span(x, count + 1)
 
 
 def as_edges(name: str, values: Any, dtype: Any) -> Array:

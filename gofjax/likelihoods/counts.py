@@ -13,6 +13,9 @@ from gofjax.core.records import Array, PyTree, length, record, static
 from gofjax.core.signatures import Arguments, Converted
 from gofjax.core.tracing import Program, trace
 from gofjax.likelihoods.base import Likelihood, OfFunction
+from gofjax.likelihoods.capabilities.display import Image, View
+from gofjax.likelihoods.images import by_place, on_grid
+from gofjax.likelihoods.model import Point
 from gofjax.likelihoods.observations import Observations
 from gofjax.likelihoods.problem import Problem
 from gofjax.likelihoods.tally import Tally, as_counts, planned, total_of
@@ -77,6 +80,12 @@ class CountsModel(Tally):
     @property
     def title(self) -> str:
         return f"{'Poisson' if self.trials is None else 'Multinomial'} fit to counts"
+
+    def image(self, at: Point) -> Image | None:
+        if len(self.shape) != 2:
+            return None
+        (panel,) = self.panels(at, View(np.linspace, False, None, None))  # type: ignore[arg-type]
+        return on_grid(*by_place(self.shape, None), panel.y, panel.line[1], panel.pulls)
 
 
 def counts(

@@ -9,13 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from gofjax.core import rowwise
+from gofjax.core.compilation import evaluated
 from gofjax.core.inputs import as_tree, describe_rows, join, with_promoted
 from gofjax.core.records import Array, PyTree, length, record, replace, static
 from gofjax.core.tracing import Program, trace
-from gofjax.likelihoods.capabilities.display import View
+from gofjax.likelihoods.capabilities.display import Image, View
 from gofjax.likelihoods.capabilities.prediction import NO_GROUPS, Predicting, Predictor
 from gofjax.likelihoods.curve_groups import ByGroup, Groups
 from gofjax.likelihoods.gaussian import Gaussian, Stretch
+from gofjax.likelihoods.images import by_place, on_grid
 from gofjax.likelihoods.model import Bound, Point
 from gofjax.likelihoods.noise import Noise
 from gofjax.likelihoods.rows import Rows
@@ -105,6 +107,18 @@ class CurveModel(Gaussian, Predicting):
             label, x = self.groups.labels[code], variable[0][codes == code]
             smooth = view.span(x, 300)
             found.append(Stretch(label, codes == code, x, smooth, smooth, label))
+        return found
+
+    def image(self, at: Point) -> Image | None:
+        if self.groups is not None or self.variable() is not None:
+            return None
+        cells, places = evaluated(lambda: self.cells(at)), self.conditions()
+        scale = np.sqrt(self.variance) if self.variance > 0 else np.nan
+        layers = (cells.observed, cells.expected, cells.residuals / scale)
+        found = on_grid(*places.T, *layers) if places.shape[1] == 2 else None
+        # Along one x, the rows of y are several curves.
+        if found is None and len(self.shape) == 2 and getattr(self.x, "ndim", None) != 1:
+            return on_grid(*by_place(self.shape, self.kept), *layers)
         return found
 
     def conditions(self) -> Array:

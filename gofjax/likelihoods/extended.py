@@ -4,26 +4,23 @@ import collections
 from collections.abc import Mapping
 from typing import Any
 
-import jax
-import jax.numpy as jnp
-import numpy as np
-
-from gofjax.core.records import Array, PyTree, namespace, record, replace, static
-from gofjax.core.shell import holds
+from gofjax.core.records import Array, PyTree, record, static
 from gofjax.distributions import catalogue
 from gofjax.distributions.composite import Mixture, log_mix
 from gofjax.distributions.family import POSITIVE, Family, Limits, Params
 from gofjax.likelihoods.base import Likelihood
 from gofjax.likelihoods.capabilities.cdf import Cdf
+from gofjax.likelihoods.capabilities.display import Panel, View
 from gofjax.likelihoods.capabilities.moments import SampleMoments
 from gofjax.likelihoods.cells import Cells
-from gofjax.likelihoods.model import Bound, Model, Point
-from gofjax.likelihoods.observations import Observations
+from gofjax.likelihoods.event_panels import Source, events_panel
+from gofjax.likelihoods.model import Model, Point
 from gofjax.likelihoods.problem import total
+from gofjax.likelihoods.products import of_several_variables
+from gofjax.likelihoods.random_size import RandomSize
 from gofjax.likelihoods.sample import Sample
 from gofjax.likelihoods.sample_model import SampleModel
 from gofjax.likelihoods.unbinned import Unbinned
-from gofjax.numerics import samplers
 
 
 @record
@@ -54,6 +51,10 @@ class Yields(Mixture):
         logs = [c.masked_density(x, q) for c, q in self._parts(p)]
         return log_mix([p[label] for label in self.labels], logs)
 
+    def sources(self, p: Params) -> list[Source]:
+        own = zip(self.labels, self._parts(p), strict=True)
+        return [Source(label, p[label], *part) for label, part in own]
+
     def _shares(self, p: Params) -> list[Array]:
         return [p[label] / self.events(p) for label in self.labels]
 
@@ -74,13 +75,8 @@ class Extended(Sample):
 
 
 @record
-class ExtendedModel(SampleModel):
-    """A replicate has room for more events than it is likely to need; the rest are masked."""
-
+class ExtendedModel(RandomSize, SampleModel):
     family: Yields
-
-    separable = False  # the number of rows is itself data
-    random_size = True
 
     @property
     def lacks(self) -> Mapping[type[Model], str]:
@@ -96,14 +92,11 @@ class ExtendedModel(SampleModel):
     def log_prob(self, params: Params, values: Array) -> Array:
         return self.family.intensity(values, params)
 
-    def offset(self, params: Params) -> Array:
-        return self.family.events(params) / (1 if self.event_unit is None else self.event_unit)
+    def events(self, params: Params) -> Array:
+        return self.family.events(params)
 
     def expected_size(self, at: Point) -> Array:
         return self.offset(at.params)
-
-    def effective_count(self, at: Point) -> Array:
-        return self.family.events(at.params) / 10  # a yield rests on the events under its own peak
 
     def cells(self, at: Point) -> Cells | None:
         events = self.offset(at.params)
@@ -112,30 +105,15 @@ class ExtendedModel(SampleModel):
     def recorded_like(self, at: Point) -> tuple[Model, None]:
         return self, None
 
-    def for_simulation(self, at: Point, raw: bool) -> Bound:
-        events, count = self.family.events(at.params), at.observed.count
-        usual = float(events) if holds(events > self.size) else self.size
-        size = 64 * int((usual + 9 * np.sqrt(usual) + 20) // 64 + 1)
-        padding, xp = (0, size - self.size), namespace(at.observed)
-        present = xp.pad(xp.ones_like(at.values) if count is None else count, padding)
-        return replace(self, size=size), Observations(xp.pad(at.values, padding, "edge"), present)
-
-    def redraw(self, key: Array, at: Point) -> Observations:
-        first, second = jax.random.split(key)
-        count = samplers.poisson(first, self.family.events(at.params))
-        x = jnp.where(count <= self.size, self.sample(second, at.params), jnp.nan)
-        return Observations(x, mask=(jnp.arange(self.size) < count).astype(x.dtype))
-
-    def resample(self, key: Array, at: Point) -> Observations:
-        count = at.observed.count
-        drawn = samplers.poisson(key, 1.0 if count is None else count, at.values.shape)
-        return replace(at.observed, mask=None, frequencies=drawn.astype(at.space.dtype))
+    def panels(self, at: Point, view: View) -> list[Panel]:
+        unit = 1 if self.event_unit is None else self.event_unit
+        return [events_panel(view, self.family.sources(at.params), at.observed, unit)]
 
 
 def extended(
     components: Mapping[str, Any],
-    low: float | None = None,
-    high: float | None = None,
+    low: Any = None,
+    high: Any = None,
     *,
     event_weights: Any = None,
 ) -> Likelihood:
@@ -144,7 +122,15 @@ def extended(
     `components` maps the name of each yield to its family. A family's parameters keep their names,
     or take the yield's as a prefix (`signal_scale`) where two families have the same. With
     `event_weights`, the yields are sums of weights.
+
+    For several variables, each source has a dict of their families, whose densities multiply, and
+    `low` and `high` are dicts too. The data are a table with those columns. Sources that give a
+    variable the same `(family, "label")` share its parameters, which take that label as a prefix.
     """
+    if not isinstance(components, Mapping) or not components:
+        raise ValueError('Give each source by the name of its yield, as in {"signal": "normal"}.')
+    if any(isinstance(family, Mapping) for family in components.values()):
+        return of_several_variables(components, low, high, event_weights)
     families: list[Family] = [catalogue.family(family) for family in components.values()]
     if low is not None or high is not None:
         families = [catalogue.truncated(family, low, high) for family in families]

@@ -49,7 +49,7 @@ class OfFamily(Specification):
         if not hasattr(p0, "keys"):
             order = names if len(p0) == len(names) else [n for n in names if n not in held]
             p0 = dict(zip(order, p0, strict=True)) if len(p0) == len(order) else {}
-        given = {k: v for k, v in held.items() if k in names} | dict(p0)
+        given = family.usual | {k: v for k, v in held.items() if k in names} | dict(p0)
         if set(given) != set(names):
             raise ValueError(
                 f"p0 must give the {family.name} family's parameters {join(names)}; got {p0!r}."

@@ -43,7 +43,7 @@ class Sample(OfFamily):
         data, given, kept = without_masked((data, given, np.arange(rows)))
         x = as_column("data", data, space.dtype)
         columns = {name: as_column(name, v, x.dtype, len(x)) for name, v in given.items()}
-        observed, unit = _weighted(x, columns.get("weights"), columns.get("event_weights"))
+        observed, unit = with_weights(x, columns.get("weights"), columns.get("event_weights"))
         observed = replace(observed, cases=kept, given=rows) if rows else observed
         lower, flags = columns.get("lower"), columns.get("censored")
         if lower is None and (flags is None or holds(~flags.any())):
@@ -92,7 +92,7 @@ def sample(
     return Sample(catalogue.family(family), columns, size)
 
 
-def _weighted(
+def with_weights(
     x: Array, frequencies: Array | None, events: Array | None
 ) -> tuple[Observations, Array | None]:
     """The observations, and the unit that any event weights are now in."""

@@ -9,7 +9,7 @@ from gofjax.estimation.result import Fit
 from gofjax.likelihoods.capabilities.display import Display, Empirical
 from gofjax.likelihoods.capabilities.prediction import Regressors
 from gofjax.likelihoods.regression.model import RegressionModel
-from gofjax.plots import fits, hypotheses, samples, tables, uncertainty  # noqa: F401 (each registers its own)
+from gofjax.plots import exclusions, fits, hypotheses, nuisances, samples, tables, uncertainty  # noqa: F401 (each registers its own)
 from gofjax.plots.canvas import MOST_GROUPS, Axes, picture
 from gofjax.plots.regression import plot_diagnostics
 from gofjax.uncertainty.interval_table import unwrapped

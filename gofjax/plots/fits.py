@@ -11,11 +11,14 @@ from gofjax.core.records import Array
 from gofjax.core.shell import require_direct
 from gofjax.estimation.requirements import require_single
 from gofjax.estimation.result import Fit
-from gofjax.likelihoods.capabilities.display import Display, Panel, View
+from gofjax.likelihoods.capabilities.composition import Composed
+from gofjax.likelihoods.capabilities.display import Display, Image, Panel, View
 from gofjax.plots import canvas
 from gofjax.plots.canvas import BLUE, Axes
+from gofjax.plots.channels import plot_yields
 from gofjax.plots.samples import is_long_tailed
 from gofjax.uncertainty.prediction import predict
+from gofjax.uncertainty.yields import yields
 
 _MARKERS = "os^Dv"
 
@@ -31,13 +34,26 @@ def plot_fit(
     ylabel: str | None = None,
     xscale: str | None = None,
     yscale: str | None = None,
+    when: str = "after",
 ) -> Axes:
     """The data, the model with its band, and the pulls. Returns the upper axes.
 
     Each group has a curve of its own. `x` places the cells of `gj.fit_counts`, and `bins` cuts a
-    raw sample.
+    raw sample. An image is drawn beside its model and its pulls. Samples in channels are stacked,
+    as they are `when="before"` or `"after"` the fit, and `bins` gives their edges, by channel.
     """
     require_single(fit)
+    require_direct("A plot")
+    if fit.problem.sole_offers(Composed):
+        edges = x if bins is None else bins
+        style = {"xlabel": xlabel, "ylabel": ylabel, "yscale": yscale}
+        return plot_yields(yields(fit, by_bin=True), ax, when=when, edges=edges, **style).flat[0]
+    if when != "after":
+        raise ValueError("when is for a fit from gj.histfactory or gj.templates.")
+    if x is None and fit.problem.sole_offers(Display) and np.size(ax) != 2:
+        at = fit.problem.sole(Display, fit.theta)
+        if (image := at.model.image(at)) is not None:
+            return plot_image(image, ax, xlabel, ylabel)
     if ax is None and xscale is None and yscale is None and is_long_tailed(fit):
         xscale = yscale = "log"
     options = {"xlabel": xlabel, "ylabel": ylabel, "xscale": xscale, "yscale": yscale}
@@ -60,14 +76,15 @@ def plot_together(
     require_direct("A plot")
     terms = [fit.problem.each(Display, fit.theta, auxiliary=False) for fit in fits.values()]
     names, count = next(iter(fits.values())).axis_names, len(terms[0])
-    grid = canvas.panels(ax, 2, count, (6.0, 2.3), height_ratios=[3, 1], hspace=0.04)
-    for i, (main, pulls) in enumerate(grid.T):
+    views = [(i, j) for i, at in enumerate(terms[0]) for j in range(at.model.views)]
+    grid = canvas.panels(ax, 2, len(views), (6.0, 2.3), height_ratios=[3, 1], hspace=0.04)
+    for (i, j), (main, pulls) in zip(views, grid.T, strict=True):
         if count > 1:
             main.set_title(f"data set {i + 1}")
         main.set(xscale=xscale or main.get_xscale(), yscale=yscale or main.get_yscale())
         pulls.set_xscale(main.get_xscale())
         pulls.sharex(main)
-        view = View(functools.partial(_span, main, pulls), main.get_xscale() == "log", x, bins)
+        view = View(functools.partial(_span, main, pulls), main.get_xscale() == "log", x, bins, j)
         drawn = [
             (fit, panel._replace(name=label or panel.name))
             for (label, fit), points in zip(fits.items(), terms, strict=True)
@@ -92,6 +109,27 @@ def plot_together(
         main.tick_params(labelbottom=False, which="both")
         if len(drawn) <= canvas.MOST_GROUPS:
             canvas.legend(main)
+    return grid[0, 0]
+
+
+def plot_image(image: Image, ax: Axes, xlabel: str | None, ylabel: str | None) -> Axes:
+    """The data and the model on one colour scale, and the pulls. Returns the first axes."""
+    grid = canvas.panels(ax, 1, 3, (4.0, 3.4))
+    both, pulls = np.stack([image.observed, image.expected]), np.abs(image.pulls)
+    shared = {"vmin": np.nanmin(both), "vmax": np.nanmax(both), "cmap": "viridis"}
+    reach = np.max(pulls[np.isfinite(pulls)], initial=3)
+    layers = {"data": (both[0], shared), "fit": (both[1], shared)}
+    layers["pull"] = (image.pulls, {"vmin": -reach, "vmax": reach, "cmap": "RdBu_r"})
+    for panel, (title, (values, colours)) in zip(grid.flat, layers.items(), strict=True):
+        steps = np.concatenate([np.diff(image.x), np.diff(image.y)])
+        if np.allclose(steps, steps[0], 1e-3, 0):
+            extent = np.r_[image.x[[0, -1]], image.y[[0, -1]]] + steps[0] * np.tile([-0.5, 0.5], 2)
+            drawn = panel.imshow(values, origin="lower", extent=extent, **colours)
+        else:
+            drawn = panel.pcolormesh(image.x, image.y, values, rasterized=True, **colours)
+        panel.figure.colorbar(drawn, ax=panel, shrink=0.85)
+        panel.set_title(title)
+        canvas.label(panel, xlabel or "x", (ylabel or "y") if title == "data" else None)
     return grid[0, 0]
 
 
@@ -120,6 +158,15 @@ def _draw(panel: Panel, main: Axes, pulls: Axes, place: int | None) -> str:
         main.stairs(heights, along, baseline=None, linewidth=1.5, **line)
     else:
         main.plot(along, heights, drawstyle=panel.style, zorder=3, **line)
+    for i, (name, part) in enumerate(panel.components * (place is None), 1):
+        style = canvas.series(i, name) | {
+            "linewidth": 1.2,
+            "linestyle": canvas.DASHES[1 + (i - 1) % 3],
+        }
+        if len(along) > len(part):
+            main.stairs(part, along, baseline=None, **style)
+        else:
+            main.plot(along, part, **style)
     if panel.floor and main.get_yscale() == "log":
         main.set_ylim(bottom=panel.floor)
     return line["color"]

@@ -20,6 +20,8 @@ class View(NamedTuple):
     logarithmic: bool
     x: Any
     bins: Any
+    # Which of the model's `views` it is.
+    index: int = 0
 
 
 class Panel(NamedTuple):
@@ -44,6 +46,18 @@ class Panel(NamedTuple):
     by: str | None = None
     # The errors in x.
     across: Array | None = None
+    # Named heights that add up to the line's.
+    components: tuple[tuple[str, Array], ...] = ()
+
+
+class Image(NamedTuple):
+    """Data on a grid, with NaN where there are none. `x` runs along a row."""
+
+    x: Array
+    y: Array
+    observed: Array
+    expected: Array
+    pulls: Array
 
 
 class Display(Model):
@@ -52,6 +66,15 @@ class Display(Model):
     @abc.abstractmethod
     def panels(self, at: Point, view: View) -> list[Panel]:
         """One for each group, to be drawn on the same axes."""
+
+    @property
+    def views(self) -> int:
+        """How many axes it needs."""
+        return 1
+
+    def image(self, at: Point) -> Image | None:
+        """The data as an image, if they are one."""
+        return None
 
 
 class Empirical(Model):
