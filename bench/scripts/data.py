@@ -1,7 +1,14 @@
 """The data sets, made with NumPy alone, so that they cost both sides the same."""
 
+import os
+from pathlib import Path
+
 import numpy as np
 
+_REFERENCE = os.environ.get("GOFJAX_REFERENCE_DATA", Path(__file__).parents[3] / "shared" / "data")
+WORKSPACES = Path(_REFERENCE, "workspaces")
+MASS_START = {"signal": 5000, "background": 5000, "loc": 5.34, "scale": 0.03}
+MASS_START |= {"alpha": 1.5, "n": 4, "rate": 2}
 START = {"a": 8.0, "mu": 0.0, "s": 1.0, "c": 1.0}
 ENERGY = np.linspace(0.1, 9.9, 50)
 BUMP = np.exp(-(((ENERGY - 5) / 0.4) ** 2) / 2)
@@ -44,6 +51,21 @@ def outcomes():
 
 def waits():
     return np.random.default_rng(0).lognormal(size=200)
+
+
+def masses():
+    """10,000 events from 5 to 5.6: a Crystal Ball with alpha 1.2 and n 3, on an exponential."""
+    grid = np.linspace(5, 5.6, 60_001)
+    z = (grid - 5.35) / 0.02
+    peak = np.exp(-(z.clip(-1.2) ** 2) / 2) * (1 + 0.4 * (-1.2 - z).clip(0)) ** -3
+    falling = np.exp(-2.5 * grid)
+    below = np.cumsum(0.6 * peak / peak.sum() + 0.4 * falling / falling.sum())
+    return np.interp(np.random.default_rng(0).random(10_000), below, grid)
+
+
+def workspace(name):
+    """The paths of a published background model and of its signal's patch."""
+    return [WORKSPACES / f"{name}.{part}.json" for part in ("bkg", "patch")]
 
 
 def answer(*numbers):

@@ -95,8 +95,12 @@ class Truncated(Wrapper):
         return ends.at[0].set(self.before(ends[0]))
 
     def _log_mass(self, p: Params) -> Array:
-        after, until = self._ends(p)
-        return self.inner.log_between(after, until, p)
+        return _log_within(self, {name: p[name] for name in self.limits})
+
+
+@jax.jit  # so that it is traced and differentiated once, for all the programs of a fit
+def _log_within(family: Truncated, p: Params) -> Array:
+    return family.inner.log_within(family.low, family.high, p)
 
 
 @record

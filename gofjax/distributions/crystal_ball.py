@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.scipy.special import ndtri
 
@@ -32,6 +33,9 @@ class _Normal(NamedTuple):
         """The log of the mass beyond `d`, and the mass within it."""
         return special.normal_tails(d)[1] + math.log(_ROOT_2PI), _core(d)
 
+    def beyond(self, d: Array) -> Array:
+        return _ROOT_2PI * _upper(d)
+
     def distance(self, beyond: Array) -> Array:
         return -ndtri(jnp.minimum(beyond / _ROOT_2PI, 0.5))
 
@@ -55,6 +59,10 @@ class _Tailed(NamedTuple):
         core = _ROOT_2PI * (_upper(near) - _upper(self.alpha))
         beyond = jnp.where(inside, log(jnp.where(inside, tail + core, 1)), self._log_tail + fall)
         return beyond, _core(near) - tail * jnp.expm1(fall)
+
+    def beyond(self, d: Array) -> Array:
+        core = _ROOT_2PI * (_upper(jnp.where(d < self.alpha, d, self.alpha)) - _upper(self.alpha))
+        return core + jnp.exp(self._log_tail - (self.n - 1) * self._log_way(d))
 
     def distance(self, beyond: Array) -> Array:
         fall = jnp.log(beyond) - self._log_tail
@@ -112,6 +120,16 @@ class CrystalBall(Family):
         upper = jnp.where(z < 0, log(high.mass + left), above)
         log_mass = jnp.log(low.mass + high.mass)
         return both_tails(jnp.where(lower < upper, lower, upper) - log_mass, lower < upper)
+
+    def log_within(self, low: float, high: float, p: Params) -> Array:
+        if math.isinf(low) or math.isinf(high):
+            return super().log_within(low, high, p)
+        ends = np.array([low, high]).reshape(2, *[1] * max(map(jnp.ndim, p.values())))
+        z, (left, right) = (ends.astype(p["loc"].dtype) - p["loc"]) / p["scale"], self._sides(p)
+        rising = left.beyond(jnp.where(z < 0, -z, 0))
+        falling = right.beyond(jnp.where(z < 0, 0, z))
+        mass = (rising[1] - rising[0]) + (falling[0] - falling[1])
+        return jnp.log(mass / (left.mass + right.mass))
 
     def invert(self, below: Array, above: Array, p: Params) -> Array:
         low, high = self._sides(p)

@@ -256,6 +256,14 @@ class Family(abc.ABC):
         """log P(after < X ≤ until)."""
         return log_difference(self.masked_tails(after, p), self.masked_tails(until, p))
 
+    def log_within(self, low: float, high: float, p: Params) -> Array:
+        """log P(low ≤ X ≤ high), which a truncated fit differentiates twice at every step."""
+        values = list(p.values())
+        ends = jnp.array([low, high], jnp.result_type(*values))
+        ends = ends.at[0].set(self.before(ends[0]))
+        lower, upper = self.masked_tails(ends.reshape(2, *[1] * max(map(jnp.ndim, values))), p)
+        return log_difference((lower[0], upper[0]), (lower[1], upper[1]))
+
     def log_cells(self, edges: Array, p: Params) -> Array:
         """The log-probability of each cell, which includes its left edge and not its right."""
         lower, upper = self.masked_tails(self.before(edges), p)

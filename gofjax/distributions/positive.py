@@ -99,6 +99,11 @@ class Exponential(Positive, OfMean):
     def tails(self, x: Array, p: Params) -> Tails:
         return complement(-p["rate"] * x), -p["rate"] * x
 
+    def log_within(self, low: float, high: float, p: Params) -> Array:
+        first = max(low, 0.0)
+        share = 0.0 if high == math.inf else jnp.log(-jnp.expm1(p["rate"] * (first - high)))
+        return share - p["rate"] * first
+
     def invert(self, below: Array, above: Array, p: Params) -> Array:
         return minus_log(above, below) / p["rate"]
 

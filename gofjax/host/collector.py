@@ -2,7 +2,13 @@
 
 import contextlib
 import gc
+import itertools
 from collections.abc import Iterator
+
+_MANY_OBJECTS = 5000
+# Garbage among promoted objects waits for a full collection, so only a script's start promotes.
+_MOST_PROMOTIONS = 16
+_promotions = itertools.count()
 
 
 @contextlib.contextmanager
@@ -14,4 +20,13 @@ def collector_paused() -> Iterator[None]:
         yield
     finally:
         if running:
+            _promote_survivors()
             gc.enable()
+
+
+def _promote_survivors() -> None:
+    """To the oldest generation at once, where the collector would scan them twice on their way."""
+    many = gc.get_count()[0] > _MANY_OBJECTS
+    if many and next(_promotions) < _MOST_PROMOTIONS and not gc.get_freeze_count():
+        gc.freeze()
+        gc.unfreeze()

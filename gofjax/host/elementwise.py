@@ -1,6 +1,7 @@
 """Operations on each element, with XLA's answers where NumPy's differ."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -78,10 +79,16 @@ def always(function: Function, op: Operation) -> Function:
 
 
 def _special(name: str, op: Operation) -> Function:
-    from scipy import special
+    def call(*operands: np.ndarray) -> np.ndarray:
+        first = operands[0]
+        if name in ("erf", "erfc") and first.size <= _FEW // 4:  # scipy is slow to import
+            values = list(map(getattr(math, name), first.ravel().tolist()))
+            return flushed(np.array(values, first.dtype).reshape(first.shape))
+        from scipy import special
 
-    function = getattr(special, name)
-    return lambda *operands: flushed(function(*operands))  # scipy hides its underflows
+        return flushed(getattr(special, name)(*operands))  # scipy hides its underflows
+
+    return call
 
 
 ELEMENTWISE.update({name: functools.partial(always, f) for name, f in _UFUNCS.items()})

@@ -50,7 +50,7 @@ def plot_discovery(result: Discovery, ax: Axes = None) -> Axes:
 @canvas.picture.register
 def plot_exclusion(table: Exclusion, ax: Axes = None, *, axes: tuple[str, ...] = ()) -> Axes:
     """The contour, over the two values that vary or two named `axes`; otherwise CLs by patch."""
-    ax, usable = canvas.axes_or_new(ax, (6.4, 4.8)), ~np.isnan(table["observed"])
+    ax, usable = canvas.axes_or_new(ax, (7.6, 4.8)), ~np.isnan(table["observed"])
     varying = list(axes) or [k for k in table.labels if len(set(table[k][usable])) > 1]
     numeric = all(table[name].dtype.kind in "iuf" for name in varying)
     points = np.array([table[name][usable] for name in varying], float) if numeric else None
@@ -65,7 +65,7 @@ def plot_exclusion(table: Exclusion, ax: Axes = None, *, axes: tuple[str, ...] =
         along = varying[0] if len(varying) == 1 and numeric else "patch"
         _by_patch(ax, table, along)
         canvas.label(ax, along, "CLs")
-    canvas.legend(ax)
+    canvas.legend(ax, loc="upper left", bbox_to_anchor=(1, 1))
     return ax
 
 

@@ -6,19 +6,23 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from gofjax.batch.kernel import Job, Outcome
 from gofjax.batch.plan import Plan
 from gofjax.batch.replicate import replicate
-from gofjax.core.records import Array, Number, PyTree, namespace, record, select
-from gofjax.core.shell import for_derivatives
+from gofjax.core.records import Array, Number, PyTree, namespace, record, replace, select
+from gofjax.core.shell import for_derivatives, inspects
 from gofjax.core.status import Status
+from gofjax.core.tracing import unguarded
+from gofjax.estimation.errors import Quality
 from gofjax.estimation.refit import Refit
 from gofjax.estimation.result import Fit
-from gofjax.likelihoods.capabilities.support import confined
+from gofjax.likelihoods.capabilities.support import confined, edge_parameters
 from gofjax.numerics.linalg import epsilon
 from gofjax.solvers.solution import Solution
+from gofjax.uncertainty.direct_ends import direct_end
 
 MOST_STEPS = 100
 # A fall in χ² beyond this, on the way out, means that the fit was not at the best optimum.
@@ -27,6 +31,7 @@ BETTER_OPTIMUM = 1e-3
 STRIDE = 0.8
 # A ray is open if it is still inside this many times as far out as a Wald interval reaches.
 FAR = 1e7
+_MANY_ROWS, _ROWS_EACH = 1000, 100
 
 
 class End(enum.IntEnum):
@@ -66,7 +71,19 @@ def follow(
     """Where each ray ends, how, and the lowest Δχ² on its way."""
     directions, levels = directions.astype(fit.theta.dtype), levels.astype(fit.theta.dtype)
     job = Rays(Refit.of(fit, finite=False), fit.summary.dispersion, chosen, directions, levels)
+    if (covariance := _if_regular(fit, chosen)) is not None:
+        job = replace(job, covariance=covariance, least=fit.summary.cost)
     return replicate(without_derivatives(job), len(chosen), plan, "profiles")[0]
+
+
+@inspects(otherwise=None)
+def _if_regular(fit: Fit, chosen: Array) -> Array | None:
+    """The inverse curvature, if the rays are of one parameter each and suit `direct_end`."""
+    many = fit.problem.units >= max(_MANY_ROWS, _ROWS_EACH * fit.space.size)
+    if not (many and fit.success and np.all(chosen.sum(1) == 1)) or fit.flat_at_bound.any():
+        return None
+    regular = fit.errors.quality == Quality.ACCURATE and fit.rank == fit.space.size
+    return fit.errors.inverse if regular and not edge_parameters(fit.problem) else None
 
 
 @for_derivatives
@@ -126,9 +143,28 @@ class Rays(Job):
     chosen: Array
     directions: Array
     levels: Array
-    random = retries = False
+    # If present, ends are first sought directly, from this inverse curvature and least cost.
+    covariance: Array | None = None
+    least: Array | None = None
+
+    random = False
+
+    @property
+    def retries(self) -> bool:
+        return self.covariance is not None
 
     def run(self, key: Array, index: Array, careful: bool) -> Outcome:
+        if careful or self.covariance is None or self.least is None:
+            return self._followed(index)
+        towards = jnp.where(self.chosen[index], jnp.sign(self.directions[index]), 0)
+        rise, refit = self.levels[index] * self.dispersion / 2, self.refit
+        problem = unguarded(refit.problem) if refit.unguarded else refit.problem
+        theta, lowest, found = direct_end(
+            problem, refit.theta, self.least, self.covariance, towards, rise
+        )
+        return (theta, jnp.int32(End.CROSSED), 2 * lowest / self.dispersion), found
+
+    def _followed(self, index: Array) -> Outcome:
         problem, best = self.refit.problem, self.refit.theta
         chosen, direction = self.chosen[index], self.directions[index]
         goal, least = jnp.sqrt(self.levels[index]), problem.cost(best)

@@ -70,12 +70,14 @@ def levels_for(
     # One with no slope at all, as a share that has rounded to 1, may depend on any parameter.
     depends = (gradients != 0) | ~xp.any(gradients != 0, 1, keepdims=True)
     exponential = xp.any(depends & irregular, 1)
-    # Two edges whose errors add, as in the width of a support, have 2 degrees each.
-    adding = xp.maximum(*((sign * sides * gradients > 0).sum(1) for sign in (1, -1))) > 1
-    steep = xp.where(adding, threshold(level, 4, None), threshold(level, 2, None))
-    if calibrated:  # each other parameter takes up one of the gaps between the values
-        gaps = fit.n / xp.maximum(fit.n - fit.space.size + 1, 1)
-        steep *= xp.where(xp.any(gradients * sides != 0, 1), gaps, 1)
+    steep = usual
+    if not holds(~exponential.any()):
+        # Two edges whose errors add, as in the width of a support, have 2 degrees each.
+        adding = xp.maximum(*((sign * sides * gradients > 0).sum(1) for sign in (1, -1))) > 1
+        steep = xp.where(adding, threshold(level, 4, None), threshold(level, 2, None))
+        if calibrated:  # each other parameter takes up one of the gaps between the values
+            gaps = fit.n / xp.maximum(fit.n - fit.space.size + 1, 1)
+            steep *= xp.where(xp.any(gradients * sides != 0, 1), gaps, 1)
     values = xp.where(exponential, steep, usual)
     if calibrated and fit.traits.own_df and (scatter := fitted_scatter(fit.problem)):
         # This is the ratio at which t is crossed, for a normal family's mean.
