@@ -98,8 +98,8 @@ class CrystalBall(Family):
 
     @property
     def limits(self) -> Limits:
-        tails = {name: _POWERS if name[0] == "n" else POSITIVE for name in self.usual}
-        return {"loc": ANY, "scale": POSITIVE} | tails
+        tails: Limits = {name: _POWERS if name[0] == "n" else POSITIVE for name in self.usual}
+        return {"loc": ANY, "scale": POSITIVE, **tails}
 
     @property
     def usual(self) -> dict[str, float]:

@@ -31,7 +31,7 @@ def fitted_within(fit: Fit, spaces: list[Space]) -> list[Fit]:
 
 def without_errors(problem: Problem, theta: Array, iterations: Any = 0) -> Fit:
     """The fit at an optimum that determines everything. Its errors wait to be asked for."""
-    rank, status = np.int32(problem.space.size), np.int32(Status.CONVERGED)
+    rank, status = np.array(problem.space.size, np.int32), np.int32(Status.CONVERGED)
     summary = to_host(_summarise(stacked(problem), theta, rank, None))
     return assemble(
         problem, MaximumLikelihood(), (theta, status, np.int32(iterations), summary, None)

@@ -34,7 +34,7 @@ def position(fit: Fit, name: str) -> int:
 def as_signal(fit: Fit, name: str) -> tuple[Fit, float]:
     """The fit in which the parameter's lower bound means no signal, and that bound."""
     i = position(fit, name)
-    if fit.poi is not None and np.array_equal(*map(fit.space.layout.locate, (name, fit.poi))):  # type: ignore[call-overload]
+    if fit.poi is not None and fit.names[i] in (fit.poi, f"{fit.poi}[0]"):
         fit = rebounded(fit, i, *STRENGTHS)
         require_usable(fit, f"The fit with {name} from 0 up")
     if np.isinf(floor := float(fit.space.box[0][i])):

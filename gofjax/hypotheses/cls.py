@@ -7,7 +7,7 @@ import numpy as np
 
 from gofjax.batch.plan import Plan, RunOptions
 from gofjax.core.formatting import number, rounded_like
-from gofjax.core.records import Array, record, static
+from gofjax.core.records import Array, record, replace, static
 from gofjax.core.report import Report
 from gofjax.core.result import Result
 from gofjax.core.shell import warns
@@ -17,6 +17,7 @@ from gofjax.hypotheses.limits import bands_text
 from gofjax.hypotheses.ratio_scan import (
     SIGMAS,
     RatioScan,
+    Tested,
     at_least,
     log_tails,
     relative_error,
@@ -43,12 +44,12 @@ class CLs(Result):
     clsb: float
     clb: float
     statistic: float
-    # The Monte Carlo error of `observed`; and if it is from toys, what the formulas would give.
-    error: float
-    asymptotic: float | None
-    toys: tuple[Array, Array] | None
     method: str = static()
-    notes: tuple[str, ...] = static(default=())
+    notes: tuple[str, ...] = static()
+    # The Monte Carlo error of `observed`; and if it is from toys, what the formulas would give.
+    error: float = 0.0
+    asymptotic: float | None = None
+    toys: tuple[Array, Array] | None = None
 
     figures = "name value observed error expected clsb clb statistic asymptotic method"
 
@@ -99,30 +100,46 @@ def cls(
     scan = RatioScan(fit, name, floor, method, n_resamples, plan, True)
     if (test := scan.tested(np.array([value])).get(0)) is None:
         raise ValueError(f"The model does not allow these data at {name} = {value:g}.")
-    toys, error, asymptotic, notes = None, 0.0, None, ()
+    by_formulas = None
     if fit.problem.offers(Expectation) or not scan.toys:
         logs = log_tails(test.statistic, scan.gaps(floor, np.array([value]))[0])
-        (clsb, clb), ratios = np.exp(logs), np.exp(np.subtract(*logs))
-        asymptotic = float(ratios[0]) if scan.toys else None
-    if scan.toys:
-        truths = (test.null.theta(fit), scan.background)
-        signals, backgrounds = (scan.draws(test, truth, scan.count) for truth in truths)
-        cuts = np.append(test.statistic, typical(backgrounds))
-        clsb, clb = ((1 + at_least(own, cuts)) / (1 + len(own)) for own in (signals, backgrounds))
-        ratios, toys = (clsb / clb).clip(max=1), (signals**2, backgrounds**2)
-        error = float(ratios[0]) * relative_error([clsb[0], clb[0]], scan.count)
-        if clb[0] * scan.count < _FEW_TOYS:
-            notes = ("Few toys have so few events as the data, so CLs is rough. Draw more.",)
-    head = (name, value, float(ratios[0]), dict(zip(SIGMAS, ratios[1:].tolist(), strict=True)))
-    parts = (float(clsb[0]), float(clb[0]), test.statistic**2, error, asymptotic, toys)
-    return CLs(*head, *parts, scan.calibration("under each hypothesis"), scan.cautions + notes)
+        by_formulas = _result(scan, test, value, np.exp(logs), np.exp(np.subtract(*logs)))
+        if not scan.toys:
+            return by_formulas
+    truths = (test.null.theta(fit), scan.background)
+    signals, backgrounds = (scan.draws(test, truth, scan.count) for truth in truths)
+    cuts = np.append(test.statistic, typical(backgrounds))
+    tails = np.array([(1 + at_least(own, cuts)) / (1 + len(own)) for own in (signals, backgrounds)])
+    found = _result(scan, test, value, tails, (tails[0] / tails[1]).clip(max=1))
+    rough = ("Few toys have so few events as the data, so CLs is rough. Draw more.",)
+    return replace(
+        found,
+        error=found.observed * relative_error(tails[:, 0], scan.count),
+        asymptotic=by_formulas and by_formulas.observed,
+        toys=(signals**2, backgrounds**2),
+        notes=found.notes + rough * (found.clb * scan.count < _FEW_TOYS),
+    )
+
+
+def _result(
+    scan: RatioScan, test: Tested, value: float, tails: np.ndarray, ratios: np.ndarray
+) -> CLs:
+    """`tails` has rows of CLs+b and CLb, observed and then expected."""
+    (observed, *expected), (clsb, clb) = ratios.tolist(), tails[:, 0].tolist()
+    bands, method = (
+        dict(zip(SIGMAS, expected, strict=True)),
+        scan.calibration("under each hypothesis"),
+    )
+    return CLs(
+        scan.name, value, observed, bands, clsb, clb, test.statistic**2, method, scan.cautions
+    )
 
 
 def strength(fit: Fit, signal: Any, what: str) -> tuple[Fit, str, float, float]:
     """The fit for testing a signal; its parameter; and that's value with no signal, and with it."""
     given = dict(signal) if isinstance(signal, Mapping) else {None: signal}
     value = next(iter(given.values()), None)
-    if len(given) != 1 or isinstance(value, str) or np.ndim(value) or value is None:
+    if len(given) != 1 or isinstance(value, str) or value is None or np.ndim(value):
         raise ValueError(
             f'signal is one value of one parameter, as in {{"mu": 1.0}}; got {signal!r}.'
         )

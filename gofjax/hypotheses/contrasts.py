@@ -96,9 +96,9 @@ class Ratio(Contrast):
             found = MaximumLikelihood().solve(problem.within(within), start, effort)
             return found.theta, (found.theta, found.cost, found.is_answer(within))
 
-        start = jnp.asarray(space.restrict(self.null_space.values))
+        start: Array = space.restrict(self.null_space.values)
         thetas, costs, ok = lax.scan(fitted, start, np.array([tested, tested & False]))[1]
-        return self._from_costs(problem, costs[0], costs[1], thetas[0], thetas[1]), ok.all()
+        return self._from_costs(problem, costs[0], costs[1], thetas[0], thetas[1]), jnp.all(ok)
 
     def _from_costs(
         self, problem: Problem, null_cost: Array, cost: Array, null: Array, best: Array | None

@@ -89,7 +89,8 @@ def discovery(
         truth = holding(fit, {name: value}).theta(fit)
         distance = expected_distances(fit, truth[None], name, np.array([floor]))[0] / fit.scale**2
     formulas = (float(test.statistic) ** 0.5, float(distance) ** 0.5)
-    observed, expected, notes = max(-float(ndtri_exp(test.log_pvalue)), 0.0), formulas[1], ()
+    observed, expected = max(-float(ndtri_exp(test.log_pvalue)), 0.0), formulas[1]
+    notes: tuple[str, ...] = ()
     if (draws := test.null_distribution) is not None and not np.isnan(distance):
         draws = np.sort(draws[~np.isnan(draws)])
         (beyond,) = at_least(draws, np.array([distance]))

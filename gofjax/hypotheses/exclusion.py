@@ -171,7 +171,8 @@ def _row(
     notes: tuple[str, ...] = ()
     if toys := method == "simulate" or (method == "auto" and bool(objection)):
         test = cls.__wrapped__(fit, method="simulate", **options)  # type: ignore[attr-defined]
-        values, error, notes = [test.observed, *test.expected.values()], test.error, test.notes
+        values = np.array([test.observed, *test.expected.values()])
+        error, notes = test.error, test.notes
     bands = dict(zip(map(band_name, SIGMAS), values[1:], strict=True))
     row = {"strength": best[0], "observed": values[0], "observed_error": error} | bands
     doubt = () if toys or not objection else ("The asymptotic formulas may not hold.",)

@@ -209,7 +209,7 @@ class _Inversion:
         nearest = 1 + np.argmin(np.abs(grid[1:] - found))
         # Its slope is taken over a factor of four, so that two close values cannot spoil it.
         ends = [_crossing(grid, pvalues, min(self.alpha * factor, 1)) for factor in (2, 0.5)]
-        return found, self.scan.scatter[grid[nearest]] * (ends[1] - ends[0]) / math.log(4)
+        return found, self.scan.scatter[float(grid[nearest])] * (ends[1] - ends[0]) / math.log(4)
 
     def _expected(self, sigmas: int, grid: Array, pvalues: Array) -> float:
         from scipy.special import ndtr, ndtri
@@ -255,7 +255,7 @@ class _Inversion:
             found, near = _crossing(fine, values, alpha), fine[last]
             slope = (values[0] - values[-1]) / (fine[-1] - fine[0])
             fine = np.linspace(fine[last], fine[last + 1], _FINE)
-        wobble = alpha * scan.scatter.get(near, np.sqrt((1 / alpha - 1) / scan.count))
+        wobble = alpha * scan.scatter.get(float(near), math.sqrt((1 / alpha - 1) / scan.count))
         return found, float(wobble / max(abs(slope), 1e-3 / np.ptp(grid)))
 
 

@@ -1,7 +1,6 @@
 """The likelihood-ratio test at each of some values of a parameter, as limits and CLs need it."""
 
 import dataclasses
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -148,10 +147,10 @@ class RatioScan:
         background, signal = (self.draws(test, truth, count) for truth in (self.background, theta))
         cuts = np.append(test.statistic, typical(background))
         tails = [at_least(draws, cuts) / len(draws) for draws in (signal, background)]
-        self.scatter[grid_value] = relative_error([tail[0] for tail in tails], count)
+        self.scatter[grid_value] = relative_error(np.array(tails)[:, 0], count)
         return (tails[0] / tails[1].clip(1 / count)).clip(max=1)
 
-    def gaps(self, bound: float, values: np.ndarray) -> Array:
+    def gaps(self, bound: float, values: np.ndarray) -> np.ndarray:
         """How many σ each value is from a bound."""
         gaps = np.where(np.isinf(bound) | (values == bound), abs(bound - values), np.nan)
         # The model may not exist on the bound itself, as at a scale of 0.
@@ -181,12 +180,12 @@ def objection_to_formulas(fit: Fit, i: int, background: Array) -> str | None:
     return objection
 
 
-def at_least(draws: Array, cuts: Array) -> Array:
+def at_least(draws: Array, cuts: Array) -> np.ndarray:
     """How many of the sorted draws reach each cut."""
     return len(draws) - np.searchsorted(draws, cuts - tie_margin(cuts))
 
 
-def relative_error(shares: Sequence[float], count: int) -> float:
+def relative_error(shares: np.ndarray, count: int) -> float:
     """That of a ratio of two shares, each of `count` toys."""
     return float(np.sqrt(np.sum(1 / np.maximum(shares, 1 / count) - 1) / count))
 

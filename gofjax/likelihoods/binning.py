@@ -127,7 +127,7 @@ def drawn_edges(view: View, x: Array, total: float, discrete: bool) -> np.ndarra
         return np.asarray(view.bins, float)
     if discrete:
         step = np.ceil((np.ptp(x) + 1) / max(count, 40))
-        return np.arange(x.min(), x.max() + 1 + step, step) - 0.5
+        return np.arange(float(x.min()), float(x.max()) + 1 + step, step) - 0.5
     return view.span(x, count + 1)
 
 

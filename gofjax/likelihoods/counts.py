@@ -84,7 +84,7 @@ class CountsModel(Tally):
     def image(self, at: Point) -> Image | None:
         if len(self.shape) != 2:
             return None
-        (panel,) = self.panels(at, View(np.linspace, False, None, None))  # type: ignore[arg-type]
+        (panel,) = self.panels(at, View(lambda values, _: np.asarray(values), False, None, None))
         return on_grid(*by_place(self.shape, None), panel.y, panel.line[1], panel.pulls)
 
 

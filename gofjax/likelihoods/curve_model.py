@@ -115,7 +115,7 @@ class CurveModel(Gaussian, Predicting):
         cells, places = evaluated(lambda: self.cells(at)), self.conditions()
         scale = np.sqrt(self.variance) if self.variance > 0 else np.nan
         layers = (cells.observed, cells.expected, cells.residuals / scale)
-        found = on_grid(*places.T, *layers) if places.shape[1] == 2 else None
+        found = on_grid(places[:, 0], places[:, 1], *layers) if places.shape[1] == 2 else None
         # Along one x, the rows of y are several curves.
         if found is None and len(self.shape) == 2 and getattr(self.x, "ndim", None) != 1:
             return on_grid(*by_place(self.shape, self.kept), *layers)

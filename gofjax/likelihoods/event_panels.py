@@ -31,7 +31,7 @@ def events_panel(
     reach = np.append(x, window) if len(window) == 2 and not view.logarithmic else x
     edges = drawn_edges(view, reach, len(x), discrete)
     seen, squares = np.histogram(x, edges, weights=factor)[0] * unit, None
-    if observed.events is not None:
+    if factor is not None and observed.events is not None:
         squares = np.histogram(x, edges, weights=factor * observed.events)[0] * unit**2
     smooth, widths = edges if discrete else view.span(edges, 400), np.diff(edges)
 

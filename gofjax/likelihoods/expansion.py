@@ -143,7 +143,7 @@ def gauss_newton(
         return Expansion(
             value, matrix @ first, (matrix if second is None else matrix * second) @ matrix.T
         )
-    root = (matrix if second is None else matrix * jnp.sqrt(second)).T
+    root: Array = (matrix if second is None else matrix * jnp.sqrt(second)).T
     root = root if len(matrix) >= LARGE else triangle(root)
     return Expansion(value, matrix @ first, root.T @ root, root)
 

@@ -76,7 +76,7 @@ class Products(Specification):
         return dict.fromkeys(self.limits, True)
 
     def arrange(self, p0: PyTree, fixed: PyTree) -> Params:
-        usual = {
+        usual: dict[str, Any] = {
             name: f.family.usual[k]
             for f in self._all
             for k, name in zip(f.family.limits, f.names, strict=True)
@@ -100,9 +100,9 @@ class Products(Specification):
         given = (tuple(data[name] for name in self.variables), self.event_weights)
         require_aligned(data=given[0], event_weights=given[1])
         rows = len(given[0][0]) if masks_of(given) else 0
-        (columns, weights), kept = without_masked((given, np.arange(rows)))
-        size = len(as_column(self.variables[0], columns[0], space.dtype))
-        named = zip(self.variables, columns, strict=True)
+        (raw, weights), kept = without_masked((given, np.arange(rows)))
+        size = len(as_column(self.variables[0], raw[0], space.dtype))
+        named = zip(self.variables, raw, strict=True)
         columns = [as_column(name, column, space.dtype, size) for name, column in named]
         for name, column, (low, high) in zip(self.variables, columns, self.window, strict=True):
             require_finite(name, column)
@@ -214,7 +214,7 @@ class ProductsModel(RandomSize, Curvature, Tabulation, Reporting, Display):
 
     def panels(self, at: Point, view: View) -> list[Panel]:
         """The projection on one variable."""
-        params, j = at.params, view.index
+        params, j = at.params, view.which
         own = zip(self.sources, (row[j] for row in self.factors), strict=True)
         sources = [Source(name, params[name], f.family, f.own(params)) for name, f in own]
         unit = 1 if self.event_unit is None else self.event_unit

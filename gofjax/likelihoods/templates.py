@@ -36,7 +36,7 @@ from gofjax.likelihoods.capabilities.tabulation import Tabulation
 from gofjax.likelihoods.cells import Cells
 from gofjax.likelihoods.model import Bound, Point
 from gofjax.likelihoods.observations import Observations
-from gofjax.likelihoods.problem import Problem
+from gofjax.likelihoods.problem import Problem, total
 from gofjax.likelihoods.tally import as_counts
 from gofjax.numerics import samplers
 from gofjax.numerics.counting import saturated_poisson
@@ -60,7 +60,7 @@ class Templates(Specification):
         return dict.fromkeys(self.names, POSITIVE)
 
     def arrange(self, p0: PyTree, fixed: PyTree) -> PyTree:
-        given = dict.fromkeys(self.names, 1.0) if p0 is None else p0
+        given: Any = dict.fromkeys(self.names, 1.0) if p0 is None else p0
         if not hasattr(given, "keys") and np.shape(given) == (len(self.names),):
             given = dict(zip(self.names, given, strict=True))
         given = super().arrange(dict(given), fixed) if hasattr(given, "keys") else {}
@@ -70,7 +70,7 @@ class Templates(Specification):
 
     def typical_data(self, params: PyTree) -> Array:
         sums = (as_floats(name, own) for name, own in zip(self.names, self.sums, strict=True))
-        return sum(params[k] * own / own.sum() for k, own in zip(self.names, sums, strict=True))
+        return total(params[k] * own / own.sum() for k, own in zip(self.names, sums, strict=True))
 
     def bind(self, space: Space, data: Any) -> Problem:
         require_aligned(counts=data, templates=tuple(self.sums), variances=tuple(self.variances))

@@ -60,7 +60,7 @@ def plot_exclusion(table: Exclusion, ax: Axes = None, *, axes: tuple[str, ...] =
         and np.linalg.matrix_rank(points - points[:, :1]) == 2
     ):
         _contours(ax, table, points, usable)
-        canvas.label(ax, *varying)
+        canvas.label(ax, varying[0], varying[1])
     else:
         along = varying[0] if len(varying) == 1 and numeric else "patch"
         _by_patch(ax, table, along)

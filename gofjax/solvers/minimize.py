@@ -54,7 +54,9 @@ def minimize(problem: Problem, start: Array, effort: Effort) -> Solution:
         end = end._replace(theta=jnp.where(end.converged, end.trial, end.theta))
         return careful_verdict(problem, start, end, effort)
 
-    attempts, near, spent = _ATTEMPTS[: effort.attempts], start, zero
+    attempts = _ATTEMPTS[: effort.attempts]
+    near: Array = start
+    spent: Array = zero
     if is_low_rank(problem):  # such steps go most of the way, for a small part of the work
         cheap = Effort(False, effort.tolerance, _CHEAP_STEPS, common_start=False)
         first = newton.descend(problem, start, cheap, newton.Strategy(_ATTEMPTS[0, 1]))

@@ -27,7 +27,7 @@ class _State(NamedTuple):
     covariance: Array
     lowest: Array
     length: Array
-    count: Array
+    steps: Array
 
 
 def direct_end(
@@ -56,19 +56,19 @@ def direct_end(
         cost, gradient = jax.value_and_grad(problem.cost)(theta)
         change = gradient - now.gradient
         bend = change @ now.step
-        turn = jnp.eye(len(best), dtype=best.dtype) - jnp.outer(now.step, change) / bend
-        mended = turn @ now.covariance @ turn.T + jnp.outer(now.step, now.step) / bend
+        turn = jnp.eye(len(best), dtype=best.dtype) - now.step[:, None] * change / bend
+        mended = turn @ now.covariance @ turn.T + now.step[:, None] * now.step / bend
         covariance = jnp.where(bend > 0, mended, now.covariance)
         step, length = planned(cost - least, gradient, covariance)
         length = jnp.where(jnp.all((theta > lower) & (theta < upper)), length, jnp.nan)
         lowest = jnp.fmin(now.lowest, cost - least)
-        return _State(theta, gradient, step, covariance, lowest, length, now.count + 1)
+        return _State(theta, gradient, step, covariance, lowest, length, now.steps + 1)
 
     zero, level = jnp.zeros((), best.dtype), jnp.zeros_like(best)
     step, sigmas = planned(zero, level, covariance)
     first = _State(best, level, step, covariance, zero, sigmas, jnp.zeros((), jnp.int32))
     last = lax.while_loop(
-        lambda s: (s.length > tolerance) & (s.count < _MOST_STEPS), iterate, first
+        lambda s: (s.length > tolerance) & (s.steps < _MOST_STEPS), iterate, first
     )
     end = last.theta + last.step
     skew = towards @ (end - best) / (sigmas * jnp.sqrt(towards @ covariance @ towards))

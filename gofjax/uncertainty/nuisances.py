@@ -44,16 +44,13 @@ class Impacts(Tabular):
 
 def before_the_fit(fit: Fit) -> tuple[np.ndarray, np.ndarray]:
     """What constraints alone say of each free parameter, and to what error; NaN if it has none."""
-    sums, size = np.zeros((2, fit.space.size + 1)), fit.space.size
+    sums, precision = np.zeros((2, fit.space.size + 1))  # the last is for those that are held
     for at in fit.problem.offering(Constraining):
-        value, sigma = at.model.nominal(at.values)
-        np.add.at(
-            sums,
-            (slice(None), fit.space.sources[list(at.model.places)]),
-            [value, 1 + 0 * value] / sigma**2,
-        )
-    precision = np.where(sums[1, :size] > 0, sums[1, :size], np.nan)
-    return sums[0, :size] / precision, precision**-0.5
+        (value, sigma), places = at.model.nominal(at.values), list(at.model.places)
+        np.add.at(sums, fit.space.sources[places], value / sigma**2)
+        np.add.at(precision, fit.space.sources[places], sigma**-2)
+    precision = np.where(precision > 0, precision, np.nan)
+    return (sums / precision)[:-1], precision[:-1] ** -0.5
 
 
 def pulls(fit: Fit) -> Pulls:
@@ -186,12 +183,13 @@ def _matching(fit: Fit, label: str, given: str | Sequence[str]) -> np.ndarray:
         if not len(where):
             raise ValueError(f"In the group {label!r}, {pattern!r} matches no parameter.")
         chosen[where] = True
-    return fit.space.restrict(chosen)
+    return chosen[fit.space.free]
 
 
 def _unbounded(fit: Fit, name: str) -> tuple[Fit, dict[str, str], tuple[str, ...]]:
     """A bound would hide every shift towards it. Also what to say of the estimate."""
-    i, notes, how = position(fit, name), (), ""
+    i, how = position(fit, name), ""
+    notes: tuple[str, ...] = ()
     (value, error), (low, high) = (fit.theta[i], fit.flat_stderr[i]), (e[i] for e in fit.space.box)
     if fit.flat_at_bound[i] or min(value - low, high - value) < 2 * error:
         lifted = rebounded(fit, i, -np.inf, np.inf)

@@ -42,7 +42,8 @@ def yields(fit: Fit, *, by_bin: bool = False) -> Yields:
     for j, seen in enumerate(np.add.reduceat(at.model.counts(at.values), firsts)):
         channel, i = places[j]
         for k, sample in [*enumerate(channel.samples), (-1, "total")]:
-            row = {"channel": channel.name} | ({"bin": i} if by_bin else {}) | {"sample": sample}
+            row: dict[str, Any] = {"channel": channel.name, **({"bin": i} if by_bin else {})}
+            row["sample"] = sample
             for stage, (values, errors) in stages.items():
                 row |= {stage: values[j, k], f"{stage}_error": errors[j, k]}
             rows.append(row | {"observed": seen if k < 0 else np.nan})

@@ -21,7 +21,7 @@ class View(NamedTuple):
     x: Any
     bins: Any
     # Which of the model's `views` it is.
-    index: int = 0
+    which: int = 0
 
 
 class Panel(NamedTuple):

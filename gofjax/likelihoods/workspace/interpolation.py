@@ -18,7 +18,7 @@ _AT_ENDS = np.array(
     [
         falling * end ** (_POWERS - order)
         for end in (-1.0, 1.0)
-        for order, falling in enumerate([1, _POWERS, _POWERS * (_POWERS - 1)])
+        for order, falling in enumerate([_POWERS**0, _POWERS, _POWERS * (_POWERS - 1)])
     ]
 )
 

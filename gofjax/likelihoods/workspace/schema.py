@@ -11,6 +11,7 @@ from gofjax.core.inputs import join
 
 KINDS = ("histosys", "normsys", "shapesys", "staterror", "lumi", "normfactor", "shapefactor")
 MOST_BINS, MOST_SAMPLES, MOST_MODIFIERS = 20_000, 500, 2_000_000
+_NUMBERS: Any = (float, int, np.floating, np.integer)
 _SETTINGS = ("inits", "bounds", "auxdata", "factors", "sigmas", "fixed")
 
 
@@ -104,9 +105,7 @@ def numbers(where: str, what: str, given: Any, count: int | None = None) -> np.n
 
 
 def _is_number(item: Any) -> bool:
-    return (
-        isinstance(item, float | int | np.number) and type(item) is not bool and abs(item) < 1e300
-    )
+    return type(item) is not bool and isinstance(item, _NUMBERS) and -1e300 < item < 1e300
 
 
 def _sample(channel: str, given: Mapping[str, Any], bins: int) -> Sample:
@@ -125,7 +124,8 @@ def _sample(channel: str, given: Mapping[str, Any], bins: int) -> Sample:
 
 def _modifier(where: str, given: Mapping[str, Any], bins: int) -> Modifier:
     _require_fields(where, given, ("name", "type"), ("data",))
-    name, kind, data = given["name"], given["type"], given.get("data")
+    name, kind = given["name"], given["type"]
+    data: Any = given.get("data")
     if not isinstance(kind, str) or kind not in KINDS:
         raise ValueError(f"In {where}, the type is {kind!r:.40}, and must be {join(KINDS, 'or')}.")
     if kind == "histosys":
