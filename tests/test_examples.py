@@ -6,8 +6,9 @@ import pytest
 from tests.reference import ROOT, path
 
 ARGUMENTS = {
-    "z_peak.py": "classic/cms_zmumu_mass.csv",
-    "supernovae.py": "classic/union21_supernovae.csv",
+    "z_peak.py": ["classic/cms_zmumu_mass.csv"],
+    "supernovae.py": ["classic/union21_supernovae.csv"],
+    "limit_by_toys.py": ["workspaces/sbottom_A.bkg.json", "workspaces/sbottom_A.patch.json"],
 }
 IN_CI = {"train_through_a_fit.py", "network_error_bars.py"}
 EXAMPLES = [
@@ -18,7 +19,7 @@ EXAMPLES = [
 
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_example_runs(name, tmp_path):
-    data = [str(path(ARGUMENTS[name]))] if name in ARGUMENTS else []
+    data = [str(path(file)) for file in ARGUMENTS.get(name, ())]
     command = [sys.executable, "-W", "error::UserWarning", str(ROOT / "examples" / name), *data]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -15,6 +15,7 @@ from scipy import stats
 import gofjax as gj
 from gofjax.cli import expressions, formulas
 from gofjax_command import main
+from tests import workspaces
 from tests.reference import CONC, RATE, enzyme, path, r_answer, regression_answer
 
 ENZYME = ["curve", "data.csv", "--x", "conc", "--y", "rate"]
@@ -368,3 +369,23 @@ def test_groups_that_share_a_parameter_are_tested_against_one_curve(run):
     )  # fmt: skip
     pooled = gj.curve_fit(enzyme, rows.conc, rows.rate, [200, 0.1]).chi2
     assert_allclose(found["difference"]["statistic"], (pooled / found["fit"]["chi2"] - 1) * 20)
+
+
+def test_a_workspace(run, tmp_path):
+    patches = workspaces.patch_set({(1,): 5, (2,): 30})
+    documents = {
+        "w": workspaces.background_only(),
+        "set": patches,
+        "one": patches["patches"][0]["patch"],
+    }
+    for name, document in documents.items():
+        (tmp_path / f"{name}.json").write_text(json.dumps(document))
+    quick = ("workspace", "w.json", "--method", "asymptotic")
+    found = run(*quick, "--patch", "one.json", "--impacts", "--plot", "ranking.png", "--json")
+    fit = gj.histfactory(workspaces.search())
+    wanted = gj.cls(fit).observed, gj.upper_limit(fit).high
+    assert_allclose([found["cls"]["observed"], found["limit"]["high"]], wanted)
+    assert len(found["impacts"]["rows"]) == 3 and (tmp_path / "ranking.png").exists()
+    assert "1 of 2 signals" in run(*quick, "--patch", "set.json")
+    assert "no signal to test" in run(*quick)
+    assert "overwritten" in run(*quick, "--patch", "one.json", "--output", "one.json", code=2)

@@ -311,6 +311,27 @@ def upper_limit(s, fit):
     return {"high": found.high / s.unit, "expected": found.expected[0] / s.unit}
 
 
+@analysis("law expected", "host")
+def signal_tests(s, fit):
+    bounded, signal = s.fit(bounds={s.name: (0.8 * s.truth[s.name], None)}), null(s)
+    excess = gj.discovery(bounded, signal, method="asymptotic")
+    test = gj.cls(bounded, signal, method="asymptotic")
+    return {"cls": test.observed, "band": test.expected[1], "expected": excess.expected}
+
+
+@analysis("constraints", "host")
+def nuisances(s, fit):
+    pull, impact = gj.pulls(fit).row(parameter="k"), gj.impacts(fit, s.name).row(parameter="k")
+    budget = gj.error_budget(fit, s.name)["stderr"] / s.unit
+    return {"pull": pull["pull"], "impact": impact["up"] / s.unit, "budget": budget}
+
+
+@analysis("samples", "sole host")
+def yields(s, fit):
+    table = gj.yields(fit)
+    return {"yields": table["after"], "errors": table["after_error"]}
+
+
 @analysis("law", "host")
 def bayes_factor(s, fit):
     priors = {k: gj.families.uniform(*sorted([v / 3, 2 * v])) for k, v in s.truth.items()}

@@ -21,7 +21,8 @@ class Case:
     `has` lists what forms and analyses may need:
 
     law: a true likelihood. draws: a sampler. expected: expected data. cells, cdf, moments,
-    residuals, linear, regression: those. binned: counts in cells of its own. cases: observations to
+    residuals, linear, regression, constraints, samples: those.
+    binned: counts in cells of its own. cases: observations to
     resample. order: rows in no order. rows: independent rows. frequencies: `build` takes `weights`.
     single: it cannot be a term of a sum. whole: `build` gives a function.
     """
@@ -137,6 +138,14 @@ def regression(family, censors=False, **options):
     return build
 
 
+def templates(x, y, u):
+    return gj.templates({"s": np.round(90 * np.exp(-x)), "b": np.round(10 + 10 * x)}), y
+
+
+def two_variables(x, y, u):
+    return gj.extended({"n": {"x": "normal", "y": "exponential"}}), {"x": x, "y": y * u}
+
+
 def subclass(x, y, u):
     return Detections(x), y
 
@@ -167,7 +176,12 @@ CASES = {
     "correlated": Case(curve(lambda u: COV * u**2), X, Y, AK, f"{LAW} cells residuals", "a"),
     "linear": Case(line, X, 1 + X + Y - DECAY, LINE, f"{CURVE} linear single whole", "p[0] p[1]"),
     "few counts": Case(counts, X, FEW, {"a": 1.0, "k": 0.7}, f"{COUNTS} binned"),
-    "constrained": Case(constrained, X, MANY, {"a": 200.0, "k": 0.7}, f"{LAW} order cases cells"),
+    "constrained": Case(
+        constrained, X, MANY, {"a": 200.0, "k": 0.7}, f"{LAW} order cases cells constraints"
+    ),
+    "templates": Case(
+        templates, X, MANY, {"s": 3300.0, "b": 700.0}, f"{LAW} order cases cells samples"
+    ),
     "multinomial": Case(shares, X, MANY, {"k": 0.7}, f"{LAW} order cases cells binned"),
     "histogram": Case(histogram, EDGES, BINNED, RATE, f"{LAW} cases cells binned moments", "rate"),
     "weighted counts": Case(weighted_counts, X, MANY, {"a": 200.0, "k": 0.7}, "rows cases cells"),
@@ -180,6 +194,14 @@ CASES = {
         events, WIDE, EVENTS, LOC, f"{ROWS} cells frequencies moments", "loc scale"
     ),
     "extended": Case(extended, X, WAITS, {"n": 45.0} | RATE, f"{LAW} order cases cells", "rate"),
+    "two variables": Case(
+        two_variables,
+        X,
+        WAITS,
+        {"n": 45.0, "loc": 1.5, "scale": 0.9} | RATE,
+        "law draws order cases cells",
+        "rate",
+    ),
     "sufficient": Case(sufficient, X, NORMAL, LOC, "law expected order whole", "loc scale"),
     "density": Case(density, X, GUMBEL, {"loc": 5.0}, f"law draws {ROWS}", "loc"),
     "summed density": Case(total, X, GUMBEL, {"loc": 5.0}, "law order", "loc"),

@@ -11,6 +11,7 @@ import pytest
 import gofjax as gj
 from gofjax.core.result import Result, Stored
 from gofjax.uncertainty.interval_table import unwrapped
+from tests import workspaces
 
 STORED = Path(__file__).parent / "version_1"
 VALUES = np.random.default_rng(0).normal(1, 1, 40)
@@ -32,6 +33,10 @@ def examples():
     yield gj.compare_families(["normal"], VALUES, n_resamples=99)
     yield gj.power("normal", {"loc": 0}, {"loc": 1, "scale": 1}, sizes=9, method="asymptotic")
     yield gj.study("normal", {"loc": 0, "scale": 1}, sizes=9, n_resamples=99)
+    search = gj.histfactory(workspaces.search())
+    yield from (search, gj.cls(search, n_resamples=100), gj.discovery(search, n_resamples=100))
+    yield from (gj.pulls(search), gj.impacts(search), gj.error_budget(search), gj.yields(search))
+    yield gj.exclusion(workspaces.background_only(), workspaces.patch_set({(1,): 90, (2,): 0.1}))
 
 
 def kinds():

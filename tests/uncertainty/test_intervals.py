@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 import gofjax as gj
+from gofjax.uncertainty import profile
 from tests.reference import CONC, RATE, assert_rate, decay, enzyme, hard_case, line, r_answer
 
 RNG = np.random.default_rng
@@ -258,3 +259,22 @@ def test_a_long_thin_region_is_followed_to_its_tip():
     ends = np.array(list(gj.conf_int(fit, level, method="profile").values()))
     assert np.all(np.abs(edge.max(0) - ends[:, 1]) < 0.01 * np.ptp(ends, axis=1))
     assert np.linalg.norm(np.diff(edge / np.ptp(edge, axis=0), axis=0), axis=1).max() < 0.12
+
+
+def test_ends_found_directly_are_those_of_the_search_which_takes_over_near_a_bound(monkeypatch):
+    x = np.r_[
+        np.random.default_rng(0).normal(3, 0.3, 25), np.random.default_rng(1).exponential(2, 1500)
+    ]
+    model, start = (
+        gj.extended({"s": "normal", "b": "exponential"}),
+        {"s": 20, "b": 1500, "rate": 0.5},
+    )
+    fit = gj.fit(model, x, start, fixed={"loc": 3, "scale": 0.3})
+    found, plain = [], profile.direct_end
+    monkeypatch.setattr(profile, "direct_end", lambda *args: found.append(1) or plain(*args))
+    with pytest.warns(gj.GofjaxWarning, match="lower end .* for s stops at a bound"):
+        direct = gj.conf_int(fit, 0.9999, method="profile")
+        monkeypatch.setattr(profile, "_MANY_ROWS", np.inf)
+        searched = gj.conf_int(fit, 0.9999, method="profile")
+    assert found
+    assert_allclose([direct[k] for k in start], [searched[k] for k in start], 1e-7)

@@ -39,7 +39,7 @@ def factor_table(variations: np.ndarray) -> np.ndarray:
 def log_factor(alpha: Array, table: Array) -> tuple[Array, Array]:
     """The log of the size of a normsys's factor, which is lo^-α or hi^α outside; and if it is < 0.
 
-    The polynomial dips below 0 where a variation is next to nothing.
+    The polynomial dips below 0 where one variation is very large, such as 30.
     """
     inside = jnp.abs(alpha) < 1
     near, (down, up, *coefficients) = jnp.where(inside, alpha, 0), jnp.unstack(table)
