@@ -27,10 +27,12 @@ def timed(call: Callable[[], Any], repeats: int = 4) -> Timing:
         began = time.perf_counter()
         result = call()
         seconds.append(time.perf_counter() - began)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return Timing(
-        seconds[0], min(seconds[1:]), peak / (1e6 if sys.platform == "darwin" else 1e3), result
-    )
+    peak = megabytes(resource.getrusage(resource.RUSAGE_SELF))
+    return Timing(seconds[0], min(seconds[1:]), peak, result)
+
+
+def megabytes(usage: Any) -> float:
+    return usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
 
 
 def emit(table: str, row: dict[str, str]) -> None:

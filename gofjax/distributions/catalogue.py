@@ -3,7 +3,10 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from gofjax.core.inputs import as_count
+from gofjax.core.shell import holds
 from gofjax.distributions import (
     composite,
     discrete,
@@ -107,6 +110,11 @@ def truncated(inner: Any, low: float | None = None, high: float | None = None) -
         raise ValueError(f"low must be below high; got {low:g} and {high:g}.")
     if inner.discrete:
         low = float(math.ceil(low)) if math.isfinite(low) else low
+    first, last = inner.support(dict.fromkeys(inner.limits, np.float64("nan")))
+    if holds((last < low) | (first > high)):
+        raise ValueError(
+            f"{inner!r} lies from {first:g} to {last:g}, so outside [{low:g}, {high:g}]."
+        )
     return composite.Truncated(inner, low, high)
 
 

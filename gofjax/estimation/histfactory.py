@@ -1,14 +1,16 @@
 """Fitting a HistFactory workspace."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from gofjax.core.status import warn
 from gofjax.estimation.estimators import MaximumLikelihood
 from gofjax.estimation.fit import solve
 from gofjax.estimation.result import Fit
+from gofjax.likelihoods.capabilities.reporting import fault_at
 from gofjax.likelihoods.workspace.documents import completed, loaded
 from gofjax.likelihoods.workspace.posing import posed
-from gofjax.likelihoods.workspace.schema import checked
+from gofjax.likelihoods.workspace.schema import Workspace, checked
 
 
 def histfactory(
@@ -26,6 +28,25 @@ def histfactory(
     name or its values. `measurement` is the first unless named. `bounds` and `fixed` take the place
     of its settings, and a fixed value of None frees a parameter.
     """
-    document = completed(loaded("workspace", workspace), patch, signal)
-    (problem,) = posed([checked(document, measurement)], bounds, fixed)
-    return solve(problem, MaximumLikelihood())
+    read = checked(completed(loaded("workspace", workspace), patch, signal), measurement)
+    (problem,) = posed([read], bounds, fixed)
+    if fault := fault_at(problem, problem.space.start):
+        raise ValueError(
+            f"At the workspace's starting values, {fault}. Correct its samples or data."
+        )
+    _warn_of_near_names(read, problem.space.layout.keys or ())
+    fit = solve(problem, MaximumLikelihood())
+    if fit.poi in fit.names and fit.summary.at_upper[0]:
+        warn(
+            f"{fit.poi} stopped at the top of its range, which cuts its errors and tests short. "
+            f"Widen that, as in bounds={{{fit.poi!r}: (0, None)}}."
+        )
+    return fit
+
+
+def _warn_of_near_names(workspace: Workspace, names: Sequence[str]) -> None:
+    """Settings for no parameter are common in published files, and only near misses are typos."""
+    known = {name.lower(): name for name in names}
+    for given in (*workspace.settings, workspace.poi):
+        if given not in names and (near := known.get(given.lower().removeprefix("alpha_"))):
+            warn(f"The measurement's {given!r} names no modifier, so is not used. Is it {near!r}?")

@@ -20,6 +20,13 @@ def of_interest(fit: Fit, name: str | None, what: str) -> str:
     require_direct(what, fit)
     if name is None and (name := fit.poi) is None:
         raise ValueError("This fit has no parameter of interest of its own. Name one.")
+    if not isinstance(name, str):
+        raise TypeError(f"name must be a parameter's name; got {name!r}. Give a level as level=.")
+    if name == fit.poi and name not in fit.names and f"{name}[0]" not in fit.names:
+        raise ValueError(
+            f"{name} is fixed, and this needs a fit in which it is free. If the workspace fixes "
+            f"it, pass fixed={{{name!r}: None}} to gj.histfactory."
+        )
     position(fit, name)
     return name
 

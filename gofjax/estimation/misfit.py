@@ -13,6 +13,7 @@ from gofjax.core.shell import inspects
 from gofjax.estimation.result import Fit
 from gofjax.likelihoods.capabilities.cases import Cases, case_count, is_separable, scores_at
 from gofjax.likelihoods.capabilities.cdf import default_test
+from gofjax.likelihoods.capabilities.composition import Composed
 from gofjax.likelihoods.capabilities.display import Empirical
 from gofjax.likelihoods.capabilities.scale import FittedScatter
 from gofjax.likelihoods.capabilities.tabulation import cells_at
@@ -28,10 +29,9 @@ _SCORE_SIGMAS = 3.5
 # The gap between distribution functions, and that times the root of the sample's size.
 _GAP, _SCALED_GAP = 0.2, 1.7
 
-_REMEDY = (
-    "So errors, intervals and p-values that lean on the model cannot be trusted. Use a wider "
-    'model{}, gj.robust(fit), or gj.bootstrap(fit, kind="cases").'
-)
+_DOUBT = "So errors, intervals and p-values that lean on the model cannot be trusted."
+_REMEDY = 'Use a wider model{}, gj.robust(fit), or gj.bootstrap(fit, kind="cases").'
+_FOR_SAMPLES = "gj.plot(fit) shows where a sample or a systematic may be missing."
 
 
 def misfit(fit: Fit) -> tuple[str, ...]:
@@ -54,7 +54,10 @@ def _misfit(fit: Fit) -> tuple[str, ...] | None:
         found = _by_distance(fit)
     else:
         found = _by_scores(fit)
-    return (f"The model does not fit: {found[0]}. {_REMEDY.format(found[1])}",) if found else None
+    if not found:
+        return None
+    remedy = _FOR_SAMPLES if problem.sole_offers(Composed) else _REMEDY.format(found[1])
+    return (f"The model does not fit: {found[0]}. {_DOUBT} {remedy}",)
 
 
 def _by_cells(fit: Fit) -> tuple[str, str] | None:

@@ -185,7 +185,10 @@ def _parameters(fit: "Fit") -> Table:
         flags |= {"at lower bound": at_lower[i], "at upper bound": at_upper[i]}
         flag = next((text for text, raised in flags.items() if raised), "")
         shown = "" if i in space.held or not fit.success else rounded_like(error, error)
-        rows.append([name, rounded_like(value, error), shown, flag])
+        estimate = rounded_like(value, error)
+        if (at_lower[i] or at_upper[i]) and value != 0 and float(estimate) == 0:
+            estimate = number(value)  # which its error would round away
+        rows.append([name, estimate, shown, flag])
     header = ["parameter", "estimate", "std. error", ""]
     if (fit.traits.linear or fit.traits.coefficients) and fit.success:
         header[3:3] = ["z" if fit.flat_df is None else "t", "p"]

@@ -13,20 +13,10 @@ from gofjax.core.result import Result
 from gofjax.core.shell import warns
 from gofjax.estimation.interest import as_signal, of_interest, position
 from gofjax.estimation.result import Fit
+from gofjax.hypotheses.cls_tails import SIGMAS, Ratios, by_formulas, by_toys
 from gofjax.hypotheses.limits import bands_text
-from gofjax.hypotheses.ratio_scan import (
-    SIGMAS,
-    RatioScan,
-    Tested,
-    at_least,
-    log_tails,
-    relative_error,
-    typical,
-)
+from gofjax.hypotheses.ratio_scan import RatioScan, Tested
 from gofjax.likelihoods.capabilities.expectation import Expectation
-
-# With fewer background toys as extreme as the data, their ratio is too rough to quote.
-_FEW_TOYS = 20
 
 
 @record
@@ -95,44 +85,36 @@ def cls(
     parameter of interest, which is taken to run from 0 up. `"auto"` draws `n_resamples` toys under
     each hypothesis wherever the asymptotic formulas are in doubt.
     """
-    plan = Plan.of(key, run, fit)
     fit, name, floor, value = strength(fit, signal, "CLs")
-    scan = RatioScan(fit, name, floor, method, n_resamples, plan, True)
+    scan = RatioScan(fit, name, floor, method, n_resamples, Plan.of(key, run, fit), True)
     if (test := scan.tested(np.array([value])).get(0)) is None:
         raise ValueError(f"The model does not allow these data at {name} = {value:g}.")
-    by_formulas = None
+    formulas = None
     if fit.problem.offers(Expectation) or not scan.toys:
-        logs = log_tails(test.statistic, scan.gaps(floor, np.array([value]))[0])
-        by_formulas = _result(scan, test, value, np.exp(logs), np.exp(np.subtract(*logs)))
+        formulas = by_formulas(test.statistic, scan.gaps(floor, np.array([value]))[0])
         if not scan.toys:
-            return by_formulas
+            return _result(scan, test, value, formulas)
     truths = (test.null.theta(fit), scan.background)
     signals, backgrounds = (scan.draws(test, truth, scan.count) for truth in truths)
-    cuts = np.append(test.statistic, typical(backgrounds))
-    tails = np.array([(1 + at_least(own, cuts)) / (1 + len(own)) for own in (signals, backgrounds)])
-    found = _result(scan, test, value, tails, (tails[0] / tails[1]).clip(max=1))
-    rough = ("Few toys have so few events as the data, so CLs is rough. Draw more.",)
-    return replace(
-        found,
-        error=found.observed * relative_error(tails[:, 0], scan.count),
-        asymptotic=by_formulas and by_formulas.observed,
-        toys=(signals**2, backgrounds**2),
-        notes=found.notes + rough * (found.clb * scan.count < _FEW_TOYS),
+    found = _result(scan, test, value, by_toys(test.statistic, signals, backgrounds))
+    asymptotic = None if formulas is None else float(formulas.cls[0])
+    return replace(found, asymptotic=asymptotic, toys=(signals**2, backgrounds**2))
+
+
+def _result(scan: RatioScan, test: Tested, value: float, ratios: Ratios) -> CLs:
+    (observed, *expected), clb = ratios.cls.tolist(), float(ratios.clb[0])
+    method = scan.calibration("under each hypothesis")
+    method += (
+        "; few of the signal's reach the data, so the others were reweighted" * ratios.reweighted
     )
-
-
-def _result(
-    scan: RatioScan, test: Tested, value: float, tails: np.ndarray, ratios: np.ndarray
-) -> CLs:
-    """`tails` has rows of CLs+b and CLb, observed and then expected."""
-    (observed, *expected), (clsb, clb) = ratios.tolist(), tails[:, 0].tolist()
-    bands, method = (
+    figures = (
+        observed,
         dict(zip(SIGMAS, expected, strict=True)),
-        scan.calibration("under each hypothesis"),
+        observed * clb,
+        clb,
+        test.statistic**2,
     )
-    return CLs(
-        scan.name, value, observed, bands, clsb, clb, test.statistic**2, method, scan.cautions
-    )
+    return CLs(scan.name, value, *figures, method, scan.cautions, observed * ratios.error)
 
 
 def strength(fit: Fit, signal: Any, what: str) -> tuple[Fit, str, float, float]:

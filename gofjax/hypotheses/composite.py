@@ -33,6 +33,7 @@ from gofjax.hypotheses.two_models import between_models
 from gofjax.hypotheses.wilks import bounds_tested, table, wilks_objection
 from gofjax.likelihoods.capabilities.curvature import expand
 from gofjax.likelihoods.capabilities.drawing import UNCHECKED, Drawing, for_simulation, redrawn
+from gofjax.likelihoods.capabilities.reporting import fault_at
 from gofjax.likelihoods.problem import Problem
 
 CONTRASTS: dict[str, type[Contrast]] = {"lr": Ratio, "score": Score, "wald": Wald}
@@ -230,7 +231,9 @@ def _require_testable(
     impossible = null.fit.status == Status.NOT_FINITE and not null.fit.space.size
     stationary = null.fit.status in (Status.CONVERGED, Status.FLAT, Status.NO_FINITE_OPTIMUM)
     if not (kind == "wald" or stationary or impossible):
-        raise ValueError(f"The fit under the null failed: {null.fit.message}.")
+        unusable = null.fit.status == Status.NOT_FINITE
+        fault = unusable and fault_at(null.fit.problem, null.fit.space.start)
+        raise ValueError(f"The fit under the null failed: {fault or null.fit.message}.")
     if lost and (kind != "lr" or alternative != "two-sided"):
         raise ValueError(
             f"{join(fit.names[i] for i in lost)} has no meaning under the null, so only the "

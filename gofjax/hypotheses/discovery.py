@@ -1,12 +1,13 @@
 """How significant an excess is, and how significant a signal would be expected to look."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, Unpack
 
 import numpy as np
 
 from gofjax.batch.plan import Plan, RunOptions
-from gofjax.core.formatting import exponential
+from gofjax.core.inputs import join
 from gofjax.core.records import record, static
 from gofjax.core.report import Report
 from gofjax.core.result import Result
@@ -14,12 +15,16 @@ from gofjax.core.shell import warns
 from gofjax.estimation.result import Fit
 from gofjax.hypotheses.calibration import Request
 from gofjax.hypotheses.cls import strength
+from gofjax.hypotheses.cls_tails import at_least
 from gofjax.hypotheses.composite import ratio_test
 from gofjax.hypotheses.expected import expected_distances
 from gofjax.hypotheses.null import holding
-from gofjax.hypotheses.ratio_scan import at_least, toy_count
+from gofjax.hypotheses.ratio_scan import toy_count
 from gofjax.hypotheses.result import TestResult
 from gofjax.likelihoods.capabilities.expectation import Expectation
+
+# Past the toys, the formulas are corrected by how they do at the statistic that this many reach.
+_ANCHOR = 20
 
 
 @record
@@ -42,7 +47,7 @@ class Discovery(Result):
 
     @property
     def pvalue(self) -> float:
-        return min(float(self.test.pvalue), 0.5)
+        return math.erfc(self.observed / math.sqrt(2)) / 2
 
     @property
     def method(self) -> str:
@@ -52,8 +57,7 @@ class Discovery(Result):
         return [*self.test.concerns(), *self.notes]
 
     def report(self) -> Report:
-        pvalue = exponential(min(self.test.log_pvalue, np.log(0.5)), 2)
-        facts = {"observed": f"{self.observed:.2f} σ, p = {pvalue}"}
+        facts = {"observed": f"{self.observed:.2f} σ, p = {self.pvalue:.2g}"}
         if not np.isnan(self.expected):
             facts["expected"] = f"{self.expected:.2f} σ if {self.name} = {self.value:g}"
         facts["calibration"] = self.method
@@ -79,7 +83,7 @@ def discovery(
     The first is from `gj.lr_test`. The second is that of the signal's Asimov data, with the other
     parameters as they fit the real data at that strength.
     """
-    from scipy.special import ndtri, ndtri_exp
+    from scipy.special import ndtri_exp
 
     fit, name, floor, value = strength(fit, signal, "A significance")
     request = Request(method, toy_count(fit, n_resamples), Plan.of(key, run, fit))
@@ -89,14 +93,31 @@ def discovery(
         truth = holding(fit, {name: value}).theta(fit)
         distance = expected_distances(fit, truth[None], name, np.array([floor]))[0] / fit.scale**2
     formulas = (float(test.statistic) ** 0.5, float(distance) ** 0.5)
-    observed, expected = max(-float(ndtri_exp(test.log_pvalue)), 0.0), formulas[1]
-    notes: tuple[str, ...] = ()
-    if (draws := test.null_distribution) is not None and not np.isnan(distance):
-        draws = np.sort(draws[~np.isnan(draws)])
-        (beyond,) = at_least(draws, np.array([distance]))
-        expected = max(-float(ndtri((1 + beyond) / (1 + len(draws)))), 0.0)
-        if not beyond:
-            notes = (
-                f"No toy is as extreme as the signal would be, so {expected:.2f} σ is a floor.",
-            )
-    return Discovery(name, value, observed + 0.0, expected + 0.0, formulas, test, notes)
+    if test.null_distribution is None:
+        observed = max(-float(ndtri_exp(test.log_pvalue)), 0.0) + 0.0
+        return Discovery(name, value, observed, formulas[1], formulas, test)
+    draws = np.sort(test.null_distribution[~np.isnan(test.null_distribution)])
+    (observed, floor), (expected, other) = (_by_toys(draws, root**2) for root in formulas)
+    past = [word for word, own in (("observed", floor), ("expected", other)) if own]
+    note = (
+        f"No toy is as extreme as the {join(past)} excess, so they prove only "
+        f"{floor or other:.2f} σ. The rest is by the formulas, less what those overstate where the toys end."
+    )
+    return Discovery(name, value, observed, expected, formulas, test, (note,) * bool(past))
+
+
+def _by_toys(draws: np.ndarray, statistic: float) -> tuple[float, float]:
+    """The significance; and if it lies past all the sorted toys, the most that they can show."""
+    from scipy.special import ndtri
+
+    def sigmas(statistic: float) -> float:
+        (reached,) = at_least(draws, np.array([statistic]))
+        return max(-float(ndtri((1 + reached) / (1 + len(draws)))), 0.0) + 0.0
+
+    if np.isnan(statistic):
+        return np.nan, 0.0
+    if at_least(draws, np.array([statistic]))[0]:
+        return sigmas(statistic), 0.0
+    anchor = draws[-min(_ANCHOR, len(draws))]
+    overstated = max(anchor**0.5 - sigmas(anchor), 0)
+    return max(sigmas(statistic), float(statistic**0.5 - overstated)), sigmas(statistic)

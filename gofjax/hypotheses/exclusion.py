@@ -22,7 +22,8 @@ from gofjax.estimation.held import without_errors
 from gofjax.estimation.interest import STRENGTHS, with_bounds
 from gofjax.hypotheses.calibration import METHODS
 from gofjax.hypotheses.cls import band_name, cls
-from gofjax.hypotheses.ratio_scan import SIGMAS, log_tails, objection_to_formulas
+from gofjax.hypotheses.cls_tails import SIGMAS, by_formulas
+from gofjax.hypotheses.ratio_scan import objection_to_formulas
 from gofjax.likelihoods.capabilities.expectation import asimov
 from gofjax.likelihoods.problem import Problem
 from gofjax.likelihoods.workspace.documents import Patch, loaded, patch_set, patched
@@ -164,7 +165,7 @@ def _row(
         return {"method": "failed"}
     (best, background), ratios = fitted
     fit = without_errors(problem, best)
-    values, error = np.exp(np.subtract(*log_tails(*(ratios**0.5).tolist()))), 0.0
+    values, error = by_formulas(*(ratios**0.5).tolist()).cls, 0.0
     inner = values[[0, 2, 4]]
     near = inner.min() < _NEAR * alpha and inner.max() > alpha / _NEAR
     objection = objection_to_formulas(fit, 0, background) if near and method != "simulate" else None

@@ -16,7 +16,8 @@ from gofjax.core.result import Result
 from gofjax.core.shell import warns
 from gofjax.estimation.interest import as_signal, of_interest, position
 from gofjax.estimation.result import Fit
-from gofjax.hypotheses.ratio_scan import SIGMAS, RatioScan
+from gofjax.hypotheses.cls_tails import SIGMAS
+from gofjax.hypotheses.ratio_scan import RatioScan
 from gofjax.numerics.roots import root_between
 from gofjax.uncertainty.profile import follow, guide
 
@@ -83,7 +84,7 @@ def feldman_cousins(
 
     Toys at each value are drawn with the other parameters profiled there.
     """
-    plan, name = Plan.of(key, run, fit), of_interest(fit, name, "A limit")
+    name, plan = of_interest(fit, name, "A limit"), Plan.of(key, run, fit)
     require_level(level)
     reach = _reach(fit, name, level, plan)
     scan = RatioScan(fit, name, reach[0], method, n_resamples, plan, False)
@@ -104,7 +105,7 @@ def upper_limit(
 
     For a workspace it is by default the parameter of interest, which is taken to run from 0 up.
     """
-    plan, name = Plan.of(key, run, fit), of_interest(fit, name, "A limit")
+    name, plan = of_interest(fit, name, "A limit"), Plan.of(key, run, fit)
     require_level(level)
     fit, floor = as_signal(fit, name)
     scan = RatioScan(fit, name, floor, method, n_resamples, plan, True)
@@ -151,10 +152,11 @@ class _Inversion:
         few = max(scan.count // 10, min(scan.count, 2000))
         grid, curves = self._coarse(start, stop, few * (scan.toys and not sparing))
         if sparing:
-            grid, curves = self._guided(grid, curves)
+            grid, curves = self._guided(*self._finer_at_first(grid, curves, 0))
             high, high_error = self._interpolated(grid, curves[:, 0])
         else:
             high, high_error = self._refine(grid, curves[:, 0])
+            grid, curves = self._finer_at_first(grid, curves, few * scan.toys)
         if not scan.cls:
             low, low_error = self._refine(grid[::-1], curves[::-1, 0])
         bands = zip(SIGMAS, curves.T[1:], strict=False)  # which only CLs has
@@ -169,12 +171,25 @@ class _Inversion:
         return Limits(*head, grid, curves[:, 0], expected, curves[:, 1:], notes)
 
     def _coarse(self, start: float, stop: float, count: int) -> tuple[np.ndarray, np.ndarray]:
+        points = _COARSE // 2 + 1 if self.scan.wide else _COARSE
         for _ in range(_DOUBLINGS):
-            curves = self.scan.pvalues(grid := np.linspace(start, stop, _COARSE), count)
+            curves = self.scan.pvalues(grid := np.linspace(start, stop, points), count)
             if curves[-1].max() < self.alpha or stop >= self.scan.ceiling:
                 return grid, curves
             stop = min(2 * stop - start, self.scan.ceiling)
         raise self._endless(grid[-1])
+
+    def _finer_at_first(
+        self, grid: np.ndarray, curves: np.ndarray, count: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """After a large excess, the expected limits all lie in the first steps of the scan."""
+        for _ in range(_DOUBLINGS * self.scan.cls):
+            if curves[2, 1] >= self.alpha:
+                break
+            more = grid[0] + (grid[1] - grid[0]) * np.array([0.25, 0.5, 0.75, 1.33, 1.67, 2.5])
+            grid, places = np.unique(np.append(grid, more), return_index=True)
+            curves = np.vstack([curves, self.scan.pvalues(more, count)])[places]
+        return grid, curves
 
     def _guided(self, grid: np.ndarray, by_formulas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Toys at few values: where the formulas put each limit, and then on until it is passed."""

@@ -14,7 +14,8 @@ from gofjax.core.status import Status
 from gofjax.estimation.interest import position
 from gofjax.estimation.misfit import misfit
 from gofjax.estimation.result import Fit
-from gofjax.hypotheses.calibration import METHODS, tie_margin
+from gofjax.hypotheses.calibration import METHODS
+from gofjax.hypotheses.cls_tails import SIGMAS, at_least, beyond, by_formulas, by_toys
 from gofjax.hypotheses.composite import Toys, observed
 from gofjax.hypotheses.contrasts import Ratio
 from gofjax.hypotheses.expected import expected_distances
@@ -25,7 +26,6 @@ from gofjax.likelihoods.capabilities.drawing import UNCHECKED, for_simulation
 from gofjax.likelihoods.capabilities.expectation import Expectation
 from gofjax.likelihoods.capabilities.scale import estimates_scale
 
-SIGMAS = (-2, -1, 0, 1, 2)
 # By default each point gets about this many values' worth of toys, within these numbers of toys.
 _TOY_VALUES, _TOYS = 1_000_000, (10_000, 400_000)
 # With many constrained parameters, this many of their products with the values.
@@ -119,7 +119,7 @@ class RatioScan:
         gaps = np.transpose([self.gaps(bound, grid[list(tests)]) for bound in bounds])
         for (i, test), own in zip(tests.items(), gaps.tolist(), strict=True):
             if self.cls:
-                rows[i] = np.exp(np.subtract(*log_tails(test.statistic, *own)))
+                rows[i] = by_formulas(test.statistic, *own).cls
             else:
                 rows[i] = _two_sided(test.statistic, own)
         return rows
@@ -145,10 +145,9 @@ class RatioScan:
             draws = self.draws(test, theta, count)
             return at_least(draws, np.array([test.statistic])) / len(draws)
         background, signal = (self.draws(test, truth, count) for truth in (self.background, theta))
-        cuts = np.append(test.statistic, typical(background))
-        tails = [at_least(draws, cuts) / len(draws) for draws in (signal, background)]
-        self.scatter[grid_value] = relative_error(np.array(tails)[:, 0], count)
-        return (tails[0] / tails[1].clip(1 / count)).clip(max=1)
+        ratios = by_toys(test.statistic, signal, background)
+        self.scatter[grid_value] = ratios.error
+        return ratios.cls
 
     def gaps(self, bound: float, values: np.ndarray) -> np.ndarray:
         """How many σ each value is from a bound."""
@@ -180,40 +179,7 @@ def objection_to_formulas(fit: Fit, i: int, background: Array) -> str | None:
     return objection
 
 
-def at_least(draws: Array, cuts: Array) -> np.ndarray:
-    """How many of the sorted draws reach each cut."""
-    return len(draws) - np.searchsorted(draws, cuts - tie_margin(cuts))
-
-
-def relative_error(shares: np.ndarray, count: int) -> float:
-    """That of a ratio of two shares, each of `count` toys."""
-    return float(np.sqrt(np.sum(1 / np.maximum(shares, 1 / count) - 1) / count))
-
-
-def typical(background: Array) -> Array:
-    """The statistic of background alone, as it goes from a deficit to an excess by `SIGMAS`."""
-    from scipy.special import ndtr
-
-    return np.quantile(background, ndtr(-np.array(SIGMAS)), method="inverted_cdf")
-
-
-def log_tails(root: float, gap: float) -> tuple[Array, Array]:
-    """CLs+b and CLb, observed and then at each of `SIGMAS`, for a value `gap` σ above no signal.
-
-    The formulas are those of Cowan, Cranmer, Gross and Vitells (2011).
-    """
-    from scipy.special import log_ndtr
-
-    z = np.append(_beyond(root, gap) if gap else 0.0, gap - np.array(SIGMAS))
-    return log_ndtr(-z), log_ndtr(gap - z)
-
-
 def _two_sided(statistic: float, gaps: list[float]) -> float:
     from scipy.special import ndtr
 
-    return sum(ndtr(-_beyond(statistic**0.5, gap)) for gap in gaps)
-
-
-def _beyond(root: float, gap: float) -> float:
-    """How far the unbounded estimate must be for the bounded ratio to reach root²."""
-    return root if root <= gap else (root**2 + gap**2) / (2 * gap) if gap else np.inf
+    return sum(ndtr(-beyond(statistic**0.5, gap)) for gap in gaps)

@@ -3,6 +3,8 @@
 The data and every toy get the same search, which is what accounts for having looked elsewhere.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,6 +18,7 @@ from gofjax.likelihoods.capabilities.expectation import expected_information
 from gofjax.likelihoods.capabilities.scale import dispersion_of
 from gofjax.likelihoods.problem import Problem
 from gofjax.likelihoods.response import Response
+from gofjax.numerics.jacobians import in_batches
 from gofjax.solvers import steps
 from gofjax.solvers.minimize import minimize
 from gofjax.solvers.newton import predicted_fall
@@ -148,10 +151,10 @@ def _responses(problem: Problem, thetas: Array, *, tested: int) -> tuple[Array, 
             )
         )
 
-    def respond(theta: jax.Array) -> tuple[Array, Array]:
+    def respond(theta: Any) -> tuple[Array, Array]:
         unit = jnp.sqrt(dispersion_of(problem, problem.cost(theta), 0))
         visibility = roots(theta)[tested] / unit
         inward = jnp.where(theta[tested] < problem.space.box[1][tested], 1, -1)
         return visibility, roots(theta.at[tested].add(inward / visibility)) / unit
 
-    return lax.map(respond, thetas)
+    return in_batches(respond, thetas)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gofjax.core.compilation import evaluated
+from gofjax.core.formatting import plural
 from gofjax.core.inputs import as_count, as_floats, refuse_rows
 from gofjax.core.records import Array, is_traced, namespace, record, static
 from gofjax.distributions.family import Family, Params
@@ -19,6 +20,8 @@ _LEAST_EXPECTED = 5.0
 _MOST_CELLS = 100_000
 # Weighted events are first cut into this many cells.
 _FINE = 256
+# A picture with far outliers goes this many times the width of the middle 80% beyond that.
+_IN_VIEW = 2.5
 # Edges are padded to a multiple of this, so that similar data sets share a compiled program.
 _PADDED_TO = 8
 
@@ -116,7 +119,8 @@ def histogram_panel(
     unit = "probability"
     if not family.discrete:
         line, unit = (smooth := view.span(edges, 300), family.pdf(smooth, p)), "density"
-    rest = {"line": line, "labels": ("x", unit), "name": family.name, "floor": 0.1 / per.max()}
+    name = family.name + beyond_view(x, edges)
+    rest = {"line": line, "labels": ("x", unit), "name": name, "floor": 0.1 / per.max()}
     return counts_panel(middles, seen, expected, squares, per, **rest)
 
 
@@ -128,7 +132,16 @@ def drawn_edges(view: View, x: Array, total: float, discrete: bool) -> np.ndarra
     if discrete:
         step = np.ceil((np.ptp(x) + 1) / max(count, 40))
         return np.arange(float(x.min()), float(x.max()) + 1 + step, step) - 0.5
+    low, high = np.quantile(x, [0.1, 0.9])
+    reach = _IN_VIEW * (high - low)
+    if not view.logarithmic and 0 < 4 * reach < np.ptp(x):  # a heavy tail would hide the peak
+        x = x[(x > low - reach) & (x < high + reach)]
     return view.span(x, count + 1)
+
+
+def beyond_view(x: Array, edges: Array) -> str:
+    count = int(np.sum((x < edges[0]) | (x > edges[-1])))
+    return f" ({plural(count, 'value')} off the axis)" * bool(count)
 
 
 def as_edges(name: str, values: Any, dtype: Any) -> Array:

@@ -9,7 +9,7 @@ from gofjax.core.compilation import evaluated
 from gofjax.core.formatting import number
 from gofjax.core.records import Array, Number
 from gofjax.distributions.family import Family, Params
-from gofjax.likelihoods.binning import drawn_edges
+from gofjax.likelihoods.binning import beyond_view, drawn_edges
 from gofjax.likelihoods.capabilities.display import Panel, View, counts_panel
 from gofjax.likelihoods.observations import Observations
 
@@ -51,4 +51,5 @@ def events_panel(
     middles = (edges[1:] + edges[:-1]) / 2
     parts = tuple(zip((s.name for s in sources), heights, strict=True)) * (len(sources) > 1)
     rest = {"line": (smooth, heights.sum(0)), "labels": labels, "floor": 0.1 / per.max()}
+    rest["name"] = "fit" + beyond_view(x, edges)
     return counts_panel(middles, seen, expected.sum(0), squares, per, components=parts, **rest)

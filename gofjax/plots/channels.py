@@ -56,12 +56,15 @@ def plot_yields(
             for row in range(ends[ends < end].max(initial=-1) + 1, end):
                 heights[fills[table["sample"][row]]][i] += table[when][row]
         total, error, seen = (table[k][panel.totals] for k in (when, f"{when}_error", "observed"))
-        _stack(main, own, heights)
+        foot = np.minimum(list(heights.values()), 0).sum(0)
+        _stack(main, own, heights, foot)
         _compare(main, ratio, own, total, error, seen)
         wide = total.max() > 100 * max(total.min(), 0.1)
         main.set_yscale(yscale or ("log" if wide else "linear"))
         logarithmic = main.get_yscale() == "log"
-        main.set_ylim(bottom=max(min(total.min(), 1) / 3, 1e-2) if logarithmic else 0)
+        main.set_ylim(
+            bottom=max(min(total.min(), 1) / 3, 1e-2) if logarithmic else 1.2 * foot.min()
+        )
         main.set_title(
             canvas.as_text(f"{panel.title}, {when} the fit".strip(", "), 45), fontsize="medium"
         )
@@ -86,11 +89,13 @@ def _panels(table: Yields, ends: np.ndarray) -> list[_Shown]:
 
 
 def _fills(table: Yields, ends: np.ndarray) -> dict[str, str]:
-    """What each sample is drawn as, from the bottom of the stack, where the smallest are."""
+    """What each sample is drawn as, from the bottom up: the smallest first, and signals last."""
     names, sizes = (
         np.delete(column, ends) for column in (table["sample"], table["after"] + table["before"])
     )
-    order = sorted(dict.fromkeys(names), key=lambda name: sizes[names == name].sum())
+    order = sorted(
+        dict.fromkeys(names), key=lambda k: (k in table.signals, sizes[names == k].sum())
+    )
     rest = order[: 1 - len(_FILLS)] if len(order) > len(_FILLS) else []
     return {name: f"{len(rest)} others" if name in rest else name for name in order}
 
@@ -105,12 +110,16 @@ def _edges(given: Any, panel: _Shown) -> np.ndarray:
     return np.asarray(own, float)
 
 
-def _stack(main: Axes, edges: np.ndarray, heights: dict[str, np.ndarray]) -> None:
-    below = np.zeros(len(edges) - 1)
+def _stack(
+    main: Axes, edges: np.ndarray, heights: dict[str, np.ndarray], below: np.ndarray
+) -> None:
+    """It starts `below` 0 by any negative samples, which are outlined, so its top is the total."""
     for i, (name, own) in enumerate(heights.items(), 1):
         style = {"color": _FILLS[len(heights) - i], "label": " " + canvas.as_text(name, 28)}
-        main.stairs(below + own, edges, baseline=below, fill=True, linewidth=0, **style)
-        below = below + own
+        main.stairs(below + own.clip(0), edges, baseline=below, fill=True, linewidth=0, **style)
+        below = below + own.clip(0)
+        if (own < 0).any():
+            main.stairs(own.clip(None, 0), edges, color=style["color"], linewidth=1.5, zorder=3)
 
 
 def _compare(main: Axes, ratio: Axes, edges: Any, total: Any, error: Any, seen: Any) -> None:

@@ -1,5 +1,7 @@
 """CLs at one strength, the significance of an excess, and exclusion contours."""
 
+from typing import Any
+
 import numpy as np
 
 from gofjax.core.formatting import number, percent
@@ -27,24 +29,34 @@ def plot_cls(result: CLs, ax: Axes = None) -> Axes:
             ax.axvspan(*ends, **canvas.band(f"expected ± {k}σ", alpha))
         ax.axvline(result.expected[0], color=BLUE, linestyle="--", label="expected")
         ax.axvline(result.observed, color="black", label=seen)
+        ax.axvline(0.05, color=RED, linewidth=1, label="excluded at 95% below this")
         ax.set(xscale="log" if result.observed * result.expected[-2] else "linear", yticks=[])
         canvas.label(ax, f"CLs of {signal}")
         canvas.legend(ax, loc="upper left", bbox_to_anchor=(1, 1))
         return ax
-    top = 1.1 * max(np.quantile(result.toys[1], 0.999), result.statistic, 1)
-    for i, (draws, name) in enumerate(zip(result.toys, (signal, "background alone"), strict=True)):
-        counts, edges = np.histogram(draws, np.linspace(0, top, 41))
-        ax.stairs(counts / len(draws), edges, linewidth=1.5, **canvas.series(i, name))
-    ax.axvline(result.statistic, color="black", label=seen)
-    ax.set_yscale("log")
-    canvas.label(ax, "one-sided likelihood ratio q", "share of toys")
-    canvas.legend(ax)
-    return ax
+    toys = dict(zip((signal, "background alone"), result.toys, strict=True))
+    return _plot_toys(ax, toys, result.statistic, seen)
 
 
 @canvas.picture.register
 def plot_discovery(result: Discovery, ax: Axes = None) -> Axes:
-    return plot_test(result.test, ax)
+    if (draws := result.test.null_distribution) is None:
+        return plot_test(result.test, ax)
+    toys, seen = {"background alone": draws[~np.isnan(draws)]}, f"observed, {result.observed:.2f} σ"
+    return _plot_toys(canvas.axes_or_new(ax), toys, float(result.test.statistic), seen)
+
+
+def _plot_toys(ax: Axes, toys: dict[str, Any], statistic: float, label: str) -> Axes:
+    values = np.concatenate([*toys.values(), [statistic, 1]])
+    edges = np.linspace(0, 1.05 * values[np.isfinite(values)].max(), 41)
+    for i, (name, draws) in enumerate(toys.items()):
+        shares = np.histogram(draws, edges)[0] / len(draws)
+        ax.stairs(shares, edges, linewidth=1.5, **canvas.series(i, name))
+    ax.axvline(min(statistic, edges[-1]), color="black", label=label)
+    ax.set_yscale("log")
+    canvas.label(ax, "one-sided likelihood ratio q", "share of toys")
+    canvas.legend(ax, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)
+    return ax
 
 
 @canvas.picture.register

@@ -48,14 +48,8 @@ def plot_impacts(table: Impacts, ax: Axes = None, *, most: int = 20) -> Axes:
     free = rows[np.isnan(table["pull"][rows])]
     for i in free:
         value = f"{table['estimate'][i]:.3g} ± {table['estimate_error'][i]:.2g}"
-        ax.annotate(
-            value,
-            (0.99, i),
-            xycoords=ax.get_yaxis_transform(),
-            ha="right",
-            va="center",
-            fontsize="small",
-        )
+        style = {"xycoords": ax.get_yaxis_transform(), "va": "center", "fontsize": "small"}
+        ax.annotate(value, (1.01, i), **style)
     below = offset_copy(ax.transAxes, ax.figure, y=-36, units="points")
     canvas.legend(ax, loc="upper center", bbox_to_anchor=(0.5, 0), bbox_transform=below, ncols=2)
     return ax

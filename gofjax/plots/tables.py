@@ -24,6 +24,7 @@ from gofjax.uncertainty.prediction import Prediction
 
 _FAMILIES_DRAWN = 5
 _MOST_LABELS = 30
+_MOST_ROWS_NAMED = 50
 
 
 @canvas.picture.register
@@ -175,10 +176,11 @@ def _with_errors(ax: Axes, names: Any, values: Array, errors: Array) -> Axes:
 
 def _forest(ax: Axes, label: str, names: Any, middle: Array, low: Array, high: Array) -> Axes:
     ax = canvas.axes_or_new(ax, (5.5, 1.2 + 0.35 * min(len(middle), 30)))
+    every = -(-len(middle) // _MOST_ROWS_NAMED)
     rows = -np.arange(len(middle))
     ax.hlines(rows, low, high, color=BLUE, linewidth=2)
     ax.plot(middle, rows, "o", color="black", markersize=4)
-    ax.set_yticks(rows, [canvas.as_text(name, 28) for name in np.asarray(names)])
+    ax.set_yticks(rows[::every], [canvas.as_text(k, 28) for k in np.asarray(names)[::every]])
     ax.set_ylim(rows[-1] - 0.6, 0.6)
     canvas.label(ax, label, None, 36)
     return ax

@@ -161,7 +161,7 @@ def plot_region(region: Region, ax: Axes = None) -> Axes:
 def chosen_names(
     names: Sequence[str] | None, default: list[str], known: tuple[str, ...]
 ) -> list[str]:
-    names = default if names is None else list(names)
+    names = default[:MOST_PANELS] if names is None else list(names)
     if len(names) > MOST_PANELS or not names or not set(names) <= set(known):
         raise ValueError(f"names must pick from 1 to {MOST_PANELS} of {join(known)}.")
     return names

@@ -177,9 +177,10 @@ def _matching(fit: Fit, label: str, given: str | Sequence[str]) -> np.ndarray:
     for pattern in [given] if isinstance(given, str) else given:
         where = fit.space.layout.locate(pattern)
         if where is None:
-            where = np.flatnonzero(
-                [fnmatch.fnmatchcase(k, pattern) for k in fit.space.layout.names]
-            )
+            # A bracket is part of a name here, and an entry also goes by its label alone.
+            literal, names = pattern.replace("[", "[[]"), fit.space.layout.names
+            spellings = ((name, name.partition("[")[2][:-1] or name) for name in names)
+            where = np.flatnonzero([bool(fnmatch.filter(own, literal)) for own in spellings])
         if not len(where):
             raise ValueError(f"In the group {label!r}, {pattern!r} matches no parameter.")
         chosen[where] = True

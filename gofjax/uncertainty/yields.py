@@ -1,11 +1,13 @@
 """The expected counts of each sample, before and after the fit."""
 
+import dataclasses
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from gofjax.core.compilation import compiled
-from gofjax.core.records import Array, record
+from gofjax.core.records import Array, record, static
 from gofjax.core.shell import require_direct
 from gofjax.core.tabular import Tabular, columns_of
 from gofjax.estimation.requirements import require_usable
@@ -19,6 +21,10 @@ from gofjax.numerics.jacobians import jacobian
 @record
 class Yields(Tabular):
     """A row for each sample of each channel or bin, then a "total" with the `observed` count."""
+
+    _: dataclasses.KW_ONLY
+    # The samples that the parameter of interest scales.
+    signals: tuple[str, ...] = static()
 
 
 def yields(fit: Fit, *, by_bin: bool = False) -> Yields:
@@ -50,7 +56,18 @@ def yields(fit: Fit, *, by_bin: bool = False) -> Yields:
     facts = {"errors": "propagated from the constraints before the fit, and its covariance after"}
     unknown = ~np.isfinite(fit.flat_stderr)
     notes = ("Parameters that have no error add none to the yields.",) * bool(unknown.any())
-    return Yields("Yields", columns_of(rows), facts, notes)
+    return Yields("Yields", columns_of(rows), facts, notes, signals=_signals(fit))
+
+
+def _signals(fit: Fit) -> tuple[str, ...]:
+    if fit.poi not in fit.names:
+        return ()
+    slopes = _by_sample(fit.problem, fit.space.start)[1][fit.names.index(fit.poi)]
+    bins = (
+        own.samples for own in fit.problem.sole(Composed).model.channels for _ in range(own.bins)
+    )
+    found = (name for row, names in zip(slopes, bins, strict=True) for name in compress(names, row))
+    return tuple(dict.fromkeys(found))
 
 
 def _prior_covariance(problem: Problem, theta: Array) -> np.ndarray:
@@ -75,7 +92,9 @@ def _summed(
 
     values, slopes, variances = map(added, _by_sample(problem, theta))
     spread = np.sum(np.tensordot(covariance, slopes, 1) * slopes, 0)
-    return values, np.sqrt(np.maximum(spread, 0) + variances)
+    # A template's own scatter moves events between its bins, and leaves their sum as it is.
+    by_bin = len(firsts) == problem.sole(Composed).units
+    return values, np.sqrt(np.maximum(spread, 0) + variances * by_bin)
 
 
 @compiled

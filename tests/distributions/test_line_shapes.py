@@ -99,6 +99,7 @@ test_refusals = each_is_refused(
     {
         "degree must be a whole number": lambda: gj.bernstein(0, 0, 1),
         "both finite": lambda: gj.bernstein(2, 0, np.inf),
+        "so outside [100, 160]": lambda: gj.extended({"b": gj.bernstein(2, 0, 1)}, 100, 160),
         "n is outside": lambda: gj.families.crystal_ball(0, 1, 1, 0.5),
     }
 )

@@ -41,6 +41,30 @@ def test_a_limit_by_toys_among_many_nuisances_is_the_exact_one():
     assert_allclose(limit.expected[0], exact[1], 0.08)
 
 
+@pytest.mark.parametrize(("background", "seen"), [(6, 0), (12, 2)])
+def test_a_deficit_that_no_toy_reaches_excludes_no_more_than_it_should(background, seen):
+    fit = gj.histfactory(counting([1], [background], [seen]))
+    exact = optimize.brentq(lambda s: exact_cls(s, background, seen) - 0.05, 1, 9)
+    assert_allclose(gj.upper_limit(fit, n_resamples=500, key=0).high, exact, 0.03)
+    test = gj.cls(fit, 40, n_resamples=500, key=0)
+    assert_allclose(test.observed, exact_cls(40, background, seen), 0.3)
+    assert sorted(test.expected.values()) == list(test.expected.values())
+
+
+def test_a_significance_past_the_toys_says_so():
+    with pytest.warns(gj.GofjaxWarning, match="observed excess, so they prove only 3.72 σ"):
+        found = gj.discovery(crowded(1.0, 1.0, 15), key=0)
+    assert_allclose(found.observed, stats.norm.isf(stats.poisson.sf(14, 1)), 0.05)
+
+
+@QUIET
+def test_expected_limits_are_resolved_after_a_huge_excess():
+    with pytest.warns(gj.GofjaxWarning, match="mu stopped at the top of its range"):
+        fit = gj.histfactory(counting([1], [100], [3000]))
+    limit = gj.upper_limit(fit, method="asymptotic")
+    assert limit.high > 2900 and np.sum(limit.grid < limit.expected[2]) > 5
+
+
 def test_a_significance_by_toys_is_the_exact_one():
     found = gj.discovery(crowded(5.0, 1.5, 5), key=0)
     assert_allclose(found.pvalue, stats.poisson.sf(4, 1.5), 0, 0.005)
@@ -101,6 +125,9 @@ test_refusals = each_is_refused(
         "that means no signal": lambda: gj.discovery(normal(), {"loc": 1}),
         "one value of one parameter": lambda: gj.cls(gj.histfactory(search()), {"mu": [1, 2]}),
         "mu = -1 is outside its bounds": lambda: gj.cls(gj.histfactory(search()), -1),
+        "Give a level as level=": lambda: gj.upper_limit(gj.histfactory(search()), 0.9),
+        "fixed={'mu': None}": lambda: gj.upper_limit(gj.histfactory(search(), fixed={"mu": 0})),
+        "null failed: bin 0 of channel 'SR' expects 0": lambda: gj.discovery(crowded(1, 0, 1)),
         "must be a patch set": lambda: gj.exclusion(search(), []),
         "With the patch 'p0': In channel 'SR', sample 'signal 0'": lambda: gj.exclusion(
             background_only(), patch_set({(1,): np.nan})

@@ -51,6 +51,8 @@ def test_entries_by_label(tmp_path):
     assert_allclose(fit.params["a"], [2, 2, 0], atol=1e-9)
     one = labelled({"a[JER]": (0, 1)}, fixed={"a[b tag]": 1}, bounds={"a[0]": (None, 1.5)})
     assert_allclose(one.params["a"], [1.5, 2, 1])
+    budget = gj.error_budget(fit, "a[JES]", {"label": "J*R", "whole": "a[b*]"})
+    assert budget["source"].tolist()[3:] == ["label", "whole"]
     gj.save(fit, tmp_path / "fit")
     assert gj.load(tmp_path / "fit").names == fit.names
 

@@ -50,6 +50,7 @@ def test_one_template_leaves_a_yield_with_poissons_error():
     """Its own total must add nothing, as it would in Barlow and Beeston's first form."""
     fit = gj.fit(gj.templates({"n": [5, 9, 6]}), [100, 190, 110])
     assert_allclose([fit.params["n"], fit.stderr["n"]], [400, 20])
+    assert_allclose(gj.yields(fit)["after_error"], 20)
 
 
 def test_a_masked_bin_still_counts_towards_the_yield():

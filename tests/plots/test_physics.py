@@ -79,3 +79,9 @@ def test_an_image_is_drawn_as_one(form):
         )
     data, model, _ = (ax.images[0].get_array() for ax in gj.plot(fit).figure.axes[:3])
     assert_allclose([data, model], [image, spot((x, y), **fit.params)])
+
+
+def test_a_heavy_tail_does_not_hide_the_peak():
+    x = gj.families.voigt(loc=0, sigma=1, gamma=1).sample(0, 2000)
+    ax = gj.plot(gj.fit_distribution("voigt", x))
+    assert np.ptp(ax.get_xlim()) < 60 < np.ptp(x) and "off the axis" in ax.lines[-1].get_label()

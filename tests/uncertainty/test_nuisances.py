@@ -21,7 +21,7 @@ def test_impacts_and_the_budget_of_a_linear_model():
     assert table["parameter"].tolist() == ["b", "a"]
     for column, sign in (("up", -1), ("down", 1), ("up_before", -1), ("down_before", 1)):
         assert_allclose(table[column], sign * np.array([0.4, 0.3]), 1e-6)
-    budget = gj.error_budget(offsets(), "m", {"one": "a", "both": "[ab]"})
+    budget = gj.error_budget(offsets(), "m", {"one": "a", "both": ["a", "b*"]})
     assert_allclose(budget["stderr"], [0.5**0.5, 0.5, 0.5, 0.3, 0.5])
 
 

@@ -73,7 +73,8 @@ def fault_at(problem: Problem, theta: Array) -> str | None:
         if not fault and (bad := ~np.isfinite(_terms(at))).any():
             fault = f"the log-probability is not finite in {describe_rows(bad)}"
         if fault:
-            return f"in term {i} of the sum, " * (len(problem.terms) > 1) + fault
+            several = len(problem.data_terms) > 1 or (at.model.auxiliary and len(problem.terms) > 1)
+            return f"in term {i} of the sum, " * several + fault
     return None
 
 

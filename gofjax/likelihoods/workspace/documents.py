@@ -60,6 +60,14 @@ def loaded(what: str, given: Any) -> Any:
     """The JSON in a file, or "-" for standard input. Anything else is taken to be parsed."""
     if not isinstance(given, str | os.PathLike):
         return given
+    if (
+        isinstance(given, str)
+        and given.lstrip().startswith(("{", "["))
+        and not os.path.exists(given)
+    ):
+        raise ValueError(
+            f"The {what} is a path or parsed JSON. Pass this text to json.loads first."
+        )
     if "://" in str(given):
         raise ValueError(
             f"The {what} must be a file, and {given} is an address. Download it first."
@@ -80,7 +88,10 @@ def loaded(what: str, given: Any) -> Any:
 
 
 def patch_set(given: Any) -> PatchSet | None:
-    """None if the parsed JSON is not one."""
+    """None if the parsed JSON, or the object from pyhf, is not one."""
+    if hasattr(given, "patches") and hasattr(given, "metadata"):
+        listed = [{"patch": own.patch, "metadata": own.metadata} for own in given.patches]
+        given = {"metadata": given.metadata, "patches": listed}
     if not (isinstance(given, Mapping) and "patches" in given):
         return None
     try:

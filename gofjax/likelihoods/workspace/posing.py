@@ -94,6 +94,8 @@ def _space(
         chosen = space.named("bounds", bounds)
         lower, upper = np.where(chosen, given.lower, lower), np.where(chosen, given.upper, upper)
         start = start.clip(lower, upper)
+    if not isinstance(fixed or {}, Mapping) or any(type(v) is bool for v in (fixed or {}).values()):
+        raise TypeError('fixed gives the values to hold, as in {"mu": 0}, and None frees one.')
     positions, values = space.entries("fixed", fixed)
     released = [name for name, value in dict(fixed or {}).items() if value is None]
     kept = np.ones(len(start), bool)

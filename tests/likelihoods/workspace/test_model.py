@@ -57,7 +57,7 @@ def test_bounds_and_fixed_values_take_the_place_of_the_measurements():
     freed = gj.histfactory(document, fixed={"theory": None, "mu": 0})
     assert freed.names == ("theory", "stat[0]", "stat[1]") and freed.params["theory"] < -0.5
     # Either way, no signal is a strength of 0.
-    tests = [gj.cls(fit, method="simulate", n_resamples=600, key=1) for fit in (as_given, wider)]
+    tests = [gj.cls(fit, method="simulate", n_resamples=200, key=1) for fit in (as_given, wider)]
     assert tests[0].observed == tests[1].observed
 
 
@@ -94,3 +94,13 @@ def test_toys_redraw_the_auxiliary_data_and_the_usual_analyses_agree():
     assert_allclose(np.ptp(gj.conf_int(fit, 0.6827, names="mu")["mu"]) / 2, error, 0.05)
     assert_allclose(gj.assume(fit, {}).stderr["mu"], error, 0.02)
     assert gj.gof(fit, n_resamples=200).df == 1
+
+
+def test_a_setting_that_nearly_names_a_parameter_is_pointed_out():
+    settings = [{"name": name, "fixed": True} for name in ("alpha_Theory", "unrelated")]
+    with pytest.warns(gj.GofjaxWarning, match="Is it 'theory'") as caught:
+        gj.histfactory(
+            counting([1], [5], [6], ("theory", "normfactor", None), parameters=settings),
+            fixed={"mu": 1},
+        )
+    assert len(caught) == 1

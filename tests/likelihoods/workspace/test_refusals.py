@@ -81,6 +81,8 @@ test_refusals = each_is_refused(
         "over the limit of 512 MB": from_file("{}", 2**30),
         "is an address": lambda: gj.histfactory("https://example.invalid/workspace.json"),
         "The workspace comes first": lambda: gj.histfactory(patch_set({(1,): 3})),
+        "json.loads first": lambda: gj.histfactory('{"channels": []}'),
+        "fixed gives the values": lambda: gj.histfactory(search(), fixed={"theory": True}),
         "The measurements are main": lambda: gj.histfactory(search(), measurement="other"),
         "Choose one with signal=": of_set(),
         "None is 'p2'": of_set(signal="p2"),
