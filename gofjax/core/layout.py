@@ -110,10 +110,8 @@ class Layout:
         """Neighbours of one shape are taken apart by one operation, as is their derivative."""
         runs: list[list[Leaf]] = []
         for leaf in self.leaves:
-            if not runs or (runs[-1][-1].shape, runs[-1][-1].span.stop) != (
-                leaf.shape,
-                leaf.offset,
-            ):
+            last = runs[-1][-1] if runs else None
+            if last is None or (last.shape, last.span.stop) != (leaf.shape, leaf.offset):
                 runs.append([])
             runs[-1].append(leaf)
         stacks = (flat[r[0].offset : r[-1].span.stop].reshape(len(r), *r[0].shape) for r in runs)

@@ -84,6 +84,29 @@ class Truncated(Wrapper):
         x = self.inner.invert(jnp.exp(lower[0]) + below * mass, jnp.exp(upper[1]) + above * mass, p)
         return jnp.clip(x, *self.support(p))
 
+    def shape_moments(self, p: Params) -> Moments:
+        """Leaving out a count's zeros only rescales its moments about 0."""
+        first = self.inner.support(p)[0]
+        if not (
+            self.discrete
+            and (self.low, self.high) == (1, math.inf)
+            and isinstance(first, float)
+            and first == 0
+        ):
+            return super().shape_moments(p)
+        m, v, skewness, kurtosis = self.inner.shape_moments(p)
+        zero, mass = (
+            jnp.exp(self.inner.masked_density(0 * jnp.asarray(m), p)),
+            jnp.exp(self._log_mass(p)),
+        )
+        mean, third, fourth = m / mass, skewness * v**1.5, (kurtosis + 3) * v**2
+        d = -mean * zero  # from the new mean to the old
+        about = (v + d**2, third + 3 * v * d + d**3, fourth + 4 * third * d + 6 * v * d**2 + d**4)
+        second, third, fourth = (
+            (own - zero * (-mean) ** k) / mass for k, own in enumerate(about, 2)
+        )
+        return mean, second, third / second**1.5, fourth / second**2 - 3
+
     def moment_limit(self, p: Params) -> Number:
         return self.inner.moment_limit(p) if any(map(is_open, self.support(p))) else math.inf
 

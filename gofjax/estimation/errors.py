@@ -14,7 +14,12 @@ from gofjax.core.records import Array, record, replace, select
 from gofjax.core.result import Stored
 from gofjax.core.tracing import may_have_kinks
 from gofjax.likelihoods.capabilities.cases import score_variance, scores_at
-from gofjax.likelihoods.capabilities.curvature import expand, is_factored, observed_information
+from gofjax.likelihoods.capabilities.curvature import (
+    expand,
+    is_factored,
+    observed_along,
+    observed_information,
+)
 from gofjax.likelihoods.capabilities.scale import FittedScatter, dispersion_of, fitted_scatter
 from gofjax.likelihoods.capabilities.support import irregular
 from gofjax.likelihoods.expansion import Expansion
@@ -121,14 +126,17 @@ def invert_information(
         pressure = pressure_on_bounds(still, point, local)
         root = None if local.root is None else jnp.vstack([local.root, jnp.diag(pressure**0.5)])
         local = replace(local, curvature=local.curvature + jnp.diag(pressure), root=root)
-        matrix = None if matrix is None else matrix + jnp.diag(pressure)
     errors, spectrum = _invert(local, regular)
     if still.space.bounded and local.root is None:
         # On a bound the cost need not curve upwards, and the others' errors are then conditional.
         conditional, _ = _invert(local, regular & ~on_bound)
         errors = select(errors.quality == Quality.NOT_DEFINITE, conditional, errors)
     if matrix is not None:
-        errors = _refine(errors, spectrum, matrix)
+        whitener = spectrum.whitener
+        whitened = observed_along(still, point, whitener)
+        if whitened is None:
+            whitened = whitener.T @ matrix @ whitener
+        errors = _refine(errors, spectrum, whitened + (whitener.T * pressure) @ whitener)
     preferred = observed & (errors.quality != Quality.EXPECTED_INSTEAD)
     inverse = _differentiable(errors.inverse, problem, theta, preferred)
     return replace(errors, inverse=inverse, pressure=pressure)
@@ -176,12 +184,12 @@ def _invert(local: Expansion, used: Array) -> tuple[Errors, Spectrum]:
 
 
 def _refine(errors: Errors, spectrum: Spectrum, matrix: Array) -> Errors:
-    """Invert `matrix` in the coordinates that make the solver's curvature the identity.
+    """Invert `matrix`, which is in the coordinates that make the solver's curvature the identity.
 
     That keeps the rank and the accuracy of the stabler factorisation.
     """
     whitener = spectrum.whitener
-    near_identity = whitener.T @ matrix @ whitener + jnp.diag(~spectrum.kept)
+    near_identity = matrix + jnp.diag(~spectrum.kept)
     factor = jnp.linalg.cholesky(near_identity)
     half = jax.scipy.linalg.solve_triangular(factor, whitener.T, lower=True)
     usable = jnp.min(jnp.diag(factor)) > epsilon(matrix) ** 0.25

@@ -101,7 +101,8 @@ def discovery(
     past = [word for word, own in (("observed", floor), ("expected", other)) if own]
     note = (
         f"No toy is as extreme as the {join(past)} excess, so they prove only "
-        f"{floor or other:.2f} σ. The rest is by the formulas, less what those overstate where the toys end."
+        f"{floor or other:.2f} σ. The rest is by the formulas, less what those overstate where "
+        "the toys end."
     )
     return Discovery(name, value, observed, expected, formulas, test, (note,) * bool(past))
 

@@ -90,8 +90,9 @@ def _read(
 ) -> Workspace:
     try:
         workspace = checked(patched(document, patch), measurement, known)
-        if (poi := parameters_of(workspace).get(workspace.poi)) is None or poi.fixed.any():
-            raise ValueError(f"{workspace.poi!r} is not a free parameter, so there is no signal.")
+        poi = parameters_of(workspace).get(workspace.poi)
+        if poi is None or poi.fixed.tolist() != [False]:
+            raise ValueError(f"{workspace.poi!r} is not one free parameter, so there is no signal.")
     except ValueError as error:
         raise ValueError(f"With the patch {patch.name!r}: {error}") from None
     return workspace

@@ -228,3 +228,11 @@ def test_limiting_tails_match_published_critical_values(kind, critical, tail):
 def test_kolmogorov_tail_stays_finite():
     assert_allclose(tails.kolmogorov_log_sf(0.5, 1100), np.log(2 * sc.smirnov(1100, 0.5)))
     assert -np.inf < tails.kolmogorov_log_sf(0.5, 10_000) < -5000
+
+
+@pytest.mark.parametrize("rate", [1e-3, 0.7, 30])
+def test_moments_of_counts_without_their_zeros(rate):
+    family, values = gj.truncated("poisson", 1), np.arange(1, 200)
+    law = stats.rv_discrete(values=(values, stats.poisson.pmf(values, rate) / -np.expm1(-rate)))
+    moments = (family.mean, family.variance, family.skewness, family.kurtosis)
+    assert_allclose([moment({"rate": rate}) for moment in moments], law.stats(moments="mvsk"), 1e-7)

@@ -53,7 +53,7 @@ def test_a_deficit_that_no_toy_reaches_excludes_no_more_than_it_should(backgroun
 
 def test_a_significance_past_the_toys_says_so():
     with pytest.warns(gj.GofjaxWarning, match="observed excess, so they prove only 3.72 σ"):
-        found = gj.discovery(crowded(1.0, 1.0, 15), key=0)
+        found = gj.discovery(crowded(2.0, 1.0, 15), key=0)
     assert_allclose(found.observed, stats.norm.isf(stats.poisson.sf(14, 1)), 0.05)
 
 

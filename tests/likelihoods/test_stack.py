@@ -111,6 +111,6 @@ def test_the_program_does_not_grow_with_the_terms(monkeypatch):
         return extent
 
     monkeypatch.setattr(interpretation.HostProgram, "extent", noting)
-    for count in (20, 100):
+    for count in (40, 120):
         assert gj.fit(*curves(count)[:3]).success
     assert max(sizes) < 1.1 * min(sizes)

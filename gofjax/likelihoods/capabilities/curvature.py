@@ -31,6 +31,10 @@ class Curvature(Model):
         """The matrix that errors come from, if that is not the curvature of `expand`."""
         return None
 
+    def information_along(self, at: Point, directions: Array) -> Array | None:
+        """`information` between these columns, if that keeps digits which the matrix would lose."""
+        return None
+
     def is_endless(self, at: Point) -> Array | None:
         """Whether the cost is seen to fall for ever from here, if the model has a way to tell."""
         return None
@@ -123,6 +127,19 @@ def observed_information(problem: Problem, theta: Array) -> Array | None:
         return None
     return total(
         expand_term(at).curvature if m is None else m for m, at in zip(own, points, strict=True)
+    )
+
+
+def observed_along(problem: Problem, theta: Array, directions: Array) -> Array | None:
+    """`observed_information` between these columns, if some term knows it better that way."""
+    points = problem.at(theta)
+    offers = (at.offering(Curvature) for at in points)
+    own = [None if at is None else at.model.information_along(at, directions) for at in offers]
+    if all(matrix is None for matrix in own):
+        return None
+    pairs = zip(own, points, strict=True)
+    return total(
+        directions.T @ information_in(at) @ directions if m is None else m for m, at in pairs
     )
 
 

@@ -142,9 +142,20 @@ class Linked(Curvature, Cases):
         return Expansion(value, gradient, root.T @ root, root)
 
     def information(self, at: Point) -> Array | None:
-        if self.outcome.canonical or not (isinstance(self.outcome, Exponential) or self.kinked):
+        return self.summed_information(at) if self._steps_by_another else None
+
+    def information_along(self, at: Point, directions: Array) -> Array | None:
+        if not self._steps_by_another or all(design.triangle is None for design in self.designs):
             return None
-        return self.summed_information(at)
+        rows = self.row_information(self.inputs_at(at), at.values)
+        matrix = _products(self._columns(True), rows, at.observed.factor, True)
+        stable = self._to_theta(at, self._from_stable(jnp.eye(len(matrix), dtype=matrix.dtype)))
+        return (stable @ directions).T @ matrix @ (stable @ directions)
+
+    @property
+    def _steps_by_another(self) -> bool:
+        """Whether the solver's curvature is not the information."""
+        return not self.outcome.canonical and (isinstance(self.outcome, Exponential) or self.kinked)
 
     def summed_information(self, at: Point) -> Array:
         rows = self.row_information(self.inputs_at(at), at.values)
@@ -205,7 +216,10 @@ class Linked(Curvature, Cases):
         scale = jnp.sqrt(jnp.abs(jnp.diag(matrix)))
         spectrum = Spectrum.of(matrix, None, scale, scale > 0)
         sizes = jnp.where(spectrum.kept, jnp.sqrt(jnp.abs(spectrum.values)), 0)
-        root = (spectrum.vectors * sizes).T * scale
+        return self._from_stable((spectrum.vectors * sizes).T * scale)
+
+    def _from_stable(self, root: Array) -> Array:
+        """From a last axis for the stable columns to one for the coefficients."""
         if all(design.triangle is None for design in self.designs):
             return root
         changes = [d.triangle for d in self.designs] + [None] * (

@@ -64,6 +64,7 @@ def parameters_of(workspace: Workspace) -> dict[str, Parameter]:
                 kind = "normsys" if given == "histosys" else given
                 size = len(sample.nominal) if kind in _BY_BIN else 1
                 if name not in found:
+                    require_within("parameters", len(found), MOST_PARAMETERS)
                     first_use[name] = f"the {given} in {place(channel.name, sample.name)}"
                     found[name] = Parameter.usual(kind, size * (kind != "staterror"))
                     if kind == "shapesys":

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import special, stats
@@ -94,6 +94,7 @@ def test_exposure_is_an_offset_and_predictions_take_it_from_the_table():
 
 
 @given(st.floats(-8, 8), st.floats(-4, 4))
+@example(0, 4.3)
 def test_units_and_origins_do_not_matter(power, shift):
     plain = gj.glm("count ~ x + I(x**2)", ROWS, "negative_binomial")
     moved = ROWS.assign(x=(X + 10**shift / 3) * 10**power)
