@@ -11,7 +11,7 @@ from bench import cold
 from bench.harness import duration, emit, require_close, timed
 from bench.scripts import data
 
-RUNS, TOYS, PEER_TOYS = 3, 10_000, 100
+RUNS, TOYS, PEER_TOYS = 3, 10_000, 50
 BACKENDS = ("jax", "numpy")
 
 
@@ -21,7 +21,7 @@ def row(job, ours, theirs, backend, target, memory):
     figures |= {"pyhf": f"{duration(theirs)} ({backend})", "Ratio": f"**{ratio:.3g}**"}
     emit(
         "workspaces",
-        figures | {"Target": f"{target}{' (missed)' * (ratio < target)}" if target else ""},
+        figures | {"Target": f"{target}{' (missed)' * (ratio < target)}"},
     )
 
 
@@ -69,19 +69,29 @@ def our_toys(fit, model, count):
     return np.asarray(jax.vmap(one)(np.arange(count)))[:, [labels.index(k) for k in wanted]]
 
 
-def toys(name, count, peer_count, backends, target):
-    import pyhf
-
+def toys(name, count):
+    """The fit, and the timing of CLs from `count` toys of each hypothesis."""
     import gofjax as gj
 
     warnings.simplefilter("ignore", gj.GofjaxWarning)
     fit = gj.histfactory(*data.workspace(name))
     ours = timed(lambda: gj.cls(fit, method="simulate", n_resamples=count, key=0), 2)
+    figures = {"First call": duration(ours.cold), "Later calls": duration(ours.warm)}
+    emit("first toys", {"Model": name, "Toys": f"{2 * count:,}"} | figures)
+    return fit, ours
+
+
+def toys_beside_pyhf(name, count, peer_count, target):
+    import pyhf
+
+    import gofjax as gj
+
+    fit, ours = toys(name, count)
     options = {"alternative": "less", "method": "simulate", "n_resamples": peer_count, "key": 0}
     wanted = gj.lr_test(fit, {fit.poi: 1.0}, **options).null_distribution.clip(0) ** 2
     specification, patch = (json.loads(path.read_text()) for path in data.workspace(name))
     seconds = {}
-    for backend in backends:
+    for backend in BACKENDS:
         pyhf.set_backend(backend)
         model = pyhf.Workspace(specification).model(patches=[patch])
         config, datasets = model.config, our_toys(fit, model, peer_count)
@@ -105,8 +115,6 @@ def toys(name, count, peer_count, backends, target):
         target,
         ours.peak_mb,
     )
-    first = f"{2 * count:,} toys, first call"
-    emit("first toys", {"Model": name, "Job": first, "Time": duration(ours.cold)})
 
 
 def main():
@@ -119,8 +127,9 @@ def main():
     cold.prepare()
     whole_script("ewk3l_offshell", 3)
     whole_script("sbottom_A", 0.8)
-    toys("sbottom_A", TOYS, PEER_TOYS // 2, BACKENDS, 30)
-    toys("ewk3l_offshell", TOYS // 5, PEER_TOYS // 10, BACKENDS[:1], None)
+    toys_beside_pyhf("sbottom_A", TOYS, PEER_TOYS, 30)
+    # pyhf's minimiser fails on toys of this model, so it has no peer.
+    toys("ewk3l_offshell", TOYS // 5)
 
 
 if __name__ == "__main__":
