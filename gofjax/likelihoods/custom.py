@@ -219,7 +219,8 @@ def specified(likelihood: Likelihood) -> Specification:
     if not isinstance(likelihood, Likelihood):
         raise TypeError(
             f"likelihood must be a gj.Likelihood, as from gj.curve(f, x); got "
-            f"{type(likelihood).__name__}. For a plain log-density, use gj.mle."
+            f"{type(likelihood).__name__}. For a plain log-density, use gj.mle; for a family, "
+            "gj.fit_distribution."
         )
     draws = type(likelihood).sample is not Likelihood.sample
     return Custom(likelihood.log_prob, likelihood.sample if draws else None, likelihood)
