@@ -95,7 +95,7 @@ def as_array(name: str, values: Any) -> Array:
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
         return np.ma.filled(values.astype(float), np.nan)
     try:
-        array = np.array(values)
+        array = _aligned_copy(values) if _is_large(values) else np.array(values)
         if array.dtype.kind == "O":
             import pandas as pd
 
@@ -112,6 +112,18 @@ def as_array(name: str, values: Any) -> Array:
         }.get(array.dtype.kind, "Convert it first.")
         raise TypeError(f"{name} must hold real numbers, not {array.dtype}. {remedy}")
     return array
+
+
+def _is_large(values: Any) -> bool:
+    return type(values) is np.ndarray and values.dtype.kind == "f" and values.nbytes > 2**20
+
+
+def _aligned_copy(values: np.ndarray) -> np.ndarray:
+    """On a CPU, XLA reads an array in place only if it starts at a multiple of 64 bytes."""
+    room = np.empty(values.nbytes + 64, np.uint8)
+    copy = room[-room.ctypes.data % 64 :][: values.nbytes].view(values.dtype).reshape(values.shape)
+    copy[...] = values
+    return copy
 
 
 def without_masked(columns: T) -> T:

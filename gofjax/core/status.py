@@ -32,6 +32,7 @@ class Status(enum.IntEnum):
     NO_FINITE_OPTIMUM = 6
     UNBOUNDED = 7
     NO_SOLUTION = 8
+    RUNAWAY = 9
 
     @property
     def message(self) -> str:
@@ -55,6 +56,11 @@ _MESSAGES = {
     Status.NO_FINITE_OPTIMUM: (
         "the fit never gets worse as a parameter runs off to infinity, as when data are separated, "
         "so there is no finite estimate; bound it, or add a constraint"
+    ),
+    Status.RUNAWAY: (
+        "the search was running off, for next to no gain, in a direction that the data do not "
+        "determine, as when a curve is flat or never levels; hold or bound a parameter, or fit a "
+        "simpler model"
     ),
     Status.NO_SOLUTION: (
         "the estimator gives no valid parameters for these data; try maximum likelihood"

@@ -16,7 +16,16 @@ from gofjax.core.alignment import require_aligned
 from gofjax.core.compilation import compiled
 from gofjax.core.groups import grouped, name_of
 from gofjax.core.inputs import as_array, masks_of
-from gofjax.core.records import Array, record, replace, static, to_host, widest_float
+from gofjax.core.records import (
+    Array,
+    PyTree,
+    record,
+    replace,
+    static,
+    to_host,
+    under_transform,
+    widest_float,
+)
 from gofjax.core.shell import holds, warns
 from gofjax.core.tracing import Program, trace, unguarded
 from gofjax.estimation import ragged
@@ -25,11 +34,12 @@ from gofjax.estimation.estimators import Estimator
 from gofjax.estimation.fit import assemble, estimate
 from gofjax.estimation.result import Fit, Grouping
 from gofjax.estimation.summary import summarise
+from gofjax.likelihoods.capabilities.curvature import expand
 from gofjax.likelihoods.capabilities.reporting import require_whole_counts
 from gofjax.likelihoods.capabilities.scale import with_variance
 from gofjax.likelihoods.capabilities.support import confined
 from gofjax.likelihoods.problem import Problem
-from gofjax.solvers.solution import Effort
+from gofjax.solvers.solution import BRISK, Effort
 
 
 @warns
@@ -111,8 +121,9 @@ def _pose(fit_one: Callable[..., Fit], *data: Array) -> Program:
 
 
 def _solve(job: "_Many", plan: Plan) -> Fit:
-    estimated, _ = replicate(job, len(job.datasets[0]), plan, "fits")
-    problems, estimators = to_host(_problems(job))
+    quick = replace(job, guarded=not holds(_is_smooth(*_first(job))))
+    estimated, _ = replicate(quick, len(job.datasets[0]), plan, "fits")
+    problems, estimators = _problems(job)
     require_whole_counts(problems)
     return assemble(problems, estimators, estimated)
 
@@ -137,6 +148,8 @@ class _Many(Job):
     datasets: list[Array]
     lengths: Array | None
     tolerance: float = static()
+    # Whether the quick pass needs its derivatives protected at clean limits.
+    guarded: bool = static(default=True)
     random = False
 
     def pose(self, index: Array) -> tuple[Problem, Estimator]:
@@ -148,9 +161,10 @@ class _Many(Job):
     def run(self, key: Array, index: Array, careful: bool) -> Outcome:
         problem, estimator = self.pose(index)
         if careful or not (estimator.maximises and estimator.dense and estimator.model_based):
-            estimated = estimate(problem, estimator)
+            estimated = estimate(problem, estimator, effort=BRISK)
             return estimated, estimated[1] == 0
-        effort = Effort(False, self.tolerance, 30, 1, 1e-3)
+        problem = problem if self.guarded else unguarded(problem)
+        effort = Effort(False, self.tolerance, 30, damping=1e-3, learns=True)
         found = estimator.solve(problem, problem.space.start, effort)
         errors, regular = assess_quickly(confined(problem), found.theta)
         summary = summarise(problem, found.theta, errors.rank, errors.scale)
@@ -159,15 +173,62 @@ class _Many(Job):
 
     @property
     def size(self) -> int:
-        return self.program.code.output_shapes[0].units
+        return max(self.program.code.output_shapes[0].units, self.parameters**2)
+
+    @property
+    def parameters(self) -> int:
+        return self.program.code.output_shapes[0].space.size
+
+
+def _problems(job: _Many) -> tuple[Problem, Estimator]:
+    """Those of all the fits. What they share is kept once, and their data are not copied."""
+    if job.lengths is not None or under_transform():
+        return to_host(_posed(job, entries=None))
+    code, count = job.program.code, len(job.datasets[0])
+    own = dict(zip(code.inputs, job.datasets, strict=False))
+    moved = set(own)
+    for operation in code.operations:
+        moved.update(() if moved.isdisjoint(operation.inputs) else operation.outputs)
+    if entries := tuple(i for i, slot in enumerate(code.outputs) if slot in moved - set(own)):
+        own.update(
+            zip([code.outputs[i] for i in entries], _posed(job, entries=entries), strict=True)
+        )
+    program, data = _first(job)
+    first = jax.tree.leaves(compiled(Program.__call__)(program, *data))
+    pairs = zip(code.outputs, first, strict=True)
+    return code.output_tree.unflatten(
+        [
+            own[slot] if slot in own else np.broadcast_to(one, (count, *one.shape))
+            for slot, one in pairs
+        ]
+    )
 
 
 @compiled
-def _problems(job: _Many) -> tuple[Problem, Estimator]:
+def _posed(job: _Many, *, entries: tuple[int, ...] | None) -> PyTree:
+    """Each fit's problem and estimator, or some `entries` among their leaves."""
+
+    def pose(index: Array) -> PyTree:
+        whole = job.pose(index)
+        return whole if entries is None else [jax.tree.leaves(whole)[i] for i in entries]
+
     indices = jnp.arange(len(job.datasets[0]))
     if "while" in job.program.code.findings.primitives:  # posing is itself a search
-        return lax.map(job.pose, indices, batch_size=64)
-    return jax.vmap(job.pose)(indices)
+        return lax.map(pose, indices, batch_size=64)
+    return jax.vmap(pose)(indices)
+
+
+def _first(job: _Many) -> tuple[Program, list[Array]]:
+    return job.program, [array[0] for array in job.datasets]
+
+
+@compiled
+def _is_smooth(program: Program, data: list[Array]) -> Array:
+    """Whether a fit's derivatives are finite at its start without guards, which slow them."""
+    problem, estimator = unguarded(program(*data))
+    if not estimator.dense:
+        return jnp.zeros((), bool)
+    return expand(problem, problem.space.start, stable=False).finite
 
 
 @compiled

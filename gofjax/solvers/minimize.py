@@ -2,8 +2,8 @@
 
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
+from gofjax.core.loops import uneven_loop
 from gofjax.core.parameters import make_space
 from gofjax.core.records import Array, PyTree, replace, select
 from gofjax.core.status import Status
@@ -13,7 +13,7 @@ from gofjax.likelihoods.model import Model
 from gofjax.likelihoods.observations import Observations
 from gofjax.likelihoods.problem import Problem
 from gofjax.numerics.linalg import epsilon
-from gofjax.solvers import newton, steps
+from gofjax.solvers import drift, newton, steps
 from gofjax.solvers.solution import Effort, Solution
 from gofjax.solvers.verdict import careful_verdict, quick_verdict
 
@@ -27,8 +27,11 @@ _ATTEMPTS = np.array(
         (False, 1e2, 0.5, 0.0, False),
         (True, 1e-3, 0.5, 0.8, False),
         (False, 1e-3, 1.0, 0.0, True),
+        (True, 1e-3, 0.0, 0.5, False),
     ]
 )
+# The attempt that keeps signs, and the one that follows a runaway to its end.
+_SIGNS, _TO_THE_END = 5, 6
 _NUDGE = 1e-2
 # Up to this many rows times parameters, a second descent takes no time to speak of.
 _CHEAP = 50_000
@@ -61,31 +64,38 @@ def minimize(problem: Problem, start: Array, effort: Effort) -> Solution:
         cheap = Effort(False, effort.tolerance, _CHEAP_STEPS, common_start=False)
         first = newton.descend(problem, start, cheap, newton.Strategy(_ATTEMPTS[0, 1]))
         near, spent = first.theta, first.iterations
-    checks_signs = (len(attempts) == len(_ATTEMPTS)) & (
-        jnp.asarray(problem.units) <= _CHEAP // len(start)
-    )
+    checks_signs = (len(attempts) > _SIGNS) & (jnp.asarray(problem.units) <= _CHEAP // len(start))
 
     def settled(best: Solution) -> Array:
         return best.success & (best.rank == len(start)) | (best.status == Status.NOT_FINITE)
 
-    def unsettled(state: tuple[Array, Solution]) -> Array:
-        tries, best = state
-        # A change of sign may have been a leap over a pole, so the last attempt keeps signs.
-        doubted = checks_signs & jnp.any(best.theta * start < 0)
-        return (tries == 0) | (tries < len(attempts)) & (~settled(best) | doubted)
+    def following(last: Array, best: Solution) -> Array:
+        """The next attempt that may help, or their number if none does."""
+        places, afresh = np.arange(len(attempts)), attempts[:, 0] == 0
+        after_runaway = afresh & (places != _SIGNS) | (places == _TO_THE_END)
+        helps = jnp.where(best.status == Status.RUNAWAY, after_runaway, places != _TO_THE_END)
+        # A change of sign may have been a leap over a pole.
+        doubted = (places == _SIGNS) & checks_signs & jnp.any(best.theta * start < 0)
+        helps = helps & ~settled(best) | doubted
+        return jnp.min(jnp.where(helps & (places > last), places, len(places))).astype(last.dtype)
 
     def attempt(state: PyTree) -> PyTree:
-        tries, best = state
-        tries = jnp.where((tries > 0) & settled(best), len(attempts) - 1, tries)
+        tries, ran_off, best = state
         resume, *strategy = jnp.asarray(attempts, start.dtype)[tries]
         origin = jnp.where(resume > 0, _nudged(problem, best), jnp.where(tries, start, near))
-        end = newton.descend(problem, origin, effort, newton.Strategy(*strategy))
+        suspicion = jnp.where(tries == _TO_THE_END, drift.NONE, ran_off)
+        end = newton.descend(problem, origin, effort, newton.Strategy(*strategy, suspicion))
         found = careful_verdict(problem, start, end, effort)
-        return tries + 1, select((tries == 0) | _improves(problem, found, best), found, best)
+        unfinished = (found.status == Status.ITERATION_LIMIT) | (found.status == Status.STALLED)
+        still = (tries == _TO_THE_END) & unfinished
+        found = replace(found, status=jnp.where(still, best.status, found.status))
+        best = select((tries == 0) | _improves(problem, found, best), found, best)
+        return following(tries, best), ran_off | (found.status == Status.RUNAWAY), best
 
     local = newton.blank(problem, start, True)
     none = Solution(start, local.value, zero, zero, zero, local)
-    best = lax.while_loop(unsettled, attempt, (zero, none))[1]
+    first_try = (zero, jnp.zeros((), bool), none)
+    best = uneven_loop(lambda state: state[0] < len(attempts), attempt, first_try)[2]
     return replace(best, iterations=best.iterations + spent)
 
 
@@ -109,7 +119,8 @@ def _improves(problem: Problem, found: Solution, best: Solution) -> Array:
     # Running further towards infinity lowers the cost, but says nothing new.
     explained = (best.status == Status.NO_FINITE_OPTIMUM) | (best.status == Status.UNBOUNDED)
     cured = found.success & (found.rank == len(found.theta))
-    better = lower | level & found.success & ~best.success
+    ended = found.stationary & (best.status == Status.RUNAWAY)
+    better = lower | level & (found.success & ~best.success | ended)
     return jnp.where(explained, cured & (lower | (best.status == Status.UNBOUNDED)), better)
 
 

@@ -5,14 +5,15 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
+from gofjax.core.loops import uneven_loop
 from gofjax.core.records import Array, Number, replace, select
 from gofjax.likelihoods.capabilities.curvature import (
     expand,
     expand_low_rank,
     is_factored,
     is_low_rank,
+    is_quadratic,
     magnitude_of,
     shares_expansion,
 )
@@ -21,7 +22,7 @@ from gofjax.likelihoods.expansion import Expansion
 from gofjax.likelihoods.problem import Problem
 from gofjax.numerics.linalg import epsilon
 from gofjax.numerics.low_rank import LowRank
-from gofjax.solvers import steps
+from gofjax.solvers import drift, secant, steps
 from gofjax.solvers.solution import Effort
 
 # A descent that keeps signs lets one change once it has shrunk to this share of its start.
@@ -38,14 +39,15 @@ _MORE_STEPS = 8
 
 class Strategy(NamedTuple):
     """The first damping; how much of its past size a parameter's scale keeps at each step; how
-    much of past progress a step may give back, which lets it cut across a curved valley; and
-    whether a parameter must creep up to zero before it changes sign.
+    much of past progress a step may give back, which lets it cut across a curved valley; whether
+    a parameter must creep up to zero before it changes sign; and how ready it is to see a runaway.
     """
 
     damping: Number = 0.0
     memory: Number = 0.0
     boldness: Number = 0.0
     keeps_signs: Number = 0.0
+    suspicion: Number = 0.0
 
 
 class Descent(NamedTuple):
@@ -64,6 +66,7 @@ class Descent(NamedTuple):
     iterations: Array
     converged: Array
     done: Array
+    milestone: drift.Milestone | None = None
 
 
 class Resolution(NamedTuple):
@@ -123,10 +126,12 @@ def descend(problem: Problem, start: Array, effort: Effort, strategy: Strategy) 
     state = Descent(
         start, local, start, zeros[0], zeros, zeros, damping, damping, far, count, count, no, no
     )
+    if effort.spots_runaways and is_factored(problem) and not is_quadratic(problem):
+        state = state._replace(milestone=drift.Milestone.before(start))
     if effort.common_start and not effort.careful and shares_expansion(problem):
         # Outside the loop, a start that all lanes share has its derivatives computed once.
         state = iterate(state)
-    return lax.while_loop(lambda now: ~now.done, iterate, state)
+    return uneven_loop(lambda now: ~now.done, iterate, state)
 
 
 def advance(
@@ -139,11 +144,15 @@ def advance(
     tried: Expansion,
 ) -> Descent:
     """One step, given the expansion at `now.trial`. It never evaluates the model."""
-    _, memory, boldness, keeps_signs = strategy
+    _, memory, boldness, keeps_signs, suspicion = strategy
     eps, careful, first = epsilon(start), effort.careful, now.iterations == 0
     tolerance = max(effort.tolerance or 0.0, eps**0.75)
-    ratio = _gain_ratio(now, tried, Resolution.at(problem, now.theta, now.local, magnitude))
+    before = Resolution.at(problem, now.theta, now.local, magnitude)
+    ratio = _gain_ratio(now, tried, before)
     accepted = tried.finite & (first | (ratio > 1e-4))
+    if effort.learns and is_factored(problem) and not isinstance(tried.curvature, LowRank):
+        near = now.local.value - tried.value < before.variance
+        tried = secant.corrected(now.local, tried, now.trial - now.theta, near)
     theta, local = select(accepted, (now.trial, tried), (now.theta, now.local))
 
     slack = jnp.where(accepted, boldness * (now.slack + now.local.value - local.value), now.slack)
@@ -167,7 +176,11 @@ def advance(
     waiting = (step.decrement <= resolution.close_enough) & (step.decrement >= now.decrement)
     idle = now.idle + waiting
     stuck = jnp.all(trial == theta) | (damping > eps**-2) | (idle >= _PATIENCE)
-    iterations = now.iterations + 1
+    iterations, milestone = now.iterations + 1, now.milestone
+    if milestone is not None:
+        progress = (theta, local, step.decrement, now.iterations, suspicion)
+        milestone = drift.judged(problem, milestone, *progress)
+        stuck |= milestone.adrift
     return Descent(
         theta,
         local,
@@ -182,6 +195,7 @@ def advance(
         iterations,
         converged & local.finite,
         converged | stuck | ~local.finite | (iterations >= effort.iterations),
+        milestone,
     )
 
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from gofjax.core.loops import uneven_loop
 from gofjax.core.records import Array, Number, PyTree
 from gofjax.likelihoods.capabilities.curvature import is_quadratic
 from gofjax.likelihoods.problem import Problem
@@ -77,7 +78,7 @@ def way_to_infinity(
 
     # It ends past the last probe, or with the row that passed them all as a negative number.
     last = jnp.where(jnp.any(directions[1:] != 0), _PROBES.size, count)
-    step = lax.while_loop(lambda step: (step >= 0) & (step < last), probe, jnp.zeros((), jnp.int32))
+    step = uneven_loop(lambda step: (step >= 0) & (step < last), probe, jnp.zeros((), jnp.int32))
     if not space.bounded:
         return step < 0, theta
     direction, room = reach(directions[-step // 2])

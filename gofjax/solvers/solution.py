@@ -27,6 +27,10 @@ class Effort:
     damping: float = 0.0
     # Whether the lanes of a batch may all start from one point.
     common_start: bool = True
+    # Whether a quick solve corrects its curvature, which pays if it must go far or end close.
+    learns: bool = False
+    # Whether a careful one gives up on a valley with no bottom, before its cost is exact.
+    spots_runaways: bool = False
 
     @staticmethod
     def for_replicate(careful: bool, tolerance: float = 1e-2) -> "Effort":
@@ -37,7 +41,9 @@ class Effort:
 # A move that costs less than this χ² is no move to speak of.
 _FAINT = 1e-3
 
-THOROUGH = Effort(careful=True, tolerance=None, iterations=1000, attempts=6)
+THOROUGH = Effort(careful=True, tolerance=None, iterations=1000, attempts=7, spots_runaways=True)
+# For one of many fits, where a runaway is not worth following to its end.
+BRISK = dataclasses.replace(THOROUGH, attempts=6)
 
 
 @record

@@ -52,10 +52,12 @@ def careful_verdict(problem: Problem, start: Array, end: Descent, effort: Effort
     concave &= ~endless & jnp.all(moved == theta)
     theta = jnp.where(close, moved, theta)
 
+    adrift = end.milestone is not None and end.milestone.adrift
     pole = jnp.any((scale > _BLOWN_UP * end.first_scale) & (end.first_scale > 0))
     findings = {
         Status.NOT_FINITE: ~local.finite,
         Status.UNBOUNDED: (~close | concave) & pole & (not is_factored(problem)),
+        Status.RUNAWAY: ~close & adrift,
         Status.ITERATION_LIMIT: ~close & (end.iterations >= effort.iterations),
         Status.STALLED: ~close,
         Status.SADDLE: concave,

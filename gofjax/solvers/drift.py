@@ -1,0 +1,72 @@
+"""Recognising early that a search is running off along a valley with no bottom.
+
+There the model tends to a limit, as a sigmoid does to a step or a line. The determinant of the
+information falls for ever, and the cost by less and less, though each step promises a real gain.
+A search that crawls back from such a limit is as slow, but its determinant rises.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+
+from gofjax.core.records import Array, Number, select
+from gofjax.likelihoods.capabilities.scale import dispersion_of
+from gofjax.likelihoods.expansion import Expansion
+from gofjax.likelihoods.problem import Problem
+
+# Progress is judged after every so many steps.
+_STEPS = 8
+# The cost falls by less than this many variances as the determinant's root falls by a factor e,
+# and by less than the second share of what was promised.
+_GAIN, _KEPT = 2e-2, 0.1
+# Fading faster than this, a search reaches the limit itself, where the verdict is certain.
+_FAST = 2.0
+# Once one search has run off, a later one counts as fading at least this fast.
+_EXPECTED = 0.3
+# The suspicion of a search that must go on regardless.
+NONE = -1
+
+
+class Milestone(NamedTuple):
+    """Where a search stood when it was last judged, and whether it was running off."""
+
+    theta: Array
+    cost: Array
+    log_volume: Array
+    adrift: Array
+
+    @staticmethod
+    def before(start: Array) -> "Milestone":
+        far = jnp.full((), jnp.inf, start.dtype)
+        return Milestone(start, far, far, jnp.zeros((), bool))
+
+
+def judged(
+    problem: Problem,
+    last: Milestone,
+    theta: Array,
+    local: Expansion,
+    decrement: Array,
+    iterations: Array,
+    suspicion: Number,
+) -> Milestone:
+    """The latest milestone. `suspicion` is 1 if an earlier search ran off, and else 0 or `NONE`."""
+    assert local.root is not None
+    log_volume = jnp.sum(jnp.log(jnp.abs(jnp.diag(local.root)) + jnp.finfo(theta.dtype).tiny))
+    fall, fade = last.cost - local.value, last.log_volume - log_volume
+    # A score test: on a plateau far from the data, what is promised is more than noise could give.
+    variance = dispersion_of(problem, local.value - decrement / 2, len(theta))
+    noise = (decrement < (2 * len(theta) + 8) * variance) & (decrement > 1e-6 * variance)
+    spent = fall < _GAIN * variance * jnp.minimum(jnp.maximum(fade, _EXPECTED * suspicion), 1)
+    adrift = noise & spent & (fall < _KEPT * decrement) & (fade < _FAST) & (suspicion != NONE)
+    if problem.space.bounded:
+        adrift &= ~_nears_bound(problem, last.theta, theta)
+    return select(iterations % _STEPS == 0, Milestone(theta, local.value, log_volume, adrift), last)
+
+
+def _nears_bound(problem: Problem, old: Array, new: Array) -> Array:
+    """Whether a bound will stop one of the parameters that are changing most."""
+    lower, upper = problem.space.box
+    change = jnp.where(new == old, 0, jnp.abs(new - old) / (jnp.abs(new) + jnp.abs(old)))
+    ahead = jnp.where(new > old, upper, lower)
+    return jnp.any((change > jnp.max(change) / 4) & jnp.isfinite(ahead))

@@ -1,0 +1,23 @@
+"""The curvature that Gauss-Newton and scoring steps leave out, learnt from the gradients.
+
+With large residuals or few counts those steps converge slowly. Near the optimum they give way to
+BFGS updates for as long as they mispredict, much as in Fletcher and Xu (1987).
+"""
+
+import jax.numpy as jnp
+
+from gofjax.core.records import Array, replace
+from gofjax.likelihoods.expansion import Expansion
+
+# A curvature mispredicts if it is out by this share along the last step.
+_MISFIT = 0.1
+
+
+def corrected(old: Expansion, new: Expansion, step: Array, near: Array) -> Expansion:
+    """`new`, with the curvature to step by. `step` led to it, and was taken by `old`'s."""
+    change, image = new.gradient - old.gradient, jnp.sum(old.curvature * step, 1)
+    seen, own = jnp.sum(change * step), jnp.sum(new.curvature * step * step[:, None])
+    learnt = old.curvature - image * (image / jnp.sum(image * step))[:, None]
+    learnt += change * (change / seen)[:, None]
+    wrong = near & (seen > 0) & (jnp.abs(own - seen) > _MISFIT * seen)
+    return replace(new, curvature=jnp.where(wrong, learnt, new.curvature))
