@@ -1,87 +1,29 @@
-"""A job's compiled kernels, and passes over some replicates with them, on every device."""
+"""Passes over some replicates with a job's compiled kernels."""
 
 import re
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import CancelledError
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from gofjax.batch import resources
-from gofjax.batch.kernel import Job, Outcome, Shape, make_kernel, run_chunk
-from gofjax.core.compilation import build_program
+from gofjax.batch.kernel import Job, Outcome
+from gofjax.batch.program import Devices, Program, placement
+from gofjax.batch.tally import Tally
 from gofjax.core.program_cache import remember, signature
 from gofjax.core.records import Array, widest_float
 
-_CHUNKS_PER_CALL = 64
-_BYTES_PER_CALL = 2**25
+Indices = np.ndarray | range
+T = TypeVar("T")
+
 # Nothing can stop a call once it has begun, so this is how long an interrupt may have to wait.
 _SECONDS_PER_CALL = 0.5
-# Careful lanes finish at very different times, so on a CPU few of them share a chunk.
-_CAREFUL_LANES = {"cpu": 4}
-_CAREFUL_LANES_ELSEWHERE = 1024
 _OUT_OF_MEMORY = re.compile("RESOURCE_EXHAUSTED|out of memory", re.IGNORECASE)
-
-
-class Program:
-    """A job's two kernels, each compiled when first needed. It holds none of the job's data."""
-
-    def __init__(
-        self,
-        structure: Any,
-        operands: list[Array],
-        row_bytes: int,
-        lanes: int,
-        devices: tuple[Any, ...],
-    ) -> None:
-        self._structure, self.devices = structure, devices
-        self._mesh = Mesh(np.array(devices), ("replicates",))
-        self.everywhere = (
-            NamedSharding(self._mesh, PartitionSpec()) if len(devices) > 1 else devices[0]
-        )
-        self._operands = [jax.ShapeDtypeStruct(o.shape, o.dtype) for o in operands]
-        self._chunks = {careful: self._chunk(careful) for careful in (False, True)}
-        self._compiled: dict[bool, Any] = {}
-        self._lock = threading.Lock()
-        # How many chunks each kernel has been getting through in `_SECONDS_PER_CALL`.
-        self.pace = {False: 1, True: 1}
-        self._x64 = widest_float() == np.float64
-        chunks = max(1, min(_CHUNKS_PER_CALL, _BYTES_PER_CALL // (row_bytes * lanes)))
-        few = min(lanes, _CAREFUL_LANES.get(devices[0].platform, _CAREFUL_LANES_ELSEWHERE))
-        self.shapes = {False: Shape(lanes, chunks), True: Shape(few, chunks)}
-
-    def traced(self, careful: bool) -> Any:
-        """The kernel over all the devices. Each gets a row of indices and a count of its own."""
-        shape, width = self.shapes[careful], len(self.devices)
-        kernel = make_kernel(self._chunks[careful], shape)
-        if width > 1:
-            split, whole = PartitionSpec("replicates"), PartitionSpec()
-            specs = (split, split, *[whole] * len(self._operands))
-            kernel = jax.shard_map(
-                kernel, mesh=self._mesh, in_specs=specs, out_specs=split, check_vma=False
-            )
-        indices = jax.ShapeDtypeStruct((width * shape.capacity,), np.int32)
-        counts = jax.ShapeDtypeStruct((width,), np.int32)
-        return jax.jit(kernel).trace(indices, counts, *self._operands)
-
-    def compiled(self, careful: bool) -> Any:
-        # These settings can be made for one thread, and this may be another.
-        with self._lock, jax.enable_x64(self._x64), jax.default_device(self.devices[0]):
-            if careful not in self._compiled:
-                self._compiled[careful] = self.traced(careful).lower().compile()
-            return self._compiled[careful]
-
-    def _chunk(self, careful: bool) -> Callable[..., Outcome]:
-        structure = self._structure
-
-        def chunk(indices: Array, words: Array, *leaves: Array) -> Outcome:
-            return run_chunk(jax.tree.unflatten(structure, leaves), words, indices, careful)
-
-        return build_program(chunk, "chunk")
 
 
 class Kernels:
@@ -93,67 +35,122 @@ class Kernels:
         leaves, self._structure = jax.tree.flatten(job)
         operands = [np.asarray(leaf) for leaf in (words, *leaves)]
         operands = [o.astype(jax.dtypes.canonicalize_dtype(o.dtype), copy=False) for o in operands]
-        self._row_bytes, self._devices = row_bytes, _devices()
-        share = -(-count // len(self._devices))
-        usual = resources.lane_count(job.size, share, self._devices[0])
-        lanes = min(int(batch), share) if batch else usual
-        self.program = self._program(operands, lanes)
-        self._operands = jax.device_put(operands, self.program.everywhere)
-        # The program for each pass. One that runs out of memory shrinks, and the other does not.
-        self._passes = {False: self.program, True: self.program}
+        self.devices, self._demand = (
+            _devices(),
+            resources.Demand(job.size, job.parameters, row_bytes),
+        )
+        self._key = (Program, self._structure, signature(operands), widest_float(), self.devices)
+        self._operands = jax.device_put(operands, placement(self.devices))
+        self._share = -(-count // len(self.devices))
+        usual = resources.lane_count(job.size, self._share, self.devices[0])
+        lanes = min(int(batch), self._share) if batch else usual
+        # The most lanes for each pass. One that runs out of memory shrinks, and the other does not.
+        self._lanes = {False: lanes, True: lanes}
+        self._shape = self.program(False, count).shape
+        resources.keep_freed_memory()
 
     @property
     def grain(self) -> int:
         """The replicates in one chunk on every device."""
-        return self.program.shapes[False].lanes * len(self._devices)
+        return self._shape.lanes * len(self.devices)
 
     @property
     def capacity(self) -> int:
-        return self.grain * self.program.shapes[False].chunks
+        return self.grain * self._shape.chunks
 
-    def _program(self, operands: list[Any], lanes: int) -> Program:
-        structure, devices = self._structure, self._devices
-        key = (Program, structure, signature(operands), lanes, widest_float(), devices)
-        return remember(key, lambda: Program(structure, operands, self._row_bytes, lanes, devices))
+    def program(self, careful: bool, count: int) -> Program:
+        """The one for a pass that has so many replicates still to run."""
+        share = -(-count // len(self.devices)) if careful else self._share
+        shape = self._demand.shape(self._lanes[careful], share, careful, self.devices[0].platform)
+        own = (self._structure, self._operands, careful, shape, self.devices)
+        return remember((*self._key, careful, shape), lambda: Program(*own))
 
     def __call__(
-        self, indices: np.ndarray, careful: bool, abandoned: threading.Event | None
+        self, indices: Indices, careful: bool, abandoned: threading.Event | None
     ) -> Outcome:
-        parts = []
+        """Arrays that may be read-only."""
+        parts = self._in_calls(indices, careful, abandoned, _fetched)
+        if len(parts) == 1:
+            return parts[0]
+        return jax.tree.map(lambda *rows: np.concatenate(rows), *parts)
+
+    def tallied(
+        self, indices: range, tally: Tally, abandoned: threading.Event | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The quick pass's counts, and the places of its failures."""
+
+        def count(outcome: Outcome, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray | int]:
+            totals, complete = jax.device_get(_counted(tally, outcome, shares))
+            return totals, shares.sum() if complete else _fetched(outcome[1], shares)
+
+        totals, failed, first = 0, [np.zeros(0, int)], 0
+        for own, success in self._in_calls(indices, False, abandoned, count):
+            totals += own.astype(np.int64)
+            if isinstance(success, np.ndarray):
+                failed.append(first + np.flatnonzero(~success))
+            first += len(success) if isinstance(success, np.ndarray) else success
+        return np.asarray(totals), np.concatenate(failed)
+
+    def _in_calls(
+        self,
+        indices: Indices,
+        careful: bool,
+        abandoned: threading.Event | None,
+        read: Callable[[Outcome, np.ndarray], T],
+    ) -> list[T]:
+        """What `read` makes of each call's outcome, given how many of each device's rows count."""
+        parts, count = [], len(indices)
         while len(indices):
             if abandoned is not None and abandoned.is_set():
                 raise CancelledError
-            program = self._passes[careful]
-            lanes = program.shapes[careful].lanes
-            some = indices[: lanes * program.pace[careful] * len(self._devices)]
+            program = self.program(careful, count)
+            lanes = program.shape.lanes
+            some = indices[: lanes * program.pace * len(self.devices)]
             try:
-                parts.append(self._call(program, some, careful))
+                parts.append(read(*self._call(program, some)))
                 indices = indices[len(some) :]
             # JAX raises the first on a program's first call, and the second on later ones.
             except (jax.errors.JaxRuntimeError, ValueError) as error:
                 if not _OUT_OF_MEMORY.search(str(error)) or lanes == 1:
                     raise
-                self._passes[careful] = self._program(self._operands, lanes // 2)
-        if len(parts) == 1:
-            return parts[0]
-        return jax.tree.map(lambda *rows: np.concatenate(rows), *parts)
+                self._lanes[careful] = lanes // 2
+        return parts
 
-    def _call(self, program: Program, indices: np.ndarray, careful: bool) -> Outcome:
-        kernel, shape = program.compiled(careful), program.shapes[careful]
-        shares = np.array_split(indices, len(self._devices))
-        counts = np.array([len(share) for share in shares], np.int32)
-        used = (np.arange(shape.capacity) < counts[:, None]).reshape(-1)
-        padded = np.full(len(used), indices[-1])
-        padded[used] = indices
-        began = time.perf_counter()
-        outcome = kernel(padded, counts, *self._operands)
-        outcome = jax.tree.map(lambda rows: np.asarray(rows)[used], outcome)
-        each = (time.perf_counter() - began) / -(-counts[0] // shape.lanes)
-        program.pace[careful] = int(np.clip(_SECONDS_PER_CALL / each, 1, shape.chunks))
-        return outcome
+    def _call(self, program: Program, indices: Indices) -> tuple[Outcome, np.ndarray]:
+        kernel, shape, width = program.compiled(), program.shape, len(self.devices)
+        ends = np.arange(width + 1) * len(indices) // width
+        shares = np.diff(ends)
+        if isinstance(indices, range):
+            listed, firsts = program.in_order, indices.start + ends[:-1]
+        else:
+            places = ends[:-1, None] + np.arange(shape.capacity)
+            listed, firsts = indices.take(places.ravel(), mode="clip"), 0 * shares
+        extents, began = np.stack([firsts, shares], 1).astype(np.int32), time.perf_counter()
+        outcome = kernel(listed, extents, *self._operands)
+        outcome[1].block_until_ready()  # type: ignore[union-attr]
+        each = (time.perf_counter() - began) / -(-shares[-1] // shape.lanes)
+        program.pace = int(min(max(_SECONDS_PER_CALL / each, 1), shape.chunks))
+        return outcome, shares
 
 
-def _devices() -> tuple[Any, ...]:
+def _fetched(outcome: Any, shares: np.ndarray) -> Any:
+    def used(rows: np.ndarray) -> np.ndarray:
+        if len(shares) == 1:
+            return rows[: shares[0]]
+        pairs = zip(np.split(rows, len(shares)), shares, strict=True)
+        return np.concatenate([own[:count] for own, count in pairs])
+
+    return jax.tree.map(used, jax.device_get(outcome))
+
+
+@jax.jit
+def _counted(tally: Tally, outcome: Outcome, shares: Array) -> tuple[Array, Array]:
+    results, success = outcome
+    used = (jnp.arange(len(success) // len(shares)) < shares[:, None]).reshape(-1)
+    return tally(results, success & used), jnp.all(success | ~used)
+
+
+def _devices() -> Devices:
     """Every local device, unless `jax.default_device` has picked one."""
     chosen = getattr(jax.config, "jax_default_device", None)
     if chosen is None or isinstance(chosen, str):

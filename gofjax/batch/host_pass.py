@@ -2,14 +2,16 @@
 
 import functools
 import threading
+from typing import Any
 
 import jax
 import numpy as np
 
 from gofjax.batch.kernel import Job, Outcome, run_lane
+from gofjax.batch.resources import keep_freed_memory
 from gofjax.core.compilation import of_leaves
 from gofjax.core.interpretation import Interpretation
-from gofjax.core.program_cache import remember, signature
+from gofjax.core.program_cache import recall, remember, signature
 from gofjax.core.records import Array, widest_float
 from gofjax.host.meter import SECONDS_PER_ELEMENT, SECONDS_PER_STEP
 from gofjax.host.operation import spread
@@ -22,7 +24,6 @@ _OVERHEAD = 0.2
 # A run that looked quick on trial stays here unless it turns out this many times slower.
 _PATIENCE = 3
 _TRIAL_SHARE = 4
-_KEPT_BYTES = 24 * 2**20
 
 
 class HostPass:
@@ -32,10 +33,10 @@ class HostPass:
         self, job: Job, words: Array, count: int, batch: int | None, careful: bool
     ) -> None:
         args = (job, words, np.int32(0))
-        leaves, structure = jax.tree.flatten(args)
+        leaves = jax.tree.leaves(args)
         identity, flat = (run_lane, careful), of_leaves(run_lane, {"careful": careful})
         self.interpretation = remember(
-            (identity, structure, signature(leaves), widest_float()),
+            _key(job, words, careful),
             lambda: Interpretation(identity, flat, args, batched=True),
         )
         self.in_use = self.interpretation.begin(leaves)
@@ -74,16 +75,19 @@ class HostPass:
             return
         each = SECONDS_PER_ELEMENT * max(ran[1].elements, 1) / len(some)
         enough = SECONDS_PER_STEP * ran[1].steps / (_OVERHEAD * each)
-        _keep_freed_memory()
+        keep_freed_memory()
         self.lanes, self._patience = int(np.clip(enough, self.lanes, most_lanes)), _PATIENCE
 
 
-@functools.cache
-def _keep_freed_memory() -> None:
-    """Freeing one large block teaches glibc to keep smaller ones. Otherwise it hands each
-    temporary back to the kernel, and the page faults cost more than the arithmetic.
-    """
-    np.empty(_KEPT_BYTES, np.uint8)
+def is_outgrown(job: Job, words: Array, careful: bool) -> bool:
+    """Whether such a pass has been run before, and has given way to XLA."""
+    known = recall(_key(job, words, careful))
+    return known is not None and known.outgrown
+
+
+def _key(job: Job, words: Array, careful: bool) -> Any:
+    leaves, structure = jax.tree.flatten((job, words))
+    return run_lane, careful, structure, signature(leaves), widest_float()
 
 
 def _by_row(lanes: int, result: np.ndarray) -> np.ndarray:

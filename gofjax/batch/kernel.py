@@ -1,18 +1,22 @@
 """The compiled program that runs a job over a list of indices, a cache-sized chunk at a time."""
 
 import abc
-import dataclasses
-from collections.abc import Callable
 from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
+from gofjax.batch.lanes.graph import Graph
+from gofjax.batch.lanes.operations import Value
+from gofjax.batch.lanes.queues import Queue
+from gofjax.batch.lanes.stages import run_in_stages
+from gofjax.batch.lanes.substitutes import substitutes_for
+from gofjax.batch.lanes.vectorising import Vectoriser
 from gofjax.core.compilation import compiled
 from gofjax.core.inputs import typed_key
 from gofjax.core.records import Array, PyTree
+from gofjax.core.rewriting import rewritten
 from gofjax.likelihoods.capabilities.curvature import working_size
 from gofjax.likelihoods.problem import observations_in, problems_in
 
@@ -39,6 +43,11 @@ class Job(abc.ABC):
         """Roughly how many numbers one replicate works on, which sizes the chunks."""
         return working_size(problems_in(self)[0])
 
+    @property
+    def parameters(self) -> int:
+        """The most that one of its fits has."""
+        return max((problem.space.size for problem in problems_in(self)), default=0)
+
     def inputs(self) -> list[Array]:
         """The data, by which a checkpoint tells this run from others."""
         return observations_in(self)
@@ -54,39 +63,33 @@ def run_chunk(job: Job, words: Array, indices: Array, careful: bool) -> Outcome:
     return jax.vmap(lambda index: run_lane(job, words, index, careful))(indices)
 
 
-@dataclasses.dataclass(frozen=True)
-class Shape:
-    """One call runs up to `chunks` chunks of `lanes` replicates."""
-
-    lanes: int
-    chunks: int
-
-    @property
-    def capacity(self) -> int:
-        return self.lanes * self.chunks
-
-
-def make_kernel(chunk: Callable[..., Outcome], shape: Shape) -> Callable[..., Outcome]:
-    """`kernel(indices, count, *operands)`, whose first `count[0]` rows of output are meaningful.
+def run_pool(
+    job: Job, words: Array, indices: Array, count: Array, careful: bool, lanes: int, platform: str
+) -> Outcome:
+    """Run the first `count` of `indices`, so many `lanes` at a time. Later rows mean nothing.
 
     The count is an argument, so one program serves every number of replicates.
     """
+    leaves, structure = jax.tree.flatten(job)
 
-    def kernel(indices: Array, count: Array, *operands: Array) -> Outcome:
-        indices = indices.reshape(shape.chunks, shape.lanes)
-        outputs = jax.eval_shape(chunk, indices[0], *operands)
-        empty = jax.tree.map(lambda o: jnp.zeros((shape.chunks, *o.shape), o.dtype), outputs)
+    def lane(key: Array, index: Array, *leaves: Array) -> Outcome:
+        return jax.tree.unflatten(structure, leaves).run(key, index, careful)
 
-        def fill(i: Array, results: Outcome) -> Outcome:
-            def store(whole: Array, part: Array) -> Array:
-                return lax.dynamic_update_index_in_dim(whole, part, i, 0)
-
-            return jax.tree.map(store, results, chunk(indices[i], *operands))
-
-        results = lax.fori_loop(np.int32(0), -(-count[0] // shape.lanes), fill, empty)
-        return jax.tree.map(lambda r: r.reshape(shape.capacity, *r.shape[2:]), results)
-
-    return kernel
+    key = typed_key(words)
+    # The last chunk is made up with repeats.
+    indices = jnp.where(
+        jnp.arange(len(indices)) < count, indices, indices[jnp.maximum(count - 1, 0)]
+    )
+    keys = jax.vmap(jax.random.fold_in, (None, 0))(key, indices)
+    traced, shapes = jax.make_jaxpr(lane, return_shape=True)(key, indices[0], *leaves)
+    graph = Graph(rewritten(traced, substitutes_for(platform, lanes)))
+    given = [Value(keys, True), Value(indices, True), *(Value(leaf, False) for leaf in leaves)]
+    one, queue = (
+        Vectoriser(graph, lanes, platform == "cpu"),
+        Queue(len(indices), lanes, lanes * -(-count // lanes)),
+    )
+    results = run_in_stages(one, graph.main, dict(enumerate(given)), queue)
+    return jax.tree.unflatten(jax.tree.structure(shapes), queue.spread(results))
 
 
 @compiled

@@ -16,7 +16,7 @@ from gofjax.likelihoods.model import Model
 
 # Raise this whenever the operations or the leaves of any job change. Runs from before are then
 # known by their results, and not refused.
-SCHEME = 6
+SCHEME = 7
 _FRACTION = re.compile(r"(?<![\w.])\d+(?:\.\d+(?:e[-+]\d+)?|e[-+]\d+)\b")
 # Numbers that come from a fit differ in their last digits from one machine or start to another.
 _SAME = {8: 1e-7, 4: 1e-4}

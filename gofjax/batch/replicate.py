@@ -12,6 +12,7 @@ from gofjax.batch.kernel import Job, Outcome, run_traced
 from gofjax.batch.plan import Plan
 from gofjax.batch.progress import Progress
 from gofjax.batch.runner import Runner
+from gofjax.batch.tally import Tally
 from gofjax.core.inputs import as_key
 from gofjax.core.memory import require_room
 from gofjax.core.records import is_traced, under_transform, widest_float
@@ -25,6 +26,10 @@ _CALLS_PER_TASK = 8
 _HOST_CHUNKS_PER_SPAN = 16
 # Its threads all need Python's lock between one call and the next.
 _HOST_THREADS = 4
+# A compiled careful pass does not, so it is worth a thread for so many replicates.
+_RETRIED_TOGETHER = 128
+# Several devices, or an accelerator, need only so many threads to keep them fed.
+_FEEDERS = 3
 
 
 def replicate(job: Job, count: int, plan: Plan, label: str = "replicates") -> Outcome:
@@ -47,10 +52,18 @@ def replicate(job: Job, count: int, plan: Plan, label: str = "replicates") -> Ou
 class Run:
     """The replicates a span at a time, for callers that keep less than all of them.
 
-    Spans count from the plan's first replicate. Those from a checkpoint come first.
+    Spans count from the plan's first replicate. Those from a checkpoint come first. With a
+    `tally`, later spans may give their `Totals` alone.
     """
 
-    def __init__(self, job: Job, count: int, plan: Plan, label: str = "replicates") -> None:
+    def __init__(
+        self,
+        job: Job,
+        count: int,
+        plan: Plan,
+        label: str = "replicates",
+        tally: Tally | None = None,
+    ) -> None:
         if plan.first + count > MOST_REPLICATES:
             raise ValueError(
                 f"{plan.first + count:,} {label} were asked for, and one key gives at most "
@@ -61,10 +74,10 @@ class Run:
                 f"first= picks a range of random replicates, so it does not apply to {label}."
             )
         self._job, self._count, self._plan, self._label = job, count, plan, label
-        self._words = as_key(plan.key)
+        self._words, self._tally = as_key(plan.key), tally if plan.checkpoint is None else None
         self.traced = is_traced(job, self._words) or under_transform()
         if not self.traced:
-            self.runner = Runner(job, self._words, count, plan.batch)
+            self.runner = Runner(job, self._words, count, plan.batch, self._tally)
         elif plan.executor is not None or plan.checkpoint is not None:
             raise ValueError(
                 "executor= and checkpoint= work on the host, so not under jit, vmap or grad."
@@ -110,17 +123,21 @@ class Run:
             tasks, kernels = max(busy, executors.least_tasks(executor)), runner.kernels
             spans = self._spans(gaps, tasks, kernels.grain, _CALLS_PER_TASK * kernels.capacity)
             job, words = jax.device_get(self._job), np.asarray(self._words)
-            arguments = (job, words, self._count, self._plan.batch)
+            arguments = (job, words, self._count, self._plan.batch, self._tally)
             return executors.on_executor(executor, arguments, widest_float() == np.float64, spans)
         if lanes := runner.host_lanes:
-            threads = min(resources.thread_count(), _HOST_THREADS, -(-self._count // lanes))
+            lanes_each = _RETRIED_TOGETHER if runner.retries_compiled else lanes
+            threads = min(resources.thread_count(), _HOST_THREADS, -(-self._count // lanes_each))
             spans = self._spans(gaps, threads, 1, lanes * _HOST_CHUNKS_PER_SPAN)
             return executors.on_threads(runner, spans, threads)
-        # Several devices, or an accelerator, need only a second thread to keep them fed.
         kernels = runner.kernels
-        alone = [device.platform for device in kernels.program.devices] == ["cpu"]
-        threads = resources.thread_count() if alone else 2
-        spans = self._spans(gaps, threads * _SPANS_PER_WORKER, kernels.grain, kernels.capacity)
+        alone = [device.platform for device in kernels.devices] == ["cpu"]
+        threads = resources.thread_count() if alone else _FEEDERS
+        rounds = _SPANS_PER_WORKER
+        if self._plan.checkpoint is None:  # each span ends with some lanes idle
+            rounds = min(rounds, -(-self._count // (threads * kernels.capacity // 2 + 1)))
+        grain = kernels.grain if alone else kernels.capacity
+        spans = self._spans(gaps, threads * rounds, grain, kernels.capacity)
         return executors.on_threads(runner, spans, threads)
 
     def _spans(self, gaps: list[Span], wanted: int, grain: int, longest: int) -> Iterator[Span]:

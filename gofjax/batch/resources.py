@@ -1,11 +1,16 @@
 """What this machine offers, and how to cut work to fit it."""
 
+import dataclasses
+import functools
 import math
 import os
 from typing import Any
 
+import numpy as np
+
 from gofjax.core import cgroups
 from gofjax.core.inputs import as_count
+from gofjax.numerics.linalg import UNROLLED
 
 # On a CPU, a chunk works on about this many numbers at a time, which keeps it in a core's cache.
 _CPU_ELEMENTS = 8192
@@ -14,6 +19,44 @@ _LARGE_REPLICATE = 2**17
 # An accelerator is busy with this many, if it has room for about so many arrays of that size.
 _ACCELERATOR_ELEMENTS = 2**25
 _ARRAYS_ALIVE = 128
+# The most chunks in a call, and the most bytes that they may hold between its stages.
+_CPU_POOL, _ACCELERATOR_POOL = (64, 2**24), (8, 2**32)
+# On a CPU, so many careful lanes go together if each is no larger than this.
+_CAREFUL_LANES, _CAREFUL_SIZE = 16, 1024
+_KEPT_BYTES = 24 * 2**20
+
+
+@dataclasses.dataclass(frozen=True)
+class Shape:
+    """One call runs up to `chunks` chunks of `lanes` replicates."""
+
+    lanes: int
+    chunks: int
+
+    @property
+    def capacity(self) -> int:
+        return self.lanes * self.chunks
+
+
+@dataclasses.dataclass(frozen=True)
+class Demand:
+    """How many numbers a replicate works on, how many it fits, and the bytes of its result."""
+
+    size: int
+    parameters: int
+    row_bytes: int
+
+    def shape(self, lanes: int, count: int, careful: bool, platform: str) -> Shape:
+        """For a pass over `count` replicates, with at most so many `lanes`."""
+        most, room = _CPU_POOL if platform == "cpu" else _ACCELERATOR_POOL
+        if platform == "cpu" and careful:  # large factorisations go one at a time in any case
+            small = self.parameters <= UNROLLED and self.size <= _CAREFUL_SIZE
+            lanes = min(lanes, _CAREFUL_LANES if small else 1)
+        elif platform != "cpu":  # every row is moved to the host, whether it is used or not
+            lanes = min(lanes, _rounded_up(count, 16)) if careful else lanes
+            most = min(most, _rounded_up(-(-count // lanes), most if careful else 2))
+        held = self.row_bytes + 16 * (self.size + 2 * min(self.parameters**2, max(self.size, 1024)))
+        return Shape(lanes, max(1, min(most, room // (held * lanes))))
 
 
 def thread_count() -> int:
@@ -33,5 +76,18 @@ def lane_count(size: int, count: int, device: Any) -> int:
     memory = (device.memory_stats() or {}).get("bytes_limit", 2**32)
     elements = min(_ACCELERATOR_ELEMENTS, memory // (8 * _ARRAYS_ALIVE))
     # Powers of 4, so that few counts need a program of their own.
-    enough = 4 ** math.ceil(math.log(max(count, 1024), 4))
+    enough = _rounded_up(max(count, 1024), 4)
     return min(2 ** int(math.log2(max(elements // size, 1))), enough)
+
+
+@functools.cache
+def keep_freed_memory() -> None:
+    """Freeing one large block teaches glibc to keep smaller ones. Otherwise it hands each
+    temporary back to the kernel, and the page faults cost more than the arithmetic.
+    """
+    np.empty(_KEPT_BYTES, np.uint8)
+
+
+def _rounded_up(count: int, base: int) -> int:
+    """The least power of `base` that is as large."""
+    return next(base**k for k in range(64) if base**k >= count)

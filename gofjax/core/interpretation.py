@@ -62,7 +62,7 @@ class Interpretation:
         trace, self._lengths = _for_any_length(identity, flat, args)
         trace = trace or _traced(self.jitted, leaves)
         self._program, self._results = trace.program, trace.results
-        self._outgrown = trace.program is None
+        self.outgrown = trace.program is None
         self._spent, self._calls, self._batched = 0.0, 0, batched
         self._recent: collections.deque[int] = collections.deque(maxlen=8)
         if self._program is not None:
@@ -79,20 +79,20 @@ class Interpretation:
 
     def begin(self, leaves: Sequence[Any]) -> bool:
         """Count a call, and say whether it is worth trying. Once one is not, no later one is."""
-        if self._outgrown:
+        if self.outgrown:
             return False
         once = self.extent.elements * SECONDS_PER_ELEMENT * self._slowdown
         to_come = _CALLS_TO_COME + _RUNS_FOR_EACH * self._calls * self._batched
         expected = self._spent * (1 + to_come / max(self._calls, 1))
         self._calls += 1
         if _PASSES * once >= self._compiling or self.extent.largest > MOST_ELEMENTS:
-            self._outgrown = True
+            self.outgrown = True
             return False
         # The first repeat of a call goes as that did, and so gives the very same digits.
         self._recent.append(call := hash(tuple(map(_content, leaves))))
         if expected >= self._compiling and self._recent.count(call) != 2:
-            self._outgrown = True
-        return not self._outgrown
+            self.outgrown = True
+        return not self.outgrown
 
     def operands(self, leaves: Sequence[Any]) -> list[np.ndarray]:
         assert self._program is not None
@@ -115,7 +115,7 @@ class Interpretation:
             results = self._program(meter, operands)
             self._spent += meter.seconds
             return jax.tree.unflatten(jax.tree.structure(self._results), results), meter
-        self._outgrown |= abandoned is None or not abandoned.is_set()
+        self.outgrown |= abandoned is None or not abandoned.is_set()
         return None
 
     @property

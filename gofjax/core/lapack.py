@@ -13,9 +13,10 @@ from typing import Any
 
 import jax
 from jax import lax
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, primitives
+from jax.extend.core import JaxprEqn, primitives
 
 from gofjax.core.records import Array
+from gofjax.core.rewriting import as_call, operand_types, rewritten
 
 PREFIX = "gofjax_"
 DEADLOCKS = tuple(map(int, jax.__version__.split(".")[:2])) < (0, 12)
@@ -28,32 +29,15 @@ _ROUTINES = frozenset(
 _CUBES_IN_PLACE = 2000
 
 
-def _rewritten(value: Any) -> Any:
-    """An option of an operation, with loops in any program that it holds. Itself if unchanged."""
-    if isinstance(value, Jaxpr):
-        equations = [_equation(equation) for equation in value.eqns]
-        return value if _same(equations, value.eqns) else value.replace(eqns=equations)
-    if isinstance(value, ClosedJaxpr):
-        inner = _rewritten(value.jaxpr)
-        return value if inner is value.jaxpr else ClosedJaxpr(inner, value.consts)
-    if isinstance(value, tuple):
-        items = [_rewritten(item) for item in value]
-        return value if _same(items, value) else getattr(value, "_make", tuple)(items)
-    return value
-
-
-def _equation(equation: JaxprEqn) -> JaxprEqn:
+def _in_loops(equation: JaxprEqn) -> JaxprEqn | None:
     if equation.primitive.name in _ROUTINES:
         return _looped(equation)
-    if not equation.params or str(equation.params.get("name")).startswith(PREFIX):
-        return equation  # which has its own turn
-    options = {name: _rewritten(value) for name, value in equation.params.items()}
-    same = _same(options.values(), equation.params.values())
-    return equation if same else equation.replace(params=options)
+    has_own_turn = str(equation.params.get("name")).startswith(PREFIX)
+    return equation if has_own_turn else None
 
 
 def _looped(equation: JaxprEqn) -> JaxprEqn:
-    operands = [jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype) for v in equation.invars]  # type: ignore[attr-defined]
+    operands = operand_types(equation)
     batch = max((operand.shape for operand in operands), key=len)[:-2]
     side = max(max(operand.shape[len(batch) :]) for operand in operands)
     count, together = math.prod(batch), _CUBES_IN_PLACE // max(side, 1) ** 3
@@ -68,12 +52,7 @@ def _looped(equation: JaxprEqn) -> JaxprEqn:
         results = lax.map(one, stacks, batch_size=together if together > 1 else None)
         return jax.tree.map(lambda result: result.reshape(batch + result.shape[1:]), results)
 
-    (call,) = jax.make_jaxpr(jax.jit(loop))(*operands).eqns
-    return call.replace(invars=equation.invars, outvars=equation.outvars)
-
-
-def _same(new: Any, old: Any) -> bool:
-    return all(a is b for a, b in zip(new, old, strict=True))
+    return as_call(equation, loop)
 
 
 if DEADLOCKS:
@@ -82,7 +61,7 @@ if DEADLOCKS:
     from jax._src.pjit import _pjit_lowering
 
     def _lower(context: Any, *args: Any, name: str, jaxpr: Any, **options: Any) -> Any:
-        jaxpr = _rewritten(jaxpr) if name.startswith(PREFIX) else jaxpr
+        jaxpr = rewritten(jaxpr, _in_loops) if name.startswith(PREFIX) else jaxpr
         return _pjit_lowering(context, *args, name=name, jaxpr=jaxpr, **options)
 
     register_lowering(primitives.jit_p, _lower, platform="cpu", cacheable=False)

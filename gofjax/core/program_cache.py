@@ -31,6 +31,12 @@ def remember(key: Hashable, build: Callable[[], T]) -> T:
     return built
 
 
+def recall(key: Hashable) -> Any:
+    """The program stored under `key`, or None."""
+    with _lock:
+        return _programs.get(key)
+
+
 def signature(leaves: list[PyTree]) -> tuple[Any, ...]:
     """What decides whether a program can be reused for these arguments."""
     return tuple((np.shape(leaf), getattr(leaf, "dtype", type(leaf))) for leaf in leaves)

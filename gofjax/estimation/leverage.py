@@ -14,9 +14,8 @@ from jax import lax
 from gofjax.core.records import Array, record
 from gofjax.likelihoods.capabilities.cases import case_count, information_roots, scores_at
 from gofjax.likelihoods.capabilities.curvature import auxiliary_information
-from gofjax.likelihoods.expansion import triangle
 from gofjax.likelihoods.problem import Problem, total
-from gofjax.numerics.linalg import Spectrum, covariance_root, epsilon
+from gofjax.numerics.linalg import Spectrum, covariance_root, epsilon, triangle
 
 # How the clusters' errors go together is summed over the heaviest of them: so many, or fewer if
 # their matrix for a joint test would have more than so many rows.

@@ -10,8 +10,10 @@ from gofjax.batch.kernel import Job
 from gofjax.batch.origin import Origin
 from gofjax.batch.plan import Plan
 from gofjax.batch.replicate import Run
+from gofjax.batch.runner import Totals
+from gofjax.batch.tally import Tally
 from gofjax.core.inputs import as_count
-from gofjax.core.records import Array, Number, namespace, replace
+from gofjax.core.records import Array, Number, namespace, record, replace
 from gofjax.core.shell import inspects
 from gofjax.hypotheses.result import Calibration
 from gofjax.likelihoods.capabilities.drawing import UNCHECKED
@@ -63,23 +65,37 @@ def by_simulation(
     """p = (1 + k) / (1 + B) over the B replicates that succeed, ties counting as extreme.
 
     Only counts and the first draws are kept, so memory does not grow with `n_resamples`. `reduce`
-    turns rows of the job's results into statistics.
+    is a pytree that turns rows of the job's results into statistics.
     """
     count, plan = as_count("n_resamples", request.n_resamples), request.plan
     margin = tie_margin(observed) if margin is None else margin
-    above = below = valid = np.zeros((), int)
+    tally = _Extremes(observed - margin, observed + margin, reduce, int(plan.first) + DRAWS_KEPT)
+    counts: Array = np.zeros(3, int)
     kept = {}
-    for (first, _), (values, ok) in Run(job, count, plan):
-        values = reduce(values) if reduce else values
-        above = above + (ok & (values >= observed - margin)).sum()
-        below = below + (ok & (values <= observed + margin)).sum()
-        valid = valid + ok.sum()
+    for (first, _), outcome in Run(job, count, plan, tally=tally):
+        counts = counts + (outcome.counts if isinstance(outcome, Totals) else tally(*outcome))
         if first < DRAWS_KEPT:
-            kept[first] = namespace(values).where(ok, values, np.nan)[: DRAWS_KEPT - first]
-    draws = namespace(above).concatenate([kept[first] for first in sorted(kept)])
-    found = from_counts(observed, namespace(above).stack([above, below]), valid, count, why)
+            values = reduce(outcome[0]) if reduce else outcome[0]
+            kept[first] = namespace(values).where(outcome[1], values, np.nan)[: DRAWS_KEPT - first]
+    draws = namespace(counts).concatenate([kept[first] for first in sorted(kept)])
+    found = from_counts(observed, counts[:2], counts[2], count, why)
     ranges, origin = plan.range_of(count), _origin(job, found)
     return replace(found, null_distribution=draws, ranges=ranges, origin=origin)
+
+
+@record
+class _Extremes(Tally):
+    """How many statistics are at least `low`, how many at most `high`, and how many there are."""
+
+    low: Array
+    high: Array
+    reduce: Callable[[Array], Array] | None
+    first: int
+
+    def __call__(self, results: Array, counted: Array) -> Array:
+        values, xp = self.reduce(results) if self.reduce else results, namespace(self, results)
+        flags = (counted & (values >= self.low), counted & (values <= self.high), counted)
+        return xp.stack([xp.count_nonzero(own) for own in flags])
 
 
 def on_both_sides(calibration: Calibration) -> Calibration:

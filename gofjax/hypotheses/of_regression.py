@@ -83,19 +83,30 @@ def _simulated(
     low, middle, one_sided, high = xp.nanquantile(xp.where(ok[:, None], pilot, np.nan), shares, 0)
     signed = np.arange(pilot.shape[1]) >= pilot.shape[1] - len(departures.signed)
     middle, high = xp.where(signed, middle, 0), xp.where(signed, high, one_sided)
-
-    def sizes(values: Array) -> Array:
-        """As normal deviates, roughly."""
-        reach = xp.where(values < middle, middle - low, high - middle)
-        return (_FIVE_PERCENT * (values - middle) / xp.maximum(reach, _NEAREST)).astype(
-            values.dtype
-        )
-
-    own = sizes(_grouped(departures, scores.bends, scores.signed))
+    largest = _Largest(low, middle, high)
+    own = largest.sizes(_grouped(departures, scores.bends, scores.signed))
     value = xp.abs(own).max()
-    calibration = by_simulation(job, value, request, why, reduce=lambda v: xp.abs(sizes(v)).max(-1))
+    calibration = by_simulation(job, value, request, why, reduce=largest)
     aspects = _aspects(fit, departures, scores, own, None)
     return TestResult(value, None, calibration, _TITLE, reference="", aspects=aspects)
+
+
+@record
+class _Largest:
+    """The largest of some departures, given each one's middle and its 5% points."""
+
+    low: Array
+    middle: Array
+    high: Array
+
+    def __call__(self, values: Array) -> Array:
+        return abs(self.sizes(values)).max(-1)
+
+    def sizes(self, values: Array) -> Array:
+        """As normal deviates, roughly."""
+        xp, gaps = namespace(self, values), values - self.middle
+        reach = xp.where(gaps < 0, self.middle - self.low, self.high - self.middle)
+        return (_FIVE_PERCENT * gaps / xp.maximum(reach, _NEAREST)).astype(values.dtype)
 
 
 def _grouped(departures: Departures, bends: Array, signed: Array) -> Array:

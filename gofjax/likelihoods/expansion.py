@@ -13,7 +13,7 @@ from gofjax.core.records import Array, PyTree, record, replace
 from gofjax.core.rowwise import BLOCK
 from gofjax.likelihoods.observations import weigh
 from gofjax.numerics.jacobians import in_batches
-from gofjax.numerics.linalg import LARGE, UNROLLED, well_conditioned
+from gofjax.numerics.linalg import LARGE, UNROLLED, triangle, well_conditioned
 
 # Data with this many rows are expanded a block at a time.
 MANY_ROWS = 8 * BLOCK
@@ -164,14 +164,6 @@ def square_root(rows: Array, curvature: Array) -> Array:
         lambda: jnp.linalg.cholesky(scaled).T * jnp.where(idle, 0, scale),
         lambda: triangle(rows),
     )
-
-
-def triangle(tall: Array) -> Array:
-    """The square R of a QR factorisation."""
-    rows, size = tall.shape
-    if rows < size:
-        tall = jnp.pad(tall, ((0, size - rows), (0, 0)))
-    return jnp.linalg.qr(tall, mode="r")
 
 
 def outer_sum(rows: Array, weights: Array | None) -> Array:

@@ -18,6 +18,8 @@ _LONG_ATANH = tuple(2 / (2 * k + 1) for k in range(17))
 _ATANH = _LONG_ATANH[:11]
 _EXPM1 = tuple(1 / math.factorial(k + 1) for k in range(15))
 _SINE = tuple((-1) ** k * math.pi ** (2 * k + 1) / math.factorial(2 * k + 1) for k in range(11))
+# The first two have few bits, so that their multiples are exact (Cody and Waite 1980).
+_PI_IN_PARTS = (3.1415927410125732, -8.742277657347586e-08, -3.4302489988857658e-15)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -152,6 +154,29 @@ def _sort_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Arr
 def sin_pi(x: Array) -> Array:
     """sin(πx) for |x| ≤ 1/2."""
     return x * polynomial(_SINE, x * x)
+
+
+def sine(x: Array, quarters: int = 0) -> Array:
+    """sin(x), or with one quarter turn cos(x), in float64."""
+    whole = jnp.floor(x / math.pi + (1 + quarters) / 2)
+    for part in _PI_IN_PARTS:
+        x = x - (whole - quarters / 2) * part
+    return _sign_of_turns(whole) * sin_pi(jnp.clip(x / math.pi, -0.6, 0.6))
+
+
+def power(base: Array, exponent: Array) -> Array:
+    """As `lax.pow`. Its relative error is that of a rounding in the exponent."""
+    size = jnp.exp(exponent * log(jnp.abs(base)))
+    odd_root = jnp.where(base == -jnp.inf, 1, jnp.nan)
+    sign = jnp.where(exponent == jnp.floor(exponent), _sign_of_turns(exponent), odd_root)
+    size = jnp.where(
+        (exponent == 0) | (jnp.abs(base) == 1) & (exponent == exponent) | (base == 1), 1, size
+    )
+    return jnp.where(base < 0, sign * size, size)
+
+
+def _sign_of_turns(whole: Array) -> Array:
+    return jnp.where(whole == 2 * jnp.floor(whole / 2), 1, -1).astype(whole.dtype)
 
 
 def _as_float(bits: Array) -> Array:

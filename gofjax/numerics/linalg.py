@@ -58,6 +58,21 @@ def well_conditioned(matrix: Array) -> tuple[Array, Array]:
     return jnp.all(jnp.diag(factor) > 0), factor
 
 
+@jax.jit
+def triangle(tall: Array) -> Array:
+    """The square R of a QR factorisation."""
+    rows, size = tall.shape
+    if rows < size:
+        tall = jnp.pad(tall, ((0, size - rows), (0, 0)))
+    return jnp.linalg.qr(tall, mode="r")
+
+
+@jax.jit
+def singular_pairs(tall: Array) -> tuple[Array, Array]:
+    """The singular values, and the right singular vectors as rows."""
+    return jnp.linalg.svd(tall, full_matrices=False)[1:]
+
+
 @record
 class Spectrum:
     """A symmetric matrix as S V diag(values) Vᵀ S, where the diagonal S removes the units.
@@ -83,7 +98,7 @@ class Spectrum:
             values, vectors = jnp.linalg.eigh(scaled)
             sizes, cut = jnp.abs(values), epsilon(scale) ** 0.72
         else:
-            _, sizes, rows = jnp.linalg.svd(_finite(root * unit), full_matrices=False)
+            sizes, rows = singular_pairs(_finite(root * unit))
             values, vectors, cut = sizes**2, rows.T, epsilon(scale) ** 0.8
         return Spectrum(values, vectors, scale, sizes > cut * jnp.max(sizes, initial=0))
 

@@ -56,7 +56,7 @@ draws = gj.bootstrap(fit, 5001, kind="parametric")
 np.save({str(tmp_path / "draws.npy")!r}, draws.values)
 from gofjax.batch.runner import Runner
 kernels = Runner(draws.source.job, draws.source.key, 5001, None).kernels
-text = kernels.program.compiled(False).as_text()
+text = kernels.program(False, 1).compiled().as_text()
 assert "num_partitions=4" in text and "all-reduce" not in text and "all-gather" not in text
 """
     run_script(script, JAX_NUM_CPU_DEVICES="4")
@@ -66,8 +66,8 @@ assert "num_partitions=4" in text and "all-reduce" not in text and "all-gather" 
 def test_a_float32_chunk_for_a_gpu_never_calls_the_host():
     small = gj.curve_fit(lambda x, a, k: a * jnp.exp(k * x), CONC, RATE, np.float32([100, 1]))
     source = gj.bootstrap(small, 100, kind="parametric").source
-    program = runner.Runner(source.job, source.key, 100, None).kernels.program
-    text = program.traced(False).lower(lowering_platforms=("cuda",)).as_text()
+    program = runner.Runner(source.job, source.key, 100, None).kernels.program(False, 1)
+    text = program.traced("gpu").lower(lowering_platforms=("cuda",)).as_text()
     assert "while" in text and not any(word in text for word in ("custom_call", "send", "outfeed"))
 
 
@@ -85,11 +85,11 @@ def test_chunks_are_sized_from_the_device():
 def test_chunks_are_halved_when_memory_runs_out(fit, monkeypatch, always_compiled, error):
     expected, plain, tried = draws(fit, 500), Kernels._call, set()
 
-    def cramped(self, program, indices, careful):
-        tried.add(program.shapes[False].lanes)
-        if program.shapes[False].lanes > 10:
+    def cramped(self, program, indices):
+        tried.add(program.shape.lanes)
+        if program.shape.lanes > 10:
             raise error("RESOURCE_EXHAUSTED: Out of memory")
-        return plain(self, program, indices, careful)
+        return plain(self, program, indices)
 
     monkeypatch.setattr(Kernels, "_call", cramped)
     assert_allclose(draws(fit, 500, batch=40), expected, rtol=1e-10)
@@ -101,16 +101,16 @@ def test_a_careful_pass_that_runs_out_of_memory_leaves_the_quick_pass_wide(
 ):
     plain, tried = Kernels._call, {False: set(), True: set()}
 
-    def cramped(self, program, indices, careful):
-        tried[careful].add(program.shapes[careful].lanes)
-        if careful and program.shapes[True].lanes > 2:
+    def cramped(self, program, indices):
+        tried[program.careful].add(program.shape.lanes)
+        if program.careful and program.shape.lanes > 4:
             raise ValueError("RESOURCE_EXHAUSTED: Out of memory")
-        values, ok = plain(self, program, indices, careful)
-        return values, ok & (careful | (indices % 50 > 0))
+        (values, ok), shares = plain(self, program, indices)
+        return (values, ok & (program.careful | (np.arange(len(ok)) % 50 > 0))), shares
 
     monkeypatch.setattr(Kernels, "_call", cramped)
     assert np.isfinite(draws(fit, 2000, batch=40)).all()
-    assert tried == {False: {40}, True: {4, 2}}
+    assert tried == {False: {40}, True: {16, 8, 4}}
 
 
 @pytest.mark.parametrize(
@@ -151,9 +151,9 @@ def test_float32_products_keep_their_bits_on_a_gpu():
 
     nested = jax.jit(jax.grad(analysis, has_aux=True)).trace(X[:, 0], np.eye(40, dtype="float32"))
     source = gj.bootstrap(gj.linear_fit(X, X[:, 0] ** 2), 10, kind="wild").source
-    program = runner.Runner(source.job, source.key, 10, None).kernels.program
+    programs = runner.Runner(source.job, source.key, 10, None).kernels.program
     with ThreadPoolExecutor(1) as other_thread:
-        kernels = other_thread.map(program.traced, (False, True))
+        kernels = other_thread.map(lambda c: programs(c, 10).traced("gpu"), (False, True))
         for traced in (nested, *kernels):
             products = [line for line in text(traced).splitlines() if "dot_general" in line]
             assert products and all("HIGHEST" in line for line in products)

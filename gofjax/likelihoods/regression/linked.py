@@ -17,12 +17,12 @@ from gofjax.distributions.family import Params
 from gofjax.likelihoods.axis import Axis
 from gofjax.likelihoods.capabilities.cases import Cases
 from gofjax.likelihoods.capabilities.curvature import Curvature
-from gofjax.likelihoods.expansion import Expansion, along, triangle
+from gofjax.likelihoods.expansion import Expansion, along
 from gofjax.likelihoods.model import Point
 from gofjax.likelihoods.observations import Observations, weigh
 from gofjax.likelihoods.regression.design import Design
 from gofjax.likelihoods.regression.outcomes import Exponential, Outcome
-from gofjax.numerics.linalg import Spectrum, covariance_root
+from gofjax.numerics.linalg import Spectrum, covariance_root, triangle
 from gofjax.numerics.products import weighted_products
 
 # A value for each row, for each pair of inputs i ≥ j.

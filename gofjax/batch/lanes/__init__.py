@@ -1,0 +1,1 @@
+"""Turning the program for one replicate into a kernel for many."""

@@ -1,0 +1,57 @@
+"""Replacing operations in a traced program, however deep in loops and calls they lie."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
+
+# What takes an equation's place, or None to leave it and look within it.
+Rule = Callable[[JaxprEqn], JaxprEqn | None]
+
+
+def rewritten(value: Any, rule: Rule, done: dict[int, Any] | None = None) -> Any:
+    """A program, or an option of an operation that may hold some. Itself if nothing changes."""
+    done = {} if done is None else done
+    if id(value) in done:  # what was shared stays so, and is batched and lowered once
+        return done[id(value)]
+    if isinstance(value, Jaxpr):
+        equations = [rule(old) or _within(old, rule, done) for old in value.eqns]
+        new = value if _same(equations, value.eqns) else value.replace(eqns=equations)
+    elif isinstance(value, ClosedJaxpr):
+        inner = rewritten(value.jaxpr, rule, done)
+        new = value if inner is value.jaxpr else ClosedJaxpr(inner, value.consts)
+    elif isinstance(value, tuple):
+        items = [rewritten(item, rule, done) for item in value]
+        new = value if _same(items, value) else getattr(value, "_make", tuple)(items)
+    else:
+        return value
+    return done.setdefault(id(value), new)
+
+
+def bound(equation: JaxprEqn, operands: Sequence[Any]) -> list[Any]:
+    """The results of its operation on other operands."""
+    primitive = equation.primitive
+    with equation.ctx.manager:
+        results = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
+    return results if primitive.multiple_results else [results]
+
+
+def operand_types(equation: JaxprEqn) -> list[jax.ShapeDtypeStruct]:
+    return [jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype) for v in equation.invars]  # type: ignore[attr-defined]
+
+
+def as_call(equation: JaxprEqn, function: Callable[..., Any]) -> JaxprEqn:
+    """The equation, with its results computed by a function of its operands."""
+    (call,) = jax.make_jaxpr(jax.jit(function))(*operand_types(equation)).eqns
+    return call.replace(invars=equation.invars, outvars=equation.outvars)
+
+
+def _within(equation: JaxprEqn, rule: Rule, done: dict[int, Any]) -> JaxprEqn:
+    options = {name: rewritten(value, rule, done) for name, value in equation.params.items()}
+    same = _same(options.values(), equation.params.values())
+    return equation if same else equation.replace(params=options)
+
+
+def _same(new: Any, old: Any) -> bool:
+    return all(a is b for a, b in zip(new, old, strict=True))
