@@ -1,8 +1,10 @@
 """Numbers as people type them, with a decimal point or a decimal comma."""
 
+import contextlib
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 MISSING = ("", "na", "n/a", "nan", "null", "none", "#n/a", "-", "?", ".")
 
@@ -15,11 +17,16 @@ def _pattern(decimal: str) -> str:
 
 def read_as(cells: Any, decimal: str) -> np.ndarray:
     """A Series of text as numbers under one convention, with NaN for whatever is not one."""
+    with contextlib.suppress(pa.ArrowInvalid):  # most columns are plain numbers
+        if decimal == "." or not cells.str.contains(".", regex=False).any():
+            plain = cells if decimal == "." else cells.str.replace(",", ".")
+            if np.isfinite(values := _parsed(plain)).all():
+                return values
     text = cells.str.replace("−", "-")
     valid = text.str.fullmatch(_pattern(decimal)).to_numpy(bool)
     bare = text[valid].str.replace(f"[^-+0-9eE{decimal}]", "", regex=True).str.replace(",", ".")
     values = np.full(len(cells), np.nan)
-    values[valid] = bare.to_numpy(object).astype(float)
+    values[valid] = _parsed(bare)
     return values
 
 
@@ -31,4 +38,10 @@ def evidence(cells: Any) -> set[str]:
 
 
 def look_numeric(cells: Any) -> np.ndarray:
-    return ~np.isnan(read_as(cells, ".")) | ~np.isnan(read_as(cells, ","))
+    numeric = ~np.isnan(read_as(cells, "."))
+    numeric[~numeric] = ~np.isnan(read_as(cells[~numeric], ","))
+    return numeric
+
+
+def _parsed(cells: Any) -> np.ndarray:
+    return np.array(pa.array(cells).cast(pa.float64()))

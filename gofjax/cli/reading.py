@@ -1,22 +1,23 @@
 """Finding the table in a file: its separator, its header, and where its rows are."""
 
-import csv
 import io
 import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from bs4 import UnicodeDammit
 
 from gofjax.cli import numbers
+from gofjax.cli.splitting import TEXT, refuse_open_quotes, split
 from gofjax.cli.table import Table, matches
 from gofjax.core.inputs import join
 
-LARGEST_FILE, MOST_COLUMNS = 2**30, 2000
+LARGEST_FILE = 2**30
 # The header must be among this many first rows.
 _TOP = 200
 # In order of preference. A comma may be a decimal mark, so it comes after the marks that cannot.
@@ -43,25 +44,21 @@ def read_table(
         # pandas stores a column that was made the index, and gives it back as one.
         named = [name for name in frame.index.names if name is not None and name not in frame]
         frame = frame.reset_index(named) if named else frame
-        grid = pd.DataFrame(
-            [list(frame.columns), *frame.astype(object).to_numpy().tolist()], dtype=object
-        )
+        cells, exact = _of_frame(frame)
     elif content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         grid = _sheet(content, path, wanted, sheet)
+        cells, exact = _as_text(grid), grid.map(_is_number)
     else:
         text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
-        if not content or not text.strip() or "\0" in text:
+        if not content or not text or text.isspace() or "\0" in text:
             raise ValueError(f"{path} is empty, or is not text, Excel or Parquet.")
-        separator = _separator(text, wanted)
-        grid = _split(text, separator)
-        _refuse_open_quotes(grid, separator)
-    exact = (
-        grid.map(lambda cell: isinstance(cell, int | float))
-        if not separator
-        else pd.DataFrame(False, grid.index, grid.columns)
-    )
-    cells = _as_text(grid)
-    cells.index = exact.index = grid.index + 1
+        content = text.replace("\r\n", "\n").replace("\r", "\n").encode()
+        del text
+        grid = split(content, separator := _separator(content, wanted))
+        if b'"' in content:
+            refuse_open_quotes(grid, separator)
+        cells, exact = _as_text(grid), pd.DataFrame(False, grid.index, grid.columns)
+    cells.index = exact.index = cells.index + 1
     header, cells = _body(cells, wanted, notify)
     return Table(header, cells, exact.loc[cells.index], decimal, separator == ";")
 
@@ -92,41 +89,41 @@ def _sheet(content: bytes, path: str, wanted: Sequence[str], sheet: str | None) 
 
 
 def _as_text(grid: Any) -> Any:
-    return grid.apply(lambda column: column.where(column.notna(), "").astype(str).str.strip())
+    return pd.DataFrame(
+        {i: column.astype(TEXT).fillna("").str.strip() for i, column in grid.items()}
+    )
 
 
-def _lines(text: str, separator: str) -> Iterator[list[str]]:
-    lines: Any = io.StringIO(text, newline=None)
-    if separator == " ":
-        lines = (re.sub(r"[ \t]+", " ", line.strip()) for line in lines)
-    return csv.reader(lines, delimiter=separator, skipinitialspace=separator != "\t", strict=False)
+def _is_number(cell: Any) -> bool:
+    return isinstance(cell, int | float)
 
 
-def _split(text: str, separator: str) -> Any:
-    try:
-        rows = list(_lines(text, separator))
-    except csv.Error as error:
-        raise ValueError(
-            f"The file cannot be split into cells ({error}). Look for a stray quotation mark."
-        ) from None
-    if (width := max(map(len, rows))) > MOST_COLUMNS:
-        raise ValueError(f"A row has more than {MOST_COLUMNS:,} cells, which is the limit.")
-    return pd.DataFrame([row + [""] * (width - len(row)) for row in rows], dtype=object)
+def _of_frame(frame: Any) -> tuple[Any, Any]:
+    """Its titles and its rows as text, and which cells were numbers."""
+    cells, exact = {}, {}
+    for i, (title, column) in enumerate(frame.items()):
+        exact[i] = np.append(
+            False,
+            column.map(_is_number)
+            if column.dtype == object
+            else np.full(len(column), column.dtype.kind in "biuf"),
+        )
+        if column.dtype.kind in "iuf":
+            whole = pa.array(column if column.dtype.kind != "f" else column.astype(float))
+            column = pd.Series(whole.cast(pa.large_string()), dtype=TEXT)
+        cells[i] = pd.concat(
+            [pd.Series([str(title)], dtype=TEXT), column.astype(TEXT)], ignore_index=True
+        )
+    return _as_text(cells), pd.DataFrame(exact)
 
 
-def _refuse_open_quotes(grid: Any, separator: str) -> None:
-    for number, row in enumerate(grid.to_numpy().tolist(), 1):
-        if any(cell.count("\n") > 1 and separator in cell for cell in row):
-            raise ValueError(f"Row {number} opens a quotation mark that swallows later rows.")
-
-
-def _separator(text: str, wanted: Sequence[str]) -> str:
+def _separator(content: bytes, wanted: Sequence[str]) -> str:
     """The one that shows the wanted names, or else that cuts the rows most evenly."""
-    top = "\n".join(re.split(r"\r\n?|\n", text[: 2**20], maxsplit=_TOP)[:_TOP])
+    top = "\n".join(content[: 2**20].decode(errors="ignore").split("\n")[:_TOP]).encode()
 
     def merit(separator: str) -> tuple[bool, bool, float]:
         try:
-            cells = _as_text(_split(top, separator))
+            cells = _as_text(split(top, separator))
         except ValueError:
             return False, False, 0.0
         named, (start, first) = _named_header(cells, wanted) is not None, _locate(cells, wanted)
@@ -173,14 +170,14 @@ def _locate(cells: Any, wanted: Sequence[str]) -> tuple[int | None, int]:
 def _body(cells: Any, wanted: Sequence[str], notify: Notify) -> tuple[list[str], Any]:
     start, first = _locate(cells, wanted)
     rows = cells.iloc[first:]
-    rows = rows[(rows != "").any(axis=1)]
+    rows = rows[np.any([column != "" for _, column in rows.items()], axis=0)]
     # A row such as "#1,2.5" is data with a label, and one such as "# run 2" is a comment.
     marked = rows[_is_comment(rows[0])]
     labelled = marked[0].str.match(r"#\d+$") if len(marked) else marked[0] != ""
     comments = marked.index[~labelled.to_numpy(bool)]
     if len(comments):
         notify(f"Skipped comments in row{'s' * (len(comments) > 1)} {join(comments)}.")
-    rows = rows.drop(comments)
+        rows = rows.drop(comments)
     if not len(rows):
         raise ValueError("The file has no rows of data.")
     used = _width((rows != "").any().map({True: "x", False: ""}))
@@ -209,4 +206,4 @@ def _body(cells: Any, wanted: Sequence[str], notify: Notify) -> tuple[list[str],
 
 
 def _is_comment(cells: Any) -> Any:
-    return cells.str.startswith(_COMMENT) & ~cells.str.casefold().isin(_SHEET_ERRORS)
+    return cells.str.startswith(_COMMENT) & ~cells.str.lower().isin(_SHEET_ERRORS)

@@ -13,6 +13,7 @@ from gofjax.cli import numbers
 from gofjax.cli.numbers import MISSING
 from gofjax.core.inputs import join
 
+_SAMPLE = 1000
 _PLACES = re.compile(r"(rows? \d[\d, ]*(?:and \d+(?: more)?)?) \(counting from 0\)")
 _UNITS = re.compile(r"\s*[(\[].*[)\]]\s*$|\s+/\s.*$")
 
@@ -61,7 +62,16 @@ class Table:
 
     def numbers(self, name: str) -> np.ndarray:
         cells, exact = self._present(name), self.exact[self._place(name)].to_numpy()
-        point, comma = (numbers.read_as(cells, mark) for mark in ".,")
+        point = numbers.read_as(cells, ".")
+        # If all can be read so, one cell that has no other reading settles it.
+        seen = (
+            {self.decimal} if self.decimal else numbers.evidence(cells[:_SAMPLE][~exact[:_SAMPLE]])
+        )
+        if seen == {"."} and np.isfinite(point).all():
+            return point
+        comma = numbers.read_as(cells, ",")
+        if np.isfinite(point).all() and np.array_equal(point, comma):
+            return point
         self.refuse(np.isnan(point) & np.isnan(comma), "is not a number", name)
         marks = {self.decimal} if self.decimal else numbers.evidence(cells[~exact])
         marks = marks or self._evidence_anywhere()
@@ -96,9 +106,7 @@ class Table:
 
     def without_missing(self, names: Sequence[str]) -> tuple["Table", list[int]]:
         """The rows that are complete in these columns, and the numbers of the others."""
-        missing = np.any(
-            [self._column(name).str.casefold().isin(MISSING) for name in names], axis=0
-        )
+        missing = np.any([self._column(name).str.lower().isin(MISSING) for name in names], axis=0)
         complete = dataclasses.replace(self, cells=self.cells[~missing], exact=self.exact[~missing])
         return complete, list(self.cells.index[missing])
 
@@ -131,7 +139,7 @@ class Table:
 
     def _present(self, name: str, missing: Sequence[str] = MISSING) -> Any:
         cells = self._column(name)
-        blank = cells.str.casefold().isin(missing).to_numpy()
+        blank = cells.str.lower().isin(missing).to_numpy()
         self.refuse(blank, "is missing. Fill it in, or pass --omit-missing", name)
         return cells
 

@@ -83,3 +83,29 @@ def test_excel_and_parquet(tmp_path):
 def test_a_parquet_column_that_was_the_index_is_read(tmp_path):
     pd.DataFrame({"conc": X, "rate": Y}).set_index("conc").to_parquet(tmp_path / "data.parquet")
     assert read(tmp_path / "data.parquet", "conc", "rate") == [X, Y]
+
+
+@pytest.mark.parametrize("separator", [",", " "])
+def test_what_lies_far_below_the_top_is_still_seen(separator, tmp_path):
+    rows = ["id conc rate", *(f"r{i} {i}.5 {i}" for i in range(30_000))]
+    rows[20_000:20_000] = ["# refilled", ""]
+    path, notes = tmp_path / "data.csv", []
+
+    def written(*more):
+        path.write_text("\n".join([*rows, *more]).replace(" ", separator))
+        return path
+
+    assert read(written("x 1 2"), "rate", notes=notes) == [[*range(30_000), 2]]
+    assert notes == ["Skipped comments in row 20001."]
+    for last, message in (
+        ("x 1 2O", "is not a number"),
+        ("x 1 2 3", "more cells"),
+        ("x 1", "missing"),
+    ):
+        with pytest.raises(ValueError, match=f"Row 30004.*{message}"):
+            read(written(last), "rate")
+
+
+def test_a_quoted_cell_after_a_space(tmp_path):
+    (path := tmp_path / "data.csv").write_text('conc, rate\n0.5, "76"\n1.25,  "1,047.5"\n3, -9\n')
+    assert read(path, "conc", "rate") == [X, Y]
