@@ -20,7 +20,7 @@ _ALIASES = {"variance": "var", "sd": "std", "corr": "correlation", "pearson": "c
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class _MedianOfRanks:
+class MedianOfRanks:
     """The median from resampled ranks, by bisection: counting is far cheaper than sorting."""
 
     ordered: Array
@@ -103,7 +103,7 @@ def prepared(statistic: Any, arrays: list[Array]) -> tuple[Callable[..., Any], l
         raise ValueError(f"The {statistic} takes {wanted}.")
     if statistic == "median" and one_column and namespace(arrays) is np and len(arrays[0]) < 2**24:
         order = np.argsort(arrays[0])
-        return _MedianOfRanks(arrays[0][order]), [np.argsort(order).astype(np.float32)]
+        return MedianOfRanks(arrays[0][order]), [np.argsort(order).astype(np.float32)]
     if statistic not in _MOMENTS:
         return functools.partial(getattr(jnp, statistic), axis=0), arrays
     xp = namespace(arrays)

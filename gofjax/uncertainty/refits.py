@@ -15,6 +15,7 @@ from gofjax.core.layout import Layout
 from gofjax.core.records import Array, Number, namespace, record, replace, static, to_host
 from gofjax.core.shell import holds
 from gofjax.estimation.errors import assess_quickly
+from gofjax.estimation.leverage import Clusters
 from gofjax.estimation.refit import Refit
 from gofjax.estimation.requirements import require_observations
 from gofjax.estimation.result import Fit
@@ -29,7 +30,7 @@ from gofjax.likelihoods.capabilities.cases import (
     reweighted,
     scores_at,
 )
-from gofjax.likelihoods.capabilities.curvature import auxiliary_information
+from gofjax.likelihoods.capabilities.curvature import auxiliary_information, is_quadratic
 from gofjax.likelihoods.capabilities.drawing import redrawn
 from gofjax.likelihoods.capabilities.reporting import sample_size_of
 from gofjax.likelihoods.capabilities.residuals import leverage_at, residuals_at, with_residuals
@@ -37,6 +38,7 @@ from gofjax.likelihoods.capabilities.scale import dispersion_of
 from gofjax.likelihoods.capabilities.support import confined, edge_parameters
 from gofjax.likelihoods.expansion import Expansion
 from gofjax.likelihoods.problem import Problem
+from gofjax.uncertainty.deletion import of_linear_fit
 from gofjax.uncertainty.designs import Design
 from gofjax.uncertainty.quantiles import skew_over_six
 from gofjax.uncertainty.quantity import Quantity
@@ -157,7 +159,17 @@ class Refits(Resampling):
         )
 
     def left_out(self, sample: int, deletions: np.ndarray, plan: Plan) -> Outcome:
-        return replicate(_LeftOut(self, deletions), len(deletions), plan, "deletions")
+        refit, codes = self.refit, self.scheme.design.clusters
+        linear = is_quadratic(refit.problem) and not refit.problem.space.bounded
+        if not (linear and refit.estimator.maximises and deletions.shape[1] == 1):
+            return replicate(_LeftOut(self, deletions), len(deletions), plan, "deletions")
+        found = of_linear_fit(
+            refit.problem, refit.theta, None if codes is None else Clusters.of(codes)
+        )
+        thetas, ok = (part[deletions[:, 0]] for part in found)
+        values, xp = _of_each(self.quantity, thetas), namespace(found)
+        ok = ok & xp.isfinite(values).all(1)
+        return xp.where(ok[:, None] & self.known, values, np.nan), ok
 
     def acceleration(self, key: Array, run: RunOptions) -> Array:
         """Where a row is not one observation, it comes from the skewness of the score."""
@@ -235,6 +247,11 @@ def _own_errors(job: Refits, problem: Problem, theta: Array) -> Array:
     known = auxiliary_information(problem, theta)
     variance = drawn @ moves**2 + jnp.sum(left @ known * left, 1)
     return jnp.where(regular, jnp.sqrt(variance), jnp.nan).astype(theta.dtype)
+
+
+@compiled
+def _of_each(quantity: Quantity, thetas: Array) -> Array:
+    return jax.vmap(quantity.__call__)(thetas)
 
 
 @record

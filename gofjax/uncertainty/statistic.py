@@ -26,8 +26,16 @@ from gofjax.core.records import (
 )
 from gofjax.core.shell import holds
 from gofjax.core.tracing import Program
+from gofjax.uncertainty.deletion import of_order_statistic, of_total
 from gofjax.uncertainty.designs import Design
-from gofjax.uncertainty.named_statistics import JUMPY, LIMITS, FromMoments, name_of, prepared
+from gofjax.uncertainty.named_statistics import (
+    JUMPY,
+    LIMITS,
+    FromMoments,
+    MedianOfRanks,
+    name_of,
+    prepared,
+)
 from gofjax.uncertainty.quantity import trace_flat
 from gofjax.uncertainty.resampling import Resampling
 from gofjax.uncertainty.sources import Behaviour
@@ -63,6 +71,8 @@ class Statistic(Resampling):
     designs: list[Design]
     # If the statistic comes from sums, the one array numbers the rows, and a pick is its value.
     sums: FromMoments | None
+    # If the array holds ranks, the values in that order.
+    ordered: Array | None
     layout: Layout = static()
     title: str = static()
     name: str = static()
@@ -110,8 +120,9 @@ class Statistic(Resampling):
             grouped = [_grouped(array, designs[0]) for array in arrays]
             by_row = paired and clusters is None
             sums = function if isinstance(function, FromMoments) and by_row else None
+            ordered = function.ordered if isinstance(function, MedianOfRanks) else None
             title = f"Bootstrap{designs[0].label}"
-            return Statistic(program, grouped, designs, sums, layout, title, name)
+            return Statistic(program, grouped, designs, sums, ordered, layout, title, name)
 
         return with_promoted("data", arrays, None, snapshot), arrays
 
@@ -129,8 +140,7 @@ class Statistic(Resampling):
         return centre
 
     def left_out(self, sample: int, deletions: np.ndarray, plan: Plan) -> Outcome:
-        if self.sums is not None:
-            values = self.sums.without(deletions)
+        if (values := self._by_formula(deletions)) is not None:
             return values, namespace(values).isfinite(values).all(1)
         order = np.append(deletions, np.setdiff1d(self.everything[sample], deletions))
         job = _LeftOut(self, order.astype(np.int32), deletions.shape[1], sample)
@@ -138,6 +148,19 @@ class Statistic(Resampling):
         return replicate(
             replace(job, job=replace(self, program=shorter)), len(deletions), plan, "deletions"
         )
+
+    def _by_formula(self, deletions: np.ndarray) -> Array | None:
+        groups = self.arrays[0]
+        if self.sums is not None:
+            return self.sums.without(deletions)
+        if self.name in ("mean", "sum"):
+            return of_total(groups, deletions, self.name == "mean")
+        if self.name in JUMPY and groups.shape[1:] == deletions.shape[1:] == (1,):
+            values = (
+                groups[:, 0] if self.ordered is None else self.ordered[groups[:, 0].astype(int)]
+            )
+            return of_order_statistic(self.name, values, deletions[:, 0])
+        return None
 
     def limits(self) -> Array | None:
         return (
