@@ -18,6 +18,7 @@ GREY = "0.45"
 DASHES = ("-", "--", "-.", ":")
 
 MOST_GROUPS = 12
+_MOST_POINTS, _SPECKS = 20_000, 600
 Axes = Any
 Style = dict[str, Any]
 WALD: Style = {"color": RED, "linestyle": "--", "linewidth": 1.2}
@@ -115,6 +116,27 @@ def marks(count: int) -> dict[str, Any]:
     """The style for so many data points: fainter and smaller when they would blot."""
     size, alpha = (2, 0.45) if count > 300 else (3.5, 1)
     return {"color": "black", "markersize": size, "alpha": alpha, "rasterized": count > 5000}
+
+
+def visible(ax: Axes, x: Array, y: Array) -> np.ndarray:
+    """Which points to draw. Of very many, one in each speck of the picture shows the same."""
+    if len(x) <= _MOST_POINTS:
+        return np.arange(len(x))
+    speck = np.zeros(len(x), int)
+    for axis, values in ((ax.xaxis, x), (ax.yaxis, y)):
+        shown = axis.get_transform().transform(np.asarray(values, float))
+        finite = np.isfinite(shown)
+        low, high = shown[finite].min(initial=np.inf), shown[finite].max(initial=-np.inf)
+        place = (np.where(finite, shown, low) - low) / (high - low if high > low else 1)
+        speck = speck * (_SPECKS + 2) + np.where(finite, place * _SPECKS + 1, 0).astype(int)
+    first = np.full((_SPECKS + 2) ** 2, -1)
+    first[speck] = np.arange(len(x))
+    return np.sort(first[first >= 0])
+
+
+def scatter(ax: Axes, x: Array, y: Array, **style: Any) -> None:
+    shown = visible(ax, x, y)
+    ax.plot(x[shown], y[shown], **{"marker": "o", "linestyle": "none"} | marks(len(x)) | style)
 
 
 @functools.singledispatch

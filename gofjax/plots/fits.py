@@ -21,6 +21,7 @@ from gofjax.uncertainty.prediction import predict
 from gofjax.uncertainty.yields import yields
 
 _MARKERS = "os^Dv"
+_MOST_BARS = 10_000
 
 
 def plot_fit(
@@ -148,11 +149,14 @@ def _draw(panel: Panel, main: Axes, pulls: Axes, place: int | None) -> str:
         marks |= {"color": line["color"], "marker": _MARKERS[place % len(_MARKERS)]}
     # An empty cell is left off a log axis, where a measurement of 0 would stretch it.
     canvas.keep_in_view(main, x, y[y != 0] if panel.counts else y, pulls)
-    shown = (y > 0) | (main.get_yscale() != "log")
+    shown = np.flatnonzero((y > 0) | (main.get_yscale() != "log"))
+    if len(shown) > _MOST_BARS:  # where bars are one blot, a share of them shows as much
+        canvas.scatter(main, x[shown], y[shown], **marks)
+        shown = shown[:: -(-len(shown) // _MOST_BARS)]
     bars = None if panel.bars is None else panel.bars[..., shown]
     across = None if panel.across is None else panel.across[shown]
     main.errorbar(x[shown], y[shown], bars, across, lw=0.8, label="data" * (place is None), **marks)
-    pulls.plot(x, panel.pulls, **marks)
+    canvas.scatter(pulls, x, panel.pulls, **marks)
     along, heights = panel.line
     if len(along) > len(heights):
         main.stairs(heights, along, baseline=None, linewidth=1.5, **line)

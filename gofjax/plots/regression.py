@@ -51,7 +51,7 @@ def plot_diagnostics(
     else:
         _plain(fit, rows, trend, normal, spread)
     residuals = rows["standardized"]
-    levers.plot(rows["leverage"], residuals, "o", **canvas.marks(len(residuals)))
+    canvas.scatter(levers, rows["leverage"], residuals)
     levers.set_xlim(0, 1.25 * rows["leverage"].max())
     canvas.label(levers, "leverage", "standardised residual")
     _name_influential(levers, rows, labels)
@@ -81,12 +81,12 @@ def _plain(fit: Fit, rows: Tabular, trend: Axes, normal: Axes, spread: Axes) -> 
     else:
         points, name = fit.problem.each(Residuals, fit.theta, False), "fitted value"
         fitted = np.concatenate(evaluated(lambda: [at.model.mean(at.params) for at in points]))
-    residuals, style = rows["standardized"], canvas.marks(len(fitted))
-    trend.plot(fitted, rows["residual"], "o", **style)
+    residuals = rows["standardized"]
+    canvas.scatter(trend, fitted, rows["residual"])
     canvas.label(trend, name, "residual")
     normal_qq(residuals, normal)
     canvas.label(normal, "normal quantile", "standardised residual")
-    spread.plot(fitted, np.sqrt(np.abs(residuals)), "o", **style)
+    canvas.scatter(spread, fitted, np.sqrt(np.abs(residuals)))
     canvas.label(spread, name, "√|standardised residual|")
 
 
@@ -116,7 +116,7 @@ def _with_envelopes(fit: Fit, trend: Axes, normal: Axes, spread: Axes, plan: Pla
     normal.fill_between(expected, *order, label="95% envelope", **_ENVELOPE)
     canvas.label(normal, "normal quantile", "quantile residual")
     canvas.legend(normal, loc="upper left")
-    trend.plot(eta, residuals, "o", **canvas.marks(count) | {"alpha": 0.3})
+    canvas.scatter(trend, eta, residuals, alpha=0.3)
     spread.axhline(1, color=BLUE, linewidth=1)
     for panel, own, band in ((trend, means, level), (spread, spreads, width)):
         if len(middles) > 1:

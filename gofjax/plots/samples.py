@@ -15,6 +15,8 @@ from gofjax.likelihoods.model import Point
 from gofjax.plots import canvas
 from gofjax.plots.canvas import BLUE, GREY, STEPS, Axes
 
+_MOST_RANKS = 20_000
+
 
 def plot_cdf(fit: Fit, ax: Axes = None, *, upper: bool = False, xlabel: str | None = None) -> Axes:
     """The empirical and fitted distribution functions; with `upper`, the survival functions.
@@ -23,14 +25,16 @@ def plot_cdf(fit: Fit, ax: Axes = None, *, upper: bool = False, xlabel: str | No
     """
     at, law = fitted_law(fit)
     ax, (x, below, name) = canvas.axes_or_new(ax), at.model.empirical(at.observed)
+    x, below = x[_telling(len(x))], below[_telling(len(x))]
     canvas.keep_in_view(ax, x, x[:0])
     first = 0 if at.model.ranked or at.values[0].min() > -np.inf else below[0]
     ax.step(np.append(x[0], x), np.abs(upper - np.append(first, below)), label=name, **STEPS)
     if not (at.model.ranked or first or at.observed.weighted):
         table = ecdf(at.values[0], weights=at.observed.count, censored=at.values[1] == np.inf)
-        ends = (np.abs(upper - table[end]) for end in ("low", "high"))
+        shown = _telling(len(table["x"]))
+        ends = (np.abs(upper - table[end][shown]) for end in ("low", "high"))
         style = canvas.band("95% band for the whole curve", 0.15) | {"color": GREY}
-        ax.fill_between(table["x"], *ends, step="post", **style)
+        ax.fill_between(table["x"][shown], *ends, step="post", **style)
     smooth = canvas.span(ax, x[0], x[-1], 600)
     fitted = np.exp((law.log_sf if upper else law.log_cdf)(smooth))
     ax.plot(smooth, fitted, color=BLUE, label=canvas.as_text(law.family.name, 30))
@@ -53,6 +57,7 @@ def plot_survivals(
     for i, (label, fit) in enumerate(fits.items()):
         at, law = fitted_law(fit)
         (x, below, _), style = at.model.empirical(at.observed), canvas.series(i, label)
+        x, below = x[_telling(len(x))], below[_telling(len(x))]
         canvas.keep_in_view(ax, x, x[:0])
         ax.step(np.append(x[0], x), 1 - np.append(0, below), **STEPS | {"color": style["color"]})
         smooth = canvas.span(ax, x[0], x[-1])
@@ -87,13 +92,12 @@ def plot_pp(fit: Fit, ax: Axes = None) -> Axes:
 
 @canvas.picture.register
 def plot_ecdf(table: Ecdf, ax: Axes = None, *, xlabel: str = "x") -> Axes:
-    ax = canvas.axes_or_new(ax)
-    ax.fill_between(
-        table["x"], table["low"], table["high"], step="post", **canvas.band("confidence band")
-    )
+    ax, shown = canvas.axes_or_new(ax), _telling(len(table["x"]))
+    x, cdf, low, high = (table[name][shown] for name in ("x", "cdf", "low", "high"))
+    ax.fill_between(x, low, high, step="post", **canvas.band("confidence band"))
     ax.step(
-        table["x"],
-        table["cdf"],
+        x,
+        cdf,
         label="Kaplan-Meier" if "at_risk" in table.columns else "data",
         **STEPS,
     )
@@ -115,8 +119,8 @@ def normal_qq(values: Array, ax: Axes) -> None:
     from scipy.special import ndtri
 
     values = np.sort(values[np.isfinite(values)])
-    ranks, n = np.arange(1, len(values) + 1), len(values)
-    _against_diagonal(ax, ndtri((ranks - 0.5) / n), values, ndtri(_band(ranks, n)))
+    ranks, n = _telling(len(values)) + 1, len(values)
+    _against_diagonal(ax, ndtri((ranks - 0.5) / n), values[ranks - 1], ndtri(_band(ranks, n)))
 
 
 def fitted_law(fit: Fit) -> tuple[Point[Empirical], Distribution]:
@@ -136,6 +140,7 @@ def ranked(fit: Fit) -> tuple[Distribution, Array, Array, Array]:
     steps = np.diff(below, prepend=0)
     share = np.clip(below - steps / 2, 0.1 / n, 1 - 0.1 / n)
     if at.model.ranked:
+        x, share = x[_telling(len(x))], share[_telling(len(x))]
         return law, x, share, _band(share * n + 0.5, n)
     low, high = at.values
     exact = (low == high) * (1 if at.observed.factor is None else at.observed.factor)
@@ -143,8 +148,19 @@ def ranked(fit: Fit) -> tuple[Distribution, Array, Array, Array]:
     if not (shown := (seen > 0) & (steps > 0)).any():
         raise ValueError("Every value is censored, so there is none to plot. Use gj.plot_cdf(fit).")
     # Each step stands for as many values as a whole sample of this size would have there.
+    shown = np.flatnonzero(shown)[_telling(int(shown.sum()))]
     sizes, share = np.minimum(seen[shown] / steps[shown], n), share[shown]
     return law, x[shown], share, _band(share * sizes + 0.5, sizes)
+
+
+def _telling(count: int) -> np.ndarray:
+    """The places that show the shape of so many ordered values: every one, towards the ends."""
+    if count <= _MOST_RANKS:
+        return np.arange(count)
+    lower = np.append(
+        np.geomspace(1, count / 2, _MOST_RANKS // 4), np.linspace(1, count / 2, _MOST_RANKS // 4)
+    )
+    return np.unique(np.append(lower - 1, count - lower).round().astype(int))
 
 
 def _band(ranks: Array, n: Array | float) -> np.ndarray:

@@ -149,3 +149,14 @@ def test_a_sum_has_a_titled_panel_for_each_data_set():
     titles = [ax.get_title() for ax in gj.plot(fit).figure.axes]
     assert list(filter(None, titles)) == ["data set 1", "data set 2"]
     plt.close("all")
+
+
+def test_very_many_points_are_thinned_but_no_outlier_is_lost():
+    x = np.linspace(0, 1, 300_000)
+    y = 1 + x + np.random.default_rng(0).normal(size=len(x))
+    y[123_457] = 40
+    ax = gj.plot_fit(gj.curve_fit(lambda x, a, b: a + b * x, x, y, [1, 1], sigma=1))
+    shown = np.concatenate([line.get_ydata() for line in ax.lines])
+    assert len(shown) < 80_000 and shown.max() == 40 and shown.min() < y.min() + 0.1
+    ranked = gj.plot_qq(gj.fit_distribution("normal", y)).lines[0].get_ydata()
+    assert len(ranked) <= 20_000 and np.array_equal(ranked[-100:], np.sort(y)[-100:])
