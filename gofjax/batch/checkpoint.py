@@ -22,6 +22,8 @@ PROBES = 16
 # many in all. Results that take few values say less of a model, and so need more.
 _FILES_CHECKED = 16
 _REPEATED, _REPEATED_IF_COARSE = 64, 4096
+# The share of their range by which replicates may differ from those of another release.
+_ACROSS_RELEASES = 2e-3
 _PROBE_FILE = "probe.npz"
 _CHUNK_FILE = re.compile(r"(\d+)-(\d+)\.npz")
 SECONDS_PER_FILE = 1.0
@@ -47,12 +49,15 @@ class Checkpoint:
         manifest = _open(self.folder, identity, {_PROBE_FILE: _columns(probe)})
         same = manifest is identity or origin.same_model(Origin.from_json(manifest))
         stored = store.read_arrays(self.folder / _PROBE_FILE)
+        # Another release may stop its refits at a slightly different place.
+        self._slack = _ACROSS_RELEASES * origin.from_other_release(Origin.from_json(manifest))
         if (
             same is False
-            or (stored and not _agree(stored, _columns(probe)))
+            or (stored and not _agree(stored, _columns(probe), self._slack))
             or (not (same and stored) and not self._repeats(runner))
         ):
-            raise CheckpointError(_refusal(self.folder, "model or analysis"))
+            release = ", or from a release that drew other replicates" * bool(self._slack)
+            raise CheckpointError(_refusal(self.folder, f"model or analysis{release}"))
         if not stored:
             store.write_arrays(self.folder / _PROBE_FILE, _columns(probe))
         self._waiting: list[tuple[Span, Outcome]] = []
@@ -60,9 +65,9 @@ class Checkpoint:
 
     def stored(self, start: int, stop: int) -> Finished:
         """What is on disk of these replicates, in order and once each, less damaged files."""
-        for first, last, name in self._files():
+        for first, last, name in _files(self.folder):
             low, high = max(first, start), min(last, stop)
-            columns = self._read(name, last - first) if low < high else None
+            columns = _read(self.folder / name, last - first) if low < high else None
             if columns and len(columns) == self._structure.num_leaves:
                 rows = [column[low - first : high - first] for column in columns.values()]
                 yield (low, high), jax.tree.unflatten(self._structure, rows)
@@ -91,20 +96,12 @@ class Checkpoint:
             )
             raise
 
-    def _files(self) -> list[tuple[int, int, str]]:
-        matches = (_CHUNK_FILE.fullmatch(path.name) for path in self.folder.iterdir())
-        return sorted((int(m[1]), int(m[2]), m[0]) for m in matches if m)
-
-    def _read(self, name: str, count: int) -> dict[str, Any] | None:
-        columns = store.read_arrays(self.folder / name)
-        return columns if columns and {len(c) for c in columns.values()} == {count} else None
-
     def _repeats(self, runner: Runner) -> bool:
         """Whether a spread of the stored replicates, and the most extreme, come out the same."""
-        files = self._files()
+        files = _files(self.folder)
         files = files[:: -(-len(files) // _FILES_CHECKED) or 1]
         for first, last, name in files:
-            if not (columns := self._read(name, last - first)):
+            if not (columns := _read(self.folder / name, last - first)):
                 continue
             table = np.column_stack([c.reshape(len(c), -1)[:, :PROBES] for c in columns.values()])
             table = np.nan_to_num(table.astype(float))
@@ -113,9 +110,32 @@ class Checkpoint:
             spread = np.linspace(0, len(table) - 1, count).astype(int)
             rows = np.unique([*spread, *table.argmin(0), *table.argmax(0)])
             fresh = _columns(runner.at((first + rows).astype(np.int32)))
-            if not _agree({name: column[rows] for name, column in columns.items()}, fresh):
+            if not _agree(
+                {name: column[rows] for name, column in columns.items()}, fresh, self._slack
+            ):
                 return False
         return True
+
+
+def finished_in(folder: Path) -> dict[str, np.ndarray]:
+    """Every stored replicate once, in order: its index, its results and whether it succeeded."""
+    found = ((np.arange(a, b), _read(folder / name, b - a)) for a, b, name in _files(folder))
+    parts = [{"replicate": indices} | columns for indices, columns in found if columns]
+    if not parts:
+        raise ValueError(f"The checkpoint {folder} holds no finished replicates.")
+    whole = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    once = np.unique(whole["replicate"], return_index=True)[1]
+    return {name: column[once] for name, column in whole.items()}
+
+
+def _files(folder: Path) -> list[tuple[int, int, str]]:
+    matches = (_CHUNK_FILE.fullmatch(path.name) for path in folder.iterdir())
+    return sorted((int(m[1]), int(m[2]), m[0]) for m in matches if m)
+
+
+def _read(path: Path, count: int) -> dict[str, Any] | None:
+    columns = store.read_arrays(path)
+    return columns if columns and {len(c) for c in columns.values()} == {count} else None
 
 
 def _open(folder: Path, identity: dict[str, Any], arrays: dict[str, Any]) -> dict[str, Any]:
@@ -136,7 +156,7 @@ def _words(key: Any) -> list[int]:
 def _refusal(folder: Path, what: str) -> str:
     return (
         f"The checkpoint {folder} is from another {what}, and was left as it is. Give a new path, "
-        "or delete it."
+        "or delete it. gj.load reads the replicates that it holds."
     )
 
 
@@ -147,7 +167,7 @@ def _columns(outcome: Outcome) -> dict[str, Any]:
     }
 
 
-def _agree(stored: dict[str, Any], fresh: dict[str, Any]) -> bool:
+def _agree(stored: dict[str, Any], fresh: dict[str, Any], slack: float) -> bool:
     if list(stored) != list(fresh):
         return False
     for old, new in zip(stored.values(), fresh.values(), strict=True):
@@ -156,6 +176,7 @@ def _agree(stored: dict[str, Any], fresh: dict[str, Any]) -> bool:
             return False
         rounding = np.finfo(old.dtype).eps if old.dtype.kind == "f" else 0.0
         spread = np.ptp(np.nan_to_num(old.astype(float), posinf=0, neginf=0), axis=0)
-        if not np.isclose(old, new, 1e4 * rounding, rounding**0.45 * spread, equal_nan=True).all():
+        gap = max(rounding**0.45, slack * (rounding > 0)) * spread
+        if not np.isclose(old, new, 1e4 * rounding, gap, equal_nan=True).all():
             return False
     return True

@@ -64,6 +64,9 @@ class Origin(Stored):
             and np.allclose(self.numbers, other.numbers, self.tolerance, 0)
         )
 
+    def from_other_release(self, other: "Origin | None") -> bool:
+        return other is None or bool((self.release != other.release).any())
+
     def to_json(self) -> dict[str, Any]:
         return {
             name: value.tobytes().hex() if value.dtype == np.uint8 else value.tolist()

@@ -146,7 +146,9 @@ def contingency(
     df = ((rows > 0).sum() - 1) * ((columns > 0).sum() - 1)
 
     def simulation(why: str) -> Calibration:
-        job = _GivenMargins(rows, columns, statistic)
+        job = _GivenMargins(
+            rows, columns, statistic, not holds(rows.sum() < 15 * samplers.SEARCHED_VARIANCE)
+        )
         return by_simulation(job, value, request, f"with both margins held, {why}")
 
     calibration, cautions = calibrate(
@@ -226,13 +228,15 @@ class _GivenMargins(_Table):
     rows: Array
     columns: Array
     statistic: str = static()
+    # Whether a cell may vary widely. Its variance is about a sixteenth of the total at most.
+    wide: bool = static()
 
     def run(self, key: Array, index: Array, careful: bool) -> Outcome:
         """Each row takes its total from what the columns have left, one cell at a time."""
 
         def fill_cell(state: tuple[Array, Array], cell: tuple[Array, Array]) -> tuple[Any, Array]:
             (wanted, pool), (key, available) = state, cell
-            count = samplers.hypergeometric(key, available, pool - available, wanted)
+            count = samplers.hypergeometric(key, available, pool - available, wanted, self.wide)
             return (wanted - count, pool - available), count
 
         def fill_row(left: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:

@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from gofjax.core.records import Array, Number, PyTree, widest_float
@@ -20,6 +21,9 @@ from gofjax.numerics.elementary import log
 _INVERT_POISSON_BELOW = 64.0
 _INVERT_BINOMIAL_BELOW = 16.0
 _TERMS_PER_PASS = 4
+_CELLS_IN_TURN, _ONE_BY_ONE = 32, 32
+# A hypergeometric count is found by a search up to this variance.
+SEARCHED_VARIANCE = 1e4
 _STREAMS_PER_ROUND = 4
 
 
@@ -92,6 +96,8 @@ def binomial(key: Array, trials: Array, p: Array, shape: random.Shape | None = N
 def multinomial(key: Array, total: Number, shares: Array) -> Array:
     """Counts that sum to `total`, with probabilities proportional to the vector `shares`."""
     shares = jnp.asarray(shares, widest_float())
+    if shares.size > _CELLS_IN_TURN:
+        return _all_cells_at_once(key, jnp.asarray(total, shares.dtype), shares)
     left = lax.cumsum(shares, reverse=True)
     chances = jnp.where(left == 0, 0, jnp.minimum(shares / left, 1))
 
@@ -101,6 +107,31 @@ def multinomial(key: Array, total: Number, shares: Array) -> Array:
 
     keys = jax.random.split(key, shares.size)
     return lax.scan(next_cell, jnp.asarray(total, shares.dtype), (keys, chances))[1]
+
+
+def _all_cells_at_once(key: Array, total: Array, shares: Array) -> Array:
+    """Poisson counts are multinomial given their sum. So each round places a little less than what
+    is left, and is dropped if it overshoots. The last few are placed one by one.
+    """
+    total, shares = lax.stop_gradient((total, shares))
+    below = lax.cumsum(shares)
+
+    def another_round(state: PyTree) -> PyTree:
+        number, counts, left = state
+        more = poisson(
+            jax.random.fold_in(key, number), (left - 1.5 * jnp.sqrt(left)) / below[-1] * shares
+        )
+        more = jnp.where(more.sum() > left, 0, more)
+        return number + 1, counts + more, left - more.sum()
+
+    start = (np.int32(0), jnp.zeros_like(shares), total)
+    _, counts, left = lax.while_loop(lambda state: state[2] > _ONE_BY_ONE, another_round, start)
+    cells = jnp.searchsorted(below, random.uniform(key, (_ONE_BY_ONE,)) * below[-1])
+    counts = counts.at[cells].add((np.arange(_ONE_BY_ONE) < left).astype(counts.dtype), mode="clip")
+    valid = (total == 0) | (left >= 0) & (below[-1] > 0) & jnp.all(
+        (shares >= 0) & (shares < jnp.inf)
+    )
+    return jnp.where(valid, counts, jnp.nan)
 
 
 def log_gamma(key: Array, a: Array, shape: random.Shape) -> Array:
@@ -119,10 +150,11 @@ def log_gamma(key: Array, a: Array, shape: random.Shape) -> Array:
     return draws + jnp.log(centre) - jnp.where(a < 1, random.exponential(key, shape) / a, 0)
 
 
-def hypergeometric(key: Array, good: Array, bad: Array, taken: Array) -> Array:
+def hypergeometric(key: Array, good: Array, bad: Array, taken: Array, wide: bool = True) -> Array:
     """How many of `taken` items, drawn without replacement, are good. For scalars.
 
-    The search goes outwards from the mode, and so takes about a standard deviation of steps.
+    A search outwards from the mode takes about a standard deviation of steps. Unless it is known
+    not to be `wide`, a wide law is drawn by Stadlober's (1990) ratio of uniforms.
     """
     total = good + bad
     mode = jnp.clip(jnp.floor((taken + 1) * (good + 1) / (total + 2)), taken - bad, taken)
@@ -141,8 +173,21 @@ def hypergeometric(key: Array, good: Array, bad: Array, taken: Array) -> Array:
     def searching(state: tuple[Array, ...]) -> Array:
         return (state[3] > 0) & (state[1] + state[2] > 1e-20)
 
-    start = (jnp.zeros_like(mode), peak, peak, random.uniform(key, ()) - peak, mode)
-    return lax.while_loop(searching, widen, start)[4]
+    variance = p * (1 - p) * good * bad / jnp.maximum(total - 1, 1)
+    rejects = (variance > SEARCHED_VARIANCE) & wide
+    left = jnp.where(rejects, 0, random.uniform(key, ()) - peak)
+    found = lax.while_loop(searching, widen, (jnp.zeros_like(mode), peak, peak, left, mode))[4]
+    if not wide:
+        return found
+    width = 2 * jnp.sqrt(2 / np.e * (variance + 0.5)) + 3 - 2 * (3 / np.e) ** 0.5
+    level = log_pmf(mode, good) + log_pmf(taken - mode, bad)
+
+    def propose(stream: Array) -> tuple[Array, Array]:
+        u, v = (random.uniform(key, (), stream + i) for i in range(2))
+        count = jnp.floor(p * good + 0.5 + width * (v - 0.5) / u)
+        return count, 2 * jnp.log(u) <= log_pmf(count, good) + log_pmf(taken - count, bad) - level
+
+    return jnp.where(rejects, until_accepted(propose, rejects), found)
 
 
 def resample_counts(key: Array, n: int, dtype: Any) -> Array:

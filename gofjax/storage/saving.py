@@ -10,8 +10,10 @@ import jax
 import numpy as np
 
 from gofjax.batch import store
+from gofjax.batch.checkpoint import finished_in
 from gofjax.core.layout import Layout
 from gofjax.core.result import Result, Stored
+from gofjax.core.tabular import Tabular
 from gofjax.uncertainty.interval_table import unwrapped
 
 _ARRAYS = "arrays.npz"
@@ -29,15 +31,25 @@ def save(result: Result, path: str | os.PathLike[str]) -> None:
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """The result that `save` wrote."""
+    """The result that `save` wrote; or from a checkpoint, a table of its finished replicates."""
     folder = Path(path)
     manifest = store.read_manifest(folder)
+    if manifest.get("kind") == "parts":
+        raise ValueError(f"{folder} has a checkpoint for each run. Load one, such as part-0.")
     if manifest.get("kind") != "result":
-        raise ValueError(f"{folder} is a checkpoint. To read it, repeat the call that made it.")
+        return _replicates(folder)
     arrays = store.read_arrays(folder / _ARRAYS)
     if arrays is None:
         raise ValueError(f"{folder / _ARRAYS} is missing or damaged.")
     return _decode(manifest["result"], arrays)
+
+
+def _replicates(folder: Path) -> Tabular:
+    columns = {}
+    for name, rows in finished_in(folder).items():
+        places = np.ndindex(rows.shape[1:])
+        columns |= {f"{name}{list(place) or ''}": rows[:, *place] for place in places}
+    return Tabular("Finished replicates", columns)
 
 
 def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:

@@ -100,3 +100,34 @@ def test_definite_solve(size):
     assert_allclose(root.T @ root @ solved, 1)
     assert pivot > 0
     assert not linalg.solve_definite(jnp.array(-root.T @ root), jnp.ones(size))[1] > 0
+
+
+def drawn(sampler, count):
+    return np.asarray(jax.jit(jax.vmap(sampler))(jax.random.split(jax.random.key(0), count)))
+
+
+@pytest.mark.parametrize("total", [0, 5, 33, 400, 1e12])
+def test_a_multinomial_of_many_cells(total):
+    shares = np.append(np.tile([0, 1.0, 0.02, 3], 12), [40, 0])
+    p, counts = (
+        shares / shares.sum(),
+        drawn(lambda k: samplers.multinomial(k, total, shares), 20_000),
+    )
+    assert (counts.sum(1) == total).all() and not counts[:, p == 0].any()
+    if total:
+        covariance, spread = total * (np.diag(p) - np.outer(p, p)), np.sqrt(total * p * (1 - p))
+        assert np.all(np.abs(counts.mean(0) - total * p) <= 4.5 * spread / 20_000**0.5)
+        pair = np.ix_([3, -2], [3, -2])
+        assert np.allclose(
+            np.cov(counts.T)[pair], covariance[pair], 0, 0.05 * np.outer(*[spread[[3, -2]]] * 2)
+        )
+
+
+@pytest.mark.parametrize("total", [1.7e5, 1e7, 1e13])
+def test_a_wide_hypergeometric(total):
+    good, taken = 0.5 * total, 0.45 * total
+    counts = drawn(lambda k: samplers.hypergeometric(k, good, total - good, taken), 200_000)
+    # Its skewness is 0 here, and its excess kurtosis about 1 / variance.
+    z = (counts - taken / 2) / np.sqrt(taken / 4 * (total - taken) / (total - 1))
+    assert (counts % 1 == 0).all() and stats.kstest(z, "norm").statistic < 0.006
+    assert abs(z.mean()) < 0.01 and abs(z.var() - 1) < 0.015 and abs(stats.kurtosis(z)) < 0.05

@@ -272,3 +272,14 @@ def test_every_kind_of_table_is_saved(fit, tmp_path):
     for i, table in enumerate([regression, gj.predict(fit), ranked, *others]):
         gj.save(table, tmp_path / str(i))
         assert str(gj.load(tmp_path / str(i))) == str(table)
+
+
+def test_load_gives_a_checkpoints_finished_replicates(fit, tmp_path):
+    for first in (0, 30, 100):
+        draws = gj.bootstrap(
+            fit, 50, kind="parametric", key=1, first=first, checkpoint=tmp_path / "run"
+        )
+    table = gj.load(tmp_path / "run")
+    assert list(table["replicate"]) == [*range(80), *range(100, 150)] and table["success"].all()
+    assert np.array_equal(table["result_0[1]"][80:], draws.values[:, 1])
+    assert len(gj.load(Path(__file__).parent / "version_1" / "checkpoint")["success"]) == 24
