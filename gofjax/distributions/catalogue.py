@@ -8,7 +8,6 @@ import numpy as np
 from gofjax.core.inputs import as_count
 from gofjax.core.shell import holds
 from gofjax.distributions import (
-    composite,
     discrete,
     extremes,
     from_scipy,
@@ -16,12 +15,14 @@ from gofjax.distributions import (
     positive,
     real_line,
     resonances,
+    wrappers,
 )
 from gofjax.distributions.bernstein import Bernstein
 from gofjax.distributions.crystal_ball import CrystalBall
 from gofjax.distributions.family import Family
 from gofjax.distributions.frozen import Distribution
 from gofjax.distributions.inflated import ZeroInflated
+from gofjax.distributions.mixture import Mixture
 
 FAMILIES: dict[str, Family] = {
     family.name: family
@@ -115,7 +116,7 @@ def truncated(inner: Any, low: float | None = None, high: float | None = None) -
         raise ValueError(
             f"{inner!r} lies from {first:g} to {last:g}, so outside [{low:g}, {high:g}]."
         )
-    return composite.Truncated(inner, low, high)
+    return wrappers.Truncated(inner, low, high)
 
 
 def shifted(inner: Any) -> Family:
@@ -123,7 +124,7 @@ def shifted(inner: Any) -> Family:
     inner = family(inner)
     if not isinstance(inner, positive.Positive):
         raise ValueError(f"Only a continuous family from 0 up can be shifted, not {inner!r}.")
-    return composite.Shifted(inner)
+    return wrappers.Shifted(inner)
 
 
 def bernstein(degree: int, low: float, high: float) -> Family:
@@ -143,7 +144,7 @@ def mixture(*components: Any) -> Family:
     families = tuple(map(family, components))
     if len(families) < 2 or len({one.discrete for one in families}) > 1:
         raise ValueError("A mixture needs two or more families, all continuous or all discrete.")
-    return composite.Mixture(families)
+    return Mixture(families)
 
 
 def zero_inflated(inner: Any) -> Family:

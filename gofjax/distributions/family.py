@@ -169,6 +169,8 @@ class Family(abc.ABC):
 
     def draw(self, key: Array, p: Params, shape: random.Shape) -> Array:
         u = random.uniform(key, shape)
+        if self.searches_for_quantiles and not self.discrete:
+            return numerical.many_quantiles(self, u, p)
         return self.invert(u, 1 - u, p)
 
     def shape_moments(self, p: Params) -> Moments:
@@ -203,12 +205,26 @@ class Family(abc.ABC):
         """The mean log-density of a sample with those means, less any term in the data alone."""
         raise NotImplementedError
 
-    def pooled_density(self, x: Array, w: Array, p: Params) -> Array | None:
-        """The weighted mean log-density, if sums that hold no parameter give it accurately."""
-        return None
+    @property
+    def pools(self) -> bool:
+        """Whether it has a `pooled_density`."""
+        return False
+
+    def pooled_density(self, x: Array, w: Array, p: Params) -> Array:
+        """The weighted mean log-density, from sums that hold no parameter."""
+        raise NotImplementedError
 
     def easier(self) -> Easier | None:
         return None
+
+    def easier_above(self, low: float) -> Easier | None:
+        """The same, for a fit to the values from `low` up."""
+        return self.easier()
+
+    @property
+    def searches_for_quantiles(self) -> bool:
+        """Whether `invert` has no formula."""
+        return type(self).invert is Family.invert
 
     def refreshed(self) -> "Family":
         """The family, with whatever users' functions within it read now."""

@@ -5,8 +5,9 @@ import jax.numpy as jnp
 from jax import lax
 
 from gofjax.core.records import Array, Number, record
-from gofjax.distributions.composite import Wrapper, log_mix
 from gofjax.distributions.family import Family, Limits, Moments, Params, Settle
+from gofjax.distributions.mixture import log_mix
+from gofjax.distributions.wrappers import Wrapper
 from gofjax.numerics import random, weighted
 from gofjax.numerics.elementary import both_tails, log1p
 from gofjax.numerics.special import Tails

@@ -9,10 +9,12 @@ import numpy as np
 from jax import lax
 
 from gofjax.core.records import Array, Number, PyTree
+from gofjax.numerics.elementary import log
 from gofjax.numerics.linalg import epsilon
 
 _MOST_STEPS = 200
 _LATTICE = 2048
+_TABULATED_FROM, _KNOTS, _MOST_ODDS = 256, 1601, 20.0
 # The tanh-sinh rule for probabilities from 0 to 1/2.
 _STEP = 0.125
 _T = np.arange(-4.5, 3.2, _STEP)
@@ -82,6 +84,33 @@ def continuous_quantile(
         return x - jnp.where(usable, error, 0) / jnp.where(usable, slope, 1)
 
     return lax.fori_loop(0, 2, polish, from_line(t, *support)) + 0 * goal
+
+
+def many_quantiles(family: Any, u: Array, p: dict[str, Array]) -> Array:
+    """For many probabilities and one distribution, by cubics through a table in the log-odds.
+
+    It is used only where it is seen to be right to about 1e-9 of the distribution's local scale.
+    """
+    if not isinstance(u.size, int) or u.size < _TABULATED_FROM or any(map(jnp.ndim, p.values())):
+        return family.invert(u, 1 - u, p)
+    odds = np.linspace(-_MOST_ODDS, _MOST_ODDS, _KNOTS)
+    below, step = (1 / (1 + np.exp(-odds))).astype(u.dtype), odds[1] - odds[0]
+    x = family.invert(below, below[::-1], p)
+    rise = step * below * below[::-1] * jnp.exp(-family.masked_density(x, p))
+    # With every other knot left out, the error would be 16 times as large.
+    between = (x[:-2:2] + x[2::2]) / 2 + (rise[:-2:2] - rise[2::2]) / 4
+    allowed = 1e-6 * rise[1::2] + 100 * epsilon(x) * jnp.abs(x[1::2])
+    place = (log(u / (1 - u)) + _MOST_ODDS) / step
+
+    def interpolated() -> Array:
+        i = jnp.floor(place).astype(np.int32)
+        t, gap, first, last = place - i, jnp.diff(x)[i], rise[i], rise[i + 1]
+        return x[i] + t * (gap + (1 - t) * ((1 - t) * (first - gap) - t * (last - gap)))
+
+    usable = jnp.all(jnp.abs(between - x[1::2]) <= allowed) & jnp.all(
+        (place > 0) & (place < _KNOTS - 1)
+    )
+    return lax.cond(usable, interpolated, lambda: family.invert(u, 1 - u, p).astype(x.dtype))
 
 
 def discrete_quantile(family: Any, below: Array, above: Array, p: dict[str, Array]) -> Array:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import betaln, gammaln
 
-from gofjax.core.records import Array, Number, record
+from gofjax.core.records import Array, Number, record, static
 from gofjax.distributions.extremes import GeneralisedPareto
 from gofjax.distributions.family import (
     ANY,
@@ -40,7 +40,7 @@ class Positive(Family):
 class LogNormal(Positive):
     name = "lognormal"
     limits = {"mu": ANY, "sigma": POSITIVE}
-    exact = True
+    exact = pools = True
 
     def density(self, x: Array, p: Params) -> Array:
         logs = log(jnp.where(x > 0, x, 1))
@@ -74,6 +74,9 @@ class LogNormal(Positive):
     def mean_density(self, means: Params, p: Params) -> Array:
         of_logs = {"mean": means["mean_log"], "variance": means["variance_log"]}
         return Normal().mean_density(of_logs, _of_logs(p)) - means["mean_log"]
+
+    def pooled_density(self, x: Array, w: Array, p: Params) -> Array:
+        return Normal().pooled_density(log(x), w, _of_logs(p)) - weighted.mean(log(x), w)
 
 
 class OfMean(Family):
@@ -120,6 +123,7 @@ class Exponential(Positive, OfMean):
 @record
 class Gamma(Positive):
     name = "gamma"
+    pools = True
     limits = {"shape": POSITIVE, "scale": POSITIVE}
 
     def density(self, x: Array, p: Params) -> Array:
@@ -197,6 +201,41 @@ class Weibull(Positive):
         shape = settle("shape", jnp.where(spread > 0, math.pi / spread, 1.0))
         power = jax.nn.logsumexp(shape * logs + jnp.log(w))
         return {"shape": shape, "scale": settle("scale", jnp.exp(power / shape))}
+
+    def easier_above(self, low: float) -> Easier | None:
+        def there(p: Params) -> Params:
+            return p | {"scale": jnp.log(p["shape"]) + p["shape"] * jnp.log(low / p["scale"])}
+
+        def back(p: Params) -> Params:
+            return p | {"scale": low * jnp.exp((jnp.log(p["shape"]) - p["scale"]) / p["shape"])}
+
+        return Easier(_WeibullAbove(low), ("scale",), there, back) if low > 0 else None
+
+
+@record
+class _WeibullAbove(Weibull):
+    """Given that X ≥ low. The parameter called scale holds the log of low times the hazard there.
+
+    In a heavy tail the true scale is all but 0, and lies along a curved valley with the shape.
+    """
+
+    low: float = static()
+    limits = {"shape": POSITIVE, "scale": ANY}
+
+    def support(self, p: Params) -> tuple[Number, Number]:
+        return self.low, math.inf
+
+    def density(self, x: Array, p: Params) -> Array:
+        return p["scale"] + p["shape"] * log(x / self.low) - log(x) - self._cumulative_hazard(x, p)
+
+    def tails(self, x: Array, p: Params) -> Tails:
+        return complement(-self._cumulative_hazard(x, p)), -self._cumulative_hazard(x, p)
+
+    def _cumulative_hazard(self, x: Array, p: Params) -> Array:
+        t = p["shape"] * log(x / self.low)
+        # With a smaller shape, the square of the true scale would underflow.
+        shape = jnp.where(p["shape"] > 14 / -np.log(np.finfo(t.dtype).tiny), p["shape"], jnp.nan)
+        return -far_exp(p["scale"] + t) * jnp.expm1(-t) / shape
 
 
 @record

@@ -80,7 +80,7 @@ class LocationScale(Family):
 @record
 class Normal(LocationScale):
     name = "normal"
-    exact = True
+    exact = pools = True
 
     def standard_density(self, z: Array, p: Params) -> Array:
         return -(z**2 + LOG_2PI) / 2
@@ -111,6 +111,11 @@ class Normal(LocationScale):
 
     def mean_density(self, means: Params, p: Params) -> Array:
         return self.density(means["mean"], p) - means["variance"] / (2 * p["scale"] ** 2)
+
+    def pooled_density(self, x: Array, w: Array, p: Params) -> Array:
+        return self.mean_density(
+            {"mean": weighted.mean(x, w), "variance": weighted.variance(x, w)}, p
+        )
 
 
 @record
@@ -212,6 +217,7 @@ class StudentT(LocationScale):
     name = "student_t"
     tail_parameter = "df"
     limit = "normal"
+    searches_for_quantiles = True
 
     @property
     def limits(self) -> Limits:  # type: ignore[override]

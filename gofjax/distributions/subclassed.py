@@ -48,6 +48,10 @@ class Subclassed(Family):
     def limits(self) -> Limits:
         return self.own.limits
 
+    @property
+    def searches_for_quantiles(self) -> bool:
+        return self.own.searches_for_quantiles
+
     def density(self, x: Array, p: Params) -> Array:
         return self._unchanged().density(x, p)
 

@@ -11,9 +11,11 @@ from gofjax.estimation.estimators import Estimator
 from gofjax.estimation.requirements import require_usable
 from gofjax.estimation.result import Fit
 from gofjax.likelihoods.capabilities.cases import case_count, is_separable, reweighted
-from gofjax.likelihoods.capabilities.curvature import expand, is_quadratic
+from gofjax.likelihoods.capabilities.curvature import expand, is_dear, is_quadratic
 from gofjax.likelihoods.capabilities.drawing import for_simulation
+from gofjax.likelihoods.capabilities.shortcuts import restated
 from gofjax.likelihoods.problem import Problem
+from gofjax.likelihoods.random_size import RandomSize
 from gofjax.numerics.linalg import UNROLLED
 from gofjax.solvers.solution import Effort, Solution
 
@@ -49,9 +51,12 @@ class Refit:
         direction either. It pays where a curvature costs far more than a gradient.
         """
         problem, estimator = self.problem, self.estimator
-        large = problem.space.size > UNROLLED and problem.units >= _ROWS_EACH * problem.space.size
+        size, events = problem.space.size, problem.offers(RandomSize, auxiliary=False)
+        pays = size > UNROLLED or (size > 1 and is_dear(problem))
         searches = estimator.maximises and estimator.dense and not is_quadratic(problem)
-        if not (large and searches and is_separable(problem)):
+        if not (pays and searches and problem.units >= _ROWS_EACH * size):
+            return self
+        if not (events or is_separable(problem)):
             return self
         return replace(self, problem=replace(problem, anchor=_anchor(problem, self.theta)))
 
@@ -81,6 +86,8 @@ def _anchor(problem: Problem, theta: Array) -> Array | None:
 @compiled
 def _largest_share(problem: Problem, theta: Array) -> tuple[Array, Array]:
     """The curvature, and the most of it that one row holds: the largest leverage."""
+    if (easier := restated(problem)) is not None:  # which is where the steps are taken
+        problem, theta = easier.problem, easier.there(theta)
 
     def curvature(factors: Array) -> Array:
         return expand(reweighted(problem, factors), theta, stable=False).curvature

@@ -38,7 +38,7 @@ def by_refitting(
     ready: Refit, how: str | None, measure: Discrepancy, value: Array, request: Request, why: str
 ) -> Calibration:
     why = f"{why}; each is {how}" if how else why
-    return by_simulation(_Replicate(ready, measure), value, request, why)
+    return by_simulation(_Replicate(ready.anchored(), measure), value, request, why)
 
 
 @record

@@ -132,7 +132,7 @@ class CustomModel(Curvature, Cases, Drawing, Tabulation, Reporting, Display):
     summed: bool = static()
     title: str = static(default="")
 
-    separable = True
+    separable = dear = True
 
     @property
     def exchangeable(self) -> bool:

@@ -6,8 +6,8 @@ from typing import Any
 
 from gofjax.core.records import Array, PyTree, record, static
 from gofjax.distributions import catalogue
-from gofjax.distributions.composite import Mixture, log_mix
 from gofjax.distributions.family import POSITIVE, Family, Limits, Params
+from gofjax.distributions.mixture import Mixture, log_mix
 from gofjax.likelihoods.base import Likelihood
 from gofjax.likelihoods.capabilities.cdf import Cdf
 from gofjax.likelihoods.capabilities.display import Panel, View

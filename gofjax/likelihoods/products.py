@@ -25,8 +25,8 @@ from gofjax.core.parameters import Space
 from gofjax.core.records import Array, PyTree, length, namespace, record, replace, static
 from gofjax.core.shell import require_direct
 from gofjax.distributions import catalogue
-from gofjax.distributions.composite import log_mix
 from gofjax.distributions.family import POSITIVE, Family, Limits, Params
+from gofjax.distributions.mixture import log_mix
 from gofjax.likelihoods.base import Specification
 from gofjax.likelihoods.capabilities.curvature import Curvature, by_blocks
 from gofjax.likelihoods.capabilities.display import Display, Panel, View
@@ -167,6 +167,10 @@ class ProductsModel(RandomSize, Curvature, Tabulation, Reporting, Display):
             for row in self.factors
         ]
         return log_mix([params[name] for name in self.sources], logs)
+
+    @property
+    def dear(self) -> bool:
+        return all(f.family.smoothed() is f.family for row in self.factors for f in row)
 
     def expand(self, at: Point, stable: bool) -> Expansion:
         factors = [[replace(f, family=f.family.smoothed()) for f in row] for row in self.factors]

@@ -63,15 +63,19 @@ class SampleModel(
         return self._estimate(at.space, *self.points(at.observed)) if self.family.exact else None
 
     def expand(self, at: Point, stable: bool) -> Expansion:
+        if not self.family.pools:
+            return super().expand(at, stable)
         size, factor = self.expected_size(at), at.observed.factor
         shares = weighted.shares(at.values, None if factor is None else factor + (size == 0))
 
-        def pooled(theta: Array) -> Any:
+        def pooled(theta: Array) -> Array:
             return self.family.pooled_density(at.values, shares, at.space.unpack(theta))
 
-        if pooled(at.theta) is None:
-            return super().expand(at, stable)
         return expansion.exact(lambda theta: -size * pooled(theta), at.theta)
+
+    @property
+    def dear(self) -> bool:
+        return super().dear and not (self.family.exact or self.family.pools)
 
     def information(self, at: Point) -> Array | None:
         return self.expected_information(at) if self.kinked else None

@@ -58,6 +58,10 @@ class Unbinned(FamilyModel, Curvature, Cases, Empirical):
         smooth = replace(self, family=self.family.smoothed())
         return by_blocks(replace(at, model=smooth), smooth)
 
+    @property
+    def dear(self) -> bool:
+        return not (self.kinked or any(self.family.edges))
+
     def information_roots(self, at: Point) -> Array:
         return equal_roots(at, at.units if (factor := at.observed.factor) is None else factor.sum())
 

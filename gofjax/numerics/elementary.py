@@ -83,7 +83,8 @@ def expm1_ratio(t: Array) -> Array:
 def log1p(t: Array) -> Array:
     if jnp.ndim(t) == 0:
         return jnp.log1p(t)
-    return jnp.where(t == jnp.inf, t, t * log1p_ratio(t))
+    whole = jnp.where(t == jnp.inf, t, 1 + t)  # which also keeps XLA from cancelling the ones
+    return log(whole) + jnp.where(jnp.abs(t) < 1, (t - (whole - 1)) / whole, 0)
 
 
 @log1p.defjvp
@@ -122,9 +123,10 @@ def _far_exp_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, 
 def complement(log_p: Array) -> Array:
     """log(1 - p) from log p. Its derivatives stay finite where p is 0 or 1."""
     likely, certain = log_p > -math.log(2), log_p >= 0
-    near_one = log(-jnp.expm1(jnp.where(likely & ~certain, log_p, -1)))
-    near_zero = log1p(-jnp.exp(jnp.where(likely, -1, log_p)))
-    return jnp.where(certain, -jnp.inf, jnp.where(likely, near_one, near_zero))
+    p = jnp.exp(jnp.where(likely, -1, log_p))
+    rest = jnp.where(likely, -jnp.expm1(jnp.where(likely & ~certain, log_p, -1)), 1 - p)
+    lost = lax.stop_gradient(jnp.where(likely, 0, (1 - rest - p) / rest))  # in rounding 1 - p
+    return jnp.where(certain, -jnp.inf, log(rest) + lost)
 
 
 def both_tails(log_tail: Array, is_lower: Array) -> tuple[Array, Array]:

@@ -74,11 +74,11 @@ def normal_tails(z: Array) -> Tails:
     far = distance > (25 if z.dtype == np.float64 else 10)
     out = jnp.where(far, distance, 25)
     density = -(out**2 + LOG_2PI) / 2
-    tail = lax.erfc(jnp.where(far, 0, distance) / math.sqrt(2)) / 2
+    tail = lax.erfc(jnp.where(distance > 40, 40, distance) / math.sqrt(2)) / 2
     small = jnp.where(far, density, 0) + log(
         jnp.where(far, polynomial(_MILLS, out**-2) / out, tail)
     )
-    large = log1p(-jnp.where(far, jnp.exp(small), tail))
+    large = log1p(-tail)
     return jnp.where(z < 0, small, large), jnp.where(z < 0, large, small)
 
 

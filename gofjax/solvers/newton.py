@@ -150,7 +150,9 @@ def advance(
     before = Resolution.at(problem, now.theta, now.local, magnitude)
     ratio = _gain_ratio(now, tried, before)
     accepted = tried.finite & (first | (ratio > 1e-4))
-    if effort.learns and is_factored(problem) and not isinstance(tried.curvature, LowRank):
+    if problem.anchor is not None and not careful:
+        tried = secant.corrected(now.local, tried, now.trial - now.theta, ~first, misfit=0)
+    elif effort.learns and is_factored(problem) and not isinstance(tried.curvature, LowRank):
         near = now.local.value - tried.value < before.variance
         tried = secant.corrected(now.local, tried, now.trial - now.theta, near)
     theta, local = select(accepted, (now.trial, tried), (now.theta, now.local))

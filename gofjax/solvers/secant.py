@@ -1,7 +1,8 @@
 """The curvature that Gauss-Newton and scoring steps leave out, learnt from the gradients.
 
 With large residuals or few counts those steps converge slowly. Near the optimum they give way to
-BFGS updates for as long as they mispredict, much as in Fletcher and Xu (1987).
+BFGS updates for as long as they mispredict, much as in Fletcher and Xu (1987). Steps from an
+anchor, which have no curvature of their own, always do.
 """
 
 import jax.numpy as jnp
@@ -13,11 +14,13 @@ from gofjax.likelihoods.expansion import Expansion
 _MISFIT = 0.1
 
 
-def corrected(old: Expansion, new: Expansion, step: Array, near: Array) -> Expansion:
+def corrected(
+    old: Expansion, new: Expansion, step: Array, near: Array, misfit: float = _MISFIT
+) -> Expansion:
     """`new`, with the curvature to step by. `step` led to it, and was taken by `old`'s."""
     change, image = new.gradient - old.gradient, jnp.sum(old.curvature * step, 1)
     seen, own = jnp.sum(change * step), jnp.sum(new.curvature * step * step[:, None])
     learnt = old.curvature - image * (image / jnp.sum(image * step))[:, None]
     learnt += change * (change / seen)[:, None]
-    wrong = near & (seen > 0) & (jnp.abs(own - seen) > _MISFIT * seen)
+    wrong = near & (seen > 0) & (jnp.abs(own - seen) > misfit * seen)
     return replace(new, curvature=jnp.where(wrong, learnt, new.curvature))

@@ -44,6 +44,11 @@ class Curvature(Model):
         """Whether most of an expansion's work is the same for any data, at one point."""
         return self.factored
 
+    @property
+    def dear(self) -> bool:
+        """Whether it differentiates every row twice, at several times a gradient's cost."""
+        return False
+
     def magnitude(self, observed: Observations) -> Number:
         """The squared size of the data in standard errors, which sets the rounding error."""
         return self.units(observed.values)
@@ -168,6 +173,11 @@ def shares_expansion(problem: Problem) -> bool:
     """Whether replicates that start from one point can share the work of their first step."""
     own = (isinstance(t.model, Curvature) and t.model.ignores_data for t in problem.terms)
     return problem.anchor is not None or (is_factored(problem) and all(own))
+
+
+def is_dear(problem: Problem) -> bool:
+    models = (term.model for term in problem.data_terms)
+    return any(not isinstance(model, Curvature) or model.dear for model in models)
 
 
 def is_quadratic(problem: Problem) -> bool:
