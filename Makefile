@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-all test-newest test-oldest lint package docs bench
+.PHONY: demo test test-all test-newest test-oldest lint package docs bench gpu
 .PRECIOUS: $(VENV)/.has-%
 
 demo: $(VENV)/.has-base
@@ -38,6 +38,9 @@ docs: $(VENV)/.has-base
 
 bench: $(VENV)/.has-bench
 	$(BIN)/python -m bench
+
+gpu: $(VENV)/.has-cuda
+	$(BIN)/python -m bench.gpu
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -1,4 +1,4 @@
-"""Parametric refits of a curve, draws included: a Gaussian peak, and a dose-response curve."""
+"""Parametric refits of a curve, draws included: a Gaussian peak, and three other models."""
 
 import warnings
 
@@ -24,9 +24,19 @@ def dose_response(xp):
     return model
 
 
+def ringing(xp):
+    return lambda x, a, k, w, phase: a * xp.exp(-k * x) * xp.cos(w * x + phase)
+
+
+def hill(xp):
+    return lambda x, low, high, half, n: low + (high - low) / (1 + (half / x) ** n)
+
+
 CASES = {
-    "curve": (peak, np.linspace(-5, 5, 100), (10, 0.3, 1.2, 2), 0.5, (80, 5)),
-    "second curve": (dose_response, np.linspace(0, 10, 60), (1, 20, 4, 2, 0.3), 0.4, (None, None)),
+    "curve": (peak, np.linspace(-5, 5, 100), (10, 0.3, 1.2, 2), 0.5, (150, 5)),
+    "second curve": (dose_response, np.linspace(0, 10, 60), (1, 20, 4, 2, 0.3), 0.4, (150, None)),
+    "third curve": (ringing, np.linspace(0, 10, 100), (5, 0.3, 2, 0.5), 0.3, (150, None)),
+    "fourth curve": (hill, np.geomspace(0.01, 100, 100), (1, 20, 2, 1.3), 0.4, (150, None)),
 }
 
 
@@ -72,6 +82,8 @@ def main():
         require_close(ours.result.values[:2000], loop.result, 0.01 * fit.flat_stderr, "replicates")
         report(name, ours, REPLICATES, "scipy loop", loop.warm / 2000, targets[0])
 
+        if name not in ("curve", "second curve"):
+            continue
         batch, best = jaxopt_batch(make(jnp), x, fit.theta, sigma), np.inf
         for size in (2_000, 20_000, *[REPLICATES] * (jax.default_backend() != "cpu")):
             keys = jax.random.split(jax.random.key(1), size)

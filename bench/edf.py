@@ -14,9 +14,9 @@ REPLICATES = 9999
 PEER_SECONDS = 2.0
 # Each family: scipy's, its arguments, what scipy must hold to fit the same model, and the target.
 CASES = {
-    "weibull": (stats.weibull_min, (1.7, 0, 2), {"loc": 0}, 150),
-    "gamma": (stats.gamma, (2.5, 0, 2), {"loc": 0}, 5),
-    "normal": (stats.norm, (1, 2), {}, 2),
+    "weibull": (stats.weibull_min, (1.7, 0, 2), {"loc": 0}, 300),
+    "gamma": (stats.gamma, (2.5, 0, 2), {"loc": 0}, 15),
+    "normal": (stats.norm, (1, 2), {}, 4),
     "lognormal": (stats.lognorm, (0.7, 0, 2), {"loc": 0}, 1),
     "exponential": (stats.expon, (0, 2), {"loc": 0}, 1),
     "pareto": (stats.pareto, (3, 0, 2), {"loc": 0}, 1),
@@ -36,7 +36,10 @@ def compare(name):
     x = law.rvs(*arguments, size=500, random_state=1)
     # With an estimate on the edge of the support, scipy's Anderson-Darling statistic is infinite.
     statistic = "cvm" if name in ("pareto", "uniform") else "ad"
-    ours = timed(lambda: gj.gof(gj.fit_distribution(name, x), statistic, n_resamples=REPLICATES))
+    ours = timed(
+        lambda: gj.gof(gj.fit_distribution(name, x), statistic, n_resamples=REPLICATES),
+        9 if target > 1 else 4,
+    )
 
     def peer(count):
         options = {"known_params": known, "statistic": statistic, "n_mc_samples": count, "rng": 0}

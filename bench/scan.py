@@ -23,10 +23,10 @@ def scipy_loop(x, y, start, heights, positions):
 def main():
     fit, x, y = fitted()
     grid = {k: fit.params[k] + fit.stderr[k] * np.linspace(-5, 5, 100) for k in ("a", "mu")}
-    ours = timed(lambda: gj.scan(fit, grid), 30)
+    ours = timed(lambda: gj.scan(fit, grid), 80)
     theirs = timed(lambda: scipy_loop(x, y, fit.theta[2:], *grid.values()), 2)
     require_close(ours.result.delta_chi2, theirs.result - fit.chi2, 1e-4, "profiles")
-    report("scan", ours, 10_000, "warm-started scipy loop", theirs.warm / 10_000, 30)
+    report("scan", ours, 10_000, "warm-started scipy loop", theirs.warm / 10_000, 70)
 
 
 if __name__ == "__main__":

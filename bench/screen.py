@@ -47,7 +47,7 @@ def fit_all(responses):
 def main():
     warnings.simplefilter("ignore")
     responses, active = plate()
-    ours, theirs = timed(lambda: fit_all(responses), 12), timed(lambda: scipy_loop(responses), 2)
+    ours, theirs = timed(lambda: fit_all(responses), 40), timed(lambda: scipy_loop(responses), 2)
     excess = ours.result.chi2 / theirs.result - 1
     require_close(excess[active], 0, 1e-5, "the active compounds' sums of squares")
     # A flat curve has many local optima, so there ours need only be as low on the whole.

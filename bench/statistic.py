@@ -1,5 +1,6 @@
 """A BCa interval for a plain statistic, at n = 1,000."""
 
+import jax.numpy as jnp
 import numpy as np
 from scipy import stats
 
@@ -7,6 +8,7 @@ import gofjax as gj
 from bench.harness import report, require_close, timed
 
 REPLICATES = 9999
+OWN = {"own corrcoef": lambda x, y: jnp.corrcoef(x, y)[0, 1]}
 
 
 def correlation(x, y, axis):
@@ -19,13 +21,17 @@ def main():
     x = rng.lognormal(size=1000)
     pair = (x, x + 2 * rng.normal(size=1000))
     cases = {
-        "mean": (np.mean, (x,), 1.5),
-        "median": (np.median, (x,), 2),
+        "mean": (np.mean, (x,), 3),
+        "median": (np.median, (x,), 3),
         "correlation": (correlation, pair, 3),
+        "own corrcoef": (correlation, pair, 3),
     }
     timings = {
         name: timed(
-            lambda: gj.bootstrap_statistic(name, data, REPLICATES).conf_int(method="bca"), 7
+            lambda: gj.bootstrap_statistic(OWN.get(name, name), data, REPLICATES).conf_int(
+                method="bca"
+            ),
+            20,
         )
         for name, (_, data, _) in cases.items()
     }

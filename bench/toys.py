@@ -46,7 +46,7 @@ def main():
     theirs = timed(iminuit_loop(list(null.params.values()), same), 2)
     gaps = np.abs(ours.result.null_distribution[:PEER_TOYS] - theirs.result)
     require_close(np.quantile(gaps, 0.99), 0, 0.01, "statistics")
-    report("toys", ours, TOYS, "iminuit with a numba cost", theirs.warm / PEER_TOYS, 30)
+    report("toys", ours, TOYS, "iminuit with a numba cost", theirs.warm / PEER_TOYS, 100)
 
 
 if __name__ == "__main__":

@@ -42,7 +42,8 @@ class Kernels:
         self._key = (Program, self._structure, signature(operands), widest_float(), self.devices)
         self._operands = jax.device_put(operands, placement(self.devices))
         self._share = -(-count // len(self.devices))
-        usual = resources.lane_count(job.size, self._share, self.devices[0])
+        device = resources.planned_for(self.devices)
+        usual, self.platform = resources.lane_count(job.size, self._share, device), device.platform
         lanes = min(int(batch), self._share) if batch else usual
         # The most lanes for each pass. One that runs out of memory shrinks, and the other does not.
         self._lanes = {False: lanes, True: lanes}
@@ -61,7 +62,7 @@ class Kernels:
     def program(self, careful: bool, count: int) -> Program:
         """The one for a pass that has so many replicates still to run."""
         share = -(-count // len(self.devices)) if careful else self._share
-        shape = self._demand.shape(self._lanes[careful], share, careful, self.devices[0].platform)
+        shape = self._demand.shape(self._lanes[careful], share, careful, self.platform)
         own = (self._structure, self._operands, careful, shape, self.devices)
         return remember((*self._key, careful, shape), lambda: Program(*own))
 

@@ -22,6 +22,8 @@ from gofjax.core.status import warn
 
 Span = tuple[int, int]
 Finished = Iterator[tuple[Span, Outcome]]
+# From a span's ends, and a flag that is set if it is no longer wanted.
+Work = Callable[[int, int, threading.Event], Outcome]
 
 _IMPORTED_IN = os.getpid()
 _JOBS_KEPT = 2
@@ -35,11 +37,11 @@ _jobs: collections.OrderedDict[str, Runner] = collections.OrderedDict()
 _lock = threading.Lock()
 
 
-def on_threads(runner: Runner, spans: Iterable[Span], threads: int) -> Finished:
+def on_threads(work: Work, spans: Iterable[Span], threads: int) -> Finished:
     pool, abandoned = ThreadPoolExecutor(threads, thread_name_prefix="gofjax"), threading.Event()
     try:
         yield from _in_order(
-            lambda span: pool.submit(runner, *span, abandoned), spans, lambda: 4 * threads
+            lambda span: pool.submit(work, *span, abandoned), spans, lambda: 4 * threads
         )
     finally:  # after an interrupt, each thread stops once its present call returns
         abandoned.set()

@@ -1,5 +1,6 @@
 """`replicate`, which all batched work goes through."""
 
+import threading
 from collections.abc import Iterator
 
 import jax
@@ -43,9 +44,7 @@ def replicate(job: Job, count: int, plan: Plan, label: str = "replicates") -> Ou
         "Ask for fewer, keep less of each (statistic=), or run ranges of them in turn (first=).",
     )
     results = jax.tree.map(lambda row: np.empty((count, *row.shape), row.dtype), run.runner.row)
-    for (first, last), outcome in run:
-        for whole, part in zip(jax.tree.leaves(results), jax.tree.leaves(outcome), strict=True):
-            whole[first:last] = part
+    run.fill(results)
     return results
 
 
@@ -78,10 +77,32 @@ class Run:
         self.traced = is_traced(job, self._words) or under_transform()
         if not self.traced:
             self.runner = Runner(job, self._words, count, plan.batch, self._tally)
+            self._work: executors.Work = self.runner
         elif plan.executor is not None or plan.checkpoint is not None:
             raise ValueError(
                 "executor= and checkpoint= work on the host, so not under jit, vmap or grad."
             )
+
+    def fill(self, results: Outcome) -> None:
+        """Run them all, into these arrays. Each thread copies its own, since a GPU outruns one."""
+        first, copied = int(self._plan.first), set()
+
+        def copy(start: int, stop: int, outcome: Outcome) -> None:
+            for whole, part in zip(jax.tree.leaves(results), jax.tree.leaves(outcome), strict=True):
+                whole[start:stop] = part
+
+        def work(start: int, stop: int, abandoned: threading.Event) -> Outcome:
+            copy(start - first, stop - first, outcome := self.runner(start, stop, abandoned))
+            copied.add(start - first)
+            return outcome
+
+        self._work = work
+        try:
+            for span, outcome in self:
+                if span[0] not in copied:
+                    copy(*span, outcome)
+        finally:  # or a cycle would keep the results alive
+            self._work = self.runner
 
     def __iter__(self) -> Finished:
         first, count = int(self._plan.first), self._count
@@ -129,16 +150,16 @@ class Run:
             lanes_each = _RETRIED_TOGETHER if runner.retries_compiled else lanes
             threads = min(resources.thread_count(), _HOST_THREADS, -(-self._count // lanes_each))
             spans = self._spans(gaps, threads, 1, lanes * _HOST_CHUNKS_PER_SPAN)
-            return executors.on_threads(runner, spans, threads)
+            return executors.on_threads(self._work, spans, threads)
         kernels = runner.kernels
-        alone = [device.platform for device in kernels.devices] == ["cpu"]
+        alone = kernels.platform == "cpu" and len(kernels.devices) == 1
         threads = resources.thread_count() if alone else _FEEDERS
         rounds = _SPANS_PER_WORKER
         if self._plan.checkpoint is None:  # each span ends with some lanes idle
             rounds = min(rounds, -(-self._count // (threads * kernels.capacity // 2 + 1)))
         grain = kernels.grain if alone else kernels.capacity
         spans = self._spans(gaps, threads * rounds, grain, kernels.capacity)
-        return executors.on_threads(runner, spans, threads)
+        return executors.on_threads(self._work, spans, threads)
 
     def _spans(self, gaps: list[Span], wanted: int, grain: int, longest: int) -> Iterator[Span]:
         length = min(grain * -(-self._count // (grain * wanted)), longest)

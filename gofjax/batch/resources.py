@@ -67,6 +67,11 @@ def thread_count() -> int:
     return math.ceil(min(cores or 1, cgroups.limits().cores))
 
 
+def planned_for(devices: tuple[Any, ...]) -> Any:
+    """The device that a run is cut up to suit."""
+    return devices[0]
+
+
 def lane_count(size: int, count: int, device: Any) -> int:
     """How many of `count` replicates, of `size` numbers each, to run side by side."""
     size = max(size, 1)

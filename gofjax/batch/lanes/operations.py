@@ -50,6 +50,8 @@ def applied(equation: Any, operands: list[Value], lanes: int, on_cpu: bool) -> l
         return [Value(result, False) for result in bound(equation, arrays)]
     if on_cpu and None not in axes and sums_rows(equation):
         return varying([_row_sums(arrays)])
+    if on_cpu and equation.primitive.name == "gather" and operands[1].varies:
+        arrays[1] = lax.optimization_barrier(arrays[1])  # or the indices are not vectorised either
     if on_cpu and (quicker := _in_vectors(equation, arrays)):
         return varying([jax.vmap(quicker, axes)(*arrays)])
     return varying(jax.vmap(lambda *own: bound(equation, own), axes, axis_size=lanes)(*arrays))

@@ -16,6 +16,7 @@ Substitute = Callable[..., PyTree]
 
 # With fewer lanes than this, a library that takes one at a time is as quick.
 _FEW_LANES = 8
+_FEW_PAIRS, _LONG = 9, 32
 _SORTED = range(8, 2049)
 # cuSOLVER decomposes a batch together only up to this many rows.
 _BATCHED_ROWS = 32
@@ -31,6 +32,8 @@ def substitutes_for(platform: str, lanes: int) -> Rule:
 
 def _on_cpu(equation: JaxprEqn) -> Substitute | None:
     name = equation.primitive.name
+    if name == "dot_general":
+        return _pair_by_pair(equation)
     if name == "sort" and len(equation.invars) == 1:
         (values,) = operand_types(equation)
         return (
@@ -45,6 +48,29 @@ def _elsewhere(equation: JaxprEqn) -> Substitute | None:
     if _calls(equation, triangle):
         return _factorisation(equation, lambda rows, columns: columns <= UNROLLED)
     return _factorisation(equation, lambda rows, columns: rows > _BATCHED_ROWS)
+
+
+def _pair_by_pair(equation: JaxprEqn) -> Substitute | None:
+    """A few long vectors times a few others, for which a matrix product is slow."""
+    (left, right), ((first, second), (batch, _)) = (
+        operand_types(equation),
+        equation.params["dimension_numbers"],
+    )
+    result = equation.outvars[0].aval
+    if (
+        batch
+        or len(first) != 1
+        or not (left.ndim == right.ndim == 2 and left.dtype == right.dtype == result.dtype)
+    ):  # type: ignore[attr-defined]
+        return None
+    if not 0 < result.size <= _FEW_PAIRS or left.shape[first[0]] < _LONG:  # type: ignore[attr-defined]
+        return None
+
+    def products(a: Array, b: Array) -> Array:
+        rows, columns = jnp.unstack(a, axis=1 - first[0]), jnp.unstack(b, axis=1 - second[0])
+        return jnp.array([[jnp.dot(row, column) for column in columns] for row in rows])
+
+    return products
 
 
 def _factorisation(equation: JaxprEqn, suits: Callable[[int, int], bool]) -> Substitute | None:
