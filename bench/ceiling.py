@@ -30,7 +30,7 @@ def device_get(tree, plain=jax.device_get):
     return plain(tree)
 
 
-def idle_count(tally, outcome, shares):
+def idle_count(reduction, outcome, shares):
     """Counting is the device's work too."""
     return np.full(3, shares.sum()), np.True_
 

@@ -75,7 +75,7 @@ def curve_peer(jaxopt, count):
 
 
 def deviance(mean, counts):
-    return 2 * jnp.sum(mean - counts + jax.scipy.special.xlogy(counts, counts / mean))
+    return 2 * jnp.sum(mean - counts + counts * jnp.log(jnp.maximum(counts, 1) / mean))
 
 
 def bounded_minimum(jaxopt, cost, start, scale, lower, upper):

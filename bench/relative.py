@@ -70,7 +70,7 @@ def large_file():
                 lambda: subprocess.run(
                     [sys.executable, "-c", code, path], check=True, capture_output=True
                 ),
-                1,
+                3,
             )
 
         ours = script(

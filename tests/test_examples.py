@@ -10,7 +10,7 @@ ARGUMENTS = {
     "supernovae.py": ["classic/union21_supernovae.csv"],
     "limit_by_toys.py": ["workspaces/sbottom_A.bkg.json", "workspaces/sbottom_A.patch.json"],
 }
-IN_CI = {"train_through_a_fit.py", "network_error_bars.py"}
+IN_CI = {"train_through_a_fit.py"}
 EXAMPLES = [
     pytest.param(script.name, marks=() if script.name in IN_CI else pytest.mark.slow)
     for script in sorted((ROOT / "examples").glob("*.py"))

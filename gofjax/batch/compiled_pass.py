@@ -14,7 +14,7 @@ import numpy as np
 from gofjax.batch import resources
 from gofjax.batch.kernel import Job, Outcome
 from gofjax.batch.program import Devices, Program, placement
-from gofjax.batch.tally import Tally
+from gofjax.batch.reduction import Reduction
 from gofjax.core.program_cache import remember, signature
 from gofjax.core.records import Array, widest_float
 
@@ -75,22 +75,23 @@ class Kernels:
             return parts[0]
         return jax.tree.map(lambda *rows: np.concatenate(rows), *parts)
 
-    def tallied(
-        self, indices: range, tally: Tally, abandoned: threading.Event | None
+    def reduced(
+        self, indices: range, reduction: Reduction, abandoned: threading.Event | None
     ) -> tuple[np.ndarray, np.ndarray]:
         """The quick pass's counts, and the places of its failures."""
 
-        def count(outcome: Outcome, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray | int]:
-            totals, complete = jax.device_get(_counted(tally, outcome, shares))
-            return totals, shares.sum() if complete else _fetched(outcome[1], shares)
+        def count(outcome: Outcome, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
+            totals, complete = jax.device_get(_counted(reduction, outcome, shares))
+            failed = np.flatnonzero([] if complete else ~_fetched(outcome[1], shares))
+            return totals, failed, shares.sum()
 
-        totals, failed, first = 0, [np.zeros(0, int)], 0
-        for own, success in self._in_calls(indices, False, abandoned, count):
-            totals += own.astype(np.int64)
-            if isinstance(success, np.ndarray):
-                failed.append(first + np.flatnonzero(~success))
-            first += len(success) if isinstance(success, np.ndarray) else success
-        return np.asarray(totals), np.concatenate(failed)
+        totals, failed, lengths = zip(
+            *self._in_calls(indices, False, abandoned, count), strict=True
+        )
+        pairs = zip(failed, np.cumsum([0, *lengths]), strict=False)
+        return np.array(totals, np.int64).sum(0), np.concatenate(
+            [own + first for own, first in pairs]
+        )
 
     def _in_calls(
         self,
@@ -128,7 +129,7 @@ class Kernels:
             listed, firsts = indices.take(places.ravel(), mode="clip"), 0 * shares
         extents, began = np.stack([firsts, shares], 1).astype(np.int32), time.perf_counter()
         outcome = kernel(listed, extents, *self._operands)
-        outcome[1].block_until_ready()  # type: ignore[union-attr]
+        outcome[1].block_until_ready()
         each = (time.perf_counter() - began) / -(-shares[-1] // shape.lanes)
         program.pace = int(min(max(_SECONDS_PER_CALL / each, 1), shape.chunks))
         return outcome, shares
@@ -145,10 +146,10 @@ def _fetched(outcome: Any, shares: np.ndarray) -> Any:
 
 
 @jax.jit
-def _counted(tally: Tally, outcome: Outcome, shares: Array) -> tuple[Array, Array]:
+def _counted(reduction: Reduction, outcome: Outcome, shares: Array) -> tuple[Array, Array]:
     results, success = outcome
     used = (jnp.arange(len(success) // len(shares)) < shares[:, None]).reshape(-1)
-    return tally(results, success & used), jnp.all(success | ~used)
+    return reduction(results, success & used), jnp.all(success | ~used)
 
 
 def _devices() -> Devices:

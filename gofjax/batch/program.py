@@ -60,17 +60,21 @@ class Program:
             lanes = self.shape.lanes
             return run_pool(job, words, first + indices, count, self.careful, lanes, platform)
 
-        kernel = build_program(pool, "pool")
+        inner = build_program(pool, "pool")
         if width > 1:
             split, whole = PartitionSpec("replicates"), PartitionSpec()
             specs, mesh = (split, split, *[whole] * len(self._operands)), _mesh(self.devices)
-            kernel = jax.shard_map(
-                kernel, mesh=mesh, in_specs=specs, out_specs=split, check_vma=False
+            inner = jax.shard_map(
+                inner, mesh=mesh, in_specs=specs, out_specs=split, check_vma=False
             )
         indices = jax.ShapeDtypeStruct((width * self.shape.capacity,), np.int32)
         extents = jax.ShapeDtypeStruct((width, 2), np.int32)
-        # The outermost function of a program is not lowered as a call, so `lapack` would miss it.
-        return jax.jit(lambda *arrays: kernel(*arrays)).trace(indices, extents, *self._operands)
+
+        def kernel(*arrays: Array) -> Outcome:
+            """A program's outermost function is not lowered as a call, so `lapack` misses it."""
+            return inner(*arrays)
+
+        return jax.jit(kernel).trace(indices, extents, *self._operands)
 
     def compiled(self) -> Any:
         options = _CPU_OPTIONS if self.devices[0].platform == "cpu" else None

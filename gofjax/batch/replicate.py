@@ -12,8 +12,8 @@ from gofjax.batch.executors import Finished, Span
 from gofjax.batch.kernel import Job, Outcome, run_traced
 from gofjax.batch.plan import Plan
 from gofjax.batch.progress import Progress
+from gofjax.batch.reduction import Reduction
 from gofjax.batch.runner import Runner
-from gofjax.batch.tally import Tally
 from gofjax.core.inputs import as_key
 from gofjax.core.memory import require_room
 from gofjax.core.records import is_traced, under_transform, widest_float
@@ -52,7 +52,7 @@ class Run:
     """The replicates a span at a time, for callers that keep less than all of them.
 
     Spans count from the plan's first replicate. Those from a checkpoint come first. With a
-    `tally`, later spans may give their `Totals` alone.
+    `reduction`, later spans may give their `Totals` alone.
     """
 
     def __init__(
@@ -61,7 +61,7 @@ class Run:
         count: int,
         plan: Plan,
         label: str = "replicates",
-        tally: Tally | None = None,
+        reduction: Reduction | None = None,
     ) -> None:
         if plan.first + count > MOST_REPLICATES:
             raise ValueError(
@@ -73,10 +73,13 @@ class Run:
                 f"first= picks a range of random replicates, so it does not apply to {label}."
             )
         self._job, self._count, self._plan, self._label = job, count, plan, label
-        self._words, self._tally = as_key(plan.key), tally if plan.checkpoint is None else None
+        self._words, self._reduction = (
+            as_key(plan.key),
+            reduction if plan.checkpoint is None else None,
+        )
         self.traced = is_traced(job, self._words) or under_transform()
         if not self.traced:
-            self.runner = Runner(job, self._words, count, plan.batch, self._tally)
+            self.runner = Runner(job, self._words, count, plan.batch, self._reduction)
             self._work: executors.Work = self.runner
         elif plan.executor is not None or plan.checkpoint is not None:
             raise ValueError(
@@ -144,7 +147,7 @@ class Run:
             tasks, kernels = max(busy, executors.least_tasks(executor)), runner.kernels
             spans = self._spans(gaps, tasks, kernels.grain, _CALLS_PER_TASK * kernels.capacity)
             job, words = jax.device_get(self._job), np.asarray(self._words)
-            arguments = (job, words, self._count, self._plan.batch, self._tally)
+            arguments = (job, words, self._count, self._plan.batch, self._reduction)
             return executors.on_executor(executor, arguments, widest_float() == np.float64, spans)
         if lanes := runner.host_lanes:
             lanes_each = _RETRIED_TOGETHER if runner.retries_compiled else lanes

@@ -11,12 +11,12 @@ import numpy as np
 from gofjax.batch.compiled_pass import Indices, Kernels
 from gofjax.batch.host_pass import HostPass, is_outgrown
 from gofjax.batch.kernel import Job, Outcome
-from gofjax.batch.tally import Tally
+from gofjax.batch.reduction import Reduction
 from gofjax.core.records import Array, widest_float
 
 
 class Totals(NamedTuple):
-    """What a span gives in place of its outcome, once a tally serves."""
+    """What a span gives in place of its outcome, once a reduction serves."""
 
     counts: np.ndarray
 
@@ -28,9 +28,14 @@ class Runner:
     """
 
     def __init__(
-        self, job: Job, words: Array, count: int, batch: int | None, tally: Tally | None = None
+        self,
+        job: Job,
+        words: Array,
+        count: int,
+        batch: int | None,
+        reduction: Reduction | None = None,
     ) -> None:
-        self._tally = tally
+        self._reduction = reduction
         self._job, self._count, self._run = job, count, (job, words, count, batch)
         self._x64 = widest_float() == np.float64
         self._device = getattr(jax.config, "jax_default_device", None)
@@ -61,16 +66,16 @@ class Runner:
 
     def __call__(self, start: int, stop: int, abandoned: threading.Event | None = None) -> Any:
         """The span's `Outcome`, or its `Totals`."""
-        span, tally = range(start, stop), self._tally
-        if tally is None or start < tally.first:
+        span, reduction = range(start, stop), self._reduction
+        if reduction is None or start < reduction.first:
             return self.at(span, abandoned)
         if self.host_lanes:
-            return Totals(np.asarray(tally(*self.at(span, abandoned))))
+            return Totals(np.asarray(reduction(*self.at(span, abandoned))))
         with jax.enable_x64(self._x64):
-            counts, failed = self.kernels.tallied(span, tally, abandoned)
+            counts, failed = self.kernels.reduced(span, reduction, abandoned)
         if self._job.retries and len(failed):
             share = len(span) / self._count
-            counts = counts + tally(*self._pass(_picked(span, failed), share, True, abandoned))
+            counts = counts + reduction(*self._pass(_picked(span, failed), share, True, abandoned))
         return Totals(counts)
 
     def at(self, indices: Indices, abandoned: threading.Event | None = None) -> Outcome:

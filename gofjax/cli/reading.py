@@ -49,18 +49,27 @@ def read_table(
         grid = _sheet(content, path, wanted, sheet)
         cells, exact = _as_text(grid), grid.map(_is_number)
     else:
-        text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
-        if not content or not text or text.isspace() or "\0" in text:
+        content = content if content.isascii() else _as_utf8(content)
+        if not content or content.isspace() or b"\0" in content:
             raise ValueError(f"{path} is empty, or is not text, Excel or Parquet.")
-        content = text.replace("\r\n", "\n").replace("\r", "\n").encode()
-        del text
+        if b"\r" in content:
+            content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         grid = split(content, separator := _separator(content, wanted))
         if b'"' in content:
             refuse_open_quotes(grid, separator)
-        cells, exact = _as_text(grid), pd.DataFrame(False, grid.index, grid.columns)
+        padded = not content.isascii() or any(
+            mark in content for mark in b' "\t\v\f' if chr(mark) != separator
+        )
+        cells = _as_text(grid) if padded else grid
+        exact = pd.DataFrame(False, grid.index, grid.columns)
     cells.index = exact.index = cells.index + 1
     header, cells = _body(cells, wanted, notify)
     return Table(header, cells, exact.loc[cells.index], decimal, separator == ";")
+
+
+def _as_utf8(content: bytes) -> bytes:
+    text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    return (text or "").encode()
 
 
 def _binary(read: Callable[..., Any], content: bytes, path: str, **options: Any) -> Any:
@@ -130,7 +139,7 @@ def _separator(content: bytes, wanted: Sequence[str]) -> str:
         rows = cells.iloc[first:]
         rows = rows[(rows != "").any(axis=1) & ~_is_comment(rows[0])]
         width = _width(cells.iloc[first if start is None else start]) if len(rows) else 0
-        even = np.mean([_width(row) == width for _, row in rows.iterrows()]) if len(rows) else 0.0
+        even = np.mean([_width(row) == width for row in rows.to_numpy()]) if len(rows) else 0.0
         numeric = (
             any(numbers.look_numeric(rows[i]).mean() > 0.5 for i in rows) if len(rows) else False
         )
@@ -170,7 +179,8 @@ def _locate(cells: Any, wanted: Sequence[str]) -> tuple[int | None, int]:
 def _body(cells: Any, wanted: Sequence[str], notify: Notify) -> tuple[list[str], Any]:
     start, first = _locate(cells, wanted)
     rows = cells.iloc[first:]
-    rows = rows[np.any([column != "" for _, column in rows.items()], axis=0)]
+    filled = np.array([column != "" for _, column in rows.items()], bool).any(0)
+    rows = rows if filled.all() else rows[filled]
     # A row such as "#1,2.5" is data with a label, and one such as "# run 2" is a comment.
     marked = rows[_is_comment(rows[0])]
     labelled = marked[0].str.match(r"#\d+$") if len(marked) else marked[0] != ""
@@ -180,7 +190,7 @@ def _body(cells: Any, wanted: Sequence[str], notify: Notify) -> tuple[list[str],
         rows = rows.drop(comments)
     if not len(rows):
         raise ValueError("The file has no rows of data.")
-    used = _width((rows != "").any().map({True: "x", False: ""}))
+    used = next((i + 1 for i in reversed(rows.columns) if (rows[i] != "").any()), 0)
     header = (
         [str(i + 1) for i in range(used)]
         if start is None
@@ -206,4 +216,5 @@ def _body(cells: Any, wanted: Sequence[str], notify: Notify) -> tuple[list[str],
 
 
 def _is_comment(cells: Any) -> Any:
-    return cells.str.startswith(_COMMENT) & ~cells.str.lower().isin(_SHEET_ERRORS)
+    marked = cells.str.startswith(_COMMENT)
+    return marked & ~cells.str.lower().isin(_SHEET_ERRORS) if marked.any() else marked

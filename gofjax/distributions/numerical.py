@@ -14,7 +14,7 @@ from gofjax.numerics.linalg import epsilon
 
 _MOST_STEPS = 200
 _LATTICE = 2048
-_TABULATED_FROM, _KNOTS, _MOST_ODDS = 256, 1601, 20.0
+_TABULATED_FROM, _KNOTS, _MOST_ODDS = 48, 1025, 20.0
 # The tanh-sinh rule for probabilities from 0 to 1/2.
 _STEP = 0.125
 _T = np.arange(-4.5, 3.2, _STEP)
@@ -89,9 +89,9 @@ def continuous_quantile(
 def many_quantiles(family: Any, u: Array, p: dict[str, Array]) -> Array:
     """For many probabilities and one distribution, by cubics through a table in the log-odds.
 
-    It is used only where it is seen to be right to about 1e-9 of the distribution's local scale.
+    It is used only where it is seen to be right to about 1e-7 of the distribution's local scale.
     """
-    if not isinstance(u.size, int) or u.size < _TABULATED_FROM or any(map(jnp.ndim, p.values())):
+    if u.size < _TABULATED_FROM or any(map(jnp.ndim, p.values())):
         return family.invert(u, 1 - u, p)
     odds = np.linspace(-_MOST_ODDS, _MOST_ODDS, _KNOTS)
     below, step = (1 / (1 + np.exp(-odds))).astype(u.dtype), odds[1] - odds[0]
@@ -99,7 +99,7 @@ def many_quantiles(family: Any, u: Array, p: dict[str, Array]) -> Array:
     rise = step * below * below[::-1] * jnp.exp(-family.masked_density(x, p))
     # With every other knot left out, the error would be 16 times as large.
     between = (x[:-2:2] + x[2::2]) / 2 + (rise[:-2:2] - rise[2::2]) / 4
-    allowed = 1e-6 * rise[1::2] + 100 * epsilon(x) * jnp.abs(x[1::2])
+    allowed = 3e-5 * rise[1::2] + 100 * epsilon(x) * jnp.abs(x[1::2])
     place = (log(u / (1 - u)) + _MOST_ODDS) / step
 
     def interpolated() -> Array:

@@ -23,10 +23,9 @@ from gofjax.core.records import (
     replace,
     static,
     to_host,
-    under_transform,
     widest_float,
 )
-from gofjax.core.shell import holds, warns
+from gofjax.core.shell import holds, inspects, warns
 from gofjax.core.tracing import Program, trace, unguarded
 from gofjax.estimation import ragged
 from gofjax.estimation.errors import assess_quickly
@@ -123,7 +122,7 @@ def _pose(fit_one: Callable[..., Fit], *data: Array) -> Program:
 def _solve(job: "_Many", plan: Plan) -> Fit:
     quick = replace(job, guarded=not holds(_is_smooth(*_first(job))))
     estimated, _ = replicate(quick, len(job.datasets[0]), plan, "fits")
-    problems, estimators = _problems(job)
+    problems, estimators = _problems(job) or _posed(job, entries=None)
     require_whole_counts(problems)
     return assemble(problems, estimators, estimated)
 
@@ -180,9 +179,10 @@ class _Many(Job):
         return self.program.code.output_shapes[0].space.size
 
 
+@inspects(otherwise=None)
 def _problems(job: _Many) -> tuple[Problem, Estimator]:
     """Those of all the fits. What they share is kept once, and their data are not copied."""
-    if job.lengths is not None or under_transform():
+    if job.lengths is not None:
         return to_host(_posed(job, entries=None))
     code, count = job.program.code, len(job.datasets[0])
     own = dict(zip(code.inputs, job.datasets, strict=False))

@@ -9,9 +9,9 @@ import numpy as np
 from gofjax.batch.kernel import Job
 from gofjax.batch.origin import Origin
 from gofjax.batch.plan import Plan
+from gofjax.batch.reduction import Reduction
 from gofjax.batch.replicate import Run
 from gofjax.batch.runner import Totals
-from gofjax.batch.tally import Tally
 from gofjax.core.inputs import as_count
 from gofjax.core.records import Array, Number, namespace, record, replace
 from gofjax.core.shell import inspects
@@ -69,11 +69,13 @@ def by_simulation(
     """
     count, plan = as_count("n_resamples", request.n_resamples), request.plan
     margin = tie_margin(observed) if margin is None else margin
-    tally = _Extremes(observed - margin, observed + margin, reduce, int(plan.first) + DRAWS_KEPT)
+    reduction = _Extremes(
+        observed - margin, observed + margin, reduce, int(plan.first) + DRAWS_KEPT
+    )
     counts: Array = np.zeros(3, int)
     kept = {}
-    for (first, _), outcome in Run(job, count, plan, tally=tally):
-        counts = counts + (outcome.counts if isinstance(outcome, Totals) else tally(*outcome))
+    for (first, _), outcome in Run(job, count, plan, reduction=reduction):
+        counts = counts + (outcome.counts if isinstance(outcome, Totals) else reduction(*outcome))
         if first < DRAWS_KEPT:
             values = reduce(outcome[0]) if reduce else outcome[0]
             kept[first] = namespace(values).where(outcome[1], values, np.nan)[: DRAWS_KEPT - first]
@@ -84,7 +86,7 @@ def by_simulation(
 
 
 @record
-class _Extremes(Tally):
+class _Extremes(Reduction):
     """How many statistics are at least `low`, how many at most `high`, and how many there are."""
 
     low: Array

@@ -100,7 +100,7 @@ class _Largest:
     high: Array
 
     def __call__(self, values: Array) -> Array:
-        return abs(self.sizes(values)).max(-1)
+        return namespace(self, values).abs(self.sizes(values)).max(-1)
 
     def sizes(self, values: Array) -> Array:
         """As normal deviates, roughly."""

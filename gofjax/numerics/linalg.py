@@ -70,7 +70,8 @@ def triangle(tall: Array) -> Array:
 @jax.jit
 def singular_pairs(tall: Array) -> tuple[Array, Array]:
     """The singular values, and the right singular vectors as rows."""
-    return jnp.linalg.svd(tall, full_matrices=False)[1:]
+    _, sizes, rows = jnp.linalg.svd(tall, full_matrices=False)
+    return sizes, rows
 
 
 @record

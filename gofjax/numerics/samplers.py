@@ -21,7 +21,7 @@ from gofjax.numerics.elementary import log
 _INVERT_POISSON_BELOW = 64.0
 _INVERT_BINOMIAL_BELOW = 16.0
 _TERMS_PER_PASS = 4
-_CELLS_IN_TURN, _ONE_BY_ONE = 32, 32
+_CELLS_IN_TURN, _ONE_BY_ONE = 47, 32
 # A hypergeometric count is found by a search up to this variance.
 SEARCHED_VARIANCE = 1e4
 _STREAMS_PER_ROUND = 4
@@ -114,7 +114,7 @@ def _all_cells_at_once(key: Array, total: Array, shares: Array) -> Array:
     is left, and is dropped if it overshoots. The last few are placed one by one.
     """
     total, shares = lax.stop_gradient((total, shares))
-    below = lax.cumsum(shares)
+    below = jnp.cumsum(shares)
 
     def another_round(state: PyTree) -> PyTree:
         number, counts, left = state
@@ -126,8 +126,9 @@ def _all_cells_at_once(key: Array, total: Array, shares: Array) -> Array:
 
     start = (np.int32(0), jnp.zeros_like(shares), total)
     _, counts, left = lax.while_loop(lambda state: state[2] > _ONE_BY_ONE, another_round, start)
-    cells = jnp.searchsorted(below, random.uniform(key, (_ONE_BY_ONE,)) * below[-1])
-    counts = counts.at[cells].add((np.arange(_ONE_BY_ONE) < left).astype(counts.dtype), mode="clip")
+    last = jnp.where(np.arange(_ONE_BY_ONE) < left, random.uniform(key, (_ONE_BY_ONE,)), 2)
+    up_to = jnp.sum(last * below[-1] <= below[:, None], 1, dtype=counts.dtype) * (left > 0)
+    counts += jnp.diff(up_to, prepend=0.0)
     valid = (total == 0) | (left >= 0) & (below[-1] > 0) & jnp.all(
         (shares >= 0) & (shares < jnp.inf)
     )

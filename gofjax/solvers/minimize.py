@@ -84,7 +84,7 @@ def minimize(problem: Problem, start: Array, effort: Effort) -> Solution:
         resume, *strategy = jnp.asarray(attempts, start.dtype)[tries]
         origin = jnp.where(resume > 0, _nudged(problem, best), jnp.where(tries, start, near))
         suspicion = jnp.where(tries == _TO_THE_END, drift.NONE, ran_off)
-        end = newton.descend(problem, origin, effort, newton.Strategy(*strategy, suspicion))
+        end = newton.descend(problem, origin, effort, newton.Strategy._make([*strategy, suspicion]))
         found = careful_verdict(problem, start, end, effort)
         unfinished = (found.status == Status.ITERATION_LIMIT) | (found.status == Status.STALLED)
         still = (tries == _TO_THE_END) & unfinished

@@ -45,7 +45,7 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 
 def _replicates(folder: Path) -> Tabular:
-    columns = {}
+    columns: dict[str, np.ndarray] = {}
     for name, rows in finished_in(folder).items():
         places = np.ndindex(rows.shape[1:])
         columns |= {f"{name}{list(place) or ''}": rows[:, *place] for place in places}

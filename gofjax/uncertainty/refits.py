@@ -38,6 +38,7 @@ from gofjax.likelihoods.capabilities.scale import dispersion_of
 from gofjax.likelihoods.capabilities.support import confined, edge_parameters
 from gofjax.likelihoods.expansion import Expansion
 from gofjax.likelihoods.problem import Problem
+from gofjax.numerics.linalg import UNROLLED
 from gofjax.uncertainty.deletion import of_linear_fit
 from gofjax.uncertainty.designs import Design
 from gofjax.uncertainty.quantiles import skew_over_six
@@ -164,7 +165,7 @@ class Refits(Resampling):
         if not (linear and refit.estimator.maximises and deletions.shape[1] == 1):
             return replicate(_LeftOut(self, deletions), len(deletions), plan, "deletions")
         found = of_linear_fit(
-            refit.problem, refit.theta, None if codes is None else Clusters.of(codes)
+            refit.problem, refit.theta, None if codes is None else Clusters.of(np.asarray(codes))
         )
         thetas, ok = (part[deletions[:, 0]] for part in found)
         values, xp = _of_each(self.quantity, thetas), namespace(found)
@@ -227,6 +228,8 @@ def _own_errors(job: Refits, problem: Problem, theta: Array) -> Array:
     refit, design = job.refit, job.scheme.design
     if not refit.estimator.maximises:
         return job.errors_of(problem, theta)
+    if len(theta) <= UNROLLED:  # with so few, each replicate can afford its own curvature
+        problem = replace(problem, anchor=None)
     errors, regular = assess_quickly(confined(problem), theta)
     left, right = job.quantity.covariance_factors(theta, errors)[:2]
     variance = jnp.sum(left * right, 1)

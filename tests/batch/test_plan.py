@@ -30,7 +30,7 @@ STEPS = {
     "region": lambda fit, **run: gj.region(fit, ["rate"], points=2, **run).boundary,
     "bca": lambda fit, **run: gj.bootstrap(fit, 99).conf_int(method="bca", **run),
     "studentized": lambda fit, **run: gj.bootstrap(fit, 99).conf_int(method="studentized", **run),
-    "statistic": lambda fit, **run: gj.bootstrap(VALUES, 99, statistic="mean").conf_int(
+    "statistic": lambda fit, **run: gj.bootstrap(VALUES, 99, statistic=lambda x: x.mean()).conf_int(
         method="bca", **run
     ),
     "families": lambda fit, **run: gj.compare_families(["exponential"], VALUES, **run)["ad_pvalue"],

@@ -90,3 +90,5 @@ def test_toys_that_step_by_the_fits_own_curvature_end_where_newtons_do(monkeypat
     monkeypatch.setattr(Refit, "anchored", lambda self: self)
     exact = gj.bootstrap(fit, 40, kind="parametric", key=0)
     assert np.max(np.abs(anchored.values - exact.values) / fit.flat_stderr) < 5e-3
+    ends = (draws.conf_int(0.5)["scale"] for draws in (anchored, exact))
+    assert_allclose(*ends, 0, 5e-3 * fit.stderr["scale"])

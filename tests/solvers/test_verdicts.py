@@ -104,7 +104,7 @@ def test_a_broken_stick_converges_wherever_its_break_falls():
     assert gj.bootstrap(fit, 300, kind="residuals").n_failed == 0
 
 
-@pytest.mark.parametrize(("rows", "size"), [(50, 2), (200, 6)])
+@pytest.mark.parametrize(("rows", "size"), [(50, 2), pytest.param(200, 6, marks=pytest.mark.slow)])
 def test_a_median_regression_is_verified_and_has_no_false_errors(rows, size):
     rng = default_rng(3)
     for unit in [1e-3, 1, 1e3] * 7:

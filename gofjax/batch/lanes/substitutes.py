@@ -52,18 +52,13 @@ def _elsewhere(equation: JaxprEqn) -> Substitute | None:
 
 def _pair_by_pair(equation: JaxprEqn) -> Substitute | None:
     """A few long vectors times a few others, for which a matrix product is slow."""
-    (left, right), ((first, second), (batch, _)) = (
-        operand_types(equation),
-        equation.params["dimension_numbers"],
-    )
-    result = equation.outvars[0].aval
-    if (
-        batch
-        or len(first) != 1
-        or not (left.ndim == right.ndim == 2 and left.dtype == right.dtype == result.dtype)
-    ):  # type: ignore[attr-defined]
+    left, right = operand_types(equation)
+    (first, second), (batch, _) = equation.params["dimension_numbers"]
+    result: Any = equation.outvars[0].aval
+    matrices = left.ndim == right.ndim == 2 and left.dtype == right.dtype == result.dtype
+    if batch or len(first) != 1 or not matrices:
         return None
-    if not 0 < result.size <= _FEW_PAIRS or left.shape[first[0]] < _LONG:  # type: ignore[attr-defined]
+    if not 0 < result.size <= _FEW_PAIRS or left.shape[first[0]] < _LONG:
         return None
 
     def products(a: Array, b: Array) -> Array:

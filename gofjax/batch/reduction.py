@@ -5,7 +5,7 @@ import abc
 from gofjax.core.records import Array, PyTree
 
 
-class Tally(abc.ABC):
+class Reduction(abc.ABC):
     """A pytree, whose counts add over replicates. It serves for those from the index `first`."""
 
     first: int
