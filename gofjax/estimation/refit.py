@@ -20,6 +20,8 @@ from gofjax.numerics.linalg import UNROLLED
 from gofjax.solvers.solution import Effort, Solution
 
 _ROWS_EACH = 100
+# With fewer rows times parameters, finding an anchor would take longer than it saved.
+_WORTH_CHECKING = 4000
 _LARGEST_SHARE = 0.03
 
 
@@ -52,7 +54,9 @@ class Refit:
         """
         problem, estimator = self.problem, self.estimator
         size, events = problem.space.size, problem.offers(RandomSize, auxiliary=False)
-        pays = size > UNROLLED or (size > 1 and is_dear(problem))
+        pays = size > UNROLLED or (
+            size > 1 and size * problem.units >= _WORTH_CHECKING and is_dear(problem)
+        )
         searches = estimator.maximises and estimator.dense and not is_quadratic(problem)
         if not (pays and searches and problem.units >= _ROWS_EACH * size):
             return self

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from gofjax.core.loops import uneven_loop
 from gofjax.core.records import Array, Number, replace, select
@@ -20,7 +21,7 @@ from gofjax.likelihoods.capabilities.curvature import (
 from gofjax.likelihoods.capabilities.scale import dispersion_of, estimates_scale
 from gofjax.likelihoods.expansion import Expansion
 from gofjax.likelihoods.problem import Problem
-from gofjax.numerics.linalg import epsilon
+from gofjax.numerics.linalg import UNROLLED, epsilon
 from gofjax.numerics.low_rank import LowRank
 from gofjax.solvers import drift, secant, steps
 from gofjax.solvers.solution import Effort
@@ -131,7 +132,8 @@ def descend(problem: Problem, start: Array, effort: Effort, strategy: Strategy) 
     if effort.common_start and not effort.careful and shares_expansion(problem):
         # Outside the loop, a start that all lanes share has its derivatives computed once.
         state = iterate(state)
-    return uneven_loop(lambda now: ~now.done, iterate, state)
+    alike = problem.anchor is not None and not effort.careful
+    return (lax.while_loop if alike else uneven_loop)(lambda now: ~now.done, iterate, state)
 
 
 def advance(
@@ -150,7 +152,7 @@ def advance(
     before = Resolution.at(problem, now.theta, now.local, magnitude)
     ratio = _gain_ratio(now, tried, before)
     accepted = tried.finite & (first | (ratio > 1e-4))
-    if problem.anchor is not None and not careful:
+    if problem.anchor is not None and not careful and len(start) <= UNROLLED:
         tried = secant.corrected(now.local, tried, now.trial - now.theta, ~first, misfit=0)
     elif effort.learns and is_factored(problem) and not isinstance(tried.curvature, LowRank):
         near = now.local.value - tried.value < before.variance
