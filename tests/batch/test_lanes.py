@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from jax import lax
+from jax.experimental.ode import odeint
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gofjax as gj
@@ -195,3 +196,21 @@ def test_counts_made_on_the_device_include_the_retried(monkeypatch, always_compi
         whole.log_lower,
     )
     assert_array_equal(counted.null_distribution, whole.null_distribution[:10])
+
+
+def test_a_model_with_its_own_reverse_rule_and_a_fourier_transform():
+    x = np.linspace(0, 4, 16)
+
+    def decay(row, key):
+        solved = odeint(lambda u, t, k: -k * u, row[0], x, row[1])
+        return jnp.fft.irfft(jnp.fft.rfft(solved))
+
+    def slopes(row, key):
+        return jax.grad(lambda row: decay(row, key).sum())(row)
+
+    rows = rng.uniform(1, 2, (8, 2))
+    found = pooled(Lookup(rows, slopes), 8)(
+        Lookup(rows, slopes), np.arange(8, dtype="i4"), np.int32(8)
+    )
+    shapes = np.exp(-rows[:, 1:] * x)
+    assert_allclose(found, np.stack([shapes.sum(1), -rows[:, 0] * (shapes @ x)], 1), rtol=1e-5)

@@ -111,7 +111,7 @@ class Graph:
             branches = tuple(self._block(branch, inputs[1:]) for branch in options["branches"])
             self._floor = floor
             return self._step(equation, inputs[:1], here, branches)
-        key = (equation.primitive, tuple(options.items()), tuple(inputs))
+        key = (equation.primitive, _identity(options), tuple(inputs))
         if key not in self._known:
             depth = max([self._floor, *(self._depths[n] for n in inputs)])
             self._known[key] = self._step(equation, inputs, depth)
@@ -156,3 +156,12 @@ class Graph:
         self.types.append(aval)
         self._depths.append(depth)
         return len(self.types) - 1
+
+
+def _identity(options: dict[str, Any]) -> Any:
+    """The same for equal options. Those that cannot be hashed are equal only to themselves."""
+    try:
+        hash(own := tuple(options.items()))
+    except TypeError:
+        return id(options)
+    return own

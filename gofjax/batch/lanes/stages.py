@@ -24,7 +24,8 @@ def run_in_stages(one: Vectoriser, block: Block, known: Known, queue: Queue) -> 
     def compute(wanted: Sequence[int], later: Sequence[Step]) -> list[Value]:
         """Run what these need as one stage, and keep what will be read again."""
         stage = graph.leading_to(wanted, waiting)
-        waiting[:] = [step for step in waiting if step not in set(stage.steps)]
+        taken = set(stage.steps)
+        waiting[:] = [step for step in waiting if step not in taken]
         read = set().union(*(step.reads for step in (*waiting, *later)))
         read |= graph.behind(block.outputs if later else ())
         made = [n for step in stage.steps for n in step.outputs if n in read]

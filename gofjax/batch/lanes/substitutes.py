@@ -20,6 +20,8 @@ _FEW_PAIRS, _LONG = 9, 32
 _SORTED = range(8, 2049)
 # cuSOLVER decomposes a batch together only up to this many rows.
 _BATCHED_ROWS = 32
+# With more columns than this, one matrix is enough to keep it busy.
+_ROTATED = 64
 
 
 def substitutes_for(platform: str, lanes: int) -> Rule:
@@ -47,7 +49,9 @@ def _on_cpu(equation: JaxprEqn) -> Substitute | None:
 def _elsewhere(equation: JaxprEqn) -> Substitute | None:
     if _calls(equation, triangle):
         return _factorisation(equation, lambda rows, columns: columns <= UNROLLED)
-    return _factorisation(equation, lambda rows, columns: rows > _BATCHED_ROWS)
+    return _factorisation(
+        equation, lambda rows, columns: rows > _BATCHED_ROWS and columns <= _ROTATED
+    )
 
 
 def _pair_by_pair(equation: JaxprEqn) -> Substitute | None:
