@@ -35,10 +35,8 @@ class Kernels:
         leaves, self._structure = jax.tree.flatten(job)
         operands = [np.asarray(leaf) for leaf in (words, *leaves)]
         operands = [o.astype(jax.dtypes.canonicalize_dtype(o.dtype), copy=False) for o in operands]
-        self.devices, self._demand = (
-            _devices(),
-            resources.Demand(job.size, job.parameters, row_bytes),
-        )
+        self.devices = _devices()
+        self._demand = resources.Demand(job.size, job.parameters, row_bytes)
         self._key = (Program, self._structure, signature(operands), widest_float(), self.devices)
         self._operands = jax.device_put(operands, placement(self.devices))
         self._share = -(-count // len(self.devices))

@@ -84,10 +84,8 @@ def run_pool(
     traced, shapes = jax.make_jaxpr(lane, return_shape=True)(key, indices[0], *leaves)
     graph = Graph(rewritten(traced, substitutes_for(platform, lanes)))
     given = [Value(keys, True), Value(indices, True), *(Value(leaf, False) for leaf in leaves)]
-    one, queue = (
-        Vectoriser(graph, lanes, platform == "cpu"),
-        Queue(len(indices), lanes, lanes * -(-count // lanes)),
-    )
+    one = Vectoriser(graph, lanes, platform == "cpu")
+    queue = Queue(len(indices), lanes, lanes * -(-count // lanes))
     results = run_in_stages(one, graph.main, dict(enumerate(given)), queue)
     return jax.tree.unflatten(jax.tree.structure(shapes), queue.spread(results))
 

@@ -73,10 +73,8 @@ class Run:
                 f"first= picks a range of random replicates, so it does not apply to {label}."
             )
         self._job, self._count, self._plan, self._label = job, count, plan, label
-        self._words, self._reduction = (
-            as_key(plan.key),
-            reduction if plan.checkpoint is None else None,
-        )
+        self._words = as_key(plan.key)
+        self._reduction = reduction if plan.checkpoint is None else None  # which keeps every row
         self.traced = is_traced(job, self._words) or under_transform()
         if not self.traced:
             self.runner = Runner(job, self._words, count, plan.batch, self._reduction)

@@ -68,6 +68,7 @@ def _tidied(content: bytes, separator: str) -> bytes:
         blank = codes == ord(" ")
         kept = ~(blank[1:] & (blank | (codes == ord("\n")))[:-1])
         return codes[1:][kept].tobytes().replace(b" \n", b"\n")[:-1]
+    # One byte is found far more quickly than two.
     if separator == "\t" or b'"' not in content or b' "' not in content:
         return content
     return re.sub(f'(?m)(^|{re.escape(separator)}) +"'.encode(), rb'\1"', content)

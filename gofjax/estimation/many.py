@@ -16,15 +16,7 @@ from gofjax.core.alignment import require_aligned
 from gofjax.core.compilation import compiled
 from gofjax.core.groups import grouped, name_of
 from gofjax.core.inputs import as_array, masks_of
-from gofjax.core.records import (
-    Array,
-    PyTree,
-    record,
-    replace,
-    static,
-    to_host,
-    widest_float,
-)
+from gofjax.core.records import Array, PyTree, record, replace, static, widest_float
 from gofjax.core.shell import holds, inspects, warns
 from gofjax.core.tracing import Program, trace, unguarded
 from gofjax.estimation import ragged
@@ -122,7 +114,7 @@ def _pose(fit_one: Callable[..., Fit], *data: Array) -> Program:
 def _solve(job: "_Many", plan: Plan) -> Fit:
     quick = replace(job, guarded=not holds(_is_smooth(*_first(job))))
     estimated, _ = replicate(quick, len(job.datasets[0]), plan, "fits")
-    problems, estimators = _problems(job) or _posed(job, entries=None)
+    problems, estimators = _sharing(job) or _posed(job, entries=None)
     require_whole_counts(problems)
     return assemble(problems, estimators, estimated)
 
@@ -180,10 +172,10 @@ class _Many(Job):
 
 
 @inspects(otherwise=None)
-def _problems(job: _Many) -> tuple[Problem, Estimator]:
-    """Those of all the fits. What they share is kept once, and their data are not copied."""
+def _sharing(job: _Many) -> tuple[Problem, Estimator] | None:
+    """`_posed`, with what the fits share kept once and their data not copied. None if padded."""
     if job.lengths is not None:
-        return to_host(_posed(job, entries=None))
+        return None
     code, count = job.program.code, len(job.datasets[0])
     own = dict(zip(code.inputs, job.datasets, strict=False))
     moved = set(own)
