@@ -5,7 +5,7 @@ the CPU, in float64 and in float32. Then it is timed, beside jaxopt under `vmap`
 """
 
 import importlib.util
-import math
+import os
 import sys
 import time
 import warnings
@@ -18,7 +18,6 @@ import gofjax as gj
 from bench import curve, spots, toys
 from bench.harness import duration, require_close, timed
 from gofjax.batch.host_pass import HostPass
-from gofjax.core import interpretation
 
 CHECKED = 256
 # Peers compile slowly, so none is begun after this long.
@@ -152,7 +151,7 @@ def main(small):
     began, device = time.monotonic(), jax.local_devices()[0]
     warnings.simplefilter("ignore")
     print(f"{device.device_kind}, jax {jax.__version__}")
-    interpretation.SECONDS_TO_COMPILE = (math.inf, 0)
+    os.environ["GOFJAX_ENGINE"] = "numpy"
     expected = {
         (name, dtype): own[0](CHECKED, dtype)[0]()
         for name, own in WORKLOADS.items()

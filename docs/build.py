@@ -57,7 +57,11 @@ def reference():
     names = [name for name in gj.__all__ if name != "families"]
     parts = [PREFACE.strip()]
     for folder, title in SECTIONS.items():
-        own = [name for name in names if getattr(gj, name).__module__.split(".")[1] == folder]
+        own = [
+            name
+            for name in names
+            if inspect.unwrap(getattr(gj, name)).__module__.split(".")[1] == folder
+        ]
         parts += [f"## {title}", *map(entry, sorted(own, key=str.lower))]
     return "\n\n".join(parts) + "\n"
 

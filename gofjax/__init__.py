@@ -3,7 +3,9 @@
 Importing this turns on JAX's 64-bit mode, unless `JAX_ENABLE_X64` is set in the environment.
 """
 
+import inspect
 import os
+from typing import Any
 
 import lazy_loader
 
@@ -12,8 +14,19 @@ from gofjax.host.collector import collector_paused
 with collector_paused():
     import jax
 
+    from gofjax.core.promotion import with_standard_promotion
+
 if "JAX_ENABLE_X64" not in os.environ:
     jax.config.update("jax_enable_x64", True)
 
 _load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
-__getattr__ = collector_paused()(_load)
+
+
+@collector_paused()
+def __getattr__(name: str) -> Any:
+    public = _load(name)
+    if inspect.isfunction(public):
+        public = with_standard_promotion(public)
+        public.__module__ = __name__  # where pickle will find it
+    globals()[name] = public
+    return public

@@ -1,6 +1,4 @@
-import collections
 import gc
-import math
 import os
 import sys
 from importlib.metadata import version
@@ -23,13 +21,6 @@ settings.register_profile(
 )  # fmt: skip
 settings.load_profile("seeded")
 
-# For tests that force the choice between NumPy and XLA, which a cached program remembers.
-_PROGRAMS = collections.defaultdict(collections.OrderedDict)
-
-
-def pytest_addoption(parser):
-    parser.addoption("--compiled", action="store_true", help="leave nothing to NumPy")
-
 
 @pytest.fixture(autouse=True)
 def no_figures_left_open():
@@ -39,29 +30,20 @@ def no_figures_left_open():
 
 
 @pytest.fixture(autouse=True, scope="session")
-def faults_of_the_interpreter_are_not_hidden(pytestconfig):
+def faults_of_the_interpreter_are_not_hidden():
     from gofjax.core import interpretation
 
     interpretation.GIVES_WAY_ON = ()
-    if pytestconfig.getoption("compiled"):
-        interpretation.SECONDS_TO_COMPILE = (0, 0)
-
-
-def _with_compile_time(seconds, monkeypatch):
-    from gofjax.core import interpretation, program_cache
-
-    monkeypatch.setattr(interpretation, "SECONDS_TO_COMPILE", (seconds, 0))
-    monkeypatch.setattr(program_cache, "_programs", _PROGRAMS[seconds])
 
 
 @pytest.fixture
 def always_compiled(monkeypatch):
-    _with_compile_time(0, monkeypatch)
+    monkeypatch.setenv("GOFJAX_ENGINE", "xla")
 
 
-@pytest.fixture(params=[math.inf, 0], ids=["numpy", "xla"])
+@pytest.fixture(params=["numpy", "xla"])
 def both_ways(request, monkeypatch):
-    _with_compile_time(request.param, monkeypatch)
+    monkeypatch.setenv("GOFJAX_ENGINE", request.param)
 
 
 @pytest.fixture

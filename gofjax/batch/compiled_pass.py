@@ -16,8 +16,9 @@ from gofjax.batch import resources
 from gofjax.batch.kernel import Job, Outcome
 from gofjax.batch.program import Devices, Program, placement
 from gofjax.batch.reduction import Reduction
+from gofjax.core.engine import settings
 from gofjax.core.program_cache import remember, signature
-from gofjax.core.records import Array, widest_float
+from gofjax.core.records import Array
 
 Indices = np.ndarray | range
 T = TypeVar("T")
@@ -38,7 +39,7 @@ class Kernels:
         operands = [o.astype(jax.dtypes.canonicalize_dtype(o.dtype), copy=False) for o in operands]
         self.devices = _devices()
         self._demand = resources.Demand(job.size, job.parameters, row_bytes)
-        self._key = (Program, self._structure, signature(operands), widest_float(), self.devices)
+        self._key = (Program, self._structure, signature(operands), settings(), self.devices)
         self._operands = jax.device_put(operands, placement(self.devices))
         self._share = -(-count // len(self.devices))
         device = resources.planned_for(self.devices)

@@ -10,9 +10,10 @@ import numpy as np
 from gofjax.batch.kernel import Job, Outcome, run_lane
 from gofjax.batch.resources import keep_freed_memory
 from gofjax.core.compilation import of_leaves
+from gofjax.core.engine import settings
 from gofjax.core.interpretation import Interpretation
 from gofjax.core.program_cache import recall, remember, signature
-from gofjax.core.records import Array, widest_float
+from gofjax.core.records import Array
 from gofjax.host.meter import SECONDS_PER_ELEMENT, SECONDS_PER_STEP
 from gofjax.host.operation import spread
 
@@ -87,7 +88,7 @@ def is_outgrown(job: Job, words: Array, careful: bool) -> bool:
 
 def _key(job: Job, words: Array, careful: bool) -> Any:
     leaves, structure = jax.tree.flatten((job, words))
-    return run_lane, careful, structure, signature(leaves), widest_float()
+    return run_lane, careful, structure, signature(leaves), settings()
 
 
 def _by_row(lanes: int, result: np.ndarray) -> np.ndarray:

@@ -6,17 +6,21 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.extend.core import jaxpr_as_fun
 
 from gofjax.batch.lanes.graph import Graph
-from gofjax.batch.lanes.operations import Value
+from gofjax.batch.lanes.operations import Value, batched
 from gofjax.batch.lanes.queues import Queue
 from gofjax.batch.lanes.stages import run_in_stages
 from gofjax.batch.lanes.substitutes import substitutes_for
 from gofjax.batch.lanes.vectorising import Vectoriser
 from gofjax.core.compilation import compiled
+from gofjax.core.engine import note_plain_batch
 from gofjax.core.inputs import typed_key
+from gofjax.core.last_digits import MARK
 from gofjax.core.records import Array, PyTree
 from gofjax.core.rewriting import rewritten
+from gofjax.host.primitives import TRAITS, equations_in
 from gofjax.likelihoods.capabilities.curvature import working_size
 from gofjax.likelihoods.problem import observations_in, problems_in
 
@@ -82,11 +86,18 @@ def run_pool(
     )
     keys = jax.vmap(jax.random.fold_in, (None, 0))(key, indices)
     traced, shapes = jax.make_jaxpr(lane, return_shape=True)(key, indices[0], *leaves)
-    graph = Graph(rewritten(traced, substitutes_for(platform, lanes)))
     given = [Value(keys, True), Value(indices, True), *(Value(leaf, False) for leaf in leaves)]
-    one = Vectoriser(graph, lanes, platform == "cpu")
     queue = Queue(len(indices), lanes, lanes * -(-count // lanes))
-    results = run_in_stages(one, graph.main, dict(enumerate(given)), queue)
+    used = {equation.primitive.name for equation in equations_in({"jaxpr": traced})}
+    if foreign := used - TRAITS.keys():
+        # Such a primitive may act across the lanes, as Equinox's do, in a way that only vmap knows.
+        note_plain_batch(f"the operation {min(foreign)}")
+        whole = jaxpr_as_fun(traced)
+        results = queue.mapped(lambda own: batched(whole, own, lanes), given)
+    else:
+        graph = Graph(rewritten(traced, substitutes_for(platform, lanes)))
+        one = Vectoriser(graph, lanes, platform == "cpu", approximates=MARK.name not in used)
+        results = run_in_stages(one, graph.main, dict(enumerate(given)), queue)
     return jax.tree.unflatten(jax.tree.structure(shapes), queue.spread(results))
 
 

@@ -1,7 +1,6 @@
 """What a run was made from, so that a checkpoint or a merge can tell it from another."""
 
 import hashlib
-import re
 from typing import Any
 
 import jax
@@ -16,10 +15,11 @@ from gofjax.likelihoods.model import Model
 
 # Raise this whenever the operations or the leaves of any job change. Runs from before are then
 # known by their results, and not refused.
-SCHEME = 7
-_FRACTION = re.compile(r"(?<![\w.])\d+(?:\.\d+(?:e[-+]\d+)?|e[-+]\d+)\b")
-# Numbers that come from a fit differ in their last digits from one machine or start to another.
-_SAME = {8: 1e-7, 4: 1e-4}
+SCHEME = 8
+# By a float's bytes. Numbers from a fit may differ this much from one machine to another.
+_NEARLY = {8: 1e-7, 4: 1e-4}
+# In float64, those from a converged fit usually agree to this.
+_ROUNDING = 1e-11
 
 
 @record
@@ -42,27 +42,44 @@ class Origin(Stored):
         programs: list[Program] = []
         arrays: list[np.ndarray] = []
         _gather(job, False, programs, arrays)
-        text = "".join(program.code.text for program in programs)
-        numbers = [*map(float, _FRACTION.findall(text)), *(n for a in arrays for n in _sums(a))]
+        descriptions = [program.code.description for program in programs]
+        operations = repr([(own.text, own.sizes) for own in descriptions])
+        numbers = [number for own in descriptions for number in own.numbers]
+        numbers += [total for array in arrays for total in _sums(array)]
         narrowest = min((a.itemsize for a in arrays if a.dtype.kind == "f"), default=8)
-        calls_back = any(program.code.findings.opaque for program in programs)
+        calls_back = any(callable(own) for one in programs for own in one.code.findings.opaque)
         return Origin(
             _digest(*(np.ascontiguousarray(array, "<f8").tobytes() for array in job.inputs())),
-            _digest(_FRACTION.sub("", text).encode(), repr([a.shape for a in arrays]).encode()),
+            _digest(operations.encode(), repr([a.shape for a in arrays]).encode()),
             np.array(numbers, float),
-            np.array(_SAME[max(narrowest, 4)]),
+            np.array(_NEARLY[max(narrowest, 4)]),
             _digest(f"{jax.__version__} {SCHEME}".encode()) * np.uint8(not calls_back),
         )
 
     def same_model(self, other: "Origin | None") -> bool | None:
-        """Whether the model and the analysis are the same, or None if that cannot be told."""
+        """Whether the model and the analysis are the same, or None if that cannot be told.
+
+        It cannot if their numbers are only nearly equal. An estimate's last digits differ between
+        machines, but two thresholds on a timestamp may differ by as little.
+        """
         if other is None or not self.release.any() or (self.release != other.release).any():
             return None
-        return bool(
-            np.array_equal(self.operations, other.operations)
-            and self.numbers.shape == other.numbers.shape
-            and np.allclose(self.numbers, other.numbers, self.tolerance, 0)
-        )
+        if not np.array_equal(self.operations, other.operations):
+            return False
+        if np.array_equal(self.numbers, other.numbers, equal_nan=True):
+            return True
+        if self.numbers.shape != other.numbers.shape:
+            return False
+        nearly = np.allclose(self.numbers, other.numbers, self.tolerance, 0, equal_nan=True)
+        return None if nearly else False
+
+    def differs_from(self, other: "Origin") -> bool:
+        """Whether they are known to be of different models, where no replicate can be repeated."""
+        same = self.same_model(other)
+        if same is not None or not self.release.any() or self.from_other_release(other):
+            return same is False
+        rounding = _ROUNDING if self.tolerance <= _NEARLY[8] else self.tolerance
+        return not np.allclose(self.numbers, other.numbers, rounding, 0, equal_nan=True)
 
     def from_other_release(self, other: "Origin | None") -> bool:
         return other is None or bool((self.release != other.release).any())

@@ -2,9 +2,7 @@
 
 import dataclasses
 import functools
-import hashlib
-import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -12,15 +10,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
+from gofjax.core.description import Describer, Description
 from gofjax.core.records import Array, is_traced
 from gofjax.core.status import PACKAGE
-from gofjax.host.graph import expansion_of
+from gofjax.host.graph import expansion_of, is_plain_composite
+from gofjax.host.primitives import traits_of
 
+# The options that hold lengths, which `lengths` may give names to.
+SIZES = ("shape", "new_sizes", "start_indices", "limit_indices", "slice_sizes", "sizes", "length")
 # Derivative rules are fresh objects on every trace, so they are described by what they compute.
-_RULES = frozenset({"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"})
+_RULES = frozenset({"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees", "_prim"})
+_WITH_RULES = ("custom_jvp_call", "custom_vjp_call", "call_hi_primitive")
 # Errors take second derivatives, and so use the rules of what a rule calls.
 _RULES_DEEP = 2
-ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
+_NO_RULE = Description("", (), ())
+_FLOATS = frozenset(map(np.dtype, (jnp.float64, jnp.float32, jnp.float16, jnp.bfloat16)))
 
 
 class Operation(NamedTuple):
@@ -28,19 +32,23 @@ class Operation(NamedTuple):
     options: dict[str, Any]
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
-    # Its name and options, as text can show them.
-    description: tuple[Any, ...]
+    # Of its name and options.
+    description: Description
+    reads_floats: bool
 
 
 @dataclasses.dataclass
 class Findings:
     """What turns up at any depth of a function."""
 
-    primitives: set[str] = dataclasses.field(default_factory=set)
-    # Callbacks and the like, which have no description and so are compared as objects.
+    primitives: set[Any] = dataclasses.field(default_factory=set)
+    # Callbacks and other objects, which have no full description and so are compared by `==`.
     opaque: list[Any] = dataclasses.field(default_factory=list)
     # Whether it has a rule for reverse mode that no rule for forward mode covers.
     reverse_only: bool = False
+
+    def has(self, *names: str) -> bool:
+        return any(primitive.name in names for primitive in self.primitives)
 
 
 class Assembler:
@@ -71,19 +79,21 @@ class Assembler:
             operands = tuple(map(read, equation.invars))
             if equation.primitive.name == "jit":
                 results = self.add(equation.params["jaxpr"], operands)
-            elif expansion := expansion_of(equation):
-                results = self.add(expansion, operands)
+            elif is_plain_composite(equation):
+                results = self.add(expansion_of(equation), operands)
             else:
                 results = [self.slot() for _ in equation.outvars]
-                own = (equation.primitive, equation.params, operands, tuple(results))
-                self.operations.append(Operation(*own, self._described(equation)))
+                operation = Operation(
+                    equation.primitive,
+                    equation.params,
+                    operands,
+                    tuple(results),
+                    self._described(equation),
+                    bool(operands) and getattr(equation.invars[0].aval, "dtype", None) in _FLOATS,
+                )
+                self.operations.append(operation)
             slots.update(zip(equation.outvars, results, strict=True))
         return [read(atom) for atom in jaxpr.outvars]
-
-    def text(self, *more: Any) -> str:
-        described = [(*op.description, op.inputs, list(op.outputs)) for op in self.operations]
-        parts = [described, self._describe([self.literals, list(self.constants), *more])]
-        return ADDRESS.sub("", repr(parts))
 
     def _constant(self, value: Any, *, inline: bool = False) -> int:
         if jax.dtypes.issubdtype(getattr(value, "dtype", float), jax.dtypes.prng_key):
@@ -104,52 +114,75 @@ class Assembler:
         wrap = functools.partial(jax.random.wrap_key_data, impl=jax.random.key_impl(key))
         return self.add(jax.make_jaxpr(wrap)(words), [self._constant(words)])[0]
 
-    def _described(self, equation: Any) -> tuple[Any, ...]:
+    def _described(self, equation: Any) -> Description:
         name, findings = equation.primitive.name, self.findings
-        findings.primitives.add(name)
-        options = {k: v for k, v in equation.params.items() if k not in _RULES}
-        if name not in ("custom_jvp_call", "custom_vjp_call"):
-            return name, self._describe(options)
-        inner = Assembler(Findings(opaque=findings.opaque), self._depth)
-        described = inner._describe(options)
+        findings.primitives.add(equation.primitive)
+        if name not in _WITH_RULES:
+            describer = _OptionDescriber(findings, self._depth)
+            describer.add_options(name, equation.params)
+            return describer.finished()
+        within = Findings(opaque=findings.opaque)
+        describer = _OptionDescriber(within, self._depth)
+        describer.add_options(name, equation.params)
+        if name == "call_hi_primitive":
+            describer.add(expansion_of(equation))
         # Branches beside an exponential or a logarithm are there for accuracy, as in logaddexp.
-        if inner.findings.primitives.isdisjoint({"exp", "log", "log1p"}):
-            findings.primitives |= inner.findings.primitives
+        if not within.has("exp", "log", "log1p"):
+            findings.primitives |= within.primitives
+        else:
+            findings.primitives |= {own for own in within.primitives if not traits_of(own).kinks}
         findings.reverse_only |= name == "custom_vjp_call"
-        rule, opaque = _rule(_Call(equation), self._depth) if self._depth else ("", [])
-        findings.opaque += opaque
-        return name, described, rule
+        if self._depth:
+            rule, opaque = _rule(_Call(equation), self._depth)
+            describer.include(rule)
+            findings.opaque += opaque
+        return describer.finished()
 
-    def _describe(self, value: Any) -> Any:
-        if isinstance(value, dict):
-            return [(k, self._describe(v)) for k, v in value.items() if v is not None]
-        if isinstance(value, tuple | list):
-            return [self._describe(item) for item in value]
-        if isinstance(value, Jaxpr) or hasattr(value, "consts"):
+
+def describe_code(
+    operations: Sequence[Operation], literals: Mapping[int, Any], *more: Any
+) -> Description:
+    """Of some operations, the numbers that they read, and whatever else tells them from others."""
+    describer = Describer()
+    for operation in operations:
+        describer.include(operation.description)
+        describer.write(f"{operation.inputs}{operation.outputs}")
+    describer.add((literals, *more))
+    return describer.finished()
+
+
+class _OptionDescriber(Describer):
+    """It also looks into jaxprs."""
+
+    def __init__(self, findings: Findings, depth: int) -> None:
+        super().__init__(findings.opaque)
+        self._findings, self._depth = findings, depth
+
+    def add_options(self, name: str, options: Mapping[str, Any]) -> None:
+        self.write(name)
+        for option, value in options.items():
+            if value is None or option in _RULES:
+                continue
+            self.write(option)
+            if option in SIZES:
+                self.add_sizes(value)
+            else:
+                self.add(value)
+
+    def add_object(self, value: Any) -> None:
+        if isinstance(value, Jaxpr | ClosedJaxpr):
             closed = value if hasattr(value, "consts") else ClosedJaxpr(value, ())
-            return _text(closed, self.findings, self._depth)
-        if isinstance(value, np.ndarray | jax.Array):
-            array = np.asarray(value)
-            content = hashlib.sha256(array.tobytes()).hexdigest() if array.ndim else array.item()
-            return array.dtype.str, array.shape, content
-        if isinstance(value, jax.core.ShapedArray):
-            return str(value.dtype), value.shape
-        if callable(value):
-            self.findings.opaque.append(value)
-        return repr(value)
+            self.include(_of_jaxpr(closed, self._findings, self._depth))
+        elif isinstance(value, jax.core.ShapedArray):
+            self.write(f"{value.dtype}{value.shape}")
+        else:
+            super().add_object(value)
 
 
-def _text(closed: Any, findings: Findings, depth: int) -> Any:
+def _of_jaxpr(closed: Any, findings: Findings, depth: int) -> Description:
     inner = Assembler(findings, depth)
     outputs = inner.add(closed, [inner.slot() for _ in closed.jaxpr.invars])
-    return _Verbatim(inner.text(inner.constants, outputs))
-
-
-class _Verbatim(str):
-    """Text that nests in other text without its quotes being escaped again at each level."""
-
-    def __repr__(self) -> str:
-        return str(self)
+    return describe_code(inner.operations, inner.literals, inner.constants, outputs)
 
 
 class _Call:
@@ -157,7 +190,8 @@ class _Call:
 
     def __init__(self, equation: Any) -> None:
         self.equation = equation
-        self.rule = equation.params.get("jvp_jaxpr_fun") or equation.params["bwd"]
+        options = equation.params
+        self.rule = options.get("jvp_jaxpr_fun") or options.get("bwd") or options["_prim"]
 
     def __hash__(self) -> int:
         return id(self.rule)
@@ -167,14 +201,19 @@ class _Call:
 
 
 @functools.lru_cache(maxsize=64)
-def _rule(call: _Call, depth: int) -> tuple[Any, list[Any]]:
+def _rule(call: _Call, depth: int) -> tuple[Description, list[Any]]:
     equation, findings = call.equation, Findings()
-    if (call.rule.debug_info.func_filename or "").startswith(PACKAGE):
-        return "", []
+    source = getattr(call.rule, "debug_info", None)
+    if source is not None and (source.func_filename or "").startswith(PACKAGE):
+        return _NO_RULE, []
     primitive, options = equation.primitive, equation.params
+    if "bwd" in options and options["symbolic_zeros"]:
+        # Such a rule depends on which inputs are perturbed, and JAX keeps only the last trace of
+        # its residuals. A trial would spoil the one that a fit needs.
+        return _NO_RULE, [call]
     operands = [jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype) for v in equation.invars]
     floating = [i for i, v in enumerate(operands) if jnp.issubdtype(v.dtype, jnp.inexact)]
-    live = [i for i in floating if i >= options["num_consts"]]
+    live = [i for i in floating if i >= options.get("num_consts", 0)]
 
     def derivative(*values: Array) -> Any:
         def of_live(*changed: Array) -> Any:
@@ -189,9 +228,10 @@ def _rule(call: _Call, depth: int) -> tuple[Any, list[Any]]:
         return pull_back(results)
 
     try:
-        return _text(jax.make_jaxpr(derivative)(*operands), findings, depth - 1), findings.opaque
+        closed = jax.make_jaxpr(derivative)(*operands)
+        return _of_jaxpr(closed, findings, depth - 1), findings.opaque
     except Exception:  # a rule may refuse inputs that a fit would never differentiate in
-        return "", [call]
+        return _NO_RULE, [call]
 
 
 def _needed(jaxpr: Any) -> list[Any]:

@@ -8,9 +8,11 @@ import jax
 import numpy as np
 
 from gofjax.core import lapack
+from gofjax.core.engine import settings
 from gofjax.core.interpretation import MOST_ELEMENTS, Flatten, Interpretation, lane_of
 from gofjax.core.program_cache import remember, signature
-from gofjax.core.records import PyTree, under_transform, widest_float
+from gofjax.core.promotion import with_standard_promotion
+from gofjax.core.records import PyTree, under_transform
 from gofjax.host.program import Lanes
 
 P = ParamSpec("P")
@@ -36,6 +38,7 @@ def compiler_options() -> dict[str, Any]:
 def in_full_precision(function: Callable[P, T]) -> Callable[P, T]:
     """Trace `function` with true float32 products, where a GPU would keep only 10 bits."""
 
+    @with_standard_promotion
     @functools.wraps(function)
     def call(*args: P.args, **options: P.kwargs) -> T:
         with jax.default_matmul_precision("highest"):  # which holds for this thread alone
@@ -78,10 +81,10 @@ def compiled(function: Callable[P, T]) -> Callable[P, T]:
 def evaluated(compute: Callable[[], T]) -> T:
     """The result of some JAX code that is run once. By itself, JAX would compile each operation."""
     if under_transform():
-        return compute()
+        return in_full_precision(compute)()
     host = Interpretation(compute, of_leaves(compute, {}), ())
     ran = host.begin(()) and host(())
-    return lane_of(ran[0], 0) if ran else jax.tree.map(np.asarray, compute())
+    return lane_of(ran[0], 0) if ran else jax.tree.map(np.asarray, in_full_precision(compute)())
 
 
 def for_each(function: Callable[..., T], calls: Sequence[tuple[Any, ...]]) -> list[T]:
@@ -107,7 +110,7 @@ def _program(
             return of_leaves(function, options)(structure)
         return _Tiered(Interpretation(identity, of_leaves(function, options), args))
 
-    return remember((identity, structure, signature(leaves), widest_float(), nested), build), leaves
+    return remember((identity, structure, signature(leaves), settings(), nested), build), leaves
 
 
 class _Tiered:

@@ -4,9 +4,9 @@ The choice rests on counted work and never on a clock, so a script takes the sam
 """
 
 import collections
-import contextlib
 import dataclasses
 import functools
+import math
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,9 +14,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from gofjax.core.engine import chosen_engine, note_compiling, note_fault, settings
 from gofjax.core.lengths import holds_names, with_named_lengths
 from gofjax.core.program_cache import remember, signature
-from gofjax.core.records import PyTree, widest_float
+from gofjax.core.records import PyTree
 from gofjax.host.collector import collector_paused
 from gofjax.host.meter import SECONDS_PER_ELEMENT, Meter, OverBudget
 from gofjax.host.operation import Unsupported
@@ -59,6 +60,7 @@ class Interpretation:
     def __init__(self, identity: Any, flat: Flatten, args: PyTree, batched: bool = False) -> None:
         leaves, structure = jax.tree.flatten(args)
         self.jitted = flat(structure)
+        self._name = self.jitted.__name__
         trace, self._lengths = _for_any_length(identity, flat, args)
         trace = trace or _traced(self.jitted, leaves)
         self._program, self._results = trace.program, trace.results
@@ -69,6 +71,8 @@ class Interpretation:
             self.extent = self._program.extent(self._lengths)
             fixed, each = SECONDS_TO_COMPILE
             self._compiling = (fixed + each * self.extent.equations) * (_KERNEL if batched else 1)
+            if chosen_engine() == "numpy":
+                self._compiling = math.inf
 
     @functools.cached_property
     def results(self) -> PyTree:
@@ -86,12 +90,12 @@ class Interpretation:
         expected = self._spent * (1 + to_come / max(self._calls, 1))
         self._calls += 1
         if _PASSES * once >= self._compiling or self.extent.largest > MOST_ELEMENTS:
-            self.outgrown = True
+            self._give_way("its arrays are large")
             return False
         # The first repeat of a call goes as that did, and so gives the very same digits.
         self._recent.append(call := hash(tuple(map(_content, leaves))))
         if expected >= self._compiling and self._recent.count(call) != 2:
-            self.outgrown = True
+            self._give_way(f"it has been called {self._calls} times")
         return not self.outgrown
 
     def operands(self, leaves: Sequence[Any]) -> list[np.ndarray]:
@@ -111,16 +115,33 @@ class Interpretation:
         """
         assert self._program is not None
         meter = Meter(self._lengths, self._compiling, calls, scale * self._slowdown, abandoned)
-        with contextlib.suppress(OverBudget, Unsupported, *GIVES_WAY_ON):
+        try:
             results = self._program(meter, operands)
+        except OverBudget:
+            if abandoned is None or not abandoned.is_set():
+                self._give_way("it would take longer than compiling")
+        except Unsupported as lack:
+            self._give_way(f"NumPy has no rule for {lack}")
+        except _faults():
+            self.outgrown = True
+            note_fault(self._name)
+        else:
             self._spent += meter.seconds
             return jax.tree.unflatten(jax.tree.structure(self._results), results), meter
-        self.outgrown |= abandoned is None or not abandoned.is_set()
         return None
+
+    def _give_way(self, reason: str) -> None:
+        self.outgrown = True
+        note_compiling(self._name, reason)
 
     @property
     def _slowdown(self) -> int:
         return _UNCACHED_SLOWDOWN if self.extent.largest > _CACHED_ELEMENTS else 1
+
+
+def _faults() -> tuple[type[Exception], ...]:
+    """Those that XLA covers up. Someone who has asked for NumPy wants to see them."""
+    return () if chosen_engine() == "numpy" else GIVES_WAY_ON
 
 
 def _content(leaf: Any) -> bytes:
@@ -129,6 +150,8 @@ def _content(leaf: Any) -> bytes:
 
 
 def _for_any_length(identity: Any, flat: Flatten, args: PyTree) -> tuple[_Trace | None, Lengths]:
+    if chosen_engine() == "xla":  # which compiles for each length
+        return None, ()
     try:
         named, lengths = with_named_lengths(args)
     except Unsupported:
@@ -144,15 +167,21 @@ def _for_any_length(identity: Any, flat: Flatten, args: PyTree) -> tuple[_Trace 
             return None
         return None if holds_names(trace.results) else trace
 
-    trace = remember((_Trace, identity, structure, signature(leaves), widest_float()), attempt)
+    trace = remember((_Trace, identity, structure, signature(leaves), settings()), attempt)
     return trace, lengths if trace else ()
 
 
 @collector_paused()
 def _traced(function: Callable[..., Any], leaves: list[Any]) -> _Trace:
     closed, results = jax.make_jaxpr(function, return_shape=True)(*leaves)
-    with contextlib.suppress(Unsupported, *GIVES_WAY_ON):
+    if chosen_engine() == "xla":
+        return _Trace(None, results)
+    try:
         return _Trace(HostProgram(closed), results)
+    except Unsupported as lack:
+        note_compiling(function.__name__, f"NumPy has no rule for {lack}")
+    except _faults():
+        note_fault(function.__name__)
     return _Trace(None, results)
 
 

@@ -12,8 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from gofjax.core.records import Array, is_traced
-
-_SINGULAR = frozenset({"div", "pow", "sqrt", "rsqrt", "cbrt", "log", "exp"})
+from gofjax.host.primitives import traits_of
 
 
 def apply(
@@ -25,9 +24,8 @@ def apply(
         return primitive.bind(*values, **primitive.get_bind_params(options))
 
     name = primitive.name
-    may_be_singular = name in _SINGULAR or (name == "integer_pow" and options["y"] < 0)
-    fixed_divisor = name == "div" and isinstance(operands[1], float)
-    if not (guarded and may_be_singular) or fixed_divisor or not is_traced(operands):
+    may_be_singular = traits_of(primitive).singular or (name == "integer_pow" and options["y"] < 0)
+    if not (guarded and may_be_singular) or not is_traced(operands):
         return bind(*operands) if primitive.multiple_results else [bind(*operands)]
     still = lax.stop_gradient(operands)
     value = bind(*still)

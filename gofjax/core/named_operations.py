@@ -1,28 +1,26 @@
 """The operations of a user's function, with names for some of the lengths in them."""
 
 import dataclasses
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Literal, jaxprs_in_params
+from jax.extend.core import jaxprs_in_params
 
-from gofjax.core.assembly import ADDRESS, Operation
+from gofjax.core.assembly import SIZES, Operation
 from gofjax.core.derivatives import jvp_of_perturbed
 from gofjax.core.lengths import substituted
 from gofjax.core.records import Array
-from gofjax.host.graph import expansion_of
+from gofjax.core.rewriting import evaluate
+from gofjax.host.graph import expansion_of, is_plain_composite
 from gofjax.host.operation import Unsupported
+from gofjax.host.primitives import objection
 
 Names = Mapping[int, Any]
 
-_SIZES = "shape new_sizes start_indices limit_indices slice_sizes sizes length".split()
 _BODIES = {"scan": ["jaxpr"], "while": ["cond_jaxpr", "body_jaxpr"], "cond": ["branches"]}
-_DESCRIBED_SIZES = re.compile(rf"(\('(?:{'|'.join(_SIZES)})', )(\[[^]]*|'\d+')")
-_DESCRIBED_SIZE = re.compile(r"'(?:np\.int64\()?(\d+)\)?'")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,29 +35,32 @@ class Length:
         name = names.get(np.asarray(value).item())
         return value if name is None else Length(name, jnp.result_type(value))
 
+    @property
+    def spelled(self) -> str:
+        return f"{self.name} as {self.dtype}"
+
     def value(self) -> Array:
         return jnp.asarray(self.name, self.dtype)
 
 
 def named_operation(operation: Operation, names: Names) -> Operation:
-    """Its description becomes one text, which shows the names wherever they now stand."""
-
-    def spelled(sizes: re.Match[str]) -> str:
-        return sizes[1] + _DESCRIBED_SIZE.sub(lambda n: str(names.get(int(n[1]), n[1])), sizes[2])
-
     primitive, options = _named(operation.primitive, operation.options, names)
-    description = _DESCRIBED_SIZES.sub(spelled, ADDRESS.sub("", repr(operation.description)))
-    return operation._replace(primitive=primitive, options=options, description=(description,))
+    description = operation.description.with_names(names)
+    return operation._replace(primitive=primitive, options=options, description=description)
 
 
 def _named(primitive: Any, options: dict[str, Any], names: Names) -> tuple[Any, dict[str, Any]]:
+    if unknown := objection(primitive, options):
+        raise Unsupported(unknown)
+    if primitive.name == "call_hi_primitive":
+        raise Unsupported("a composite that was traced for one length")
     if primitive.name in ("jit", "custom_jvp_call"):
         return _Call(primitive, options, names), {}
     if any(_has_any(inner, names) for inner in jaxprs_in_params(options)):
         if primitive.name not in _BODIES:
             raise Unsupported(f"a {primitive.name} that was traced for one length")
         options = options | {k: _retraced(options[k], names) for k in _BODIES[primitive.name]}
-    return primitive, options | {k: substituted(options[k], names) for k in _SIZES if k in options}
+    return primitive, options | {k: substituted(options[k], names) for k in SIZES if k in options}
 
 
 def _retraced(closed: Any, names: Names) -> Any:
@@ -77,7 +78,7 @@ def _has_any(jaxpr: Any, names: Names) -> bool:
     variables = [*jaxpr.invars, *(v for equation in jaxpr.eqns for v in equation.outvars)]
     inner = (inner for equation in jaxpr.eqns for inner in jaxprs_in_params(equation.params))
     sizes = [v.aval.shape for v in variables]
-    sizes += [np.ravel(e.params[key]) for e in jaxpr.eqns for key in _SIZES if key in e.params]
+    sizes += [np.ravel(e.params[key]) for e in jaxpr.eqns for key in SIZES if key in e.params]
     return not all(map(names.keys().isdisjoint, sizes)) or any(_has_any(j, names) for j in inner)
 
 
@@ -124,19 +125,11 @@ class _Call:
 
 
 def _evaluate(closed: Any, operands: Sequence[Array], names: Names) -> list[Array]:
-    jaxpr = closed.jaxpr
-    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *operands], strict=True))
+    def step(equation: Any, values: list[Array]) -> list[Array]:
+        if is_plain_composite(equation):
+            return _evaluate(expansion_of(equation), values, names)
+        primitive, options = _named(equation.primitive, equation.params, names)
+        made = primitive.bind(*values, **primitive.get_bind_params(options))
+        return made if primitive.multiple_results else [made]
 
-    def read(atom: Any) -> Any:
-        return atom.val if isinstance(atom, Literal) else values[atom]
-
-    for equation in jaxpr.eqns:
-        taken = list(map(read, equation.invars))
-        if expansion := expansion_of(equation):
-            results = _evaluate(expansion, taken, names)
-        else:
-            primitive, options = _named(equation.primitive, equation.params, names)
-            made = primitive.bind(*taken, **primitive.get_bind_params(options))
-            results = made if primitive.multiple_results else [made]
-        values.update(zip(equation.outvars, results, strict=True))
-    return list(map(read, jaxpr.outvars))
+    return evaluate(closed, operands, step)

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from gofjax.core import export
+from gofjax.core.promotion import relax_members
 from gofjax.core.records import to_host
 from gofjax.core.report import Report
 from gofjax.core.shell import inspects
@@ -40,6 +41,10 @@ class Result(Stored, abc.ABC):
 
     # The attributes that `to_dict` gives, where they are not None.
     figures: ClassVar[str] = ""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        relax_members(cls)
 
     @abc.abstractmethod
     def report(self) -> Report:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 
 # What takes an equation's place, or None to leave it and look within it.
 Rule = Callable[[JaxprEqn], JaxprEqn | None]
@@ -35,6 +35,22 @@ def bound(equation: JaxprEqn, operands: Sequence[Any]) -> list[Any]:
     with equation.ctx.manager:
         results = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
     return results if primitive.multiple_results else [results]
+
+
+def evaluate(
+    closed: Any, operands: Sequence[Any], step: Callable[[JaxprEqn, list[Any]], Sequence[Any]]
+) -> list[Any]:
+    """A jaxpr's results, where `step` gives those of an equation from its operands."""
+    jaxpr, constants = getattr(closed, "jaxpr", closed), getattr(closed, "consts", ())
+    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *operands], strict=True))
+
+    def read(atom: Any) -> Any:
+        return atom.val if isinstance(atom, Literal) else values[atom]
+
+    for equation in jaxpr.eqns:
+        results = step(equation, list(map(read, equation.invars)))
+        values.update(zip(equation.outvars, results, strict=True))
+    return list(map(read, jaxpr.outvars))
 
 
 def operand_types(equation: JaxprEqn) -> list[jax.ShapeDtypeStruct]:

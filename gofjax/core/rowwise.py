@@ -7,20 +7,11 @@ import numpy as np
 from jax.extend.core import jaxprs_in_params
 
 from gofjax.core.compilation import compiled
+from gofjax.core.description import described
 from gofjax.core.records import Array, PyTree, namespace
 from gofjax.core.shell import inspects
 from gofjax.core.tracing import Program, arrays_in
-
-_CALLS = frozenset({"jit", "custom_jvp_call"})
-# These cannot move a value between rows, so long as the row axis comes through whole.
-_SAFE = frozenset(
-    """abs add and atan atan2 broadcast_in_dim ceil clamp concatenate convert_element_type copy cos
-    cosh digamma div dot_general eq erf erfc exp exp2 expm1 floor ge gt integer_pow is_finite le
-    lgamma log log1p logistic lt max min mul ne neg not or pow reduce_max reduce_min reduce_sum rem
-    round rsqrt select_n sign sin sinh slice sqrt square squeeze stop_gradient sub tan tanh
-    transpose""".split()
-)
-
+from gofjax.host.primitives import is_known, traits_of
 
 # Proofs use this many rows. It is prime, so that a function's row axis can be told from its others.
 BLOCK = 4001
@@ -82,7 +73,11 @@ def for_block(whole: Program, rows: int, *args: PyTree) -> Program | None:
 
     def outline(program: Program) -> list[Any]:
         names = [operation.primitive.name for operation in program.code.operations]
-        return [names, repr(program.code.literals), list(map(np.shape, program.constants))]
+        return [
+            names,
+            described(program.code.literals).digest,
+            list(map(np.shape, program.constants)),
+        ]
 
     arrays = arrays_in(args)
     same = outline(block) == outline(whole)  # not so if it uses the number of rows
@@ -96,12 +91,13 @@ def _keeps_rows(jaxpr: Any, rows: int) -> bool:
         taken, made = (
             [v.aval.shape.count(rows) for v in side] for side in (equation.invars, equation.outvars)
         )
-        name = equation.primitive.name
-        if name in _CALLS:
+        traits = traits_of(equation.primitive)
+        if traits.body:
             fine = all(_keeps_rows(inner, rows) for inner in jaxprs_in_params(equation.params))
         else:
-            looks_up = name == "gather" and not taken[0]
-            fine = not any(taken + made) or ((name in _SAFE or looks_up) and set(made) == {1})
+            looks_up = equation.primitive.name == "gather" and not taken[0]
+            safe = (traits.keeps_rows or looks_up) and is_known(equation)
+            fine = not any(taken + made) or (safe and set(made) == {1})
         if not fine:
             return False
     return True

@@ -6,7 +6,6 @@ becomes pytree leaves, and its operations become the key for the compiled progra
 """
 
 import dataclasses
-import hashlib
 from collections.abc import Callable, Mapping
 from traceback import walk_tb
 from typing import Any
@@ -14,33 +13,37 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
-from gofjax.core.assembly import Assembler, Findings, Operation
+from gofjax.core.assembly import Assembler, Findings, Operation, describe_code
 from gofjax.core.compilation import in_full_precision
+from gofjax.core.description import Description
+from gofjax.core.guarded_loops import with_guarded_loops
+from gofjax.core.last_digits import compared_slots, marked
 from gofjax.core.lengths import renamed
 from gofjax.core.limits import apply
 from gofjax.core.named_operations import Length, named_operation
-from gofjax.core.records import Array, PyTree, T, record, replace, static
+from gofjax.core.records import Array, PyTree, T, namespace, record, replace, static
 from gofjax.core.reverse_only import with_forward_mode
+from gofjax.core.rewriting import rewritten
 from gofjax.host.operation import Unsupported
+from gofjax.host.primitives import traits_of
 
 CHANGED = (
     "The model reads a value that has changed since the fit, so it cannot be evaluated at new "
     "points. Restore that value, or fit again."
 )
-# Operations whose derivative can jump.
-_KINKS = frozenset("abs clamp cond max min reduce_max reduce_min select_n sign sort".split())
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Code:
     """A traced function as straight-line operations on numbered slots.
 
-    `text` describes all that they do, apart from any callbacks.
+    `description` says all that they do, apart from what is opaque in the `findings`.
     """
 
     digest: str
-    text: str
+    description: Description
     findings: Findings
     operations: tuple[Operation, ...]
     literals: dict[int, Any]
@@ -50,19 +53,23 @@ class Code:
     output_shapes: PyTree
     source: Callable[..., Any]
     arguments: PyTree
-    pruned: bool
+    # The options of `trace` that it was made with.
+    options: Mapping[str, Any]
+    # The slots whose last digits matter. See `last_digits`.
+    compared: frozenset[int]
     has_names: bool = False
 
     def with_names(self, names: Mapping[int, Any]) -> "Code":
         """The same operations, with these names for some lengths. See `lengths`."""
         operations = tuple(named_operation(operation, names) for operation in self.operations)
-        described = [(op.description, op.inputs, op.outputs) for op in operations]
         literals = {slot: Length.or_literal(v, names) for slot, v in self.literals.items()}
-        typed = [(slot, getattr(v, "dtype", type(v)), v) for slot, v in literals.items()]
-        text = repr((described, typed, self.inputs, self.outputs, self.output_tree))
+        spelled = {slot: v.spelled if type(v) is Length else v for slot, v in literals.items()}
+        wiring = (self.inputs, self.outputs, sorted(self.compared))
+        description = describe_code(operations, spelled, *wiring)
         return dataclasses.replace(
             self,
-            digest=hashlib.sha256(text.encode()).hexdigest()[:32],
+            digest=description.digest,
+            description=description,
             operations=operations,
             literals=literals,
             output_shapes=renamed(self.output_shapes, names),
@@ -70,9 +77,11 @@ class Code:
         )
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Code) and (self.digest, self.findings.opaque) == (
-            other.digest,
-            other.findings.opaque,
+        return (
+            isinstance(other, Code)
+            and self.digest == other.digest
+            and self.output_tree == other.output_tree
+            and self.findings.opaque == other.findings.opaque
         )
 
     def __hash__(self) -> int:
@@ -82,7 +91,7 @@ class Code:
         return f"Code({self.digest})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (self.source, self.arguments, self.digest, self.pruned)
+        return _restore, (self.source, self.arguments, self.digest, self.options)
 
 
 @record
@@ -100,32 +109,48 @@ class Program:
         def run(*arrays: Array) -> list[Array]:
             slots = {i: v.value() if type(v) is Length else v for i, v in code.literals.items()}
             slots.update(zip(code.inputs, arrays, strict=True))
-            for primitive, options, inputs, outputs, _ in code.operations:
-                values = apply(primitive, options, [slots[i] for i in inputs], guarded)
+            for primitive, options, inputs, outputs, *_ in code.operations:
+                operands = [slots[i] for i in inputs]
+                if primitive is lax.div_p and inputs[1] in code.literals:
+                    values = [_over_a_constant(*operands)]
+                else:
+                    values = apply(primitive, options, operands, guarded)
                 slots.update(zip(outputs, values, strict=True))
+                for slot in code.compared.intersection(outputs):
+                    slots[slot] = marked(slots[slot])
             return [jnp.asarray(slots[i]) for i in code.outputs]
 
-        function = with_forward_mode(run, trace) if code.findings.reverse_only else run
+        function = with_forward_mode(run, _trace_ours) if code.findings.reverse_only else run
         return code.output_tree.unflatten(function(*arrays_in(args), *self.constants))
+
+    def traced_again(self) -> "Program":
+        """A snapshot of the same function, with what it reads now."""
+        return trace(self.code.source, *self.code.arguments, **self.code.options)
 
     def for_arguments(self, *args: PyTree) -> "Program":
         """The same function for other shapes; refused if what it reads has since changed."""
         if self.code.has_names:
             raise Unsupported("tracing a user's function again")
-        again = trace(self.code.source, *self.code.arguments)
+        again = self.traced_again()
         if again.code.digest != self.code.digest or not all(
             map(_same, again.constants, self.constants)
         ):
             raise ValueError(CHANGED)
-        return trace(self.code.source, *args)
+        return trace(self.code.source, *args, **self.code.options)
 
 
 def trace(
-    function: Callable[..., Any], *args: PyTree, name: str = "the model", prune: bool = False
+    function: Callable[..., Any],
+    *args: PyTree,
+    name: str = "the model",
+    parameters: int = 1,
+    ours: bool = False,
 ) -> Program:
     """Snapshot `function` for arguments shaped like `args`. `name` appears in errors.
 
-    With `prune`, whatever it computes and does not return is left out.
+    So many of the first arguments are `parameters` or random, and the rest are data. If the
+    function is `ours`, whatever it computes and does not return is left out, and any user's
+    function within it has been prepared for batching already.
     """
     leaves, structure = jax.tree.flatten(args)
     leaves = [_abstract(leaf) if _is_array(leaf) else leaf for leaf in leaves]
@@ -159,13 +184,26 @@ def trace(
             "Write it with jax.numpy: `import jax.numpy as jnp`, then jnp.exp for np.exp or "
             "math.exp, and jnp.asarray(table) for a pandas column or a NumPy array to index."
         ) from error
-    return _assemble(closed, shapes, function, jax.tree.unflatten(structure, leaves), prune)
+    if not ours:
+        closed = with_guarded_loops(rewritten(closed, _one_lane_at_a_time))
+    arguments = jax.tree.unflatten(structure, leaves)
+    return _assemble(closed, shapes, function, arguments, parameters, ours)
 
 
 def may_have_kinks(tree: PyTree) -> bool:
     """Whether a derivative can jump in any of the guarded programs in `tree`."""
-    nodes = jax.tree.leaves(tree, is_leaf=_is_program)
-    return any(_is_program(n) and n.guarded and n.code.findings.primitives & _KINKS for n in nodes)
+    programs = (program for program in programs_in(tree) if program.guarded)
+    return any(traits_of(own).kinks for one in programs for own in one.code.findings.primitives)
+
+
+def may_not_return(tree: PyTree) -> bool:
+    """Whether a program in `tree` could raise or go on for ever, as an ODE solver given NaN does."""
+    names = ("while", "pure_callback", "io_callback")
+    return any(program.code.findings.has(*names) for program in programs_in(tree))
+
+
+def programs_in(tree: PyTree) -> list[Program]:
+    return list(filter(_is_program, jax.tree.leaves(tree, is_leaf=_is_program)))
 
 
 def unguarded(tree: T) -> T:
@@ -177,33 +215,66 @@ def unguarded(tree: T) -> T:
     )
 
 
+def _over_a_constant(dividend: Array, divisor: Any) -> Array:
+    """XLA multiplies by the reciprocal. Written out, that rounds alike on both engines."""
+    dtype = jnp.result_type(divisor)
+    if not jnp.issubdtype(dtype, jnp.floating):
+        return lax.div(dividend, divisor)
+    with np.errstate(all="ignore"):
+        return lax.mul(dividend, 1 / namespace(divisor).asarray(divisor, dtype))
+
+
+def _one_lane_at_a_time(equation: Any) -> Any:
+    """A callback that does not say how to batch it is called once for each replicate."""
+    if equation.primitive.name != "pure_callback" or equation.params["vmap_method"] is not None:
+        return None
+    return equation.replace(params=equation.params | {"vmap_method": "sequential"})
+
+
+def _trace_ours(function: Callable[..., Any], *args: PyTree) -> Program:
+    return trace(function, *args, ours=True)
+
+
 def _assemble(
-    closed: Any, shapes: PyTree, source: Callable[..., Any], args: PyTree, prune: bool
+    closed: Any,
+    shapes: PyTree,
+    source: Callable[..., Any],
+    args: PyTree,
+    parameters: int,
+    ours: bool,
 ) -> Program:
     assembler = Assembler(Findings())
     inputs = [assembler.slot() for _ in closed.jaxpr.invars]
-    outputs = assembler.add(closed, inputs, prune)
+    outputs = assembler.add(closed, inputs, prune=ours)
+    operations, literals = tuple(assembler.operations), assembler.literals
+    generic = inputs[: len(arrays_in(args[:parameters]))]
+    compared = frozenset() if ours else compared_slots(operations, literals, generic, outputs)
     tree = jax.tree.structure(shapes)
-    text = assembler.text(outputs, str(tree), closed.in_avals)
+    types = [(str(aval.dtype), aval.shape) for aval in closed.in_avals]
+    wiring = (list(assembler.constants), outputs, sorted(compared), tree, types)
+    description = describe_code(operations, literals, *wiring)
     code = Code(
-        hashlib.sha256(text.encode()).hexdigest()[:32],
-        text,
-        assembler.findings,
-        tuple(assembler.operations),
-        assembler.literals,
-        (*inputs, *assembler.constants),
-        tuple(outputs),
-        tree,
-        shapes,
-        source,
-        args,
-        prune,
+        digest=description.digest,
+        description=description,
+        findings=assembler.findings,
+        operations=operations,
+        literals=literals,
+        inputs=(*inputs, *assembler.constants),
+        outputs=tuple(outputs),
+        output_tree=tree,
+        output_shapes=shapes,
+        source=source,
+        arguments=args,
+        options={"parameters": parameters, "ours": ours},
+        compared=compared,
     )
     return Program(tuple(assembler.constants.values()), code)
 
 
-def _restore(source: Callable[..., Any], arguments: PyTree, digest: str, prune: bool) -> Code:
-    code = trace(source, *arguments, prune=prune).code
+def _restore(
+    source: Callable[..., Any], arguments: PyTree, digest: str, options: Mapping[str, Any]
+) -> Code:
+    code = trace(source, *arguments, **options).code
     if code.digest != digest:
         raise ValueError("The model has changed since this result was pickled; fit it again.")
     return code

@@ -60,7 +60,7 @@ class CustomFamily(Family):
 
     def refreshed(self) -> Family:
         def again(program: Program | None) -> Any:
-            return program and trace(program.code.source, *program.code.arguments)
+            return program and program.traced_again()
 
         return replace(
             self, log_density=again(self.log_density), distribution=again(self.distribution)

@@ -108,7 +108,7 @@ def _pose(fit_one: Callable[..., Fit], *data: Array) -> Program:
             raise TypeError("fit_one must return a fit whole, as gj.curve_fit does.")
         return with_variance(fit.problem, np.ones((), fit.space.dtype)), fit.estimator
 
-    return unguarded(trace(posed, *data, name="fit_one", prune=True))  # its model has its guards
+    return unguarded(trace(posed, *data, name="fit_one", ours=True))  # its model has its guards
 
 
 def _solve(job: "_Many", plan: Plan) -> Fit:
@@ -205,7 +205,7 @@ def _posed(job: _Many, *, entries: tuple[int, ...] | None) -> PyTree:
         return whole if entries is None else [jax.tree.leaves(whole)[i] for i in entries]
 
     indices = jnp.arange(len(job.datasets[0]))
-    if "while" in job.program.code.findings.primitives:  # posing is itself a search
+    if job.program.code.findings.has("while"):  # posing is itself a search
         return lax.map(pose, indices, batch_size=64)
     return jax.vmap(pose)(indices)
 

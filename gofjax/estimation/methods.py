@@ -93,7 +93,9 @@ def _from_function(function: Callable[[PyTree], PyTree], problem: Problem) -> Fr
     simulated = for_simulation(problem, space.start, raw=True)
     raw = raw_data(simulated, simulated.units)
     shape = replace(space, values=None, lower=None, upper=None)
-    program = trace(functools.partial(_to_theta, function, shape, space.dtype), raw, name="method")
+    program = trace(
+        functools.partial(_to_theta, function, shape, space.dtype), raw, name="method", parameters=0
+    )
     label = getattr(function, "__name__", "<lambda>").replace("<lambda>", "given")
     return FromFunction(program, simulated, simulated.units, label)
 

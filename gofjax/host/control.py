@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gofjax.host.operation import Function, Operation
+from gofjax.host.primitives import scan_layout
 
 Values = Sequence[np.ndarray]
 # From a jaxpr, a function of a meter and a list of values.
@@ -69,10 +70,7 @@ def _where(tests: np.ndarray, fresh: Values, stale: Values) -> list[np.ndarray]:
 
 def _scan(op: Operation, prepare: Prepare) -> Function:
     options, body = op.options, prepare(op.options["jaxpr"])
-    if "num_consts" in options:
-        fixed, carried = options["num_consts"], options["num_carry"]
-    else:
-        fixed, carried, _ = map(len, options["ft_in"].unpack())
+    fixed, carried = scan_layout(options)
     order = range(options["length"])[:: -1 if options["reverse"] else 1]
     types = options["jaxpr"].out_avals[carried:]
 

@@ -16,7 +16,7 @@ F = TypeVar("F", bound=Function)
 _UFUNCS: dict[str, Function] = {
     name: getattr(np, name)
     for name in """abs acos acosh add asin asinh atan atan2 atanh cbrt ceil cos cosh exp exp2 expm1
-    floor log log1p nextafter sign sin sinh sqrt square tan tanh""".split()
+    floor log log2 log1p nextafter sign sin sinh sqrt square tan tanh""".split()
 } | {
     "add_any": np.add,
     "sub": np.subtract,
@@ -35,6 +35,15 @@ _UFUNCS: dict[str, Function] = {
     "not": np.invert,
     "is_finite": np.isfinite,
     "shift_left": np.left_shift,
+    "mul": np.multiply,
+    "fmuladd": lambda a, b, c: a * b + c,
+    "one_minus_square": lambda x: (1 + x) * (1 - x),
+    "exp2m1": lambda x: np.where(abs(x) < 1, np.expm1(x * math.log(2)), np.exp2(x) - 1),
+    "log2p1": lambda x: np.log1p(x) / math.log(2),
+    "asinpi": lambda x: np.asin(x) / math.pi,
+    "acospi": lambda x: np.acos(x) / math.pi,
+    "atanpi": lambda x: np.atan(x) / math.pi,
+    "atan2pi": lambda y, x: np.atan2(y, x) / math.pi,
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "logistic": lambda x: 1 / (1 + np.exp(-x)),
     "clamp": lambda low, x, high: np.minimum(np.maximum(x, low), high),
@@ -115,11 +124,30 @@ def _polygamma(op: Operation) -> Function:
     return lambda order, x: polygamma(order, x).astype(op.dtype, copy=False)
 
 
-@elementwise("mul")
-def _multiply(op: Operation) -> Function:
-    if op.dtypes[0] != op.dtype:
-        raise Unsupported("a product of another type")
-    return np.multiply
+def _sin_pi(x: np.ndarray) -> np.ndarray:
+    """sin(πx), with the argument reduced exactly, so that it is 0 at whole numbers."""
+    turn = np.fmod(abs(x), 2)
+    half = np.rint(turn)
+    return np.sin(math.pi * np.where(half == 1, half - turn, turn - half)) * np.copysign(1, x)
+
+
+def _cos_pi(x: np.ndarray) -> np.ndarray:
+    turn = np.fmod(abs(x), 2)
+    return np.sin(math.pi * (0.5 - np.minimum(turn, 2 - turn)))
+
+
+ELEMENTWISE["sinpi"] = functools.partial(always, _sin_pi)
+ELEMENTWISE["cospi"] = functools.partial(always, _cos_pi)
+ELEMENTWISE["tanpi"] = functools.partial(always, lambda x: _sin_pi(x) / _cos_pi(x))
+
+
+@elementwise("polynomial")
+def _polynomial(op: Operation) -> Function:
+    def horner(x: np.ndarray, *coefficients: np.ndarray) -> np.ndarray:
+        """The constant term comes first."""
+        return functools.reduce(lambda total, term: total * x + term, reversed(coefficients))
+
+    return horner
 
 
 @elementwise("div")

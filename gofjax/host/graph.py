@@ -11,19 +11,11 @@ from jax.extend.core import Literal
 from gofjax.host.elementwise import EQUIVALENTS
 from gofjax.host.keys import joined
 from gofjax.host.operation import Unsupported
+from gofjax.host.primitives import traits_of
 from gofjax.host.subnormals import flushed
 
-_CALLS = {
-    "jit": "jaxpr",
-    "remat2": "jaxpr",
-    "closed_call": "call_jaxpr",
-    "custom_jvp_call": "call_jaxpr",
-    "custom_vjp_call": "call_jaxpr",
-}
-_UNCHANGED = frozenset(
-    {"stop_gradient", "copy", "optimization_barrier", "random_clone", "device_put"}
-)
-_COMPOSITES = frozenset({"SearchSorted", "Einsum", "Nonzero"})
+# These have no derivative rule but that of their expansion.
+_PLAIN_COMPOSITES = frozenset({"SearchSorted", "Einsum", "Nonzero"})
 _DTYPES = {dtype: dtype for dtype in map(np.dtype, "?bBhHiIlLqQfd")}
 
 
@@ -41,6 +33,8 @@ def stored_type(dtype: Any) -> np.dtype:
         return own
     if str(dtype) == "key<fry>":
         return np.dtype(np.uint64)
+    if dtype == jax.dtypes.float0:  # the tangent of an integer, which nothing reads
+        return np.dtype(bool)
     raise Unsupported(f"values of type {dtype}")
 
 
@@ -48,7 +42,8 @@ def with_lane(value: Any, dtype: Any) -> np.ndarray:
     """A value that all the lanes share."""
     if dtype in _DTYPES:
         return np.asarray(value, dtype)[..., None]
-    stored_type(dtype)
+    if stored_type(dtype) == bool:
+        return np.zeros((*np.shape(value), 1), bool)
     words = np.asarray(jax.random.key_data(value))
     return joined(words[..., :1], words[..., 1:])
 
@@ -65,20 +60,23 @@ def equivalent_of(equation: Any) -> Any:
 
 
 def expansion_of(equation: Any) -> Any:
-    """The jaxpr of a part of `jax.numpy` that, from JAX 0.12, is one primitive until lowered."""
-    if type(equation.params.get("_prim")).__name__ not in _COMPOSITES:
-        return None
+    """The jaxpr of a composite: a function that, from JAX 0.12, is one primitive until lowered."""
     lowered = functools.partial(equation.primitive.to_lojax, **equation.params)
     return jax.make_jaxpr(lowered)(*(atom.aval for atom in equation.invars))
+
+
+def is_plain_composite(equation: Any) -> bool:
+    """Whether its expansion may stand in for it before it is differentiated."""
+    return type(equation.params.get("_prim")).__name__ in _PLAIN_COMPOSITES
 
 
 def body_of(equation: Any) -> tuple[Any, list[Any]] | None:
     """If an equation only calls a jaxpr: that, and its operands."""
     name, options, operands = equation.primitive.name, equation.params, equation.invars
-    if name in _CALLS:
-        return None if equivalent_of(equation) else (options[_CALLS[name]], operands)
-    if name == "call_hi_primitive" and (expansion := expansion_of(equation)):
-        return expansion, operands
+    if body := traits_of(equation.primitive).body:
+        return None if equivalent_of(equation) else (options[body], operands)
+    if name == "call_hi_primitive":
+        return expansion_of(equation), operands
     if name == "cond" and (platforms := options.get("branches_platforms")):
         ours = next(i for i, names in enumerate(platforms) if names is None or "cpu" in names)
         return options["branches"][ours], operands[1:]
@@ -93,7 +91,7 @@ def passes_through(equation: Any) -> bool:
     name = equation.primitive.name
     if name == "convert_element_type":
         return equation.invars[0].aval.dtype == equation.outvars[0].aval.dtype
-    return name in _UNCHANGED
+    return traits_of(equation.primitive).identity
 
 
 class Graph:
@@ -103,6 +101,8 @@ class Graph:
         self.constants: dict[int, np.ndarray] = {}
         self._nodes: list[Node] = []
         self._known: dict[Any, Any] = {}
+        # Arrays are known by their identity, which a freed one would pass on to another.
+        self._arrays: list[Any] = []
         self.size = self.inputs = len(closed.jaxpr.invars)
         self.outputs = self._add(closed, range(self.inputs))
 
@@ -152,5 +152,6 @@ class Graph:
         if (number := self._known.get(key)) is None:
             number = self._known[key] = self.size
             self.constants[number] = flushed(array)
+            self._arrays.append(value)
             self.size += 1
         return number

@@ -7,7 +7,16 @@ from typing import Any
 import numpy as np
 from jax.lax import GatherScatterMode
 
-from gofjax.host.operation import RULES, Function, Operation, Shape, in_step, rule, spread
+from gofjax.host.operation import (
+    RULES,
+    Function,
+    Operation,
+    Shape,
+    Unsupported,
+    in_step,
+    rule,
+    spread,
+)
 
 _UPDATES: dict[str, Any] = {
     "scatter": None,
@@ -93,6 +102,14 @@ def _written(
     return result
 
 
+def _mode(op: Operation) -> GatherScatterMode:
+    """What becomes of an index that is out of bounds."""
+    mode = op.options["mode"]
+    if mode.name not in ("CLIP", "FILL_OR_DROP", "PROMISE_IN_BOUNDS"):
+        raise Unsupported(f"indexing in the mode {mode.name}")
+    return mode
+
+
 @rule("gather")
 def _gather(op: Operation) -> Function:
     numbers, shape = op.options["dimension_numbers"], op.shape
@@ -105,7 +122,7 @@ def _gather(op: Operation) -> Function:
         numbers.start_index_map,
         dict(zip(numbers.operand_batching_dims, numbers.start_indices_batching_dims, strict=True)),
     )
-    fills = op.options["mode"] == GatherScatterMode.FILL_OR_DROP
+    fills = _mode(op) == GatherScatterMode.FILL_OR_DROP
 
     def gather(operand: np.ndarray, indices: np.ndarray) -> np.ndarray:
         positions, outside = windows(indices)
@@ -131,7 +148,7 @@ def _scatter(combine: Any, op: Operation) -> Function:
         numbers.scatter_dims_to_operand_dims,
         dict(zip(*batches, strict=True)),
     )
-    drops = op.options["mode"] != GatherScatterMode.CLIP
+    drops = _mode(op) != GatherScatterMode.CLIP
 
     def scatter(operand: np.ndarray, indices: np.ndarray, updates: np.ndarray) -> np.ndarray:
         positions, outside = windows(indices)

@@ -16,6 +16,8 @@ _BLOCK = 32
 
 @rule("dot_general")
 def _dot(op: Operation) -> Function:
+    if not isinstance(op.options["precision"], tuple | None):
+        raise Unsupported("a product by a stated algorithm")
     (summed, batches), shape, dtype = op.options["dimension_numbers"], op.shape, op.dtype
     if [len(s) for s in op.shapes] == [1, 1] and summed[0] and op.dtypes == [dtype, dtype]:
         return _inner
@@ -95,17 +97,12 @@ def _cholesky(op: Operation) -> Function:
 
 @rule("eigh")
 def _eigh(op: Operation) -> Function:
-    if op.options["subset_by_index"]:
-        raise Unsupported("some of the eigenvalues")
     side: Any = "L" if op.options["lower"] else "U"
     return functools.partial(_factorised, lambda stack: np.linalg.eigh(stack, side)[::-1])
 
 
 @rule("svd")
 def _svd(op: Operation) -> Function:
-    if op.options["subset_by_index"]:
-        raise Unsupported("some of the singular values")
-
     def svd(stack: np.ndarray) -> list[np.ndarray]:
         if not op.options["compute_uv"]:
             return [np.linalg.svdvals(stack)]

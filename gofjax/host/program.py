@@ -15,6 +15,7 @@ from gofjax.host.control import CONTROL
 from gofjax.host.graph import body_of, equivalent_of, passes_through, stored_type, with_lane
 from gofjax.host.meter import Meter
 from gofjax.host.operation import ELEMENTWISE, RULES, Unsupported
+from gofjax.host.primitives import objection
 from gofjax.host.routine import prepared
 from gofjax.host.sizes import Lengths, resolved
 from gofjax.host.subnormals import flushed
@@ -79,6 +80,8 @@ def _survey(jaxpr: Any) -> collections.Counter[Any]:
         name = equation.primitive.name
         if not equation.outvars:
             continue
+        if unknown := objection(equation.primitive, equation.params):
+            raise Unsupported(unknown)
         if (equivalent := equivalent_of(equation)) and not isinstance(equivalent, np.ufunc):
             shapes.update(_survey(equation.params["call_jaxpr"].jaxpr))
         elif name in ELEMENTWISE or name in RULES or equivalent:
@@ -91,5 +94,5 @@ def _survey(jaxpr: Any) -> collections.Counter[Any]:
             for inner in map(_survey, jaxprs_in_params(equation.params)):
                 shapes.update({(shape, outer + more): n for (shape, outer), n in inner.items()})
         elif not (passes_through(equation) or name == "platform_index"):
-            raise Unsupported(name)
+            raise Unsupported(f"the operation {name}")
     return _surveys.setdefault(jaxpr, shapes)

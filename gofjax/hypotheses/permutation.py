@@ -131,7 +131,7 @@ def _difference(
     if censored is not None and statistic not in ("ranks", "logrank"):
         raise ValueError('Censored values can be compared only by their order. Use "logrank".')
     if callable(statistic):
-        program = trace(statistic, *arrays, name="statistic")
+        program = trace(statistic, *arrays, name="statistic", parameters=0)
         if getattr(program.code.output_shapes, "size", None) != 1:
             raise ValueError("statistic must return one number, given an array for each sample.")
         name = getattr(statistic, "__name__", "<lambda>").replace("<lambda>", "a statistic")

@@ -244,7 +244,7 @@ def _on_bound(problem: Problem, held: Space, test: Contrast) -> int:
 
 def _test(problem: Problem, held: Space, spec: Any) -> Any:
     if callable(spec):
-        return _OfData(trace(spec, data_for_statistic(problem), name="a test"))
+        return _OfData(trace(spec, data_for_statistic(problem), name="a test", parameters=0))
     name, _, side = str(spec).partition(" ")
     require_choice("tests", name, [*CONTRASTS, *_OF_FIT])
     if name in _OF_FIT:

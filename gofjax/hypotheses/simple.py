@@ -163,7 +163,9 @@ def error_curve(
     countable = statistic is None and all(map(draws_whole_numbers, problems))
     if countable and (exact := _enumerate(*problems)):
         return _curve(exact[0], exact[1], exact[2], None, name)
-    program = statistic and trace(statistic, data_for_statistic(problems[0]), name="statistic")
+    program = statistic and trace(
+        statistic, data_for_statistic(problems[0]), name="statistic", parameters=0
+    )
     jobs = [_Statistic(problem, problems[0], problems[1], program) for problem in problems]
     values = [replicate(job, count, plan.part(i))[0] for i, job in enumerate(jobs)]
     return dataclasses.replace(separation(*values), name=name)

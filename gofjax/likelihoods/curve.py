@@ -162,7 +162,13 @@ class Curve(OfFunction):
 
     def _varying(self, model: CurveModel, space: Space) -> VaryingSigma:
         params, one = space.unpack(space.start), np.ones((), space.dtype)
-        sigma = trace(Arguments(self.sigma, 1, "sigma").spread(params), params, one, name="sigma")
+        sigma = trace(
+            Arguments(self.sigma, 1, "sigma").spread(params),
+            params,
+            one,
+            name="sigma",
+            parameters=2,
+        )
         if getattr(sigma.code.output_shapes, "shape", None) != ():
             raise ValueError("sigma(mean, ...) must give one error for one value of the curve.")
         return VaryingSigma(**vars(model), sigma=sigma, scatter_parameters=tuple(self._scatter))

@@ -246,7 +246,7 @@ def _for_block(density: Any, params: PyTree, data: PyTree, size: int) -> Any:
 def _trace_sampler(sample: Sampler, params: PyTree, data: PyTree, kept: Array | None) -> Any:
     like = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), data)
     draw = functools.partial(_draw_like, sample, like, kept)
-    return trace(draw, np.zeros(2, np.uint32), params, name="sample")
+    return trace(draw, np.zeros(2, np.uint32), params, name="sample", parameters=2)
 
 
 def _draw_like(sample: Sampler, like: PyTree, kept: Any, words: Array, params: PyTree) -> PyTree:

@@ -7,12 +7,15 @@ from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from gofjax.core.compilation import compiled
 from gofjax.core.layout import Layout
 from gofjax.core.parameters import Space
 from gofjax.core.records import Array, PyTree, record, replace, static
+from gofjax.core.tracing import may_not_return
 from gofjax.likelihoods.model import Bound, C, Model, Point, offers
 from gofjax.likelihoods.observations import Observations
 
@@ -138,7 +141,19 @@ class Problem:
 
     @compiled  # so that it is traced once, wherever a solver calls it
     def cost(self, theta: Array) -> Array:
-        return total(at.cost(theta) for at in self.at(theta))
+        theta, spoilt = self.harmless(theta)
+        return spoilt(total(at.cost(theta) for at in self.at(theta)))
+
+    def harmless(self, theta: Array) -> tuple[Array, Callable[[Array], Array]]:
+        """A point that the model can be given in place of `theta`, and what to make of its cost.
+
+        A failed step is NaN, and is known by its NaN cost. But a user's loop may not survive it.
+        """
+        if not may_not_return(self):
+            return theta, lambda cost: cost
+        finite = jnp.isfinite(theta).all()
+        safe = jnp.where(finite, theta, lax.stop_gradient(self.space.start))
+        return safe, lambda cost: jnp.where(finite, cost, jnp.nan)
 
     def log_likelihood(self, theta: Array) -> Array:
         return total(at.log_likelihood for at in self.at(theta))

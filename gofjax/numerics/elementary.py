@@ -174,7 +174,8 @@ def power(base: Array, exponent: Array) -> Array:
     size = jnp.where(
         (exponent == 0) | (jnp.abs(base) == 1) & (exponent == exponent) | (base == 1), 1, size
     )
-    return jnp.where(base < 0, sign * size, size)
+    odd = (exponent == jnp.floor(exponent)) & (sign < 0)
+    return jnp.where((base < 0) | jnp.signbit(base) & odd, sign * size, size)
 
 
 def _sign_of_turns(whole: Array) -> Array:

@@ -30,7 +30,7 @@ class MedianOfRanks:
         ranks = ranks.astype(np.float32)  # which sums in the widest vectors
 
         def narrow(bit: Array, low: Array) -> Array:
-            trial = low + jnp.exp2(bits - 1 - bit).round().astype(np.float32)
+            trial = low + jnp.left_shift(1, bits - 1 - bit).astype(np.float32)
             return jnp.where(jnp.sum(ranks < trial, dtype=np.float32) < needed, trial, low)
 
         lower = upper = lax.fori_loop(0, bits, narrow, np.float32(0))

@@ -60,11 +60,11 @@ class Quantity:
 
 
 def trace_flat(
-    function: Callable[..., PyTree], dtype: object, *args: PyTree, name: str
+    function: Callable[..., PyTree], dtype: object, *args: PyTree, name: str, parameters: int = 1
 ) -> tuple[Program, Layout]:
     """A snapshot of `function` that returns one flat vector, and the layout of its real result."""
     flattened = _Flattened(function, dtype, name)
-    program = trace(flattened, *args, name=name)
+    program = trace(flattened, *args, name=name, parameters=parameters)
     return program, flattened.layout
 
 

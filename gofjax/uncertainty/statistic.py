@@ -116,7 +116,9 @@ class Statistic(Resampling):
 
         def snapshot(arrays: list[Array]) -> Statistic:
             name, (function, arrays) = name_of(statistic, arrays), prepared(statistic, arrays)
-            program, layout = trace_flat(function, widest_float(), *arrays, name="statistic")
+            program, layout = trace_flat(
+                function, widest_float(), *arrays, name="statistic", parameters=0
+            )
             grouped = [_grouped(array, designs[0]) for array in arrays]
             by_row = paired and clusters is None
             sums = function if isinstance(function, FromMoments) and by_row else None

@@ -50,8 +50,8 @@ def draws(fit, count=5000, **options):
 
 def test_four_devices_give_the_same_replicates(fit, tmp_path):
     script = f"""
-from gofjax.core import interpretation
-interpretation.SECONDS_TO_COMPILE = (0, 0)
+import os
+os.environ["GOFJAX_ENGINE"] = "xla"
 draws = gj.bootstrap(fit, 5001, kind="parametric")
 np.save({str(tmp_path / "draws.npy")!r}, draws.values)
 from gofjax.batch.runner import Runner
@@ -273,8 +273,8 @@ def test_old_programs_are_dropped(monkeypatch):
 @pytest.mark.slow
 def test_the_persistent_cache_serves_a_second_process(tmp_path):
     script = """
-from gofjax.core import interpretation
-interpretation.SECONDS_TO_COMPILE = (0, 0)
+import os
+os.environ["GOFJAX_ENGINE"] = "xla"
 misses = []
 jax.monitoring.register_event_listener(lambda event, **_: misses.append("cache_misses" in event))
 counts = gj.fit_counts(lambda m: m, [3, 1, 5], [1], bounds={"m": (0, None)})

@@ -116,3 +116,25 @@ def test_a_model_may_hold_a_random_key():
         assert_allclose(fit(seed).params["a"], 1 / jax.random.uniform(jax.random.key(seed)))
     draws = gj.bootstrap(fit(1), 2000, kind="parametric")
     assert_allclose(draws.stderr["a"], fit(1).stderr["a"], rtol=0.06)
+
+
+@pytest.mark.parametrize("kind", [np.float64, np.array, jnp.asarray, float])
+def test_constants_that_print_alike_are_told_apart(kind):
+    x = np.arange(20.0)
+    with np.printoptions(precision=1, legacy="1.13"):
+        for t0 in map(kind, 1.7e9 + np.arange(3.0)):
+
+            def model(t, a, k, t0=t0):
+                return a * jnp.exp(-k * (t - t0))
+
+            fit = gj.curve_fit(model, float(t0) + x, 5 * np.exp(-0.3 * x), [4, 0.2], sigma=0.01)
+            assert_allclose(fit.params["a"], 5)
+
+
+def test_a_transform_that_prints_alike_is_told_apart():
+    def predicted(shift):
+        fit = gj.ols("y ~ center(t)", {"t": 1.7e9 + shift + X, "y": X + np.cos(9 * X) / 99})
+        return gj.predict(gj.assume(fit, {"center(t)": 1.0}), {"t": [1.7e9]}).value
+
+    with np.printoptions(precision=1, legacy="1.13"):
+        assert_allclose(predicted(0) - predicted(3), 3, 1e-6)

@@ -18,9 +18,8 @@ from gofjax.core.compilation import compiled, for_each
 
 
 @pytest.fixture(autouse=True)
-def nothing_remembered(monkeypatch, pytestconfig):
-    if pytestconfig.getoption("compiled"):
-        pytest.skip("these are about the choice that --compiled makes")
+def nothing_remembered(monkeypatch):
+    monkeypatch.delenv("GOFJAX_ENGINE", raising=False)  # these are about the choice that it makes
     monkeypatch.setattr(program_cache, "_programs", collections.OrderedDict())
     jax.clear_caches()
 
@@ -94,10 +93,11 @@ def test_a_model_that_numpy_cannot_run_is_compiled(compilations):
     assert programs(compilations) == ["jit(gofjax_estimate)"]
 
 
-def test_a_fault_in_the_interpreter_does_not_reach_the_user(monkeypatch):
+def test_a_fault_in_the_interpreter_does_not_reach_the_user(monkeypatch, caplog):
     monkeypatch.setattr(interpretation, "GIVES_WAY_ON", (Exception,))
     monkeypatch.setattr(interpretation.HostProgram, "__call__", lambda *_: 1 / 0)
     assert compiled(lambda x: 2 * x)(3.0) == 6
+    assert "NumPy failed to run it" in caplog.text and "ZeroDivisionError" in caplog.text
 
 
 def test_a_result_shares_no_memory_with_an_argument_or_a_constant():
@@ -125,6 +125,5 @@ def test_hard_replicates_are_the_same_either_way(case, monkeypatch):
         return result.values if hasattr(result, "values") else result.null_distribution
 
     interpreted = replicates()
-    monkeypatch.setattr(program_cache, "_programs", collections.OrderedDict())
-    monkeypatch.setattr(interpretation, "SECONDS_TO_COMPILE", (0, 0))
+    monkeypatch.setenv("GOFJAX_ENGINE", "xla")
     assert_allclose(interpreted, replicates(), rtol=1e-6)

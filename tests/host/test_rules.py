@@ -10,12 +10,14 @@ import threadpoolctl
 from hypothesis import given
 from hypothesis import strategies as st
 from jax import lax
+from jax._src.interpreters import mlir
 from jax.scipy import special
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gofjax.host import blas
 from gofjax.host.meter import Meter
 from gofjax.host.operation import ELEMENTWISE, RULES, Unsupported
+from gofjax.host.primitives import TRAITS
 from gofjax.host.program import HostProgram, Lanes
 from gofjax.numerics import elementary, samplers
 from gofjax.numerics.special import beta_tails, gamma_tails
@@ -261,6 +263,27 @@ def test_numpy_gives_what_xla_does(name):
     assert_as_xla(*CASES[name], rtol=1e-10)
 
 
+FROM_JAX_0_12 = {
+    "fmuladd": 3, "polynomial": 4, "atan2pi": 2,
+    **dict.fromkeys("log2 log2p1 exp2m1 one_minus_square".split(), 1),
+    **dict.fromkeys("sinpi cospi tanpi asinpi acospi atanpi".split(), 1),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", FROM_JAX_0_12)
+def test_a_primitive_of_the_newest_jax(name):
+    found = [primitive for primitive in mlir._lowerings if primitive.name == name]
+    if not found:
+        pytest.skip("this release of JAX does not have it")
+    operands = [np.stack([np.roll(ODD, i)] * LANES) for i in range(FROM_JAX_0_12[name])]
+    options = {"accuracy": None} if name == "log2" else {}
+    assert_as_xla(lambda *values: found[0].bind(*values, **options), *operands)
+
+
+def test_every_rule_has_its_traits():
+    assert {*ELEMENTWISE, *RULES} <= TRAITS.keys()
+
+
 def test_the_cases_use_every_rule():
     def primitives(jaxpr):
         for equation in jaxpr.eqns:
@@ -270,7 +293,7 @@ def test_the_cases_use_every_rule():
 
     traces = (jax.make_jaxpr(f)(*(stack[0] for stack in stacks)) for f, *stacks in CASES.values())
     used = {name for closed in traces for name in primitives(closed.jaxpr)}
-    only_in_some_releases = {"empty", "empty2", "unstack", "lt_to", "le_to"}
+    only_in_some_releases = {"empty", "empty2", "unstack", "lt_to", "le_to", *FROM_JAX_0_12}
     assert {*ELEMENTWISE, *RULES} - used - only_in_some_releases == {"dim_as_value"}
 
 
@@ -318,7 +341,13 @@ def test_float32_sums_keep_their_digits():
 
 @pytest.mark.parametrize(
     "function",
-    [jnp.fft.fft, lambda x: jax.debug.print("{}", x), lambda x: x.astype(jnp.bfloat16) + 1],
+    [
+        jnp.fft.fft,
+        lambda x: jax.debug.print("{}", x),
+        lambda x: x.astype(jnp.bfloat16) + 1,
+        lambda x: x.at[:2].apply(jnp.log),
+        lambda x: jnp.dot(x, x, precision="BF16_BF16_F32"),
+    ],
 )
 def test_what_numpy_cannot_do_is_refused(function):
     with pytest.raises(Unsupported):

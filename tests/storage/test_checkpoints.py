@@ -283,3 +283,19 @@ def test_load_gives_a_checkpoints_finished_replicates(fit, tmp_path):
     assert list(table["replicate"]) == [*range(80), *range(100, 150)] and table["success"].all()
     assert np.array_equal(table["result_0[1]"][80:], draws.values[:, 1])
     assert len(gj.load(Path(__file__).parent / "version_1" / "checkpoint")["success"]) == 24
+
+
+@pytest.mark.filterwarnings("ignore:The bootstrap is unreliable")
+def test_a_threshold_that_differs_in_its_eighth_digit_is_another_statistic(tmp_path):
+    times = 1.7e9 + np.random.default_rng(0).normal(0, 100, 50)
+
+    def share(margin, **run):
+        limit = float(times.mean() + margin)
+        return gj.bootstrap_statistic(lambda v: v.mean() > limit, times, 2000, key=0, **run)
+
+    first = share(32, checkpoint=tmp_path / "run")
+    with pytest.raises(ValueError, match="another model or analysis"):
+        share(36, checkpoint=tmp_path / "run")
+    with pytest.raises(ValueError, match="cannot be merged"):
+        gj.merge([first, share(36, first=2000)])
+    assert_array_equal(share(32, checkpoint=tmp_path / "run").values, first.values)

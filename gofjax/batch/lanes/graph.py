@@ -11,7 +11,9 @@ from typing import Any
 import numpy as np
 from jax.extend.core import Literal
 
-_CALLS = {"jit": "jaxpr", "closed_call": "call_jaxpr", "custom_jvp_call": "call_jaxpr"}
+from gofjax.host.primitives import is_known, traits_of
+
+# Other identities say where a value is kept, or that it must be stored.
 _UNCHANGED = frozenset({"stop_gradient", "copy"})
 # These only change how an array is indexed, so they are redone wherever they are used.
 _VIEWS = frozenset("broadcast_in_dim iota reshape slice squeeze transpose".split())
@@ -81,9 +83,9 @@ class Graph:
         return self.leading_to(outputs, steps)
 
     def _add(self, closed: Any, inputs: list[int]) -> list[int]:
-        jaxpr = closed.jaxpr
+        jaxpr = getattr(closed, "jaxpr", closed)
         numbers = dict(zip(jaxpr.invars, inputs, strict=True))
-        for variable, value in zip(jaxpr.constvars, closed.consts, strict=True):
+        for variable, value in zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=True):
             numbers[variable] = self._constant(value, variable.aval)
 
         def read(atoms: Any) -> list[int]:
@@ -98,15 +100,16 @@ class Graph:
 
     def _operation(self, equation: Any, inputs: list[int]) -> list[int]:
         name, options, here = equation.primitive.name, equation.params, len(self._open) - 1
-        if name in _CALLS:
-            return self._add(options[_CALLS[name]], inputs)
-        if name in _UNCHANGED:
+        known = is_known(equation)
+        if known and (body := traits_of(equation.primitive).body):
+            return self._add(options[body], inputs)
+        if known and name in _UNCHANGED:
             return inputs
         if equation.effects or not equation.outvars:
             return self._step(equation, inputs, here)
-        if name == "while" and not options["cond_jaxpr"].out_avals[0].shape:
+        if known and name == "while" and not options["cond_jaxpr"].out_avals[0].shape:
             return self._loop(equation, inputs)
-        if name == "cond" and not options.get("branches_platforms"):
+        if known and name == "cond" and not options.get("branches_platforms"):
             floor, self._floor = self._floor, here + 1
             branches = tuple(self._block(branch, inputs[1:]) for branch in options["branches"])
             self._floor = floor

@@ -11,10 +11,13 @@ from jax import lax
 
 from gofjax.core.records import Array
 from gofjax.core.rewriting import bound
+from gofjax.host.primitives import is_known
 from gofjax.numerics import elementary
 
 # Longer sums are left to XLA, which adds them in pairs and so keeps more digits.
 _SUMMED = range(12, 2**14)
+# Beyond this, our sine cannot take out the whole turns exactly.
+_LARGEST_ANGLE = 2.0**28
 _ELEMENTARY: dict[str, Callable[..., Array]] = {
     "log": elementary.log,
     "pow": elementary.power,
@@ -45,8 +48,10 @@ def chosen(flags: Array, new: Sequence[Array], old: Sequence[Array]) -> list[Arr
     ]
 
 
-def applied(equation: Any, operands: list[Value], lanes: int, on_cpu: bool) -> list[Value]:
-    """The results of one operation."""
+def applied(
+    equation: Any, operands: list[Value], lanes: int, on_cpu: bool, approximates: bool
+) -> list[Value]:
+    """The results of one operation. If it `approximates`, their last digits may not be XLA's."""
     arrays, axes = [o.array for o in operands], tuple(0 if o.varies else None for o in operands)
     if 0 not in axes and not (equation.effects and lanes > 1):
         return [Value(result, False) for result in bound(equation, arrays)]
@@ -54,15 +59,30 @@ def applied(equation: Any, operands: list[Value], lanes: int, on_cpu: bool) -> l
         return varying([_row_sums(arrays)])
     if on_cpu and equation.primitive.name == "gather" and operands[1].varies:
         arrays[1] = lax.optimization_barrier(arrays[1])  # or the indices are not vectorised either
-    if on_cpu and (quicker := _in_vectors(equation, arrays)):
-        return varying([jax.vmap(quicker, axes)(*arrays)])
+    if on_cpu and approximates and (quicker := _in_vectors(equation, arrays)):
+        quicker = jax.vmap(quicker, axes)
+        if equation.primitive.name not in ("sin", "cos"):
+            return varying([quicker(*arrays)])
+        too_large = jnp.any(jnp.abs(arrays[0]) > _LARGEST_ANGLE)
+        return varying([lax.cond(too_large, lambda x: bound(equation, [x])[0], quicker, *arrays)])
     return varying(jax.vmap(lambda *own: bound(equation, own), axes, axis_size=lanes)(*arrays))
+
+
+def batched(
+    function: Callable[..., Sequence[Array]], operands: list[Value], lanes: int
+) -> list[Value]:
+    """The results of a function of one lane's operands, by plain `vmap`."""
+    axes = tuple(0 if operand.varies else None for operand in operands)
+    arrays = [operand.array for operand in operands]
+    return varying(jax.vmap(function, axes, axis_size=lanes)(*arrays))
 
 
 def _in_vectors(equation: Any, operands: list[Array]) -> Callable[..., Array] | None:
     """Our own form of a function for which XLA would call the C library with each element."""
     name, last = equation.primitive.name, operands[-1]
     if name not in _ELEMENTARY or any(a.aval.dtype != np.float64 for a in equation.invars):
+        return None
+    if not is_known(equation) or equation.params.get("accuracy") is not None:
         return None
     multiplies = name == "pow" and not isinstance(last, jax.Array) and np.all(2 * last % 1 == 0)
     return None if multiplies else _ELEMENTARY[name]
@@ -76,7 +96,7 @@ def sums_rows(equation: Any) -> bool:
     else:
         along_last = name == "dot_general" and [t.ndim for t in types] == [1, 1, 0]
     floats = along_last and all(t.dtype == types[0].dtype and t.dtype.kind == "f" for t in types)
-    return floats and types[0].shape[-1] in _SUMMED
+    return floats and types[0].shape[-1] in _SUMMED and is_known(equation)
 
 
 def _row_sums(factors: list[Array]) -> Array:

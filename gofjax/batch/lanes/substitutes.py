@@ -9,6 +9,7 @@ from jax.extend.core import JaxprEqn
 
 from gofjax.core.records import Array, PyTree
 from gofjax.core.rewriting import Rule, as_call, operand_types
+from gofjax.host.primitives import is_known
 from gofjax.numerics import across_lanes
 from gofjax.numerics.linalg import UNROLLED, singular_pairs, triangle
 
@@ -24,6 +25,8 @@ _ROTATED = 64
 
 def substitutes_for(platform: str, lanes: int) -> Rule:
     def rule(equation: JaxprEqn) -> JaxprEqn | None:
+        if not is_known(equation):
+            return None
         found = (_on_cpu if platform == "cpu" else _elsewhere)(equation)
         return found and as_call(equation, found)
 

@@ -26,6 +26,8 @@ class Vectoriser:
     graph: Graph
     lanes: int
     on_cpu: bool
+    # Whether logarithms, powers and sines may differ from XLA's in their last digits.
+    approximates: bool = True
 
     def run(self, block: Block, known: Known) -> list[Value]:
         """A block's outputs, given the values that it reads."""
@@ -59,7 +61,7 @@ class Vectoriser:
         operands = self.read(step.inputs, known)
         if step.blocks:
             return (self._loop if step.name == "while" else self._branch)(step, operands, known)
-        return applied(step.equation, operands, self.lanes, self.on_cpu)
+        return applied(step.equation, operands, self.lanes, self.on_cpu, self.approximates)
 
     def _arranged(self, values: Sequence[Value], vary: Sequence[bool]) -> list[Array]:
         pairs = zip(values, vary, strict=True)

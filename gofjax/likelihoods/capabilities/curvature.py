@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gofjax.core.compilation import compiled
-from gofjax.core.records import Array, Number, PyTree
+from gofjax.core.records import Array, Number, PyTree, replace
 from gofjax.likelihoods import expansion
 from gofjax.likelihoods.expansion import Expansion
 from gofjax.likelihoods.model import Model, Point
@@ -80,7 +80,9 @@ def expand(problem: Problem, theta: Array, *, stable: bool) -> Expansion:
     if problem.anchor is not None and not stable:
         return Expansion(*jax.value_and_grad(problem.cost)(theta), problem.anchor)
     factored = stable and is_factored(problem)
-    return Expansion.total([expand_term(at, factored) for at in problem.at(theta)])
+    theta, spoilt = problem.harmless(theta)
+    local = Expansion.total([expand_term(at, factored) for at in problem.at(theta)])
+    return replace(local, value=spoilt(local.value))
 
 
 def is_low_rank(problem: Problem) -> bool:

@@ -118,4 +118,4 @@ def _compared(at: Point) -> tuple[Cells, Callable[[Array], Array]] | None:
         return jnp.stack([own.expected, own.residuals])
 
     # Pruning spares the derivatives of the deviances. The model keeps its own guards.
-    return cells, unguarded(trace(compared, at.theta, prune=True))
+    return cells, unguarded(trace(compared, at.theta, ours=True))
