@@ -8,7 +8,6 @@ import os
 import threading
 import time
 import uuid
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -35,6 +34,9 @@ SECONDS_WITHOUT_WORKERS = 10.0
 # A worker's most recent jobs, by token.
 _jobs: collections.OrderedDict[str, Runner] = collections.OrderedDict()
 _lock = threading.Lock()
+# Dask's settings belong to the whole process.
+_dask_settings = threading.Lock()
+_LARGE_GRAPH = "distributed.admin.large-graph-warning-threshold"
 
 
 def on_threads(work: Work, spans: Iterable[Span], threads: int) -> Finished:
@@ -83,9 +85,10 @@ def on_executor(
             f"The model cannot be sent to workers, since it cannot be pickled: {error}"
         ) from error
     if _is_dask(executor):
-        with warnings.catch_warnings():
-            # Unlike scattered data, a task's result is made again if its worker dies.
-            warnings.filterwarnings("ignore", "Sending large graph")
+        import dask
+
+        # Unlike scattered data, a task's result is made again if its worker dies.
+        with _dask_settings, dask.config.set({_LARGE_GRAPH: str(2**62)}):
             shared = executor.submit(bytes, payload, key=f"gofjax-job-{token}")
         submit = functools.partial(executor.submit, work, token, pure=False)
         yield from _in_order(lambda span: submit(span, x64, shared), spans, _ClusterWatch(executor))

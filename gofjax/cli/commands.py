@@ -61,7 +61,7 @@ def contingency(
         raise ValueError(
             "Give --rows and --columns for a list of cases, or none of them for a ready table."
         )
-    table = session.read(rows, columns, counts)
+    table = session.read(rows, columns, counts, labels=(rows, columns))
     if rows and columns:
         tally = pd.Series(counts_in(table, counts) if counts else np.ones(len(table)))
         levels = [levels_in(table, rows), levels_in(table, columns)]

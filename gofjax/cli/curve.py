@@ -59,7 +59,9 @@ def curve(
         )
     if unknown := [name for name in (*start, *fix, *bound, *shared) if name not in parameters]:
         raise ValueError(f"The model has no parameter {join(unknown)}; it has {join(parameters)}.")
-    table = session.read(*x, y, by, *(_errors_column(given) for given in (sigma, sigma_x)))
+    table = session.read(
+        *x, y, by, *(_errors_column(given) for given in (sigma, sigma_x)), labels=[by]
+    )
     errors, across = (
         _errors(table, *pair, [*x, y]) for pair in (("--sigma", sigma), ("--sigma-x", sigma_x))
     )

@@ -47,7 +47,7 @@ def distribution(
     log_x: bool,
     log_y: bool,
 ) -> None:
-    table = session.read(column, weights, event_weights, censored, event, by)
+    table = session.read(column, weights, event_weights, censored, event, by, labels=[by])
     column = column or only_column(table, by)
     x = table.numbers(column)
     options: dict[str, Any] = {

@@ -6,7 +6,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-MISSING = ("", "na", "n/a", "nan", "null", "none", "#n/a", "-", "?", ".")
+MISSING_LABEL = ("", "na", "n/a", "nan", "#n/a")
+# Among labels, the rest may be levels: a dose of "None", or a result of "-".
+MISSING = (*MISSING_LABEL, "null", "none", "-", "?", ".")
+# As #REF!, #DIV/0! and #NAME? are, and their translations.
+SHEET_ERROR = r"#(?:[^\s#]+[!?]|[Nn]/?[A-Za-z])"
 
 
 def _pattern(decimal: str) -> str:

@@ -24,7 +24,6 @@ _TOP = 200
 _SEPARATORS = ("\t", ";", "|", ",", " ")
 _NO_SEPARATOR = "\x1f"
 _COMMENT = ("#", "//", "%")
-_SHEET_ERRORS = "#n/a #div/0! #value! #ref! #num! #null! #name? #spill! #calc!".split()
 TOTAL = re.compile(r"(grand |sub)?(totals?|sum|mean|average)\s*:?$", re.IGNORECASE)
 
 Notify = Callable[[str], None]
@@ -45,7 +44,9 @@ def read_table(
         named = [name for name in frame.index.names if name is not None and name not in frame]
         frame = frame.reset_index(named) if named else frame
         cells, exact = _of_frame(frame)
-    elif content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+    elif content.startswith(b"\xd0\xcf\x11\xe0"):
+        raise ValueError(f"{path} is an old or a locked Excel file. Save it as .xlsx or CSV.")
+    elif content.startswith(b"PK\x03\x04"):
         grid = _sheet(content, path, wanted, sheet)
         cells, exact = _as_text(grid), grid.map(_is_number)
     else:
@@ -72,16 +73,15 @@ def _as_utf8(content: bytes) -> bytes:
     return (text or "").encode()
 
 
-def _binary(read: Callable[..., Any], content: bytes, path: str, **options: Any) -> Any:
+def _binary(read: Callable[..., Any], content: bytes, path: str) -> Any:
     try:
-        return read(io.BytesIO(content), **options)
+        return read(io.BytesIO(content))
     except Exception as error:  # each reader has errors of its own
         raise ValueError(f"{path} cannot be read: {error}") from None
 
 
 def _sheet(content: bytes, path: str, wanted: Sequence[str], sheet: str | None) -> Any:
-    as_typed = {"header": None, "dtype": object, "keep_default_na": False}
-    sheets = _binary(pd.read_excel, content, path, sheet_name=None, **as_typed)
+    sheets = _binary(_read_sheets, content, path)
     filled = {name: grid for name, grid in sheets.items() if grid.size}
     named = [
         name
@@ -95,6 +95,18 @@ def _sheet(content: bytes, path: str, wanted: Sequence[str], sheet: str | None) 
             f"{join(map(repr, filled)) or 'none'}."
         )
     return filled[chosen[0]]
+
+
+def _read_sheets(file: io.BytesIO) -> dict[str, Any]:
+    """Each cell as it was typed. pandas would take an error, such as #REF!, for a blank."""
+    import openpyxl
+
+    sheets = {}
+    for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
+        sheet.reset_dimensions()  # which some programs write wrongly
+        grid = pd.DataFrame(list(sheet.values), dtype=object)
+        sheets[sheet.title] = grid if grid.notna().any(axis=None) else pd.DataFrame()
+    return sheets
 
 
 def _as_text(grid: Any) -> Any:
@@ -217,4 +229,4 @@ def _body(cells: Any, wanted: Sequence[str], notify: Notify) -> tuple[list[str],
 
 def _is_comment(cells: Any) -> Any:
     marked = cells.str.startswith(_COMMENT)
-    return marked & ~cells.str.lower().isin(_SHEET_ERRORS) if marked.any() else marked
+    return marked & ~cells.str.fullmatch(numbers.SHEET_ERROR) if marked.any() else marked

@@ -66,7 +66,8 @@ def regression(
         )
     parsed, others = formulas.parse(formula), dict(map(_other_formula, also))
     needs = [name for own in (parsed, *others.values()) for name in own.needs]
-    table = session.read(*needs, weights, *named.values())
+    factors = [name for own in (parsed, *others.values()) for name in own.factors]
+    table = session.read(*needs, weights, *named.values(), labels=factors)
     frame = _frame(table, parsed, list(others.values()), bool(family))
     options: dict[str, Any] = {"weights": weights and counts_in(table, weights)}
     with table.numbering(), _in_options():

@@ -5,7 +5,7 @@ import json
 import os
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -36,11 +36,12 @@ class Session:
     results: dict[str, Any] = dataclasses.field(default_factory=dict)
     notes: list[str] = dataclasses.field(default_factory=list)
 
-    def read(self, *wanted: str | None) -> Table:
+    def read(self, *wanted: str | None, labels: Collection[str | None] = ()) -> Table:
+        """The table with the `wanted` columns, of which some are sure to be `labels`."""
         names = [name for name in wanted if name is not None]
         table = read_table(self.file, names, self.decimal, self.sheet, self.note)
         if self.omit_missing:
-            table, dropped = table.without_missing(names or table.header)
+            table, dropped = table.without_missing(names or table.header, labels)
             if dropped:
                 self.note(
                     f"Left out {len(dropped)} incomplete row{'s' * (len(dropped) > 1)}: "

@@ -10,7 +10,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
+from gofjax.cli import numbers
+
 MOST_COLUMNS = 2000
+_ROWS_TO_JUDGE = 1000
 # Text that pandas keeps in Arrow's arrays, and not as an object for each cell.
 TEXT = pd.StringDtype("pyarrow", np.nan)
 _STRAY_QUOTE = "The file cannot be split into cells ({}). Look for a stray quotation mark."
@@ -53,12 +56,35 @@ def split(content: bytes, separator: str) -> Any:
 
 
 def refuse_open_quotes(grid: Any, separator: str) -> None:
-    broken = (column[column.str.contains("\n", regex=False)] for _, column in grid.items())
-    rows = [
-        i for c in broken for i, cell in c.items() if cell.count("\n") > 1 and separator in cell
-    ]
-    if rows:
-        raise ValueError(f"Row {min(rows) + 1} opens a quotation mark that swallows later rows.")
+    """Refuse a quoted cell of several lines, if two of those would pass for rows of the table."""
+    breaks = [column.str.contains("\n", regex=False).to_numpy(bool) for _, column in grid.items()]
+    broken = np.any(breaks, axis=0)
+    if not broken.any():
+        return
+    whole = grid[~broken][:_ROWS_TO_JUDGE]
+    numeric = [i for i, column in whole.items() if _mostly_numbers(column.str.strip())]
+    cut = str.split if separator == " " else lambda line: line.split(separator)
+    lines = [separator.join(cells).split("\n") for cells in grid[broken].to_numpy().tolist()]
+    owners = np.repeat(grid.index[broken], list(map(len, lines)))
+    fields = pd.DataFrame([cut(line) for own in lines for line in own], dtype=TEXT)
+    if numeric:
+        cells = fields.reindex(columns=numeric).astype(TEXT).fillna("")
+        columns = [cells[i].str.strip() for i in numeric]
+        are_numbers = np.array([numbers.look_numeric(column) for column in columns])
+        are_missing = np.array([column.str.lower().isin(numbers.MISSING) for column in columns])
+        is_row = are_numbers.any(0) & (are_numbers | are_missing).all(0)
+        is_row &= fields.notna().sum(axis=1) > max(numeric)
+    else:
+        is_row = fields.notna().sum(axis=1) >= max(grid.shape[1], 2)
+    rows, counts = np.unique(owners[np.asarray(is_row)], return_counts=True)
+    if (counts > 1).any():
+        first = rows[counts > 1][0] + 1
+        raise ValueError(f"Row {first} opens a quotation mark that swallows later rows.")
+
+
+def _mostly_numbers(cells: Any) -> bool:
+    filled = cells[cells != ""]
+    return len(filled) > 0 and numbers.look_numeric(filled).mean() >= 0.5
 
 
 def _tidied(content: bytes, separator: str) -> bytes:

@@ -4,23 +4,30 @@ import contextlib
 import dataclasses
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from gofjax.cli import numbers
-from gofjax.cli.numbers import MISSING
+from gofjax.cli.numbers import MISSING, MISSING_LABEL, SHEET_ERROR
 from gofjax.core.inputs import join
 
 _SAMPLE = 1000
 _PLACES = re.compile(r"(rows? \d[\d, ]*(?:and \d+(?: more)?)?) \(counting from 0\)")
+# A soft hyphen, a zero-width space, a word joiner and a byte-order mark.
+_INVISIBLE = re.compile("[\u00ad\u200b\u2060\ufeff]")
 _UNITS = re.compile(r"\s*[(\[].*[)\]]\s*$|\s+/\s.*$")
 
 
 def simplified(name: str) -> str:
     """A name without its case, accents, spaces and punctuation."""
     return "".join(c for c in unicodedata.normalize("NFKD", name).casefold() if c.isalnum())
+
+
+def _as_it_looks(label: str) -> str:
+    """With one form for each accent, one plain space for any gap, and nothing invisible."""
+    return " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", label)).split())
 
 
 def matches(name: str, header: Sequence[str]) -> list[int]:
@@ -98,15 +105,24 @@ class Table:
             )
             self.refuse(cells.index.isin(spelled.index[spelled != first]), problem, name)
             return labels
-        cells = self._present(name, ("", "na", "n/a", "nan", "#n/a"))
-        cells = cells.map(lambda text: unicodedata.normalize("NFC", text))
+        cells = self._present(name, MISSING_LABEL)
+        self.refuse(cells.str.fullmatch(SHEET_ERROR).to_numpy(bool), "is a spreadsheet error", name)
+        cells = cells.map({text: _as_it_looks(text) for text in cells.unique()})
         first = cells.groupby(cells.str.casefold()).transform("first")
         self.refuse((cells != first).to_numpy(), "differs only in case from an earlier label", name)
         return cells.to_numpy(str)
 
-    def without_missing(self, names: Sequence[str]) -> tuple["Table", list[int]]:
-        """The rows that are complete in these columns, and the numbers of the others."""
-        missing = np.any([self._column(name).str.lower().isin(MISSING) for name in names], axis=0)
+    def without_missing(
+        self, names: Sequence[str], labels: Collection[str | None]
+    ) -> tuple["Table", list[int]]:
+        """The rows that are complete in these columns, and the numbers of the others.
+
+        Those in `labels` are read as labels, even if some of their cells are numbers.
+        """
+        missing = np.zeros(len(self), bool)
+        for name in names:
+            marks = MISSING if name not in labels and self.is_numeric(name) else MISSING_LABEL
+            missing |= self._column(name).str.lower().isin(marks).to_numpy()
         complete = dataclasses.replace(self, cells=self.cells[~missing], exact=self.exact[~missing])
         return complete, list(self.cells.index[missing])
 

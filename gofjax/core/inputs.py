@@ -93,7 +93,7 @@ def require_level(level: float, name: str = "level") -> None:
 def as_array(name: str, values: Any) -> Array:
     """A private numeric copy of a list, array or column. Masked and null entries become NaN."""
     if is_traced(values):
-        return jnp.asarray(values)
+        return _at_least_single(jnp.asarray(values))
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
         return np.ma.filled(values.astype(float), np.nan)
     try:
@@ -106,6 +106,7 @@ def as_array(name: str, values: Any) -> Array:
             array = np.where(pd.isna(array), np.nan, array).astype(float)
     except (TypeError, ValueError) as error:
         raise TypeError(f"{name} must be a rectangular array of numbers: {error}") from None
+    array = _at_least_single(array)
     if array.dtype.kind not in "biuf":
         remedy = {
             "c": "Stack the real and imaginary parts.",
@@ -114,6 +115,12 @@ def as_array(name: str, values: Any) -> Array:
         }.get(array.dtype.kind, "Convert it first.")
         raise TypeError(f"{name} must hold real numbers, not {array.dtype}. {remedy}")
     return array
+
+
+def _at_least_single(array: Array) -> Array:
+    """A network's outputs may be bfloat16 or narrower, in which sums lose all their digits."""
+    narrow = array.dtype.itemsize < 4 and jnp.issubdtype(array.dtype, jnp.floating)
+    return array.astype(np.float32) if narrow else array
 
 
 def _is_large(values: Any) -> bool:

@@ -18,6 +18,7 @@ from gofjax.core.engine import chosen_engine, note_compiling, note_fault, settin
 from gofjax.core.lengths import holds_names, with_named_lengths
 from gofjax.core.program_cache import remember, signature
 from gofjax.core.records import PyTree
+from gofjax.core.trace_cache import TraceBudget
 from gofjax.host.collector import collector_paused
 from gofjax.host.meter import SECONDS_PER_ELEMENT, Meter, OverBudget
 from gofjax.host.operation import Unsupported
@@ -40,6 +41,8 @@ _CALLS_TO_COME = 5
 _RUNS_FOR_EACH = 3
 # Whatever the cause, XLA can still give the answer, or the error that a user should see.
 GIVES_WAY_ON: tuple[type[Exception], ...] = (Exception,)
+# A solver adds some hundreds, many of which the next one uses.
+_PROGRAMS = TraceBudget(16_384)
 
 # From a tree's structure, the jitted function of its leaves.
 Flatten = Callable[[Any], Callable[..., Any]]
@@ -173,7 +176,8 @@ def _for_any_length(identity: Any, flat: Flatten, args: PyTree) -> tuple[_Trace 
 
 @collector_paused()
 def _traced(function: Callable[..., Any], leaves: list[Any]) -> _Trace:
-    closed, results = jax.make_jaxpr(function, return_shape=True)(*leaves)
+    with _PROGRAMS.counting():
+        closed, results = jax.make_jaxpr(function, return_shape=True)(*leaves)
     if chosen_engine() == "xla":
         return _Trace(None, results)
     try:

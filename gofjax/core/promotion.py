@@ -1,4 +1,4 @@
-"""gofjax's own code promotes types and ranks as NumPy does, however strict the caller has made JAX."""
+"""Our own code promotes types and ranks as NumPy does, however strict the caller has made JAX."""
 
 import functools
 import inspect

@@ -1,11 +1,15 @@
 """How a fit ended, and the warning that a direct call gives when it cannot be trusted."""
 
+import contextlib
+import contextvars
 import enum
 import inspect
 import os
 import warnings
+from collections.abc import Iterator
 
 PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_quiet = contextvars.ContextVar("quiet", default=False)
 
 
 class GofjaxWarning(UserWarning):
@@ -14,10 +18,22 @@ class GofjaxWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Warn, pointing at the caller's line and not at one inside the package."""
+    if _quiet.get():
+        return
     frame, level = inspect.currentframe(), 1
     while frame is not None and frame.f_code.co_filename.startswith(PACKAGE):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, GofjaxWarning, stacklevel=level)
+
+
+@contextlib.contextmanager
+def without_warnings() -> Iterator[None]:
+    """Silence ours in this thread. The `warnings` module's filters belong to the whole process."""
+    token = _quiet.set(True)
+    try:
+        yield
+    finally:
+        _quiet.reset(token)
 
 
 class Status(enum.IntEnum):

@@ -26,6 +26,7 @@ from gofjax.core.named_operations import Length, named_operation
 from gofjax.core.records import Array, PyTree, T, namespace, record, replace, static
 from gofjax.core.reverse_only import with_forward_mode
 from gofjax.core.rewriting import rewritten
+from gofjax.core.trace_cache import TraceBudget
 from gofjax.host.operation import Unsupported
 from gofjax.host.primitives import traits_of
 
@@ -33,6 +34,8 @@ CHANGED = (
     "The model reads a value that has changed since the fit, so it cannot be evaluated at new "
     "points. Restore that value, or fit again."
 )
+# A model adds a few for each new length.
+_SNAPSHOTS = TraceBudget(2048)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -162,7 +165,8 @@ def trace(
 
     try:
         make = jax.make_jaxpr(in_full_precision(flat), return_shape=True)
-        closed, shapes = make(*filter(_is_array, leaves))
+        with _SNAPSHOTS.counting():
+            closed, shapes = make(*filter(_is_array, leaves))
     except (
         jax.errors.TracerArrayConversionError,
         jax.errors.TracerIntegerConversionError,
@@ -197,7 +201,7 @@ def may_have_kinks(tree: PyTree) -> bool:
 
 
 def may_not_return(tree: PyTree) -> bool:
-    """Whether a program in `tree` could raise or go on for ever, as an ODE solver given NaN does."""
+    """Whether a program in `tree` could raise or never end, as an ODE solver given NaN does."""
     names = ("while", "pure_callback", "io_callback")
     return any(program.code.findings.has(*names) for program in programs_in(tree))
 

@@ -38,7 +38,9 @@ def glm(
     """
     given = {"offset": offset, "exposure": exposure, "trials": trials, "weights": weights}
     given |= {"censored": censored, "lower": lower}
-    likelihood, y = specify(formula, as_frame(table), family, link, formulas, given, nan_policy)
+    frame = as_frame(table)
+    likelihood, y = specify(formula, frame, family, link, formulas, given, nan_policy)
     if y is None:
         raise ValueError(f'formula needs a response, as in "y ~ x"; got {formula!r}.')
-    return labelled(fit(likelihood, y, log_prior=log_prior, bounds=bounds, fixed=fixed), table)
+    found = fit(likelihood, y, log_prior=log_prior, bounds=bounds, fixed=fixed)
+    return labelled(found, table).with_table(frame.copy(deep=False))

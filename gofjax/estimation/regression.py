@@ -84,9 +84,8 @@ def ols(
         weights = weights if design.kept is None else weights[design.kept]
     axis = Axis.of(frame, [design.terms], design.kept)
     likelihood = Linear(as_matrix("X", design.matrix, None), weights, nan_policy, design, axis=axis)
-    return labelled(
-        fit_to_data(likelihood, design.y, method=with_loss(loss), bounds=bounds, fixed=fixed), table
-    )
+    fit = fit_to_data(likelihood, design.y, method=with_loss(loss), bounds=bounds, fixed=fixed)
+    return labelled(fit, table).with_table(frame.copy(deep=False))
 
 
 @record

@@ -23,6 +23,7 @@ from gofjax.estimation.printout import Printed
 from gofjax.estimation.summary import Summary, Traits
 from gofjax.likelihoods.capabilities.composition import poi_of
 from gofjax.likelihoods.problem import Problem
+from gofjax.likelihoods.table import require_columns
 
 
 @compiled
@@ -294,6 +295,26 @@ class Fit(Result):
 
     def __bool__(self) -> bool:
         return True
+
+    def column(self, option: str, name: str) -> Any:
+        """The column of the fitted table that an option names."""
+        table = vars(self).get("_table")
+        if table is None:
+            raise ValueError(
+                f"{option} can name a column only for a fit that was made directly from a table. "
+                f"Pass the labels themselves, as in table[{name!r}]."
+            )
+        require_columns([name], table)
+        return table[name]
+
+    def with_table(self, table: Any) -> "Fit":
+        """Itself, remembering the DataFrame that it is of. That is no part of the pytree."""
+        vars(self)["_table"] = table
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle must not carry off the columns that the fit did not use."""
+        return {name: value for name, value in vars(self).items() if name != "_table"}
 
     def require_data(self) -> None:
         if not self.problem.terms:

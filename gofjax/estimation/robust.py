@@ -36,7 +36,7 @@ _MOST_DF = 1e9
 def robust(fit: Fit, kind: str | None = None, *, clusters: Any = None) -> Fit:
     """The fit with sandwich errors, which intervals, Wald tests and propagation then use.
 
-    With `clusters`, a label for each row, the default is "CR2", which is free of bias. Otherwise
+    With `clusters`, a label for each row or a column's name, the default is "CR2", which is free of bias. Otherwise
     it is "HC3" where the scale is estimated, and else "HC0". The defaults and "CR2" give each
     parameter its own degrees of freedom. "HC0", "HC1" (scaled by n / df) and "HC2" and
     "HC3" (by leverage), if they are named, keep the textbook's. An error that rests on a single
@@ -58,7 +58,8 @@ def robust(fit: Fit, kind: str | None = None, *, clusters: Any = None) -> Fit:
     estimator = Sandwich(groups, kind, own_df)
     errors = to_host(compiled(Sandwich.errors)(estimator, fit.problem, fit.theta))
     traits = Traits.of(fit.problem, estimator)
-    return replace(fit, estimator=estimator, eager_errors=errors, traits=traits)
+    result = replace(fit, estimator=estimator, eager_errors=errors, traits=traits)
+    return result.with_table(vars(fit).get("_table"))
 
 
 def sandwich(fit: Fit, kind: str | None = None, *, clusters: Any = None) -> Array:
@@ -67,6 +68,7 @@ def sandwich(fit: Fit, kind: str | None = None, *, clusters: Any = None) -> Arra
 
 
 def case_codes(name: str, labels: Any, fit: Fit) -> np.ndarray:
+    labels = fit.column(name, labels) if isinstance(labels, str) else labels
     require_aligned_with(fit.row_labels, name, labels)
     return label_codes(name, case_labels(fit.problem, as_labels(labels)), case_count(fit.problem))
 

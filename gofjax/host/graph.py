@@ -42,7 +42,7 @@ def with_lane(value: Any, dtype: Any) -> np.ndarray:
     """A value that all the lanes share."""
     if dtype in _DTYPES:
         return np.asarray(value, dtype)[..., None]
-    if stored_type(dtype) == bool:
+    if stored_type(dtype).kind == "b":
         return np.zeros((*np.shape(value), 1), bool)
     words = np.asarray(jax.random.key_data(value))
     return joined(words[..., :1], words[..., 1:])

@@ -1,7 +1,6 @@
 """Several families on one sample."""
 
 import dataclasses
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 
@@ -11,7 +10,7 @@ from gofjax.batch.checkpoint import CheckpointError
 from gofjax.batch.plan import Plan, RunOptions, for_step
 from gofjax.core.inputs import as_column, require_finite, without_masked
 from gofjax.core.records import record
-from gofjax.core.status import GofjaxWarning
+from gofjax.core.status import without_warnings
 from gofjax.core.tabular import Tabular, columns_of
 from gofjax.distributions import catalogue
 from gofjax.distributions.family import Family
@@ -62,7 +61,7 @@ def compare_families(
         )
     require_finite("data", as_column("data", without_masked(data), None))
     fits, notes = {}, []
-    with warnings.catch_warnings(action="ignore", category=GofjaxWarning):  # they become notes
+    with without_warnings():  # they become notes
         for given, family, label in zip(families, candidates, _labels(candidates), strict=True):
             held = {name: value for name, value in (fixed or {}).items() if name in family.limits}
             try:

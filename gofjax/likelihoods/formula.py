@@ -2,18 +2,20 @@
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import re
-import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from gofjax.core import description
 from gofjax.core.inputs import join, refuse_rows
 from gofjax.core.memory import aligned_empty
 from gofjax.host.collector import collector_paused
 from gofjax.likelihoods import formula_checks
+from gofjax.likelihoods.formula_rows import mixing_terms
 from gofjax.likelihoods.table import as_frame, complete_rows, is_flag, select
 
 # In an expression: a name in backticks or in Q(), quoted text to skip, or a name that is not being
@@ -34,6 +36,7 @@ _FROM_R = {
     "Surv(": "For Surv(time, status), make time the response and pass censored=.",
     "offset(": "Pass an offset as offset= or exposure=.",
 }
+_TERMINAL_CODES = re.compile(r"\x1b\[[0-9;]*m|[⧛⧚]")
 _OMIT = 'Correct or remove those rows, or pass nan_policy="omit".'
 _ONE_COLUMN = "The response of {!r} must be one column of numbers. Put arithmetic inside I(...)."
 
@@ -61,12 +64,7 @@ class Terms:
 
     def matrix_for(self, table: Any) -> np.ndarray:
         """The same columns for new rows."""
-        if self.mixing:
-            raise ValueError(
-                f"{join(self.mixing)} depends on the other rows, so it would be worked out anew "
-                "from these. Use center(x) or scale(x), which remember the fitted table, or make "
-                "it a column of its own."
-            )
+        _refuse_mixing(self.mixing)
         frame = select(as_frame(table), [name for name, _ in self.reads], self.whole)
         complete_rows(frame, "Give a value for each.")
         for name, labelled in self.reads:
@@ -75,7 +73,18 @@ class Terms:
             if labelled:  # as labels, numbers are matched to the fitted levels
                 frame[name] = frame[name].astype(object)
         with _explained(self.formula, frame):
-            return _evaluate(self.spec, frame)
+            matrix = _evaluate(self.spec, frame)
+            _refuse_mixing(_mixing(self.spec, frame, matrix))  # which may show only in these rows
+        return matrix
+
+
+def _refuse_mixing(terms: Sequence[Any]) -> None:
+    if terms:
+        raise ValueError(
+            f"{join(terms)} depends on the other rows, so it would be worked out anew from these. "
+            "Use center(x) or scale(x), which remember the fitted table, or make it a column of "
+            "its own."
+        )
 
 
 class Materialised(NamedTuple):
@@ -103,8 +112,11 @@ def materialise(
         formula_checks.refuse_times(every, whole)
         kept = complete_rows(whole, None if nan_policy == "omit" else _OMIT, among)
         frame = _only(whole, kept)
+        formula_checks.refuse_unlisted_levels(every, frame)
         formula_checks.refuse_too_wide([term for side in sides for term in side], frame)
         specs, values = zip(*(_applied(side, frame) for side in sides), strict=True)
+        for spec in specs:
+            formula_checks.refuse_shared_state(spec, frame)
         if among is None and (values[0].shape[1] != 1 or _categorical(specs[0])):
             raise ValueError(_ONE_COLUMN.format(formula))
         mixing = [_mixing(spec, frame, own) for spec, own in zip(specs, values, strict=True)]
@@ -113,7 +125,7 @@ def materialise(
             # A running sum or a lag must see the rows that are left out, too.
             for term in mixed if len(kept) < len(whole) else ():
                 columns = spec.term_indices[term]
-                own[:, columns] = _evaluate(spec, whole, kept)[:, columns]
+                own[:, columns] = _among_all_rows(spec, whole, kept)[:, columns]
     spec = specs[-1]
     terms = tuple(
         Term(str(term), frozenset(f.expr for f in term.factors) - {"1"}, tuple(columns))
@@ -123,7 +135,7 @@ def materialise(
         formula,
         tuple(map(str, spec.column_names)),
         terms,
-        repr((spec.transform_state, spec.encoder_state)),
+        description.described((spec.transform_state, spec.encoder_state)).digest,
         spec,
         tuple((name, frame[name].dtype.kind == "O") for name in _columns_read(factors[-1], frame)),
         tuple(exact),
@@ -172,6 +184,7 @@ def response_of(formula: str, frame: Any) -> tuple[str, Any]:
         complete = complete_rows(
             own := select(frame, reads := _columns_read(factors, frame), reads), None
         )
+        formula_checks.refuse_unlisted_levels(factors, own.iloc[complete])
         spec, values = _applied(left, own if len(complete) == len(own) else _only(own, complete))
         if values.shape[1] != 1 or _categorical(spec):
             raise ValueError(_ONE_COLUMN.format(formula))
@@ -233,29 +246,28 @@ def _finite(made: Materialised, nan_policy: str) -> np.ndarray:
 
 @contextlib.contextmanager
 def _explained(formula: str, frame: Any) -> Iterator[None]:
-    """Turn formulaic's errors, and its warning that it takes a level for the first, into ours."""
+    """Turn formulaic's errors into ours."""
     with collector_paused():
-        from formulaic.errors import DataMismatchWarning, FormulaicError
+        from formulaic.errors import FormulaicError
 
     try:
-        # What is not finite is reported by row later.
-        with np.errstate(all="ignore"), warnings.catch_warnings():
-            warnings.simplefilter("error", DataMismatchWarning)
+        with np.errstate(all="ignore"):  # what is not finite is reported by row later
             yield
-    except DataMismatchWarning as warning:
-        levels = re.sub(
-            r"np\.\w+\((.*?)\)", r"\1", str(warning).partition("{")[2].rpartition("}")[0]
-        )
-        holding = [k for k in frame if frame[k].map(repr).isin(levels.split(", ")).any()]
+    except (FormulaicError, SyntaxError) as error:
+        cause = _TERMINAL_CODES.sub("", getattr(error, "msg", None) or str(error))
         raise ValueError(
-            f"Among {join(holding or frame.columns)} there is a level that was not fitted, or that "
-            f"{formula!r} does not list: {levels}."
+            f"formula {formula!r} cannot be applied to the columns {join(frame.columns)}: "
+            f"{' '.join(cause.split())}{_hints(formula, frame)}"
         ) from None
-    except FormulaicError as error:
-        raise ValueError(
-            f"formula {formula!r} cannot be applied to the columns {join(frame.columns)}: {error}"
-            + "".join(f" {hint}" for sign, hint in _FROM_R.items() if sign in formula)
-        ) from None
+
+
+def _hints(formula: str, frame: Any) -> str:
+    hints = [hint for sign, hint in _FROM_R.items() if sign in formula]
+    unquoted = re.sub("`[^`]*`", "", formula)
+    for name in map(str, frame.columns):
+        if name and name in unquoted and not name.isidentifier():
+            hints.append(f"Put a name like {name} in backticks, as `{name}`.")
+    return "".join(f" {hint}" for hint in hints)
 
 
 def _columns_read(factors: list[Any], frame: Any) -> list[str]:
@@ -280,11 +292,21 @@ def _only(frame: Any, rows: np.ndarray) -> Any:
     return some
 
 
-def _evaluate(spec: Any, frame: Any, rows: np.ndarray | None = None) -> np.ndarray:
-    """The matrix for a table, or for some `rows` of it, when the others may hold anything."""
-    with warnings.catch_warnings(action=None if rows is None else "ignore"):
-        matrix = np.array(spec.get_model_matrix(frame, context={}), float)
-    return matrix if rows is None else matrix[rows]
+def _evaluate(spec: Any, frame: Any) -> np.ndarray:
+    """The matrix for a table, with the levels and the transforms that were fitted."""
+    factors = [factor for term in spec.formula for factor in term.factors]
+    formula_checks.refuse_unlisted_levels(factors, frame, spec)
+    return np.array(spec.get_model_matrix(frame, context={}), float)
+
+
+def _among_all_rows(spec: Any, frame: Any, rows: np.ndarray) -> np.ndarray:
+    """The matrix for some `rows` of a table, whose others may lack a label that was fitted."""
+    factors = [factor for term in spec.formula for factor in term.factors]
+    computed = _columns_read([f for f in factors if f.eval_method.value == "python"], frame)
+    frame, wanted = frame.copy(deep=False), np.isin(np.arange(len(frame)), rows)
+    for name in _categorical(spec).intersection(frame.columns).difference(computed):
+        frame[name] = frame[name].where(wanted, frame[name].iloc[rows[0]])
+    return np.array(spec.get_model_matrix(frame, context={}), float)[rows]
 
 
 def _computed(spec: Any) -> set[str]:
@@ -292,16 +314,7 @@ def _computed(spec: Any) -> set[str]:
 
 
 def _mixing(spec: Any, frame: Any, matrix: np.ndarray) -> list[Any]:
-    """The terms that come out differently for a row that is given by itself."""
-    differs = np.zeros(matrix.shape[1], bool)
-    for i in {0, len(frame) // 2, len(frame) - 1} if _computed(spec) and len(frame) else ():
-        try:
-            alone = _evaluate(spec, frame.iloc[[i]].reset_index(drop=True), np.zeros(1, int))[0]
-        except Exception:  # a user's expression can fail in any way on a single row
-            alone = np.full_like(matrix[i], np.inf)
-        slack = 1e-9 * np.nan_to_num(np.abs(matrix[i]), posinf=0).max(initial=0) * (matrix[i] == 0)
-        differs |= ~np.isclose(alone, matrix[i], 1e-9, slack, equal_nan=True)
-    return [term for term, columns in spec.term_indices.items() if differs[columns].any()]
+    return mixing_terms(spec, frame, matrix, functools.partial(_evaluate, spec))
 
 
 def _unlabelled(spec: Any, frame: Any) -> list[int]:

@@ -1,7 +1,12 @@
 """Formulas that would not mean what they seem to, or could never be fitted."""
 
+import collections
+import copy
 import math
-from typing import Any
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from gofjax.core.inputs import join
 from gofjax.core.memory import require_room
@@ -66,6 +71,72 @@ def refuse_times(factors: list[Any], frame: Any) -> None:
             raise ValueError(
                 f"{name} holds dates or times, which have no unit. Make a column of numbers, such "
                 f"as the days since a start, or write C({name}) for a level for each."
+            )
+
+
+class _Labels(NamedTuple):
+    """What C(...) was given."""
+
+    values: Any
+    levels: Any = None
+
+
+def refuse_unlisted_levels(factors: list[Any], frame: Any, spec: Any = None) -> None:
+    """Refuse a label that `spec` did not fit, or that C(..., levels=) leaves out.
+
+    formulaic would only warn, and take it for the first level.
+    """
+    import pandas as pd
+
+    for factor in dict.fromkeys(factors):
+        state = spec.encoder_state.get(factor.expr) if spec is not None else None
+        fitted = state[1].get("categories") if state else None
+        if fitted is None and "levels" not in factor.expr:
+            continue
+        labels = _labels_of(factor, frame, spec)
+        levels = fitted if labels.levels is None else labels.levels
+        if levels is None:
+            continue
+        if unlisted := set(pd.unique(np.asarray(labels.values, object))).difference(levels):
+            shown = sorted(repr(v.item() if isinstance(v, np.generic) else v) for v in unlisted)
+            raise ValueError(
+                f"In {factor.expr} there is a level that was not fitted, or that the formula does "
+                f"not list: {join(shown)}."
+            )
+
+
+def _labels_of(factor: Any, frame: Any, spec: Any) -> _Labels:
+    from formulaic.errors import FactorEvaluationError
+    from formulaic.transforms import TRANSFORMS
+    from formulaic.utils.layered_mapping import LayeredMapping
+    from formulaic.utils.stateful_transforms import stateful_eval
+
+    if factor.eval_method.value != "python":
+        return _Labels(frame[factor.expr])
+
+    def labels(values: Any, *_: Any, levels: Any = None, **__: Any) -> _Labels:
+        return _Labels(values, levels)
+
+    columns = LayeredMapping(dict(frame.items()), name="data")
+    names = LayeredMapping(columns, {"C": labels}, TRANSFORMS)
+    state = {} if spec is None else copy.deepcopy(spec.transform_state)
+    try:
+        found = stateful_eval(factor.expr, names, {}, state, spec)
+    except Exception as error:  # a user's expression can fail in any way
+        raise FactorEvaluationError(f"{factor.expr} cannot be worked out: {error}") from None
+    return found if isinstance(found, _Labels) else _Labels(found)
+
+
+def refuse_shared_state(spec: Any, frame: Any) -> None:
+    """formulaic keeps a transform's state under its column's name, less any punctuation."""
+    spellings = collections.defaultdict(list)
+    for name in map(str, frame.columns):
+        spellings[re.sub(r"^(?=\d)|\W", "_", name)].append(name)
+    for spelling, names in spellings.items():
+        if len(names) > 1 and any(spelling in call for call in spec.transform_state):
+            raise ValueError(
+                f"The columns {join(names)} differ only in punctuation, so a transform such as "
+                "center would confuse them. Rename one."
             )
 
 

@@ -10,7 +10,8 @@ from gofjax.core.inputs import refuse_rows, require_finite
 from gofjax.core.records import Array, namespace, record
 from gofjax.core.shell import holds
 
-_ASYMMETRY_ALLOWED = 1e-6
+# In a correlation. A matrix that was read from text may have as few as four digits.
+_ASYMMETRY_ALLOWED = 1e-3
 
 
 @record
@@ -48,7 +49,7 @@ class Noise:
             "A matrix must be the covariance of the measurements.",
         )
         try:
-            factor = xp.linalg.cholesky(correlation)
+            factor = xp.linalg.cholesky((correlation + correlation.T) / 2)
         except np.linalg.LinAlgError:
             raise ValueError(
                 f"{name} is not positive definite, so it cannot be a covariance. Look for "

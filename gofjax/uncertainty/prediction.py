@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from gofjax.core.formatting import percent
 from gofjax.core.inputs import as_floats, require_choice
 from gofjax.core.records import Array, PyTree, namespace, record
@@ -64,7 +66,7 @@ def predict(
                 "sigma and by are for a curve. A regression has its family and its table."
             )
         dimensions = int(fit.rank) if simultaneous else 1
-        target = Target(*(None if v is None else float(v) for v in (quantile, above)))
+        target = Target(_one_number("quantile", quantile), _one_number("above", above))
         columns, facts, notes = predicted(fit, x, level, target, dimensions, method)
         return Prediction("Prediction", columns, facts, tuple(dict.fromkeys(notes + misfit(fit))))
     if quantile is not None or above is not None:
@@ -101,3 +103,11 @@ def predict(
             ", if all scatter alike, which is not robust" * fit.traits.robust
         )
     return Prediction("Prediction", columns, facts, notes)
+
+
+def _one_number(name: str, value: Any) -> float | None:
+    if value is None:
+        return None
+    if np.ndim(value) or isinstance(value, str):
+        raise ValueError(f"{name} is one number; got {value!r}. Call gj.predict for each.")
+    return float(value)

@@ -1,5 +1,6 @@
 """Files as people save them give the clean file's numbers, or a message that names the cause."""
 
+import openpyxl
 import pandas as pd
 import pytest
 
@@ -15,6 +16,8 @@ SAME = {
     "title and blank rows": "Run 12, Tuesday\n\nconc,rate\n0.5,76\n,\n1.25,1047.5\n\n3,-9\n,,\n",
     "comments": "# made in 2020\nconc\trate\n0.5\t76\n# refilled, 2\n1.25\t1047.5\n3\t-9\n",
     "numpy": "# conc rate\n5e-1   76\n 1.25  1.0475e+03\n3 -9\n",
+    "notes of several lines": 'conc,rate,note\n0.5,76,"a, b\nc\nd, 2"\n1.25,1047.5,\n3,-9,"\n"\n',
+    "a first note of two lines": 'note,conc,rate\n"a, b\nc",0.5,76\nd,1.25,1047.5\ne,3,-9\n',
     "dressed header": "id, Conc. (µM) , RÂTE [1/s],\n#1,0.5,76,\n#2,1.25,1047.5,\n#3,3,-9,\n",
 }
 REFUSED = {
@@ -30,6 +33,9 @@ REFUSED = {
     "Several columns could be 'rate'": "conc,Rate (a),Rate (b)\n1,2,3\n",
     "no column 'rate'.* 'conc' and 'speed'": "conc,speed\n1,2\n",
     "Row 2 opens a quotation": 'conc,rate\n"1,2\n3,4\n5,6\n',
+    "Row 3 opens a quotation": 'conc,rate,note\n1,2,a\n3,4,"\n5,6,"\n7,8,b\n',
+    "Row 4 opens a quotation": 'id,conc,rate\na,1,2\nb,1,3\n",3,4\n",5,6\n',
+    "Row 2, column 'conc': '#BEZUG!' is not a number": "conc;rate\n#BEZUG!;4\n1;2\n",
     "no rows": "conc,rate\n",
     "empty": "",
 }
@@ -109,3 +115,34 @@ def test_what_lies_far_below_the_top_is_still_seen(separator, tmp_path):
 def test_a_quoted_cell_after_a_space(tmp_path):
     (path := tmp_path / "data.csv").write_text('conc, rate\n0.5, "76"\n1.25,  "1,047.5"\n3, -9\n')
     assert read(path, "conc", "rate") == [X, Y]
+
+
+def table_of(text, tmp_path, *wanted):
+    (path := tmp_path / "data.csv").write_bytes(text.encode())
+    return read_table(str(path), wanted, None, None, [].append)
+
+
+def test_a_row_of_errors_in_a_sheet_is_not_blank(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [["conc", "rate"], [1, 2.1], [], ["#REF!", "#REF!"], [4, 4.8]]:
+        book.active.append(row)
+    book.save(path := tmp_path / "data.xlsx")
+    with pytest.raises(ValueError, match="Row 4, column 'conc': '#REF!' is not a number"):
+        read(path, "conc", "rate")
+
+
+def test_a_spreadsheet_error_is_not_a_level(tmp_path):
+    with pytest.raises(ValueError, match=r"Row 3.*is a spreadsheet error"):
+        table_of("y,site\n1,a\n2,#REF!\n3,b\n", tmp_path, "site").labels("site")
+
+
+def test_only_a_missing_label_is_left_out(tmp_path):
+    text = "dose,grade,y\nNone,None,1\n-,1,2\nNA,2,3\nLow,2,None\n"
+    table = table_of(text, tmp_path, "dose", "grade", "y")
+    assert table.without_missing(["dose", "grade", "y"], labels=["grade"])[1] == [4, 5]
+
+
+def test_labels_that_look_alike_are_one_level(tmp_path):
+    spellings = ["North field", "North\u00a0field", "North  field", "North field\u200b"]
+    table = table_of("site,y\n" + "".join(f"{s},1\n" for s in spellings), tmp_path, "site", "y")
+    assert set(table.labels("site")) == {"North field"}

@@ -14,7 +14,8 @@ from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 import gofjax as gj
-from gofjax.core import interpretation
+from gofjax.core import interpretation, tracing
+from gofjax.core.trace_cache import TraceBudget, cached_traces
 
 LENGTHS = (50, 51, 100, 73)
 GRID = np.linspace(-1, 4, 12)
@@ -152,3 +153,13 @@ def test_a_length_may_coincide_with_the_number_of_parameters(spare, size):
     rng = default_rng(spare)
     X, y = rng.normal(size=(size + spare - 2, size)), rng.normal(size=size + spare - 2)
     assert_allclose(gj.linear_fit(X, y).theta, np.linalg.lstsq(X, y)[0], rtol=1e-8, atol=1e-12)
+
+
+def test_memory_levels_off_over_many_lengths(monkeypatch):
+    monkeypatch.setattr(tracing, "_SNAPSHOTS", TraceBudget(50))
+    sizes = []
+    for n in range(1100, 1200):
+        x = np.linspace(0, 1, n)
+        gj.curve_fit(lambda x, a: a * jnp.exp(-x), x, x, [1.0], sigma=1)
+        sizes.append(cached_traces())
+    assert 0 < max(sizes[50:]) <= 60

@@ -1,7 +1,13 @@
 """A table's labels and types mean what they say."""
 
 import decimal
+import pickle
+import subprocess
+import sys
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -197,3 +203,101 @@ def test_cluster_labels_are_checked_like_any_others():
 def test_the_margins_of_a_cross_table_are_not_data():
     with pytest.raises(ValueError, match="totals"):
         gj.contingency(pd.crosstab(TABLE.g, X > 5, margins=True))
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        "np.minimum(x, np.quantile(x, 0.9))",
+        "np.clip(x, 0, x.mean() + 9 * np.std(x))",
+        "np.minimum(x, np.sort(x)[len(x) * 9 // 10])",
+        "np.fmin(x, x.nlargest(2).iloc[-1])",
+        "C(x > np.median(x))",
+    ],
+)
+def test_a_term_that_reads_other_rows_is_not_worked_out_anew(term):
+    fit = gj.ols(f"y ~ {term}", {"x": X, "y": Y})
+    with pytest.raises(ValueError, match="depends on the other rows"):
+        gj.predict(fit, {"x": np.sort(X)[-4:]})
+
+
+@pytest.mark.parametrize("term", ["np.max([x, z], axis=0)", "x.map(np.sqrt)", "np.clip(x, 2, 8)"])
+def test_a_term_of_its_own_row_is_predicted(term):
+    table = pd.DataFrame({"x": X, "z": X[::-1], "y": Y})
+    fit = gj.ols(f"y ~ {term}", table)
+    assert_allclose(gj.predict(fit, table[:3]).value, gj.predict(fit).value[:3])
+
+
+def test_columns_that_differ_in_punctuation_do_not_share_a_transform():
+    table = {"CD4+": X, "CD4-": 50 + X**2, "y": Y}
+    with pytest.raises(ValueError, match="differ only in punctuation"):
+        gj.ols("y ~ center(`CD4+`) + center(`CD4-`)", table)
+    assert gj.ols("y ~ log(`CD4+`) + log(`CD4-`)", table).rank == 3
+
+
+@pytest.mark.parametrize(
+    ("formula", "words"),
+    [("y ~ log(Solar.R)", "`Solar.R`"), ("y ~ (x + ", "y ~ \\(x"), ("y ~ I(x +* 2)", "syntax")],
+)
+def test_a_faulty_formula_gets_a_plain_message(formula, words):
+    with pytest.raises(ValueError, match=words) as refusal:
+        gj.ols(formula, {"x": X, "Solar.R": X, "y": Y})
+    assert str(refusal.value).isprintable()
+
+
+@pytest.mark.parametrize("term", ["g", "C(g)", "C(g, contr.treatment('2'))", "C(g.str.strip())"])
+def test_an_unseen_level_is_refused_whatever_the_warning_filters(term):
+    fit = gj.ols(f"y ~ {term}", {"g": LABELS, "y": Y})
+
+    def refusal(_):
+        with pytest.raises(ValueError, match=r"not fitted.*'9'"):
+            gj.predict(fit, {"g": ["1", "9"]})
+
+    with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(4) as pool:
+        list(pool.map(refusal, range(16)))
+
+
+def test_a_level_that_the_formula_leaves_out_is_refused():
+    with pytest.raises(ValueError, match="does not list: '7'"):
+        gj.ols("y ~ C(g, levels=['1', '2'])", {"g": LABELS, "y": Y})
+
+
+def test_clusters_and_strata_may_name_a_column():
+    table = pd.DataFrame({"x": X, "y": np.append(Y[1:], np.nan), "id": list("aabbccddeeff")})
+    fit = gj.ols("y ~ x", table.assign(secret="not for the pickle"), nan_policy="omit")
+    named, given = (gj.robust(fit, clusters=ids) for ids in ("id", table.id))
+    assert named.stderr == given.stderr
+    assert_allclose(*(gj.jackknife(named, clusters=ids).values for ids in ("id", table.id)))
+    assert b"not for the pickle" not in pickle.dumps(fit)
+    with pytest.raises(ValueError, match="lacks the column school"):
+        gj.robust(fit, clusters="school")
+    with pytest.raises(ValueError, match="Pass the labels themselves"):
+        gj.robust(gj.linear_fit(X[:, None], Y), clusters="id")
+
+
+def test_a_covariance_read_from_text_is_made_symmetric():
+    cov = 0.01 * np.eye(4) + 0.00123456
+    rounded = cov + 1e-7 * (np.eye(4, k=2) - np.eye(4, k=-2))
+    fits = [
+        gj.curve_fit(lambda x, m: m + 0 * x, X[:4], Y[:4], [0], sigma=c) for c in (cov, rounded)
+    ]
+    assert_allclose(fits[0].theta, fits[1].theta, 1e-12)
+
+
+@pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.float16, jnp.float8_e4m3fn])
+def test_a_networks_narrow_floats_are_data(dtype):
+    scores = jnp.asarray(np.arange(4000) % 5, dtype)
+    assert gj.bootstrap_statistic("mean", scores, 10).value == 2
+
+
+TOO_WIDE = """
+import resource, numpy as np, gofjax as gj
+resource.setrlimit(resource.RLIMIT_AS, (6 * 10**9,) * 2)
+gj.ols("y ~ C(g)", {"g": np.arange(40_000) % 4000, "y": np.arange(40_000.0)})
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces this limit")
+def test_a_design_too_large_for_a_memory_cap_is_refused():
+    done = subprocess.run([sys.executable, "-c", TOO_WIDE], capture_output=True, text=True)
+    assert "columns would take 7.7 GB, over half" in done.stderr
