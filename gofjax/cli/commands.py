@@ -84,6 +84,12 @@ def contingency(
         crossed = pd.DataFrame(
             {name: counts_in(numbered, name) for name in (others if labelled else numbered.header)}
         )
+        if not labelled and _could_be_levels(crossed):
+            raise ValueError(
+                f"The first column, {first}, rises from row to row, so it could be counts or "
+                "levels such as doses. For levels, empty its title. For counts, put a column of "
+                "labels before it."
+            )
         crossed.index = (
             numbered.labels(first) if labelled else [f"row {row}" for row in table.cells.index]
         )
@@ -91,6 +97,12 @@ def contingency(
     test = tables.contingency(crossed, statistic=statistic, n_resamples=resamples, key=session.seed)
     session.show("test", test)
     session.finish(test, lambda: plot(test))
+
+
+def _could_be_levels(crossed: pd.DataFrame) -> bool:
+    """Whether the first column rises as levels do, and leaves a table. Of two, as codes do."""
+    steps = np.diff(crossed.iloc[:, 0])
+    return crossed.shape[1] > 2 and bool(np.all(steps > 0) if len(steps) > 1 else steps.sum() == 1)
 
 
 def bootstrap(

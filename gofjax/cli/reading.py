@@ -13,7 +13,7 @@ import pyarrow as pa
 from bs4 import UnicodeDammit
 
 from gofjax.cli import numbers
-from gofjax.cli.splitting import TEXT, refuse_open_quotes, split
+from gofjax.cli.splitting import TEXT, padded_frame, refuse_open_quotes, split
 from gofjax.cli.table import Table, matches
 from gofjax.core.inputs import join
 
@@ -104,7 +104,7 @@ def _read_sheets(file: io.BytesIO) -> dict[str, Any]:
     sheets = {}
     for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
         sheet.reset_dimensions()  # which some programs write wrongly
-        grid = pd.DataFrame(list(sheet.values), dtype=object)
+        grid = padded_frame(list(sheet.values))
         sheets[sheet.title] = grid if grid.notna().any(axis=None) else pd.DataFrame()
     return sheets
 

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -66,7 +67,7 @@ def refuse_open_quotes(grid: Any, separator: str) -> None:
     cut = str.split if separator == " " else lambda line: line.split(separator)
     lines = [separator.join(cells).split("\n") for cells in grid[broken].to_numpy().tolist()]
     owners = np.repeat(grid.index[broken], list(map(len, lines)))
-    fields = pd.DataFrame([cut(line) for own in lines for line in own], dtype=TEXT)
+    fields = padded_frame([cut(line) for own in lines for line in own]).astype(TEXT)
     if numeric:
         cells = fields.reindex(columns=numeric).astype(TEXT).fillna("")
         columns = [cells[i].str.strip() for i in numeric]
@@ -80,6 +81,12 @@ def refuse_open_quotes(grid: Any, separator: str) -> None:
     if (counts > 1).any():
         first = rows[counts > 1][0] + 1
         raise ValueError(f"Row {first} opens a quotation mark that swallows later rows.")
+
+
+def padded_frame(rows: Sequence[Sequence[Any]]) -> Any:
+    """A DataFrame of objects, with None after the end of each short row."""
+    width = max(map(len, rows), default=0)
+    return pd.DataFrame([[*row, *[None] * (width - len(row))] for row in rows], dtype=object)
 
 
 def _mostly_numbers(cells: Any) -> bool:
