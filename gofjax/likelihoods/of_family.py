@@ -99,6 +99,12 @@ class FamilyModel(Shortcuts, Support, Reporting):
         is_edge = np.array([name in self.family.edges for name in at.space.names], bool)
         return (is_edge | (at.theta == AT_INFINITY)) & at.space.on_bound(at.theta)
 
+    def at_infinity(self, at: Point) -> Array:
+        """A Lomax's scale goes there with its shape."""
+        easier = self.family.easier()
+        together = np.isin(at.space.names, easier.changes if easier else ())
+        return together & (together & (at.theta == np.asarray(AT_INFINITY, at.theta.dtype))).any()
+
     def remarks(self, at: Point) -> list[str]:
         family = self.family
         own = self.own(at.params)

@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from gofjax.batch.plan import Plan, RunOptions, Venue
@@ -13,14 +14,22 @@ from gofjax.core.formatting import percent
 from gofjax.core.inputs import join, require_level
 from gofjax.core.records import Array, namespace, record, replace, static
 from gofjax.core.shell import for_derivatives, holds, kept_in
+from gofjax.distributions.family import AT_INFINITY
 from gofjax.estimation.misfit import misfit
 from gofjax.estimation.refit import Refit
 from gofjax.estimation.result import Fit
-from gofjax.uncertainty.derived_profile import DerivedRays, first_steps
+from gofjax.likelihoods.capabilities.support import at_infinity
+from gofjax.uncertainty.derived_profile import DerivedRays, Reached, first_steps
 from gofjax.uncertainty.interval_table import Intervals
 from gofjax.uncertainty.intervals import end_notes, of_each, why_not_profile
 from gofjax.uncertainty.linearised import Linearised
-from gofjax.uncertainty.profile import End, guide, with_derivatives, without_derivatives
+from gofjax.uncertainty.profile import (
+    End,
+    guide,
+    where_known,
+    with_derivatives,
+    without_derivatives,
+)
 from gofjax.uncertainty.profile_levels import Calibrated, levels_for
 from gofjax.uncertainty.quantity import Quantity
 from gofjax.uncertainty.runaway import from_footholds
@@ -30,6 +39,7 @@ from gofjax.uncertainty.wald import Fence, over_ellipsoid, plain_ends, reach
 _LEVELS_KEPT = (0.6827, 0.9, 0.95, 0.99)
 # Each end evaluates the whole function, so beyond this many entries they are linearised.
 _MOST_ENTRIES = 2000
+_FURTHER = 100.0
 
 
 @record
@@ -116,8 +126,12 @@ def _profiled(of: Propagated, level: float, run: RunOptions) -> Intervals:
     steps = compiled(first_steps)(quantity, fit.theta, xp.sqrt(xp.diag(guide(fit))), of.flat_stderr)
     job = without_derivatives(DerivedRays(refit, fit.summary.dispersion, quantity, values, *steps))
     runaway = holds(~fit.success)
-    job = from_footholds(job, run) if runaway else job
+    infinite = at_infinity(fit.problem, fit.theta)
+    if runaway or holds(infinite):
+        job = from_footholds(job, run)
     found, _ = replicate(job, 2 * count, Plan.of(0, run), "profiles")
+    if holds(infinite):
+        found = _past_the_stand_in(found, quantity, infinite)
     ends, crossed = _following(found.value, quantity, found.theta), found.end == End.CROSSED
     ends = with_derivatives(
         ends, fit, found.theta, crossed, xp.repeat(values, 2), lambda _: found.slope
@@ -127,11 +141,26 @@ def _profiled(of: Propagated, level: float, run: RunOptions) -> Intervals:
     ends = xp.where(fit.success | runaway, ends, np.nan)
     states = xp.where(wraps, End.OPEN.value, found.end.reshape(-1, 2))
     states = states * (ends[:, :1] != ends[:, 1:])  # a constant has nothing to stop it
+    ends = where_known(ends, states)
     notes = (
         *(end_notes(of.names, level, levels.methods, states, found.lowest) or ()),
         *misfit(fit),
     )
     return Intervals(ends, of.centre, of.layout, level, levels.methods, levels.facts, notes)
+
+
+@compiled
+def _past_the_stand_in(found: Reached, quantity: Quantity, infinite: Array) -> Reached:
+    """An end is infinite if it grows with estimates that a large number only stands in for."""
+    rays = np.arange(len(found.value))
+    further = jax.vmap(quantity)(jnp.where(infinite, _FURTHER * found.theta, found.theta))
+    outwards = jnp.where(rays % 2, 1, -1)
+    grows = outwards * further[rays, rays // 2] > _FURTHER**0.5 * jnp.abs(found.value)
+    endless = grows & jnp.any(found.theta >= AT_INFINITY / 2, 1)
+    return found._replace(
+        value=jnp.where(endless, outwards * jnp.inf, found.value),
+        end=jnp.where(endless, End.OPEN, found.end),
+    )
 
 
 @for_derivatives

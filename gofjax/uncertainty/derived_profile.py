@@ -21,7 +21,7 @@ from gofjax.likelihoods.expansion import Expansion
 from gofjax.likelihoods.model import Point
 from gofjax.likelihoods.problem import Problem
 from gofjax.numerics.linalg import epsilon
-from gofjax.uncertainty.profile import FAR, MOST_STEPS, STRIDE, End
+from gofjax.uncertainty.profile import FAR, MOST_STEPS, PLATEAU, STRIDE, End
 from gofjax.uncertainty.quantity import Quantity
 
 # The spring is this many times as stiff as the profile, so that it holds where that is concave.
@@ -172,6 +172,10 @@ class DerivedRays(Job):
         distances = (root * error, root, error, zero, zero + jnp.inf)
         first = _Search(*distances, start, start, zero, zero, count, count, count, count > 0)
         last = lax.while_loop(lambda now: ~now.done, step, first)
+        if self.afresh:
+            faded = (last.end == End.LOST) & (measured(last.theta)[1] < PLATEAU**2)
+            limit = self._at_infinity(last.theta, entry, error)
+            last = last._replace(end=jnp.where(faded, limit, last.end))
         endless, crossed = last.end == End.OPEN, last.end == End.CROSSED
         beyond, rise = measured(jnp.clip(3 * last.theta - 2 * last.before, *problem.space.box))
         stopped = jnp.where(last.inside > 0, self.quantity(last.theta)[entry], centre)
@@ -181,6 +185,15 @@ class DerivedRays(Job):
         wraps = endless & (beyond < -error) & (rise < goal**2)
         value = jnp.where(endless, sign * jnp.inf, value)
         return Reached(value, last.theta, slope, last.end, last.lowest, wraps), last.end != End.LOST
+
+    def _at_infinity(self, theta: Array, entry: Array, error: Array) -> Array:
+        """The end of a ray whose arithmetic failed on the way there, with the fit as good as ever.
+
+        The function goes to infinity too, unless it has levelled off.
+        """
+        slopes = jax.grad(lambda theta: self.quantity(theta)[entry])(theta)
+        saturated = jnp.sum(jnp.abs(slopes * theta)) < _NO_SLOPE * error
+        return jnp.where(saturated, End.ON_BOUND, End.OPEN).astype(jnp.int32)
 
     @property
     def size(self) -> int:

@@ -16,11 +16,21 @@ from gofjax.core.layout import Layout
 from gofjax.core.records import Array, Number, PyTree, namespace, record, static
 from gofjax.core.shell import holds, inspects
 from gofjax.core.status import Status
+from gofjax.distributions.family import AT_INFINITY
 from gofjax.estimation.misfit import misfit
 from gofjax.estimation.requirements import require_likelihood, require_single, require_usable
 from gofjax.estimation.result import Fit
+from gofjax.likelihoods.capabilities.support import at_infinity
 from gofjax.uncertainty.interval_table import Intervals
-from gofjax.uncertainty.profile import ENDINGS, End, better_optimum, follow, guide, with_derivatives
+from gofjax.uncertainty.profile import (
+    ENDINGS,
+    End,
+    better_optimum,
+    follow,
+    guide,
+    where_known,
+    with_derivatives,
+)
 from gofjax.uncertainty.profile_levels import Calibrated, Levels, levels_for
 from gofjax.uncertainty.quantity import Quantity
 from gofjax.uncertainty.wald import Fence, plain_ends
@@ -144,6 +154,11 @@ def _profile(
         return jax.vmap(jax.grad(fit.problem.cost))(thetas)[chosen]
 
     ends = with_derivatives(thetas[chosen], fit, thetas, states == End.CROSSED, each, slopes)
+    own = np.repeat(where, 2)
+    endless = at_infinity(fit.problem, fit.theta)[own] & (ends >= fit.theta[own])
+    endless |= ends == xp.asarray(AT_INFINITY, ends.dtype)
+    states = xp.where(endless, End.OPEN.value, states)
+    ends = xp.where(endless, np.inf, where_known(ends, states)).astype(ends.dtype)
     return ends.reshape(-1, 2), states.reshape(-1, 2), lowest, levels
 
 

@@ -12,6 +12,7 @@ from jax import lax
 from gofjax.batch.kernel import Job, Outcome
 from gofjax.batch.plan import Plan
 from gofjax.batch.replicate import replicate
+from gofjax.core.parameters import Space
 from gofjax.core.records import Array, Number, PyTree, namespace, record, replace, select
 from gofjax.core.shell import for_derivatives, inspects
 from gofjax.core.status import Status
@@ -31,6 +32,11 @@ BETTER_OPTIMUM = 1e-3
 STRIDE = 0.8
 # A ray is open if it is still inside this many times as far out as a Wald interval reaches.
 FAR = 1e7
+# A profile has levelled off if going e times as far would add less than this to Δχ².
+_LEVELLED = 1e-3
+# Coming in from an estimate near infinity, the root of Δχ² stays below the first of these for
+# orders of magnitude. Steps then cover the second's share of what is left, and not a half.
+PLATEAU, _LONG_STEP = 0.05, 0.9
 _MANY_ROWS, _ROWS_EACH = 1000, 100
 
 
@@ -39,12 +45,14 @@ class End(enum.IntEnum):
     ON_BOUND = 1
     OPEN = 2
     LOST = 3
+    EDGE = 4
 
 
 ENDINGS = {
     End.ON_BOUND: "stops at a bound",
     End.OPEN: "never closes, so it is infinite",
-    End.LOST: "is only as far as the profile could be followed",
+    End.LOST: "is unknown (NaN), since the profile could not be followed that far",
+    End.EDGE: "stops where the model ceases to be finite",
 }
 
 
@@ -86,6 +94,11 @@ def _if_regular(fit: Fit, chosen: Array) -> Array | None:
     return fit.errors.inverse if regular and not edge_parameters(fit.problem) else None
 
 
+def where_known(ends: Array, states: Array) -> Array:
+    """NaN for each end that was lost, since how far a search got is no end of an interval."""
+    return namespace(ends, states).where(states == End.LOST.value, np.nan, ends).astype(ends.dtype)
+
+
 @for_derivatives
 def without_derivatives(search: PyTree) -> PyTree:
     """A search has none. Those of its end come from `with_derivatives`."""
@@ -113,16 +126,33 @@ def with_derivatives(
 
 
 class _Search(NamedTuple):
-    """Distances are in multiples of the ray. `outside` is infinite until the level is passed."""
+    """Distances are in multiples of the ray, and from `theta`: the last point found inside.
 
-    at: Array
-    inside: Array
-    outside: Array
+    From the estimate they would lose their digits, where that is 1e15 and the end is 12.
+    """
+
     theta: Array
+    travelled: Array
+    # Whether the profile has levelled off at `theta`.
+    levelled: Array
+    # The next distance to try.
+    ahead: Array
+    # The nearest point found outside, which is infinite until there is one.
+    outside: Array
+    # What the end is if the search closes in on that point, and whether its fit was a success.
+    ending: Array
+    certain: Array
+    # Whether it has been fitted again from nearer.
+    rechecked: Array
     lowest: Array
     end: Array
     steps: Array
     done: Array
+
+
+def is_least(found: Solution, space: Space) -> Array:
+    """Whether a refit's cost is the profile's, as it all but is where a nuisance runs off."""
+    return found.is_answer(space) | (found.status == Status.RUNAWAY)
 
 
 def profiled(refit: Refit, chosen: Array, start: Array) -> Solution:
@@ -165,56 +195,107 @@ class Rays(Job):
         return (theta, jnp.int32(End.CROSSED), 2 * lowest / self.dispersion), found
 
     def _followed(self, index: Array) -> Outcome:
+        """Newton's method on the root of Δχ², safeguarded by bisection."""
         problem, best = self.refit.problem, self.refit.theta
         chosen, direction = self.chosen[index], self.directions[index]
+        moving = chosen & (direction != 0)
         goal, least = jnp.sqrt(self.levels[index]), problem.cost(best)
         lower, upper = confined(problem).space.box
         wall = jnp.where(direction > 0, upper, lower)
-        room = jnp.min(jnp.where(chosen & (direction != 0), (wall - best) / direction, jnp.inf))
+        nowhere = jnp.where(direction > 0, jnp.inf, -jnp.inf).astype(best.dtype)
         tolerance = epsilon(best) ** 0.5
 
-        def step(now: _Search) -> _Search:
-            place = jnp.clip(best + now.at * direction, lower, upper)
-            place = jnp.where((now.at >= room) & ((wall - best) / direction <= room), wall, place)
-            followed = jnp.clip(now.theta + (now.at - now.inside) * direction, lower, upper)
+        def distance(start: Array, end: Array) -> Array:
+            return jnp.min(jnp.where(moving, (end - start) / direction, jnp.inf))
+
+        def refitted(now: _Search) -> Solution:
+            followed = jnp.clip(now.theta + now.ahead * direction, lower, upper)
+            place = jnp.where(now.ahead >= (wall - now.theta) / direction, wall, followed)
+            place = jnp.where(moving, place, now.theta)
             followed, stayed = (jnp.where(chosen, place, start) for start in (followed, now.theta))
-            start = jnp.where(problem.cost(followed) < problem.cost(stayed), followed, stayed)
-            found = profiled(self.refit, chosen, start)
+            nearer = problem.cost(followed) < jnp.nan_to_num(problem.cost(stayed), nan=jnp.inf)
+            found = profiled(self.refit, chosen, jnp.where(nearer, followed, stayed))
+            return replace(found, theta=jnp.where(chosen, place, found.theta))
+
+        def step(now: _Search) -> _Search:
+            found = refitted(now)
             rise = 2 * (found.cost - least) / self.dispersion
             root = jnp.sqrt(jnp.maximum(rise, 0))
             # At a conditional optimum, the profile's slope is the cost's own in what is held.
             slope = jax.jvp(problem.cost, (found.theta,), (jnp.where(chosen, direction, 0),))[1]
             within = root < goal  # even a fit that did not converge proves this much
-            inside = jnp.where(within, now.at, now.inside)
-            outside = jnp.where(within, now.outside, now.at)
-            newton = now.at + jnp.minimum(goal - root, STRIDE) * root * self.dispersion / slope
-            farthest = jnp.minimum(outside, 3 * now.at)
-            usable = (newton > inside) & (newton < farthest)
-            fallback = jnp.where(outside < jnp.inf, (inside + outside) / 2, farthest)
-            crossed = found.stationary & (jnp.abs(root - goal) < tolerance)
+            settled = is_least(found, problem.space)
+            crossed = settled & (jnp.abs(root - goal) < tolerance)
+            reached = now.travelled + now.ahead
+
+            overturned = now.ahead >= distance(now.theta, now.outside)
+            climb = 2 * jnp.abs(slope) * reached / self.dispersion
+            inner = now._replace(
+                theta=found.theta,
+                travelled=reached,
+                levelled=(climb < _LEVELLED) | (root < PLATEAU) & (reached > 1),
+                outside=jnp.where(overturned, nowhere, now.outside),
+            )
+            unsettled = jnp.where(jnp.isfinite(rise), End.LOST, End.EDGE)
+            outer = now._replace(
+                outside=found.theta,
+                ending=jnp.where(settled, End.CROSSED, unsettled).astype(jnp.int32),
+                certain=found.success,
+                rechecked=overturned,
+            )
+            known = select(within | crossed, inner, outer)
+            gap, room = distance(known.theta, known.outside), distance(known.theta, wall)
+
+            newton = jnp.minimum(goal - root, STRIDE) * root * self.dispersion / slope
+            newton += jnp.where(within, 0, now.ahead)
+            farthest = jnp.minimum(gap, 3 * reached - known.travelled)
+            share = jnp.where(within & (root < PLATEAU), _LONG_STEP, 0.5)
+            # An estimate that ran off has a vast error, so the first step may overflow by far.
+            share = jnp.where((known.travelled == 0) & ~settled, 1 - _LONG_STEP, share)
+            fallback = jnp.where(gap < jnp.inf, share * gap, farthest)
+            near = within | settled & (root < goal + STRIDE)
+            ahead = jnp.where(near & (newton > 0) & (newton < farthest), newton, fallback)
+            # A fit that failed out there may have had only a poor start.
+            recheck = within & (newton >= gap) & ~known.certain & ~known.rechecked
+            ahead = jnp.where(recheck, gap, ahead)
+
+            size = jnp.max(jnp.where(moving, jnp.abs(known.theta / direction), 0))
+            exhausted = now.steps >= MOST_STEPS
+            narrow = (gap <= tolerance * reached) & ((gap <= tolerance * size) | exhausted)
+            closed = narrow | (gap <= 4 * epsilon(best) * size)
+            # Level all the way to where the arithmetic fails, as exp does, it has no end.
+            fades = (closed | exhausted) & known.levelled & ~known.certain
             end = jnp.select(
-                [crossed, within & (now.at >= room), within & (now.at > FAR)],
-                [End.CROSSED, End.ON_BOUND, End.OPEN],
+                [crossed, within & (room <= 0), within & (reached > FAR) | fades, closed],
+                [End.CROSSED, End.ON_BOUND, End.OPEN, known.ending],
                 End.LOST,
             ).astype(jnp.int32)
-            done = (end != End.LOST) | (outside - inside < epsilon(best) * 4 * now.at)
-            return _Search(
-                jnp.where(done, now.at, jnp.minimum(jnp.where(usable, newton, fallback), room)),
-                inside,
-                outside,
-                jnp.where(within | crossed, found.theta, now.theta),
-                jnp.fmin(now.lowest, rise),
-                end,
-                now.steps + 1,
-                done | (now.steps >= MOST_STEPS) | ~jnp.isfinite(least),
+            return known._replace(
+                ahead=jnp.minimum(ahead, room),
+                lowest=jnp.fmin(now.lowest, rise),
+                end=end,
+                steps=now.steps + 1,
+                done=(end != End.LOST) | closed | exhausted | ~jnp.isfinite(least),
             )
 
-        zero, count = jnp.zeros((), best.dtype), jnp.zeros((), jnp.int32)
-        first = jnp.minimum(jnp.minimum(goal, STRIDE / 2), room).astype(best.dtype)
-        start = _Search(first, zero, zero + jnp.inf, best, zero, count, count, count > 0)
+        zero, count, no = jnp.zeros((), best.dtype), jnp.zeros((), jnp.int32), jnp.zeros((), bool)
+        first = jnp.minimum(jnp.minimum(goal, STRIDE / 2), distance(best, wall))
+        start = _Search(
+            theta=best,
+            travelled=zero,
+            levelled=no,
+            ahead=first.astype(best.dtype),
+            outside=nowhere,
+            ending=count,
+            certain=~no,
+            rechecked=no,
+            lowest=zero,
+            end=count,
+            steps=count,
+            done=no,
+        )
         last = lax.while_loop(lambda now: ~now.done, step, start)
-        endless = jnp.where(chosen & (direction != 0), jnp.sign(direction) * jnp.inf, last.theta)
-        theta = select(last.end == End.OPEN, endless, last.theta)
+        theta = jnp.where(moving & (last.end == End.OPEN), nowhere, last.theta)
         return (theta, last.end, last.lowest), last.end != End.LOST
 
     @property

@@ -22,7 +22,15 @@ from gofjax.estimation.result import Fit
 from gofjax.estimation.robust import Sandwich
 from gofjax.estimation.robust_contrasts import joint_test
 from gofjax.uncertainty.critical import threshold
-from gofjax.uncertainty.profile import ENDINGS, End, better_optimum, follow, guide, profiled
+from gofjax.uncertainty.profile import (
+    ENDINGS,
+    End,
+    better_optimum,
+    follow,
+    guide,
+    profiled,
+    where_known,
+)
 
 _RESPACINGS = 5
 
@@ -123,6 +131,7 @@ def region(
             if len(where) != 2 or (angles := _respaced(angles, thetas[:, where])) is None:
                 break
             units = _circle(angles)
+        thetas = where_known(thetas, states[:, None])
         notes = [f"In places the region {ENDINGS[End(s)]}." for s in np.unique(states) if s]
         notes += better_optimum(lowest.min())
     named = tuple(fit.names[i] for i in where)

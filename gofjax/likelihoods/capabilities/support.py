@@ -22,6 +22,10 @@ class Support(Model):
     def irregular(self, at: Point) -> Array:
         """Which parameters, in the confined space, are where no standard error applies."""
 
+    def at_infinity(self, at: Point) -> Array:
+        """Which estimates are infinite, and stand at a large number in its place."""
+        return np.zeros(at.space.size, bool)
+
     def confine(self, at: Point) -> Space:
         """The space with the bounds that these data set."""
         return at.space
@@ -41,6 +45,11 @@ def confined(problem: Problem) -> Problem:
 
 def irregular(problem: Problem, theta: Array) -> Array:
     own = (at.model.irregular(at) for at in problem.offering(Support, theta))
+    return functools.reduce(operator.or_, own, np.zeros(len(theta), bool))
+
+
+def at_infinity(problem: Problem, theta: Array) -> Array:
+    own = (at.model.at_infinity(at) for at in problem.offering(Support, theta))
     return functools.reduce(operator.or_, own, np.zeros(len(theta), bool))
 
 
