@@ -89,7 +89,7 @@ def run_pool(
     given = [Value(keys, True), Value(indices, True), *(Value(leaf, False) for leaf in leaves)]
     queue = Queue(len(indices), lanes, lanes * -(-count // lanes))
     used = {equation.primitive.name for equation in equations_in({"jaxpr": traced})}
-    if foreign := used - TRAITS.keys():
+    if foreign := used - TRAITS.keys() - {"pure_callback"}:
         # Such a primitive may act across the lanes, as Equinox's do, in a way that only vmap knows.
         note_plain_batch(f"the operation {min(foreign)}")
         whole = jaxpr_as_fun(traced)

@@ -46,6 +46,8 @@ class Findings:
     opaque: list[Any] = dataclasses.field(default_factory=list)
     # Whether it has a rule for reverse mode that no rule for forward mode covers.
     reverse_only: bool = False
+    # Whether it compares or rounds something that depends on a parameter.
+    jumps: bool = False
 
     def has(self, *names: str) -> bool:
         return any(primitive.name in names for primitive in self.primitives)

@@ -25,7 +25,7 @@ def with_guarded_loops(closed: Any) -> Any:
     """A jaxpr with the same results, whose loops end under `vmap` if they do without it."""
     if not any(map(_guards_a_loop, equations_in({"jaxpr": closed}))):
         return closed
-    return jax.make_jaxpr(functools.partial(_run, closed, np.True_))(*closed.in_avals)
+    return jax.make_jaxpr(functools.partial(_run, closed, np.ones((), bool)))(*closed.in_avals)
 
 
 def _guards_a_loop(equation: Any) -> bool:

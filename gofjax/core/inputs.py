@@ -106,7 +106,7 @@ def as_array(name: str, values: Any) -> Array:
             array = np.where(pd.isna(array), np.nan, array).astype(float)
     except (TypeError, ValueError) as error:
         raise TypeError(f"{name} must be a rectangular array of numbers: {error}") from None
-    array = _at_least_single(array)
+    array = _at_least_single(array)  # type: ignore[assignment]
     if array.dtype.kind not in "biuf":
         remedy = {
             "c": "Stack the real and imaginary parts.",

@@ -55,6 +55,26 @@ def compared_slots(
     return frozenset(found)
 
 
+def jumps_with_parameters(
+    operations: Sequence[Operation],
+    literals: Mapping[int, Any],
+    parameters: Collection[int],
+    outputs: Collection[int],
+) -> bool:
+    """Whether the `outputs` hang on a comparison, or a rounding, of something that they move."""
+    moved = set(parameters)
+    for operation in _needed(operations, outputs):
+        if moved.isdisjoint(operation.inputs):
+            continue
+        inner = list(equations_in(operation.options))
+        # A loop's test ends an iteration, whose result is meant to be continuous.
+        iterates = any(own.primitive.name == "while" for own in [operation, *inner])
+        if _jumps(operation, literals) or (_may_jump_within(operation, inner) and not iterates):
+            return True
+        moved.update(operation.outputs)
+    return False
+
+
 def _needed(operations: Sequence[Operation], outputs: Collection[int]) -> list[Operation]:
     wanted, kept = set(outputs), []
     for operation in reversed(operations):

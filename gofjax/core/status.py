@@ -49,6 +49,7 @@ class Status(enum.IntEnum):
     UNBOUNDED = 7
     NO_SOLUTION = 8
     RUNAWAY = 9
+    JUMPS = 10
 
     @property
     def message(self) -> str:
@@ -77,6 +78,11 @@ _MESSAGES = {
         "the search was running off, for next to no gain, in a direction that the data do not "
         "determine, as when a curve is flat or never levels; hold or bound a parameter, or fit a "
         "simpler model"
+    ),
+    Status.JUMPS: (
+        "the model jumps as its parameters move, as where events cross a hard cut, and derivatives "
+        "miss that, so neither the estimate nor its errors hold; smooth the cut, as with "
+        "jax.nn.sigmoid((x - cut) / width)"
     ),
     Status.NO_SOLUTION: (
         "the estimator gives no valid parameters for these data; try maximum likelihood"

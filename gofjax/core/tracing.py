@@ -19,7 +19,7 @@ from gofjax.core.assembly import Assembler, Findings, Operation, describe_code
 from gofjax.core.compilation import in_full_precision
 from gofjax.core.description import Description
 from gofjax.core.guarded_loops import with_guarded_loops
-from gofjax.core.last_digits import compared_slots, marked
+from gofjax.core.last_digits import compared_slots, jumps_with_parameters, marked
 from gofjax.core.lengths import renamed
 from gofjax.core.limits import apply
 from gofjax.core.named_operations import Length, named_operation
@@ -200,6 +200,11 @@ def may_have_kinks(tree: PyTree) -> bool:
     return any(traits_of(own).kinks for one in programs for own in one.code.findings.primitives)
 
 
+def may_jump(tree: PyTree) -> bool:
+    """Whether the value of a program in `tree` could jump as a parameter moves."""
+    return any(program.code.findings.jumps for program in programs_in(tree))
+
+
 def may_not_return(tree: PyTree) -> bool:
     """Whether a program in `tree` could raise or never end, as an ODE solver given NaN does."""
     names = ("while", "pure_callback", "io_callback")
@@ -253,6 +258,8 @@ def _assemble(
     operations, literals = tuple(assembler.operations), assembler.literals
     generic = inputs[: len(arrays_in(args[:parameters]))]
     compared = frozenset() if ours else compared_slots(operations, literals, generic, outputs)
+    if not ours:
+        assembler.findings.jumps = jumps_with_parameters(operations, literals, generic, outputs)
     tree = jax.tree.structure(shapes)
     types = [(str(aval.dtype), aval.shape) for aval in closed.in_avals]
     wiring = (list(assembler.constants), outputs, sorted(compared), tree, types)

@@ -14,22 +14,24 @@ from gofjax.core.parameters import Space, check_start, make_space, narrow
 from gofjax.core.records import Array, Number, PyTree, namespace, replace, to_host
 from gofjax.core.shell import check, holds, inspects, warns
 from gofjax.core.status import Status
-from gofjax.core.tracing import unguarded
+from gofjax.core.tracing import may_jump, unguarded
 from gofjax.estimation.errors import Errors, Quality
 from gofjax.estimation.estimators import Estimator, MaximumLikelihood
 from gofjax.estimation.methods import choose
 from gofjax.estimation.result import Fit
+from gofjax.estimation.separated import with_limiting_errors
 from gofjax.estimation.summary import Summary, Traits, summarise
 from gofjax.likelihoods.base import Likelihood
 from gofjax.likelihoods.capabilities.cases import minibatch, scores_at
 from gofjax.likelihoods.capabilities.reporting import capacity_of, fault_at, require_whole_counts
-from gofjax.likelihoods.capabilities.scale import with_variance
+from gofjax.likelihoods.capabilities.scale import collapses, with_variance
 from gofjax.likelihoods.capabilities.shortcuts import Shortcuts, guess
 from gofjax.likelihoods.capabilities.support import confined
 from gofjax.likelihoods.custom import specified
 from gofjax.likelihoods.priors import prior
 from gofjax.likelihoods.problem import Problem
 from gofjax.likelihoods.stack import stacked
+from gofjax.solvers.jumps import jumps_nearby
 from gofjax.solvers.minimize import minimize
 from gofjax.solvers.solution import THOROUGH, Effort, Solution
 
@@ -118,7 +120,7 @@ def solve(problem: Problem, estimator: Estimator) -> Fit:
     """Estimate. A direct call raises if the start was unusable."""
     (result,) = solved_together([problem], estimator)
     _require_usable_start(result)
-    return result
+    return with_limiting_errors(result)
 
 
 def solved(problem: Problem, estimator: Estimator) -> Fit:
@@ -180,7 +182,20 @@ def estimate(
     summary = summarise(problem, solution.theta, rank, scale, estimator)
     # A lane that could not start has no estimate, and its start must not pass for one.
     theta = jnp.where(solution.status == Status.NOT_FINITE, jnp.nan, solution.theta)
-    return theta, solution.status, solution.iterations, summary, errors
+    status = jnp.where(collapses(problem, theta), Status.UNBOUNDED, solution.status)
+    status = status.astype(solution.status.dtype)
+    if errors is not None:
+        jumps = solution.success & is_among_jumps(problem, theta, errors, summary)
+        status = jnp.where(jumps, Status.JUMPS, status).astype(status.dtype)
+    return theta, status, solution.iterations, summary, errors
+
+
+def is_among_jumps(problem: Problem, theta: Array, errors: Errors, summary: Summary) -> Array:
+    """Whether the model jumps within the errors, which derivatives then misjudge."""
+    if not (len(theta) and may_jump(problem)):
+        return np.zeros((), bool)
+    near = (problem, theta, errors.inverse * summary.dispersion, summary.dispersion)
+    return ~summary.exact & jumps_nearby(*jax.lax.stop_gradient(near))
 
 
 def _require_enough(capacity: Number, space: Space) -> None:

@@ -22,7 +22,7 @@ from gofjax.core.tracing import Program, trace, unguarded
 from gofjax.estimation import ragged
 from gofjax.estimation.errors import assess_quickly
 from gofjax.estimation.estimators import Estimator
-from gofjax.estimation.fit import assemble, estimate
+from gofjax.estimation.fit import assemble, estimate, is_among_jumps
 from gofjax.estimation.result import Fit, Grouping
 from gofjax.estimation.summary import summarise
 from gofjax.likelihoods.capabilities.curvature import expand
@@ -159,6 +159,7 @@ class _Many(Job):
         found = estimator.solve(problem, problem.space.start, effort)
         errors, regular = assess_quickly(confined(problem), found.theta)
         summary = summarise(problem, found.theta, errors.rank, errors.scale)
+        regular &= ~is_among_jumps(problem, found.theta, errors, summary)
         estimated = (found.theta, found.status, found.iterations, summary, errors)
         return estimated, found.success & regular & (summary.df >= 0)
 

@@ -11,7 +11,7 @@ from gofjax.estimation.estimators import Estimator
 from gofjax.estimation.requirements import require_usable
 from gofjax.estimation.result import Fit
 from gofjax.likelihoods.capabilities.cases import case_count, is_separable, reweighted
-from gofjax.likelihoods.capabilities.curvature import expand, is_dear, is_quadratic
+from gofjax.likelihoods.capabilities.curvature import expand, has_walls, is_dear, is_quadratic
 from gofjax.likelihoods.capabilities.drawing import for_simulation
 from gofjax.likelihoods.capabilities.shortcuts import restated
 from gofjax.likelihoods.problem import Problem
@@ -58,6 +58,7 @@ class Refit:
             size > 1 and size * problem.units >= _WORTH_CHECKING and is_dear(problem)
         )
         searches = estimator.maximises and estimator.dense and not is_quadratic(problem)
+        searches = searches and not has_walls(problem)
         if not (pays and searches and problem.units >= _ROWS_EACH * size):
             return self
         if not (events or is_separable(problem)):

@@ -17,8 +17,9 @@ from gofjax.core.records import Array, PyTree, record, replace, static
 from gofjax.core.shell import require_direct
 from gofjax.core.signatures import Arguments
 from gofjax.estimation.fit import space_for
+from gofjax.likelihoods.aliasing import Sampling
 from gofjax.likelihoods.capabilities.cases import minibatch
-from gofjax.likelihoods.capabilities.curvature import expand
+from gofjax.likelihoods.capabilities.curvature import expand, magnitude_of
 from gofjax.likelihoods.capabilities.residuals import residuals_at
 from gofjax.likelihoods.curve import curve
 from gofjax.likelihoods.custom import specified
@@ -36,6 +37,8 @@ _EFFORT = Effort(careful=False, tolerance=1e-2, iterations=40, damping=1e-2)
 _SHARE, _MOST_ROUNDS, _PATIENCE = 4, 12, 3
 # New starts come from so many of the best fits, whose costs differ by more than this share.
 _PARENTS, _SAME = 12, 1e-3
+# Among countless aliases, the best gains up to about this much in χ² by chance.
+_CHANCE_GAIN = 30.0
 _QUANTILES = np.linspace(0, 1, 33)
 
 
@@ -56,7 +59,8 @@ def find_start(
 
     Starts are drawn from the values and scales of the data. Further rounds keep part of each of the
     best fits and draw the rest afresh, for as long as that helps. A parameter with a value in
-    `given` always starts there. This is a search, and cannot promise the global optimum.
+    `given` always starts there. A period shorter than the points can show is returned only if it
+    fits far better than any that they can. This is a search, and cannot promise the global optimum.
     """
     require_direct("The search for a start")
     likelihood = curve(f, x, sigma)
@@ -78,19 +82,40 @@ def find_start(
 
     known = np.array([wanted.get(name) is not None for name in space.names])
     anchors = _anchors(as_tree("x", x), np.asarray(problem.data))
-    thetas, costs = _search(
-        _Start(problem, anchors.astype(space.dtype), known, _linear(problem, known)),
-        as_count("n_starts", n_starts),
-        Plan.of(key, run, problem),
+    job = _Start(problem, anchors.astype(space.dtype), known, _linear(problem, known))
+    sampling = Sampling.of(as_tree("x", x))
+    best = _smoothest_best(
+        job, sampling, as_count("n_starts", n_starts), Plan.of(key, run, problem)
     )
-    # Of equally good answers, as under a change of sign or an alias, take the plainest.
-    tied = thetas[costs <= costs.min() * (1 + 1e-5)]
-    with np.errstate(divide="ignore"):
-        best = tied[np.lexsort((np.log(np.abs(tied)).sum(1).round(2), (tied < 0).sum(1)))[0]]
     return {name: float(value) for name, value in space.unpack(best).items()}
 
 
-def _search(job: "_Start", count: int, plan: Plan) -> tuple[np.ndarray, np.ndarray]:
+def _smoothest_best(job: "_Start", sampling: Sampling, count: int, plan: Plan) -> Array:
+    """The best end of a search, unless a curve that the points resolve is about as good."""
+    thetas, costs = _search(job, count, plan, 0)
+    if not len(costs):
+        raise ValueError("The model is not finite at any start tried. Give starting values.")
+    best = _plainest(thetas, costs)
+    if not compiled(Sampling.misses)(sampling, job.problem, best):
+        return best
+    resolved, their_costs = _search(replace(job, sampling=sampling), count, plan, _MOST_ROUNDS)
+    rows, rounding = job.problem.units, epsilon(best) * compiled(magnitude_of)(job.problem)
+    worst_allowed = (costs.min() + rounding) * np.exp(_CHANCE_GAIN / rows)
+    if their_costs.min(initial=np.inf) <= worst_allowed:
+        return _plainest(resolved, their_costs)
+    return best
+
+
+def _plainest(thetas: np.ndarray, costs: np.ndarray) -> np.ndarray:
+    """Of equally good answers, as under a change of sign, one that is positive and small."""
+    tied = thetas[costs <= costs.min() * (1 + 1e-5)]
+    with np.errstate(divide="ignore"):
+        return tied[np.lexsort((np.log(np.abs(tied)).sum(1).round(2), (tied < 0).sum(1)))[0]]
+
+
+def _search(
+    job: "_Start", count: int, plan: Plan, first_part: int
+) -> tuple[np.ndarray, np.ndarray]:
     """The ends of all the short fits, and their costs. Each round has a share of `count`."""
     start, each = job.problem.space.start, -(-count // _SHARE)
     thetas, costs, idle = np.zeros((0, len(start)), start.dtype), np.zeros(0), 0
@@ -101,13 +126,11 @@ def _search(job: "_Start", count: int, plan: Plan) -> tuple[np.ndarray, np.ndarr
             thetas[np.resize(distinct, _PARENTS)] if len(costs) else np.tile(start, (_PARENTS, 1))
         )
         own = replace(job, parents=parents, breeds=np.asarray(len(costs) > 0))
-        (found, least), ok = replicate(own, each, plan.part(part), "starts")
+        (found, least), ok = replicate(own, each, plan.part(first_part + part), "starts")
         better = least[ok].min(initial=np.inf) < costs.min(initial=np.inf) * (1 - _SAME)
         thetas, costs = np.vstack([thetas, found[ok]]), np.append(costs, least[ok])
         if (idle := 0 if better else idle + 1) >= _PATIENCE:
             break
-    if not len(costs):
-        raise ValueError("The model is not finite at any start tried. Give starting values.")
     return thetas, costs
 
 
@@ -157,6 +180,8 @@ class _Start(Job):
     parents: Array | None = None
     # Whether a start keeps part of one of the `parents`.
     breeds: Array | bool = False
+    # If present, a curve that wiggles between these points is passed over.
+    sampling: Sampling | None = None
 
     retries = False
 
@@ -187,11 +212,17 @@ class _Start(Job):
         tries = jnp.where(self.breeds & ~fresh, kept, tries).astype(space.dtype)
         tries = jnp.asarray(jax.vmap(self._with_best_linear)(tries)) if self.linear else tries
         # Most starts are the best of several tries; the rest keep the search wide.
-        costs = jnp.nan_to_num(jax.vmap(problem.cost)(tries), nan=jnp.inf, posinf=jnp.inf)
+        costs = jnp.nan_to_num(jax.vmap(self._cost)(tries), nan=jnp.inf, posinf=jnp.inf)
         start = tries[jnp.where(index % 4, jnp.argmin(costs), jnp.argmax(costs < jnp.inf))]
         theta = minimize(problem, start, _EFFORT).theta
-        cost = problem.cost(theta)
+        cost = self._cost(theta)
         return (theta, cost), jnp.isfinite(cost)
+
+    def _cost(self, theta: Array) -> Array:
+        cost = self.problem.cost(theta)
+        if self.sampling is None:
+            return cost
+        return jnp.where(self.sampling.misses(self.problem, theta), jnp.inf, cost)
 
     def _with_best_linear(self, theta: Array) -> Array:
         """Least squares finds the linear parameters, so that a try is judged by the others."""

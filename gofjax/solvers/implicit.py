@@ -10,6 +10,9 @@ from jax import lax
 from gofjax.core.compilation import in_full_precision
 from gofjax.core.derivatives import jvp_of_perturbed
 from gofjax.core.records import Array
+from gofjax.likelihoods.capabilities.cases import scores_at
+from gofjax.likelihoods.capabilities.curvature import has_kinks
+from gofjax.likelihoods.capabilities.scale import dispersion_of
 from gofjax.likelihoods.expansion import exact
 from gofjax.likelihoods.problem import Problem
 from gofjax.numerics.linalg import MOST_DENSE, Spectrum, conjugate_gradients, epsilon
@@ -17,7 +20,10 @@ from gofjax.numerics.linalg import MOST_DENSE, Spectrum, conjugate_gradients, ep
 
 @jax.custom_jvp
 def as_optimum(problem: Problem, theta: Array) -> Array:
-    """`theta`, moving as the problem's optimum does when anything in the problem changes."""
+    """`theta`, moving as the problem's optimum does when anything in the problem changes.
+
+    At an optimum that lies on a kink, as a median does, its derivatives are NaN.
+    """
     return theta
 
 
@@ -36,10 +42,27 @@ def _optimum_jvp(primals: tuple[Any, Any], tangents: tuple[Any, Any]) -> tuple[A
     carried, imbalance = jvp_of_perturbed(pinned, (problem,), tangents[:1])[1]
     solve = _dense_solve if len(theta) <= MOST_DENSE else _iterative_solve
     free = ~(at_lower | at_upper)
-    return theta, carried - solve(problem, theta, free, jnp.where(free, imbalance, 0))
+    change = carried - solve(problem, theta, free, jnp.where(free, imbalance, 0))
+    if solve is _dense_solve and has_kinks(problem):
+        # The gradient may not respond to the data at all there, but the cost does.
+        rise = jvp_of_perturbed(lambda own: own.cost(theta), (problem,), tangents[:1])[1]
+        on_kink = is_on_a_kink(*lax.stop_gradient((problem, theta)))
+        change += jnp.where(on_kink, jnp.nan, 0).astype(theta.dtype) * rise
+    return theta, change
 
 
 as_optimum.defjvp(_optimum_jvp, symbolic_zeros=True)
+
+
+def is_on_a_kink(problem: Problem, theta: Array) -> Array:
+    """The theorem needs a gradient that vanishes, and a curvature wherever the rows have slopes."""
+    local = exact(problem.cost, theta)
+    curvatures = jnp.abs(jnp.diag(local.curvature))
+    converged = epsilon(theta) ** 0.4 * dispersion_of(problem, local.value, len(theta))
+    rounding = (100 * epsilon(theta) * theta) ** 2 * curvatures
+    slopes = local.gradient**2 > (converged + rounding) * curvatures
+    straight = (curvatures == 0) & jnp.any(scores_at(problem, theta)[0] != 0, 0)
+    return jnp.any(~problem.space.on_bound(theta) & (slopes | straight))
 
 
 def _dense_solve(problem: Problem, theta: Array, free: Array, vector: Array) -> Array:

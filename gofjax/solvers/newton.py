@@ -12,6 +12,7 @@ from gofjax.core.records import Array, Number, replace, select
 from gofjax.likelihoods.capabilities.curvature import (
     expand,
     expand_low_rank,
+    has_walls,
     is_factored,
     is_low_rank,
     is_quadratic,
@@ -177,6 +178,8 @@ def advance(
     if not careful:
         contracts = step.decrement <= _CONTRACTION * now.decrement + 100 * resolution.rounding
         converged &= contracts | _cannot_run_away(problem, local, theta, trial)
+    if has_walls(problem):  # from a start on one, the first step only shows whether to leave it
+        converged &= ~first
     waiting = (step.decrement <= resolution.close_enough) & (step.decrement >= now.decrement)
     idle = now.idle + waiting
     stuck = jnp.all(trial == theta) | (damping > eps**-2) | (idle >= _PATIENCE)

@@ -9,6 +9,7 @@ import numpy as np
 
 from gofjax.core.compilation import compiled
 from gofjax.core.records import Array, Number, PyTree, replace
+from gofjax.core.tracing import may_have_kinks
 from gofjax.likelihoods import expansion
 from gofjax.likelihoods.expansion import Expansion
 from gofjax.likelihoods.model import Model, Point
@@ -43,6 +44,16 @@ class Curvature(Model):
     def ignores_data(self) -> bool:
         """Whether most of an expansion's work is the same for any data, at one point."""
         return self.factored
+
+    @property
+    def kinked(self) -> bool:
+        """Whether its own cost has kinks. Those of a user's function are found from its trace."""
+        return False
+
+    @property
+    def has_walls(self) -> bool:
+        """Whether its cost has a stiff penalty, whose curvature ends where the penalty does."""
+        return False
 
     @property
     def dear(self) -> bool:
@@ -175,6 +186,15 @@ def shares_expansion(problem: Problem) -> bool:
     """Whether replicates that start from one point can share the work of their first step."""
     own = (isinstance(t.model, Curvature) and t.model.ignores_data for t in problem.terms)
     return problem.anchor is not None or (is_factored(problem) and all(own))
+
+
+def has_kinks(problem: Problem) -> bool:
+    own = (isinstance(t.model, Curvature) and t.model.kinked for t in problem.terms)
+    return may_have_kinks(problem) or any(own)
+
+
+def has_walls(problem: Problem) -> bool:
+    return any(isinstance(t.model, Curvature) and t.model.has_walls for t in problem.terms)
 
 
 def is_dear(problem: Problem) -> bool:

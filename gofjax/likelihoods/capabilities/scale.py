@@ -31,6 +31,10 @@ class Scale(Model):
         """The sum of squares that the variance is estimated from."""
         return 2 * at.cost(at.theta)
 
+    def collapses(self, at: Point) -> Array | bool:
+        """Whether the data have no scatter for its free parameters to fit, but rounding error."""
+        return False
+
 
 class FittedScatter(Model):
     """The scatter is among the parameters, and maximum likelihood leaves it too small."""
@@ -50,6 +54,11 @@ def estimates_scale(problem: Problem) -> bool:
 
 def is_quasi(problem: Problem) -> bool:
     return any(isinstance(t.model, Scale) and t.model.quasi for t in problem.terms)
+
+
+def collapses(problem: Problem, theta: Array) -> Array:
+    each = [at.model.collapses(at) for at in problem.offering(Scale, theta)]
+    return jnp.any(jnp.array(each, bool))
 
 
 def dispersion_of(problem: Problem, cost: Array, rank: Number, theta: Array | None = None) -> Array:
