@@ -265,6 +265,7 @@ def contingency() -> None:
     ),
     click.option("--exposure", metavar="COLUMN", help="The time at risk, for a rate."),
     click.option("--trials", metavar="COLUMN", help="The trials behind each binomial count."),
+    click.option("--frequencies", metavar="COLUMN", help="How many times each row was seen."),
     _CENSORED,
     _EVENT,
     click.option(
@@ -273,7 +274,7 @@ def contingency() -> None:
     click.option(
         "--weights",
         metavar="COLUMN",
-        help="Relative inverse variances; with --family, frequencies.",
+        help="Prior weights: relative inverse variances.",
     ),
     click.option(
         "--type",

@@ -11,7 +11,7 @@ import numpy as np
 from gofjax.cli import formulas
 from gofjax.cli.columns import MOST_LEVELS, censored_in, counts_in
 from gofjax.cli.session import Session
-from gofjax.cli.steps import has_repeats, shown, uncertainty
+from gofjax.cli.steps import has_repeats, require_success, shown, uncertainty
 from gofjax.cli.table import Table
 from gofjax.core.inputs import join
 from gofjax.core.tabular import Tabular
@@ -19,6 +19,7 @@ from gofjax.estimation.glm import glm
 from gofjax.estimation.regression import ols
 from gofjax.estimation.result import Fit
 from gofjax.estimation.robust import robust as with_robust_errors
+from gofjax.estimation.separated import is_separated
 from gofjax.hypotheses.anova import anova
 from gofjax.hypotheses.coefficients import kinds_of_ratio
 from gofjax.hypotheses.coefficients import regression as regression_table
@@ -31,7 +32,7 @@ from gofjax.plots.regression import plot_diagnostics
 # The library's words for what the command spells otherwise.
 _AS_OPTIONS = {
     r'gj\.glm with the "(\w+)" family|the "(\w+)" family': r"--family \1\2",
-    r"\b(trials|exposure)=": r"--\1",
+    r"\b(trials|exposure|weights|frequencies)=": r"--\1",
     r'link="(\w+)"': r"--link \1",
     r"Use gj\.plot_diagnostics": "Leave out --curves and --log-x",
     r"gj\.robust\(fit\), or gj\.bootstrap\(.*?\)": "--robust, or --bootstrap",
@@ -49,6 +50,7 @@ def regression(
     event: str | None,
     also: Sequence[str],
     weights: str | None,
+    frequencies: str | None,
     anova_type: int,
     robust: bool,
     bootstrap: int | None,
@@ -56,7 +58,7 @@ def regression(
     curves: bool,
     log_x: bool,
 ) -> None:
-    sizes = {"exposure": exposure, "trials": trials}
+    sizes = {"exposure": exposure, "trials": trials, "frequencies": frequencies}
     named = sizes | {"censored": censored, "event": event}
     if not family and (
         given := [k for k, v in (named | {"link": link, "also": also}).items() if v]
@@ -78,6 +80,10 @@ def regression(
             fit = glm(parsed.text, frame, family, **options)
         else:
             fit = ols(parsed.text, frame, **options)
+    if is_separated(fit) and not robust:  # the other terms have their answers all the same
+        session.show("regression", regression_table(fit, ratios=bool(kinds_of_ratio(fit))))
+        _show_terms(session, fit, anova_type)
+        require_success(fit)
     if not fit.success:
         shown(session, fit)
     plain, fit = fit, with_robust_errors(fit) if robust else fit

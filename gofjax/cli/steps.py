@@ -12,9 +12,13 @@ from gofjax.uncertainty.comparison import compare_intervals
 
 def shown(session: Session, fit: Fit) -> Fit:
     session.show("fit", fit)
+    require_success(fit)
+    return fit
+
+
+def require_success(fit: Fit) -> None:
     if not fit.success:
         raise FitFailed(runaway(fit).partition(" gj.")[0] or f"The fit failed: {fit.message}.")
-    return fit
 
 
 def has_repeats(fit: Fit) -> bool:

@@ -5,7 +5,6 @@ This is Lawley's (1956) expansion, for an exponential family with one linear pre
 
 from collections.abc import Sequence
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -72,7 +71,7 @@ def _cumulants(problem: Problem, theta: Array) -> Array:
         (w, w1, w2), (_, m1, m2, m3) = ([f([eta]) for f in own] for own in (weights, means))
         bend, twist = (jnp.where(m1 != 0, m / m1, 0) for m in (m2, m3))
         rows = [w, w1, w * bend - 2 * w1, (w2 - w1 * bend + w * (bend**2 - 2 * twist)) / 4]
-    return jax.vmap(weigh, (0, None))(jnp.stack(rows), at.observed.factor)
+    return jnp.stack([weigh(weigh(row, at.model.powers), at.observed.factor) for row in rows])
 
 
 def _term(columns: Array, w: Array, w1: Array, third: Array, fourth: Array) -> float:

@@ -43,6 +43,8 @@ _TITLE = "Test of the regression's fit"
 
 def regression_test(fit: Fit, request: Request, run: RunOptions) -> TestResult:
     at = fit.problem.sole(RegressionModel, fit.theta)
+    if at.model.lawless and not at.model.quasi:
+        raise ValueError(at.model.lawless)
     departures = Departures.of(at)
     scores = to_host(compiled(Departures.__call__)(departures, fit.problem, fit.theta))
     if holds(fit.df <= 0) or (not departures.signed and holds((scores.df == 0).all())):

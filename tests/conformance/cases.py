@@ -133,7 +133,8 @@ def regression(family, censors=False, **options):
     def build(x, y, u, **weights):
         flags = {"censored": x > 2.2} if censors else {}
         table = {"x": x / u, "n": np.full(len(x), 12)}
-        return gj.covariates("x", table, family, **options, **flags, **weights), y
+        counts = {"frequencies": weights.get("weights")}
+        return gj.covariates("x", table, family, **options, **flags, **counts), y
 
     return build
 

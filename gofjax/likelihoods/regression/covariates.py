@@ -34,10 +34,12 @@ from gofjax.likelihoods.observations import Observations
 from gofjax.likelihoods.problem import Problem
 from gofjax.likelihoods.regression import responses
 from gofjax.likelihoods.regression.design import Design
+from gofjax.likelihoods.regression.edges import edges_of
 from gofjax.likelihoods.regression.linked import Description
 from gofjax.likelihoods.regression.links import links_for
 from gofjax.likelihoods.regression.model import RegressionModel
 from gofjax.likelihoods.regression.outcomes import Censored, uncensored
+from gofjax.likelihoods.regression.weights import interpreted
 from gofjax.likelihoods.rows import Rows
 from gofjax.likelihoods.table import as_frame, require_columns
 
@@ -47,9 +49,15 @@ _NOT_LOGISTIC = (
     "and this response has only two values."
 )
 _FREQUENCIES = (
-    "These weights are frequencies: how many times each row was seen. For a number of trials use "
-    "trials=, and for a time at risk exposure=."
+    "Frequencies are how many times each row was seen. For a row's precision use weights=, for its "
+    "number of trials trials=, and for its time at risk exposure=."
 )
+# The columns in which a 0 leaves a row out, with the remedy for a value that cannot be.
+_SIZES = {
+    "frequencies": _FREQUENCIES,
+    "trials": "Give each row's number of trials.",
+    "weights": "A weight divides its row's variance.",
+}
 
 
 @record
@@ -57,7 +65,7 @@ class Covariates(Specification):
     """The data are the responses, one for each row of the table. See `gj.glm`."""
 
     model: RegressionModel
-    # Any of weights, censored and lower, for the rows that are `kept` of the table's `rows`.
+    # Any of frequencies, censored and lower, for the rows that are `kept` of the table's `rows`.
     columns: Mapping[str, Array]
     kept: Array | None
     rows: int = static()
@@ -117,8 +125,13 @@ class Covariates(Specification):
             model, y, kept = model.take(some), y[some], kept[some]
             columns = {name: column[some] for name, column in columns.items()}
         model, values = self._checked(model, y, columns, self._placed(kept))
+        if edges_of(model.outcome):
+            sizes = (1 if model.trials is None else model.trials) * columns.get("frequencies", 1)
+            # The penalty is weighted with its row, so it must hold for the lightest.
+            powers = np.ones(model.size) if model.powers is None else model.powers
+            model = replace(model, most_pull=(powers * sizes).sum() / powers.min())
         mask = None if mask is None else mask.astype(space.dtype)
-        observed = Observations(values, mask, columns.get("weights"))
+        observed = Observations(values, mask, columns.get("frequencies"))
         observed = (
             replace(observed, cases=kept, given=self.rows) if len(kept) < self.rows else observed
         )
@@ -143,9 +156,8 @@ class Covariates(Specification):
         return replace(model, outcome=limited, one_sided=one_sided), (low, high)
 
     def _in(self, dtype: Any) -> RegressionModel:
-        parts = (self.model.designs, self.model.trials)
-        designs, trials = jax.tree.map(lambda array: array.astype(dtype, copy=False), parts)
-        return replace(self.model, designs=designs, trials=trials)
+        parts = {name: getattr(self.model, name) for name in ("designs", "trials", "weights")}
+        return replace(self.model, **jax.tree.map(lambda a: a.astype(dtype, copy=False), parts))
 
     def _placed(self, kept: Array) -> Any:
         return functools.partial(_placed, kept, self.rows)
@@ -161,6 +173,7 @@ def covariates(
     exposure: Any = None,
     trials: Any = None,
     weights: Any = None,
+    frequencies: Any = None,
     censored: Any = None,
     lower: Any = None,
     formulas: Mapping[str, str] | None = None,
@@ -175,7 +188,7 @@ def covariates(
             f'formula must have only the covariates, as in "x + group"; got {formula!r}.'
         )
     given = {"offset": offset, "exposure": exposure, "trials": trials, "weights": weights}
-    given |= {"censored": censored, "lower": lower}
+    given |= {"frequencies": frequencies, "censored": censored, "lower": lower}
     return specify(formula, as_frame(table), family, link, formulas, given, nan_policy)[0]
 
 
@@ -214,6 +227,11 @@ def specify(
     if "censored" in columns and "lower" not in columns and not columns["censored"].any():
         del columns["censored"]
 
+    exact = given.keys().isdisjoint({"censored", "lower"})
+    seen = y if y is None or kept is None else y[kept]
+    columns, weights = interpreted(columns, law, seen, quasi, exact)
+    if "trials" in columns and "trials" not in given:
+        given["trials"] = given.pop("weights")
     offset, trials = columns.pop("offset", None), columns.pop("trials", None)
     if "exposure" in columns:
         offset = np.log(columns.pop("exposure")) + (0 if offset is None else offset)
@@ -221,7 +239,7 @@ def specify(
     designs = [Design.of(own, f"{k}:", None) for k, own in list(zip(texts, made, strict=True))[1:]]
     designs.insert(0, Design.of(made[0], "", offset))
     named = [(k, v if isinstance(v, str) else None) for k, v in given.items()]
-    shown = tuple(pair for pair in named if pair[0] in ("offset", "exposure", "trials"))
+    shown = tuple(pair for pair in named if pair[0] in ("offset", "exposure", "trials", "weights"))
     model = RegressionModel(
         uncensored(law, links, trials is None),
         tuple(designs),
@@ -229,7 +247,8 @@ def specify(
         Axis.of(frame, [own.terms for own in made], kept),
         len(made[0].matrix),
         Description(name if quasi else law.name, response, event, shown),
-        quasi,
+        quasi=quasi,
+        weights=weights,
     )
     if twice := set(designs[0].names) & set(model.scatter_parameters):
         raise ValueError(
@@ -289,11 +308,13 @@ def _usable(
     judged = {k: np.where(np.isinf(v), 0, v) if k in ends else v for k, v in columns.items()}
     present = Rows((count,)).present(judged, nan_policy, masks_of(given))
     usable = np.ones(count, bool) if present is None else np.array(present)
-    for option in {"weights", "trials"} & given.keys():
+    for option, remedy in _SIZES.items():
+        if option not in given:
+            continue
         values = np.where(usable, columns[option], 0)
-        remedy = _FREQUENCIES if option == "weights" else "Give each row's number of trials."
         refuse_rows(values < 0, f"{option} is negative", remedy)
-        require_whole(option, values, remedy)
+        if option != "weights":
+            require_whole(option, values, remedy)
         usable &= values > 0
     if "exposure" in given:
         empty = usable & (columns["exposure"] <= 0)

@@ -20,8 +20,10 @@ from gofjax.likelihoods.capabilities.curvature import Curvature
 from gofjax.likelihoods.expansion import Expansion, along
 from gofjax.likelihoods.model import Point
 from gofjax.likelihoods.observations import Observations, weigh
+from gofjax.likelihoods.regression import edges
 from gofjax.likelihoods.regression.design import Design
 from gofjax.likelihoods.regression.outcomes import Exponential, Outcome
+from gofjax.likelihoods.regression.weights import PRECISION, Weights
 from gofjax.numerics.linalg import Spectrum, covariance_root, triangle
 from gofjax.numerics.products import weighted_products
 
@@ -37,7 +39,7 @@ class Description:
     response: str = ""
     # The label that counts as a success.
     event: str | None = None
-    # Each of offset, exposure and trials that was given, with its column if it was named.
+    # Each of offset, exposure, trials and weights that was given, with its column if it was named.
     given: tuple[tuple[str, str | None], ...] = ()
 
 
@@ -50,6 +52,9 @@ class Linked(Curvature, Cases):
     axis: Axis | None
     size: int = length()
     described: Description = static()
+    # Where a link has an edge, a bound on how hard the data can press a row against it.
+    most_pull: Array | None = dataclasses.field(default=None, kw_only=True)
+    weights: Weights | None = dataclasses.field(default=None, kw_only=True)
 
     absent = "This is for a regression from gj.glm."
     factored = separable = True
@@ -58,10 +63,15 @@ class Linked(Curvature, Cases):
         return self.size
 
     def log_prob(self, params: Params, values: PyTree) -> Array:
-        return self.outcome.log_prob(self.inputs(params), values)
+        return weigh(self.outcome.log_prob(self.inputs(params), values), self.powers)
 
     def costs(self, params: Params, values: PyTree) -> Array:
-        return self.outcome.costs(self.inputs(params), values)
+        return self._costs(self.outcome, self.inputs(params), values)
+
+    @property
+    def powers(self) -> Array | None:
+        """The weights, if they multiply the log-likelihood, which then draws no responses."""
+        return None if self.weights is None or self.weights.precisions else self.weights.values
 
     @property
     def groups(self) -> list[tuple[str, ...]]:
@@ -84,9 +94,10 @@ class Linked(Curvature, Cases):
 
     def take(self, rows: Array) -> Self:
         designs = tuple(design.take(rows) for design in self.designs)
-        trials = None if self.trials is None else namespace(self, rows).take(self.trials, rows)
+        columns = {"trials": self.trials, "weights": self.weights}
+        columns = jax.tree.map(lambda own: namespace(self, rows).take(own, rows), columns)
         axis = self.axis and self.axis.take(rows)
-        return replace(self, designs=designs, trials=trials, axis=axis, size=rows.shape[0])
+        return replace(self, designs=designs, axis=axis, size=rows.shape[0], **columns)
 
     def slopes(self, inputs: Params, values: PyTree) -> list[Array]:
         """Of each row's cost, in each input."""
@@ -105,14 +116,18 @@ class Linked(Curvature, Cases):
             return [[a * b for b in slopes[: i + 1]] for i, a in enumerate(slopes)]
         if not isinstance(self.outcome, Exponential):
             return self.curvatures(inputs, values)
-        weights = self.outcome.weights(inputs)
+        weights = weigh(self.outcome.weights(inputs), self.powers)
         others = self.curvatures(inputs, values)[1:] if len(self.groups) > 1 else []
         return [[weights], *([jnp.zeros_like(weights), *row[1:]] for row in others)]
 
     def pulls(self, inputs: Params, values: Array) -> Array:
         """Each response less its mean, over its standard deviation."""
         mean, variance, *_ = self.outcome.moments(inputs)
+        variance = variance if self.powers is None else variance / self.powers
         return jnp.where(values == mean, 0, (values - mean) / jnp.sqrt(variance))
+
+    def deviances(self, inputs: Params, values: PyTree) -> Array:
+        return weigh(self.outcome.deviances(inputs, values), self.powers)
 
     def deviance_residuals(self, inputs: Params, values: PyTree) -> Array:
         """In standard deviations. A response that a higher mean would suit has a positive one."""
@@ -123,7 +138,7 @@ class Linked(Curvature, Cases):
             side = -self.slopes(inputs, values)[0] * along(
                 lambda own: outcome.link.inverse(*own), 0
             )([eta])
-        return jnp.sign(side) * jnp.sqrt(outcome.deviances(inputs, values))
+        return jnp.sign(side) * jnp.sqrt(self.deviances(inputs, values))
 
     def expand(self, at: Point, stable: bool) -> Expansion:
         inputs, factor = self.inputs_at(at), at.observed.factor
@@ -137,6 +152,11 @@ class Linked(Curvature, Cases):
         )
         if not stable:
             return Expansion(value, gradient, self._both_sides(at, matrix))
+        if not isinstance(self.outcome, Exponential) and at.space.bounded:
+            apart = self._pressed(at, jnp.concatenate(parts))
+            matrix = jnp.where(
+                (apart | apart[:, None]) & ~np.eye(len(matrix), dtype=bool), 0, matrix
+            )
         root = self._to_theta(at, self._root(matrix))
         root = root if root.shape[0] == root.shape[1] else triangle(root)
         return Expansion(value, gradient, root.T @ root, root)
@@ -154,8 +174,8 @@ class Linked(Curvature, Cases):
 
     @property
     def _steps_by_another(self) -> bool:
-        """Whether the solver's curvature is not the information."""
-        return not self.outcome.canonical and (isinstance(self.outcome, Exponential) or self.kinked)
+        """Whether the solver's curvature may not be the information, as where it is indefinite."""
+        return not self.outcome.canonical
 
     def summed_information(self, at: Point) -> Array:
         rows = self.row_information(self.inputs_at(at), at.values)
@@ -163,12 +183,17 @@ class Linked(Curvature, Cases):
 
     def magnitude(self, observed: Observations) -> Array | int:
         if self.outcome.family.discrete:
-            return self.size + jnp.sum(weigh(self.outcome.points(observed.values), observed.factor))
+            sizes = weigh(self.outcome.points(observed.values), self.powers)
+            return self.size + jnp.sum(weigh(sizes, observed.factor))
         return self.size
 
     @property
     def ignores_data(self) -> bool:
         return self.outcome.canonical
+
+    @property
+    def has_walls(self) -> bool:
+        return self.most_pull is not None
 
     @property
     def kinked(self) -> bool:
@@ -192,8 +217,15 @@ class Linked(Curvature, Cases):
         ]
         own += [values[0] for values in groups[len(own) :]]
         trials = 1.0 if self.trials is None else self.trials
-        known = dict.fromkeys(self.outcome.family.known, jnp.asarray(trials, own[0].dtype))
+        known: Params = dict.fromkeys(self.outcome.family.known, jnp.asarray(trials, own[0].dtype))
+        if self.weights is not None and self.weights.precisions:
+            known[PRECISION] = self.weights.values
         return dict(zip(self.outcome.fitted, own, strict=True)) | known
+
+    def _costs(self, outcome: Outcome, inputs: Params, values: PyTree) -> Array:
+        if self.most_pull is None:
+            return weigh(outcome.costs(inputs, values), self.powers)
+        return weigh(edges.penalised_costs(outcome, inputs, values, self.most_pull), self.powers)
 
     def _of_entries(
         self, inputs: Params, values: PyTree
@@ -202,7 +234,7 @@ class Linked(Curvature, Cases):
         outcome = replace(outcome, family=outcome.family.smoothed()) if self.kinked else outcome
 
         def costs(entries: list[Array]) -> Array:
-            return outcome.costs(inputs | dict(zip(names, entries, strict=True)), values)
+            return self._costs(outcome, inputs | dict(zip(names, entries, strict=True)), values)
 
         return costs, [inputs[name] for name in names]
 
@@ -210,6 +242,18 @@ class Linked(Curvature, Cases):
         """For each input. A parameter with no formula has a column of ones."""
         own = [design.stable if stable else design.columns for design in self.designs]
         return own + [jnp.ones((1, self.size), own[0].dtype)] * (len(self.groups) - len(own))
+
+    def _pressed(self, at: Point, gradient: Array) -> Array:
+        """Which stable columns are a parameter that the data press against its bound.
+
+        The cost need not curve upwards there, and `_root` would pass that on to the others.
+        """
+        places = np.concatenate(self.entries(at))
+        values = at.space.fill(at.theta)[places]
+        lower, upper = at.space.lower[places], at.space.upper[places]
+        outwards = (values <= lower) & (gradient >= 0) | (values >= upper) & (gradient <= 0)
+        mixed = {name for own in self.designs if own.triangle is not None for name in own.names}
+        return outwards & np.array([name not in mixed for own in self.groups for name in own])
 
     def _root(self, matrix: Array) -> Array:
         """From the curvature in the stable columns. Downward curves count by their size."""

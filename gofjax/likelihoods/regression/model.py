@@ -26,17 +26,25 @@ from gofjax.likelihoods.cells import Cells
 from gofjax.likelihoods.model import Bound, Model, Point
 from gofjax.likelihoods.observations import Observations, weigh
 from gofjax.likelihoods.regression import display, starts
+from gofjax.likelihoods.regression.edges import on_an_edge
 from gofjax.likelihoods.regression.linked import Linked
 from gofjax.likelihoods.regression.outcomes import Binomial, Censored, Exponential
 from gofjax.likelihoods.regression.separation import is_separated, separation
 from gofjax.likelihoods.unbinned import written_out
 from gofjax.numerics.elementary import sort
+from gofjax.numerics.linalg import epsilon
 
+# Residuals within this many roundings of the predictor are no scatter.
+_ROUNDINGS = 16
 _SPELLED = {"quasi": "quasi-", "zero_": "zero-", "_": " ", "poisson": "Poisson", "gauss": "Gauss"}
 _NO_CELLS = 'This regression has no cells for "pearson" or "deviance". Use the default test.'
 _FITTED = "The scatter was fitted, so a sum of squares tests nothing. Use the default test."
 _NO_CURVE = "This regression is not one curve through exact responses. Use gj.plot_diagnostics."
 _NO_CDF = 'The "ks", "cvm" and "ad" tests of a regression need exact, continuous responses.'
+_POWERED = (
+    "Weights that are not whole numbers multiply this family's log-likelihood, which leaves no "
+    "distribution to draw from or to test. Use the cases bootstrap, or gj.robust."
+)
 _WITHIN_INTERVALS = (
     "These responses lie between limits that the data say too little of to draw new ones. Use the "
     "cases bootstrap and the tables of the tests."
@@ -74,14 +82,19 @@ class RegressionModel(
         drawn = self.axis and not (exposed or "offset" in dict(self.described.given))
         reasons: dict[type[Model], Any] = {
             Display: (not drawn or isinstance(outcome, Censored)) and _NO_CURVE,
-            Drawing: NO_LIKELIHOOD if self.quasi else not self.one_sided and _WITHIN_INTERVALS,
+            Drawing: self.lawless or (not self.one_sided and _WITHIN_INTERVALS),
             Expectation: not (classical and len(outcome.fitted) == 1) and Expectation.absent,
             Tabulation: not classical and _NO_CELLS,
-            Cdf: (self.discrete or isinstance(outcome, Censored)) and _NO_CDF,
+            Cdf: ((self.discrete or isinstance(outcome, Censored)) and _NO_CDF) or self.lawless,
             FittedScatter: not (classical and self.scatter_parameters and not self.discrete)
             and _NO_CELLS,
         }
         return {capability: why for capability, why in reasons.items() if why}
+
+    @property
+    def lawless(self) -> str | None:
+        """Why the responses have no distribution, if they have none."""
+        return NO_LIKELIHOOD if self.quasi else None if self.powers is None else _POWERED
 
     @property
     def discrete(self) -> bool:
@@ -119,7 +132,7 @@ class RegressionModel(
             at.observed.frequencies is None and not isinstance(self.outcome, Censored)
         ):
             return self, at.observed
-        require_direct("Simulating a regression with weights", at.observed)
+        require_direct("Simulating a regression with frequencies", at.observed)
         return self.of_rows(at.observed, written_out(np.arange(self.size), count))
 
     def of_rows(self, observed: Observations, rows: Array) -> tuple[Self, Observations]:
@@ -140,6 +153,18 @@ class RegressionModel(
     def squares(self, at: Point) -> Array:
         return jnp.sum(weigh(self.pulls(self.inputs_at(at), at.values) ** 2, at.observed.factor))
 
+    def collapses(self, at: Point) -> Array | bool:
+        others = [place for own in self.entries(at)[1:] for place in own]
+        exact = not (self.discrete or isinstance(self.outcome, Censored))
+        if not (exact and np.isin(others, at.space.free).any()):
+            return False
+        inputs = self.inputs_at(at)
+        eta, seen = inputs[self.outcome.main], self.outcome.seen(inputs, at.values)
+        gaps = weigh(jnp.abs(self.outcome.link.forward(seen) - eta), at.observed.mask)
+        # A link other than the identity turns a response's relative error into an absolute one.
+        size = jnp.abs(eta).max() + (self.outcome.links[0][1] != "identity" or self.outcome.of_logs)
+        return gaps.max() <= _ROUNDINGS * epsilon(eta) * size
+
     def cells(self, at: Point) -> Cells:
         """As in R, they leave out the dispersion of a continuous family."""
         inputs, y = self.inputs_at(at), at.values
@@ -149,7 +174,7 @@ class RegressionModel(
         )
         sparsity = jnp.where((variance > 0) & self.discrete, 1 / variance, 0)
         residuals = self.pulls(inputs, y) * dispersion**0.5
-        deviances = self.outcome.deviances(inputs, y) * dispersion
+        deviances = self.deviances(inputs, y) * dispersion
         cells = Cells(y, mean, residuals, deviances, jnp.ones_like(y), sparsity)
         return cells.counted(at.observed.count)
 
@@ -233,19 +258,43 @@ class RegressionModel(
 
     def facts(self) -> dict[str, str]:
         given = [
-            f"{k} {column or 'as given'}" for k, column in self.described.given if k != "trials"
+            f"{k} {column or 'as given'}"
+            for k, column in self.described.given
+            if k in ("offset", "exposure")
         ]
-        return {
-            "link": ", ".join([*(f"{link}({name})" for name, link in self.outcome.links), *given])
-        }
+        links = [f"{link}({name})" for name, link in self.outcome.links]
+        found = {"link": ", ".join([*links, *given])}
+        if "weights" not in dict(self.described.given):
+            return found
+        if self.weights is None:
+            return found | {"weights": "frequencies, each counting its row so many times"}
+        if self.weights.precisions or self.quasi:
+            return found | {"weights": "prior weights, each dividing its row's variance"}
+        return found | {"weights": "factors of the log-likelihood; for a survey's, use gj.robust"}
+
+    def remarks(self, at: Point) -> list[str]:
+        if not self.has_walls:
+            return []
+        pressed = evaluated(lambda: on_an_edge(self.outcome, self.inputs_at(at)))
+        if not pressed.any():
+            return []
+        return [
+            f"The fit is at the edge of what its link allows in {self._rows_named(at, pressed)}. "
+            "Estimates are not normally distributed there, so prefer gj.conf_int and gj.anova to "
+            "the standard errors."
+        ]
+
+    def _rows_named(self, at: Point, flags: Array) -> str:
+        if at.observed.cases is not None:
+            flags = np.isin(np.arange(at.observed.given), at.observed.cases[flags])
+        return describe_rows(flags)
 
     def fault(self, at: Point) -> str | None:
         bad: Array = ~np.isfinite(evaluated(lambda: self.costs(at.params, at.values)))
-        if at.observed.cases is not None:
-            bad = np.isin(np.arange(at.observed.given), at.observed.cases[bad])
         if not bad.any():
             return None
-        return f"the {self.described.family} family and its link do not allow {describe_rows(bad)}"
+        rows = self._rows_named(at, bad)
+        return f"the {self.described.family} family and its link do not allow {rows}"
 
     def is_endless(self, at: Point) -> Array | None:
         return is_separated(at) if self.discrete or isinstance(self.outcome, Censored) else None

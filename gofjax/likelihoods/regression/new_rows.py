@@ -8,13 +8,14 @@ from gofjax.core.inputs import as_column, refuse_rows, require_finite, require_w
 from gofjax.core.records import replace
 from gofjax.likelihoods.regression.linked import Linked
 from gofjax.likelihoods.regression.outcomes import uncensored
+from gofjax.likelihoods.regression.weights import Weights
 from gofjax.likelihoods.table import as_frame
 
 L = TypeVar("L", bound=Linked)
 
 
 def for_table(model: L, table: Any) -> tuple[L, list[str]]:
-    """Also which of exposure and trials the table lacks, and so are taken as 1.
+    """Also which of exposure, trials and weights the table lacks, and so are taken as 1.
 
     Each is read from the column that it was fitted with, or else from one of its own name.
     """
@@ -24,6 +25,8 @@ def for_table(model: L, table: Any) -> tuple[L, list[str]]:
         raise ValueError(f"x must be a table with the formula's columns: {error}") from None
     dtype, columns, lacking = model.designs[0].columns.dtype, {}, []
     for option, name in model.described.given:
+        if option == "weights" and not (model.weights and model.weights.precisions):
+            continue  # they count the rows that were seen, and say nothing of new ones
         if found := [k for k in (name, option) if k is not None and k in frame.columns]:
             columns[option] = as_column(found[0], frame[found[0]], dtype)
             require_finite(found[0], columns[option])
@@ -45,6 +48,6 @@ def for_table(model: L, table: Any) -> tuple[L, list[str]]:
         designs.append(replace(design, columns=rows.T, offset=None, basis=None, triangle=None))
     designs[0] = replace(designs[0], offset=offset)
     outcome = uncensored(model.outcome.family, model.outcome.links, trials is None)
-    return replace(
-        model, outcome=outcome, designs=tuple(designs), trials=trials, axis=None, size=len(rows)
-    ), lacking
+    weights = Weights(columns["weights"], True) if "weights" in columns else None
+    model = replace(model, outcome=outcome, designs=tuple(designs), trials=trials, weights=weights)
+    return replace(model, axis=None, size=len(rows)), lacking

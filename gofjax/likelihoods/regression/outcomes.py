@@ -1,7 +1,7 @@
 """How a response is distributed, given each row's inputs.
 
 The inputs are a dict: a linear predictor for each parameter that has a formula, and otherwise the
-parameter itself.
+parameter itself. Prior weights that divide a dispersion are among them.
 """
 
 import jax
@@ -12,6 +12,7 @@ from gofjax.distributions import discrete, lifetimes, real_line, regressed
 from gofjax.distributions.family import Family, Params
 from gofjax.likelihoods.censored import interval_log_prob
 from gofjax.likelihoods.regression.links import LINKS, Link
+from gofjax.likelihoods.regression.weights import unweighted, with_precision
 from gofjax.numerics import random
 from gofjax.numerics.counting import half_deviance
 from gofjax.numerics.elementary import log
@@ -57,7 +58,7 @@ class Outcome:
             if high is not None and link != "logit":
                 value = jnp.where(value <= high, value, jnp.nan)
             found[name] = value
-        return found
+        return with_precision(self.family, found)
 
     def log_prob(self, inputs: Params, values: PyTree) -> Array:
         return self.family.masked_density(values, self.params(inputs))
@@ -182,7 +183,7 @@ class Exponential(Outcome):
     def dispersion(self, inputs: Params) -> Number:
         if self.family.discrete or len(self.fitted) == 1:
             return 1.0
-        p = self.params(inputs)
+        p = self.params(unweighted(inputs))
         return p["scale"] ** 2 if "scale" in p else 1 / p["shape"]
 
     def deviances(self, inputs: Params, values: Array) -> Array:

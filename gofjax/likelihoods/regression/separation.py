@@ -97,8 +97,8 @@ def separation(at: Point[Linked]) -> str | None:
         return None
     return (
         f"The data are separated: {join(found)} as well as can be, so the estimate is infinite. "
-        "gj.conf_int, gj.anova and gj.lr_test still apply. For a finite one, drop or merge such a "
-        "term, or add a log_prior."
+        "gj.conf_int, gj.anova and gj.lr_test still apply, and the other terms keep their errors. "
+        "For a finite one, drop or merge such a term, or add a log_prior."
     )
 
 

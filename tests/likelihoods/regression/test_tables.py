@@ -48,8 +48,8 @@ def assert_same(first, second):
 
 
 @pytest.mark.parametrize("response", MODELS)
-def test_weights_are_frequencies_and_gaps_are_left_out(response):
-    weighted = fitted(response, weights="w")
+def test_frequencies_count_rows_and_gaps_are_left_out(response):
+    weighted = fitted(response, frequencies="w")
     assert_same(weighted, fitted(response, ROWS.loc[ROWS.index.repeat(ROWS.w)]))
     gaps = ROWS.astype({"hit": float, "count": float, "lost": object})
     gaps.loc[3, ["hit", "count", "time"]], gaps.loc[5, "x"], gaps.loc[7, "g"] = np.nan, np.nan, None
@@ -197,7 +197,8 @@ def test_separation_names_its_terms(formula, family, change, words, tmp_path):
         fit = gj.glm(formula, rows, family, **options)
     assert fit.status == gj.Status.NO_FINITE_OPTIMUM
     with pytest.raises(ValueError, match=words):
-        gj.predict(fit)
+        gj.posterior(fit)
+    assert np.isnan(gj.predict(fit)["low"]).any()
     gj.save(fit, tmp_path / "fit")
     assert str(gj.load(tmp_path / "fit")) == str(fit)
     assert np.isfinite(gj.anova(fit, method="asymptotic").statistic).all()
@@ -244,7 +245,7 @@ test_refusals = each_is_refused(
         "trials is for the binomial": call("count ~ x", "poisson", trials="w"),
         'needs link="log"': call(exposure="time"),
         "exposure is not positive in row": call("count ~ x", "poisson", exposure="w"),
-        "These weights are frequencies": call(weights="time"),
+        "Frequencies are how many times": call(frequencies="time"),
         "lacks the column girls": call(trials="girls"),
         "log(w) is infinite in rows": call("hit ~ log(w)"),
         "x is missing in row 2 (": call(rows=ROWS.assign(x=ROWS.x.mask(ROWS.index == 2))),
