@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from gofjax.batch.plan import RunOptions
-from gofjax.core.compilation import compiled
+from gofjax.core.compilation import compiled, evaluated
 from gofjax.core.inputs import as_count, as_key, typed_key
 from gofjax.core.parameters import check_start, narrow
-from gofjax.core.records import Array, PyTree, record, replace, to_host
+from gofjax.core.records import Array, Number, PyTree, record, replace, to_host
 from gofjax.core.shell import require_direct
 from gofjax.core.status import Status
 from gofjax.distributions.family import Family
@@ -22,14 +22,23 @@ from gofjax.estimation.requirements import require_usable
 from gofjax.estimation.result import Fit
 from gofjax.estimation.summary import Summary, summarise
 from gofjax.likelihoods.base import Likelihood
-from gofjax.likelihoods.capabilities.drawing import for_simulation, redrawn
+from gofjax.likelihoods.capabilities.cases import is_separable, minibatch
+from gofjax.likelihoods.capabilities.drawing import Drawing, for_simulation, redrawn
 from gofjax.likelihoods.capabilities.expectation import Expectation, asimov
+from gofjax.likelihoods.capabilities.reporting import sample_size_of
+from gofjax.likelihoods.capabilities.scale import fitted_scatter
 from gofjax.likelihoods.custom import specified
 from gofjax.likelihoods.problem import Problem
 from gofjax.likelihoods.regression.model import RegressionModel
+from gofjax.likelihoods.regression.weights import PRECISION, with_precision
 from gofjax.likelihoods.sample import sample
 
 Experiment = Likelihood | Fit | Family | str | Callable[[int], Likelihood]
+
+_OWN_SIZE = (
+    "This fit cannot change size, since it is not made of rows that could be repeated. Pass a "
+    "function from size to likelihood."
+)
 
 
 def assume(
@@ -47,15 +56,17 @@ def assume(
 
     Its estimates are `truth`, its errors come from the expected information, and its data are
     typical ones. `model` is a likelihood, a family with a `size`, a function from `size` to a
-    likelihood, or a fit whose design is used again. A curve with no `sigma` is taken to scatter
-    by 1.
+    likelihood, or a fit whose design and scatter are used again. Otherwise a curve with no
+    `sigma` is taken to scatter by 1.
     """
+    if isinstance(model, Fit) and _is_robust(model):
+        require_simulated(model)
     problem = design(model, truth, size, bounds, fixed)
     theta = problem.space.start
     if isinstance(model, Fit):  # whose own data are not typical of `truth`
         problem = to_host(_typical(problem, theta))
     information = expected_at(problem, theta, n_resamples, key, run)
-    summary, errors = to_host(_describe(problem, theta, information))
+    summary, errors = to_host(_describe(problem, theta, information, variance_of(model)))
     return assemble(
         problem, Assumed(), (theta, np.int32(Status.CONVERGED), np.int32(0), summary, errors)
     )
@@ -83,27 +94,76 @@ def _like(fit: Fit, truth: PyTree, size: int | None, bounds: PyTree, fixed: PyTr
     """The fit's own design, at its estimates where `truth` is silent."""
     require_usable(fit)
     require_direct("Planning from a fit", fit)
-    space = fit.space.at(fit.theta)
+    if fit.summary.exact or not np.isfinite(fit.summary.dispersion):
+        raise ValueError("The fit leaves no scatter to plan with. Give sigma, or more rows.")
+    space = fit.space.at(_with_unbiased_scatter(fit))
     space = replace(space, values=space.holding(*space.entries("truth", truth)).values)
     space = space if fixed is None else space.holding(*space.entries("fixed", fixed))
     space = space if bounds is None else replace(narrow(space, bounds), narrowed=True)
     check_start(space)
     problem = for_simulation(fit.problem, fit.theta, raw=True)
-    if size is not None:
-        if not problem.sole_offers(RegressionModel):
-            raise ValueError(
-                "Only a fit from gj.glm can change size. Pass a function from size to likelihood."
-            )
-        count = as_count("size", size)
-        # Whole copies of the table, and then rows spread evenly through it.
-        whole, rest = divmod(count, units := problem.sole(RegressionModel).units)
-        rows = np.append(
-            np.tile(np.arange(units), whole), (np.arange(rest) + 0.5) * units / max(rest, 1)
+    return (problem if size is None else _resized(problem, fit.theta, size)).within(space)
+
+
+def _with_unbiased_scatter(fit: Fit) -> Array:
+    """A regression's estimates, with its scatter from Pearson's sum, as its errors have it."""
+    problem = fit.problem
+    if why_not_simulated(fit) or not (
+        problem.sole_offers(RegressionModel) and fitted_scatter(problem)
+    ):
+        return fit.theta
+    at = problem.sole(RegressionModel, fit.theta)
+    precision = fit.df / evaluated(lambda: at.model.squares(at))
+    (name,) = at.model.scatter_parameters
+    own = with_precision(at.model.outcome.family, {name: at.params[name], PRECISION: precision})
+    return np.where(np.isin(fit.names, fitted_scatter(problem)), own[name], fit.theta)
+
+
+def growth(problem: Problem, size: int) -> float:
+    """How many times its own data a problem has at that size."""
+    if not (problem.alone and is_separable(problem)):
+        raise ValueError(_OWN_SIZE)
+    return as_count("size", size) / float(sample_size_of(problem))
+
+
+def _resized(problem: Problem, theta: Array, size: int) -> Problem:
+    """Whole copies of the table, and then rows spread evenly through it."""
+    if growth(problem, size) == 1:
+        return problem
+    whole, rest = divmod(size, units := problem.units)
+    rows = np.append(
+        np.tile(np.arange(units), whole), (np.arange(rest) + 0.5) * units // max(rest, 1)
+    )
+    resized = minibatch(problem, theta, (rows + 0.5) / units)
+    if resized.units != size:
+        raise ValueError(_OWN_SIZE)
+    return resized.given(replace(term.observed, resampled=None) for term in resized.terms)
+
+
+def why_not_simulated(model: Experiment) -> str | None:
+    """Why data drawn from a fit's model would not be like the fit's own."""
+    if not isinstance(model, Fit):
+        return None
+    if _is_robust(model):
+        return "its errors are robust, and its model knows nothing of clusters or outliers"
+    return None if model.problem.offers(Drawing) else "its model cannot draw data"
+
+
+def _is_robust(fit: Fit) -> bool:
+    return not fit.estimator.model_based or fit.estimator.resists_outliers
+
+
+def require_simulated(model: Experiment) -> None:
+    if why := why_not_simulated(model):
+        raise ValueError(
+            f"Data like this fit's cannot be simulated, since {why}. gj.sample_size can plan from "
+            'it, and so can gj.power with method="asymptotic".'
         )
-        problem = problem.changed(
-            RegressionModel, lambda at: at.model.of_rows(at.observed, rows.astype(int))
-        )
-    return problem.within(space)
+
+
+def variance_of(model: Experiment) -> Array | float:
+    """What the information of a design is in units of: 1, unless a fit has estimated that."""
+    return model.summary.dispersion if isinstance(model, Fit) else 1.0
 
 
 @record
@@ -114,11 +174,13 @@ class Assumed(MaximumLikelihood):
 
 
 @compiled
-def _describe(problem: Problem, theta: Array, information: Array) -> tuple[Summary, Errors]:
+def _describe(
+    problem: Problem, theta: Array, information: Array, variance: Number
+) -> tuple[Summary, Errors]:
     errors = from_information(information)
     summary = summarise(problem, theta, errors.rank, errors.scale)
-    # Typical data have no scatter to estimate a scale from, so sigma is taken as given.
-    given = jnp.ones_like(summary.dispersion)
+    # Typical data have no scatter to estimate a scale from, so it is taken as given.
+    given = jnp.full_like(summary.dispersion, variance)
     return replace(summary, dispersion=given, exact=jnp.zeros((), bool)), errors
 
 

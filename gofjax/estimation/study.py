@@ -16,7 +16,7 @@ from gofjax.core.tabular import Tabular, columns_of
 from gofjax.estimation.estimators import Estimator, MaximumLikelihood
 from gofjax.estimation.information import expected_at
 from gofjax.estimation.methods import choose
-from gofjax.estimation.planning import Experiment, design
+from gofjax.estimation.planning import Experiment, design, require_simulated, variance_of
 from gofjax.likelihoods.capabilities.drawing import for_simulation, redrawn
 from gofjax.likelihoods.capabilities.support import confined
 from gofjax.likelihoods.capabilities.tabulation import cells_at
@@ -48,6 +48,7 @@ def study(
     cells, `chi2` is the mean of Pearson's sum at the estimate.
     """
     require_direct("A study")
+    require_simulated(model)
     methods = dict(estimators) if isinstance(estimators, Mapping) else {m: m for m in estimators}
     count, rows, notes = as_count("n_resamples", n_resamples, 10), [], []
     for part, size in enumerate([None] if sizes is None else np.atleast_1d(sizes).tolist()):
@@ -58,7 +59,7 @@ def study(
         job = _Estimates(simulated, [*chosen, MaximumLikelihood()])
         (thetas, chi2), _ = replicate(job, count, Plan.of(key, run, theta).part(part))
         information = expected_at(problem, theta, 2000, key, for_step(run, f"information-{part}"))
-        bound = np.diag(np.linalg.pinv(information, hermitian=True))
+        bound = np.diag(np.linalg.pinv(information, hermitian=True)) * variance_of(model)
         if confined(problem).space is not space:
             bound = np.full_like(bound, np.nan)
             notes.append("The support depends on a parameter, so the Fisher bound does not apply.")

@@ -10,6 +10,7 @@ from gofjax.estimation.estimators import MaximumLikelihood
 from gofjax.estimation.result import Fit
 from gofjax.likelihoods.capabilities.expectation import asimov
 from gofjax.likelihoods.problem import Problem
+from gofjax.likelihoods.regression.model import RegressionModel
 from gofjax.solvers.solution import THOROUGH
 
 
@@ -22,10 +23,18 @@ def expected_distances(fit: Fit, truths: Array, name: str, values: Array) -> np.
 
 
 @compiled
-def expected_distance(problem: Problem, held: Space) -> tuple[Array, Array]:
-    """Twice the log ratio on the data expected at the start; and the start less the null's fit."""
+def expected_distance(
+    problem: Problem, held: Space, *, means_suffice: bool = False
+) -> tuple[Array, Array]:
+    """Twice the log ratio on the data expected at the start; and the start less the null's fit.
+
+    `means_suffice` as expected data for a classical regression whose scatter is held.
+    """
     truth = problem.space.start
-    expected = asimov(problem, truth)
+    if means_suffice:
+        expected = problem.changed(RegressionModel, lambda at: at.model.asimov(at), truth)
+    else:
+        expected = asimov(problem, truth)
     found = MaximumLikelihood().solve(expected.within(held), held.start, THOROUGH)
     least = expected.cost(truth)
     distance = jnp.where(found.stationary, jnp.maximum(2 * (found.cost - least), 0), jnp.inf)

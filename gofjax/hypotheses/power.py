@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Unpack
 
 import jax.numpy as jnp
@@ -13,29 +13,46 @@ from gofjax.batch.plan import Plan, RunOptions
 from gofjax.batch.replicate import replicate
 from gofjax.core.inputs import as_count, as_floats, join, require_choice, require_level
 from gofjax.core.parameters import Space, check_start
-from gofjax.core.records import Array, PyTree, record, replace, to_host
+from gofjax.core.records import Array, PyTree, record, replace
 from gofjax.core.shell import require_direct
+from gofjax.core.status import warn
 from gofjax.core.tabular import Column, Tabular, columns_of
 from gofjax.core.tracing import Program, trace
 from gofjax.estimation.estimators import MaximumLikelihood
-from gofjax.estimation.planning import Experiment, design
+from gofjax.estimation.misfit import misfit
+from gofjax.estimation.planning import (
+    Experiment,
+    design,
+    growth,
+    require_simulated,
+    why_not_simulated,
+)
+from gofjax.estimation.result import Fit
 from gofjax.hypotheses.composite import CONTRASTS
 from gofjax.hypotheses.contrasts import SIDES, Contrast
 from gofjax.hypotheses.discrepancies import CellSum, Discrepancy
 from gofjax.hypotheses.distances import EDF_TESTS, EdfDistance
-from gofjax.hypotheses.expected import expected_distance
+from gofjax.hypotheses.noncentral import Noncentral, has_expected_data, is_exact
 from gofjax.hypotheses.simple import separation
 from gofjax.hypotheses.tables import CELL_TESTS
 from gofjax.hypotheses.wilks import table
-from gofjax.likelihoods.capabilities.drawing import data_for_statistic, for_simulation, redrawn
-from gofjax.likelihoods.capabilities.expectation import Expectation
+from gofjax.likelihoods.capabilities.drawing import (
+    Drawing,
+    data_for_statistic,
+    for_simulation,
+    redrawn,
+)
 from gofjax.likelihoods.capabilities.scale import estimates_scale
 from gofjax.likelihoods.capabilities.tabulation import binned
 from gofjax.likelihoods.problem import Problem
 from gofjax.solvers.solution import Effort
 
 _OF_FIT = dict.fromkeys(CELL_TESTS, CellSum) | dict.fromkeys(EDF_TESTS, EdfDistance)
-_LARGEST_SAMPLE = 10_000_000
+_FIRST_SIZE, _LARGEST_SAMPLE = 32, 10_000_000
+# Below this size the noncentral law can miss a power of 80% by 2%, and for a variance by far more.
+_LARGE_SAMPLE = 500
+# About the Monte Carlo error of a size that is found with the default number of toys.
+_SIMULATED_PRECISION = 0.02
 
 
 @record
@@ -54,7 +71,7 @@ def power(
     tests: Mapping[str, Any] | Sequence[str] = ("lr",),
     sizes: Sequence[int] | int | None = None,
     alpha: float = 0.05,
-    method: str = "simulate",
+    method: str = "auto",
     bounds: PyTree = None,
     fixed: PyTree = None,
     n_resamples: int = 9999,
@@ -63,19 +80,51 @@ def power(
 ) -> Power:
     """The chance of rejecting `null` at each true value and sample size.
 
-    `truth` gives every free parameter one value or a list; the lists are crossed. If `model` is a
-    fit, its design is used again, and its estimates where `truth` is silent.
-    A test is "lr",
-    "score" or "wald", perhaps followed by "greater" or "less"; a statistic that `gj.gof` takes; or
-    a JAX function of the data that is large under the alternative.
+    Parameters
+    ----------
+    model
+        A family, a likelihood, or a function from a size to a likelihood. Or a pilot fit, whose
+        design is used again, with its scatter, its dispersion and any robust errors.
+    null
+        The values to test.
+    truth
+        One value or a list for each free parameter; the lists are crossed. Where it is silent, a
+        fit's estimates stand in.
+    tests
+        Each is "lr", "score" or "wald", perhaps followed by "greater" or "less"; a statistic that
+        `gj.gof` takes; or a JAX function of the data that is large under the alternative.
+    sizes
+        Numbers of observations. A fit's rows are repeated, in clusters of the same size.
+    alpha
+        The size of the tests.
+    method
+        `"simulate"` finds each critical value from toys too, so that the size is `alpha`. `"table"`
+        simulates the test with its asymptotic critical value, and so shows its true size.
+        `"asymptotic"` uses the noncentral χ² or F. `"auto"` simulates, unless the model cannot draw
+        data like the fit's, as for a quasi family or robust errors.
+    bounds, fixed
+        As for `gj.fit`.
+    n_resamples, key, **run
+        The number of toys at each point, their seed, and where they run.
 
-    `"simulate"` finds each critical value from toys too, so that the size is `alpha`. `"table"`
-    simulates the test with its asymptotic critical value, and so shows its true size.
-    `"asymptotic"` uses the noncentral χ² from expected data, and simulates nothing.
+    Returns
+    -------
+    Power
+
+    Examples
+    --------
+    >>> truth = {"loc": 1, "scale": 1}
+    >>> found = gj.power("normal", {"loc": 0}, truth, sizes=10, method="asymptotic")
+    >>> found["power"].round(3)
+    array([0.803])
     """
     require_direct("Power")
     require_level(alpha, "alpha")
-    require_choice("method", method, ("simulate", "table", "asymptotic"))
+    require_choice("method", method, ("auto", *_METHODS))
+    if method == "auto":
+        method = "asymptotic" if why_not_simulated(model) else "simulate"
+    if method != "asymptotic":
+        require_simulated(model)
     count = as_count("n_resamples", n_resamples, 100)
     tests = [tests] if isinstance(tests, str) else tests
     tests = dict(tests) if isinstance(tests, Mapping) else {t: t for t in tests}
@@ -88,11 +137,15 @@ def power(
     for size in [None] if sizes is None else np.atleast_1d(sizes).tolist():
         nulls: dict[Any, np.ndarray] = {}
         for point in points:
-            problem = design(model, point, size, bounds, fixed)
+            # The laws of a fit's tests are known for its own size, and grow from there.
+            scaled = method == "asymptotic" and isinstance(model, Fit)
+            problem = design(model, point, None if scaled else size, bounds, fixed)
             held = problem.space.under(null)
             check_start(held, "null")
             if method == "asymptotic":
-                found = [(_noncentral(problem, held, t, alpha), np.nan) for t in tests.values()]
+                law = Noncentral.of(problem, held, model)
+                law = law.repeated(growth(problem, size)) if scaled and size is not None else law
+                found = [(_by_law(problem, held, t, law, alpha), np.nan) for t in tests.values()]
             else:
                 job = _job(problem, held, list(tests.values()))
                 drawn = replicate(job, count, plan.part(2 * len(rows)))[0]
@@ -111,17 +164,20 @@ def power(
             for label, (value, error) in zip(tests, found, strict=True):
                 best = value >= most - 2 * np.nan_to_num(error) - 1e-12
                 figures = {"test": label, "power": value, "power_error": error, "best": best}
-                rows.append({"size": size or problem.units} | point | figures)
+                rows.append({"size": size or int(problem.rows)} | point | figures)
     columns = columns_of(rows)
     facts = {"null": join(f"{k} = {v}" for k, v in null.items()), "α": f"{alpha:g}"}
     facts["method"] = _METHODS[method].format(count)
-    return Power("Power", columns, facts, _findings(columns, null, alpha), alpha=alpha)
+    doubts = misfit(model) if isinstance(model, Fit) else ()
+    for doubt in doubts:
+        warn(doubt)
+    return Power("Power", columns, facts, (*_findings(columns, null, alpha), *doubts), alpha=alpha)
 
 
 _METHODS = {
     "simulate": "{:,} toys at each point, with critical values from as many under the null",
     "table": "{:,} toys at each point, with asymptotic critical values",
-    "asymptotic": "noncentral χ² from expected data",
+    "asymptotic": "noncentral χ² or F, from expected data",
 }
 
 
@@ -135,34 +191,79 @@ def sample_size(
     method: str = "auto",
     **options: Any,
 ) -> int:
-    """The least size at which `test` has the `wanted` power. Other options are those of `power`.
+    """The least size at which `test` has the `wanted` power.
 
-    `"auto"` is asymptotic where the test and the model allow, and otherwise simulates. A simulated
-    search stops once the size is known to its Monte Carlo error.
+    Parameters
+    ----------
+    model, null, truth, **options
+        As for `gj.power`, with one true value for each parameter.
+    wanted
+        The power.
+    test
+        One of the tests that `gj.power` takes.
+    method
+        `"auto"` is asymptotic where that is exact or the size is large, and otherwise simulates. A
+        simulated search stops once the size is known to its Monte Carlo error.
+
+    Returns
+    -------
+    int
+        A number of observations; for a fit, of rows like its own.
+
+    Examples
+    --------
+    >>> gj.sample_size("normal", {"loc": 0}, {"loc": 0.5, "scale": 1})
+    34
     """
+    require_level(wanted, "wanted")
+    alpha = options.get("alpha", 0.05)
+
+    def search(method: str, first: int) -> int:
+        def reached(size: int) -> float:
+            at_size: dict[str, Any] = {"tests": {"": test}, "sizes": size, "method": method}
+            return power(model, null, truth, **at_size, **options)["power"].item()
+
+        precision = 0 if method == "asymptotic" else _SIMULATED_PRECISION
+        return _least_size(reached, wanted, alpha, len(truth), first, precision)
+
+    if method != "auto":
+        return search(method, _FIRST_SIZE)
+    if why_not_simulated(model):
+        return search("asymptotic", _FIRST_SIZE)
+    size = None if isinstance(model, Fit) else _FIRST_SIZE
+    problem = design(model, truth, size, options.get("bounds"), options.get("fixed"))
+    held = problem.space.under(null)
+    if not (has_expected_data(problem, held) and str(test).split()[0] in CONTRASTS):
+        return search("simulate", _FIRST_SIZE)
+    size = search("asymptotic", _FIRST_SIZE)
+    trusted = size >= _LARGE_SAMPLE or is_exact(problem, held) or not problem.offers(Drawing)
+    return size if trusted else search("simulate", size)
+
+
+def _least_size(
+    power_at: Callable[[int], float],
+    wanted: float,
+    alpha: float,
+    short: int,
+    size: int,
+    precision: float,
+) -> int:
+    """By a search from `size`. `short` is known to be too few, and `precision` is relative."""
     from scipy.special import ndtri
 
-    require_level(wanted, "wanted")
-    floor = ndtri(options.get("alpha", 0.05))
-    short, enough, size = len(truth), np.inf, 32
-    if method == "auto":
-        problem = design(model, truth, size, options.get("bounds"), options.get("fixed"))
-        known = problem.offers(Expectation) and str(test).split()[0] in CONTRASTS
-        method = "asymptotic" if known else "simulate"
-    while enough - short > (1 if method == "asymptotic" else max(1, 0.02 * short)):
+    floor, enough = ndtri(alpha), np.inf
+    while enough - short > max(1, precision * short):
         if size > _LARGEST_SAMPLE:
             raise ValueError(
                 f"No sample up to {_LARGEST_SAMPLE:,} has that power: the test may be "
                 "inconsistent here."
             )
-        found = power(model, null, truth, tests={"": test}, sizes=size, method=method, **options)
-        reached = found["power"].item()
+        reached = power_at(size)
         short, enough = (short, size) if reached >= wanted else (size, enough)
         # On the probit scale, power grows with the root of the size.
-        growth = (ndtri(wanted) - floor) / max(ndtri(min(reached, 1 - 1e-9)) - floor, 1e-3)
-        size = int(
-            np.clip(np.ceil(size * min(growth**2, 100)), short + 1, max(enough - 1, short + 1))
-        )
+        ratio = (ndtri(wanted) - floor) / max(ndtri(min(reached, 1 - 1e-9)) - floor, 1e-3)
+        guess = np.ceil(size * min(ratio**2, 100))
+        size = int(np.clip(guess, short + 1, max(enough - 1, short + 1)))
     return int(enough)
 
 
@@ -208,30 +309,17 @@ def _by_table(
     return share, np.sqrt(share * (1 - share) / len(drawn))
 
 
-def _noncentral(problem: Problem, held: Space, spec: Any, alpha: float) -> float:
-    from scipy import stats
-
+def _by_law(problem: Problem, held: Space, spec: Any, law: Noncentral, alpha: float) -> float:
     test = _test(problem, held, spec)
     if not isinstance(test, Contrast):
         raise ValueError('method="asymptotic" is for "lr", "score" and "wald". Use "simulate".')
-    distance, shift = to_host(expected_distance(problem, held))
-    side, df, error_df = test.side, test.df, _error_df(problem)
-    if _on_bound(problem, held, test):
-        if df > 1:
-            raise ValueError(
-                'With several tested values and a bound there is no noncentral law. Use "simulate".'
-            )
-        side = side or int(np.sign(test.rows(problem)[0] @ shift)) or 1
-    if side:
-        centre = side * np.sign(test.rows(problem)[0] @ shift) * np.sqrt(distance)
-        if error_df is None:
-            return stats.norm.sf(stats.norm.isf(alpha) - centre)
-        return stats.nct.sf(stats.t.isf(alpha, error_df), error_df, centre)
-    if error_df is None:
-        return stats.ncx2.sf(stats.chi2.isf(alpha, df), df, distance)
-    if distance > 0:
-        return stats.ncf.sf(stats.f.isf(alpha, df, error_df), df, error_df, distance)
-    return alpha
+    if not _on_bound(problem, held, test):
+        return law.power(alpha, test.side)
+    if test.df > 1:
+        raise ValueError(
+            'With several tested values and a bound there is no noncentral law. Use "simulate".'
+        )
+    return law.power(alpha, test.side or law.sign or 1)
 
 
 def _error_df(problem: Problem) -> int | None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from gofjax.core.inputs import as_floats, join, masks_of, refuse_rows, require_choice
 from gofjax.core.parameters import Space
-from gofjax.core.records import Array, PyTree, record, replace, static
+from gofjax.core.records import Array, PyTree, namespace, record, replace, static
 from gofjax.core.shell import holds
 from gofjax.likelihoods.axis import Axis
 from gofjax.likelihoods.base import Specification
@@ -16,7 +16,7 @@ from gofjax.likelihoods.capabilities.display import View
 from gofjax.likelihoods.capabilities.prediction import NO_GROUPS, Predicting, Predictor, Regressors
 from gofjax.likelihoods.formula import Materialised, Terms
 from gofjax.likelihoods.gaussian import Gaussian, Stretch
-from gofjax.likelihoods.model import Point
+from gofjax.likelihoods.model import Bound, Point
 from gofjax.likelihoods.noise import Noise
 from gofjax.likelihoods.observations import Observations, weigh
 from gofjax.likelihoods.problem import Problem
@@ -103,6 +103,15 @@ class LinearModel(Gaussian, Regressors, Predicting):
 
     def mean(self, params: PyTree) -> Array:
         return self._combination(params, self.matrix)
+
+    def minibatch(self, at: Point, picks: Array, like: Any) -> Bound:
+        if not self.noise.is_independent:
+            return self, at.observed
+        rows = (picks * at.units).astype(int)
+        noise, y = Rows((at.units,)).take((self.noise, at.values), rows)
+        matrix = namespace(self, rows).take(self.matrix, rows, 0)
+        model = replace(self, matrix=matrix, noise=noise, axis=self.axis and self.axis.take(rows))
+        return model, at.observed.share(y, rows, at.units, y.dtype)
 
     def total_squares(self, observed: Observations) -> Array:
         about_zero = jnp.sum(weigh(self.noise.whiten(observed.values) ** 2, observed.factor))

@@ -7,10 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from gofjax.core.compilation import evaluated
-from gofjax.core.records import Array, Number, record, replace
+from gofjax.core.records import Array, Number, namespace, record, replace
 from gofjax.core.shell import inspects
 from gofjax.distributions import numerical
 from gofjax.distributions.family import Params
+from gofjax.distributions.real_line import Normal
 from gofjax.likelihoods import binning, expansion, recording
 from gofjax.likelihoods.capabilities.cdf import Cdf, Staircase, of_exact_values, steps_of
 from gofjax.likelihoods.capabilities.display import Display, Panel, View
@@ -23,6 +24,7 @@ from gofjax.likelihoods.cells import Cells
 from gofjax.likelihoods.expansion import Expansion
 from gofjax.likelihoods.model import Bound, Model, Point, float_dtype
 from gofjax.likelihoods.observations import Observations
+from gofjax.likelihoods.problem import Problem
 from gofjax.likelihoods.unbinned import Unbinned, written_out
 from gofjax.numerics import samplers, weighted
 from gofjax.numerics.elementary import sort
@@ -88,6 +90,12 @@ class SampleModel(
         _, scores = jacobian(lambda t: self.log_prob(at.space.unpack(t), x), at.theta)
         scores = jnp.where(jnp.isfinite(scores) & (chance > 0), scores, 0)
         return ((scores * chance) @ scores.T * self.expected_size(at)).astype(at.space.dtype)
+
+    def minibatch(self, at: Point, picks: Array, like: Any) -> Bound:
+        rows = (picks * self.size).astype(int)
+        values = namespace(at.values, rows).take(at.values, rows)
+        shared = at.observed.share(values, rows, self.size, at.space.dtype)
+        return replace(self, size=len(rows)), shared
 
     def asimov(self, at: Point) -> Bound:
         x, chance = numerical.nodes(self.family, self.own(at.params))
@@ -185,3 +193,8 @@ class SampleModel(
         if observed.count is None:
             return None
         return replace(self, size=total), Observations(written_out(x, counts))
+
+
+def is_normal_sample(problem: Problem) -> bool:
+    family = problem.sole(SampleModel).model.family if problem.sole_offers(SampleModel) else None
+    return type(family) is Normal

@@ -1,0 +1,134 @@
+"""Power with no simulation, from the noncentral laws of the tests."""
+
+import dataclasses
+
+import numpy as np
+
+from gofjax.core.compilation import compiled
+from gofjax.core.inputs import join
+from gofjax.core.parameters import Space
+from gofjax.core.records import Array, to_host
+from gofjax.estimation.errors import invert_information
+from gofjax.estimation.planning import Experiment, variance_of, why_not_simulated
+from gofjax.estimation.result import Fit
+from gofjax.hypotheses.expected import expected_distance
+from gofjax.likelihoods.capabilities.curvature import is_quadratic
+from gofjax.likelihoods.capabilities.expectation import Expectation
+from gofjax.likelihoods.capabilities.scale import estimates_scale, fitted_scatter
+from gofjax.likelihoods.problem import Problem
+from gofjax.likelihoods.regression.model import RegressionModel
+from gofjax.likelihoods.regression.outcomes import Exponential
+from gofjax.likelihoods.sample_model import is_normal_sample
+
+
+@dataclasses.dataclass(frozen=True)
+class Noncentral:
+    """The law of a test of `df` values: χ², or with `error_df` F."""
+
+    distance: float
+    # For one tested value, on which side of the null the truth is.
+    sign: int
+    df: int
+    error_df: float | None
+    # How many more independent units there are than `error_df`.
+    spent: float = 0
+
+    @staticmethod
+    def of(problem: Problem, null: Space, pilot: Experiment) -> "Noncentral":
+        """At the start of the problem's space, with the errors of the `pilot`, if it is a fit."""
+        space, scatter = problem.space, _scatter(problem, null)
+        rows, error_df = space.tested_by(null), None
+        shift = rows @ (space.start - space.restrict(null.values))
+        spent = space.size - len(scatter)
+        if scatter or estimates_scale(problem):
+            error_df = float(problem.rows) - spent
+        if not (isinstance(pilot, Fit) and why_not_simulated(pilot)):
+            distance = _distance(problem, null) / float(variance_of(pilot))
+            return Noncentral(distance, _sign(shift), len(rows), error_df, spent)
+
+        rows = _in_terms_of(pilot, space, rows)
+        wald = _wald(shift, rows, pilot.cov, pilot)
+        distance = wald
+        if wald > 0 and has_expected_data(problem, null):
+            # The model knows how the errors change towards the truth, and the pilot their size.
+            usual = to_host(compiled(invert_information)(pilot.problem, pilot.theta)).inverse
+            distance = _distance(problem, null) * wald / _wald(shift, rows, usual, pilot)
+        if not pilot.estimator.model_based and pilot.flat_df is not None:
+            each = np.broadcast_to(pilot.flat_df, pilot.theta.shape)
+            error_df, spent = float(each[rows.any(0)].min()), 1
+        return Noncentral(distance, _sign(shift), len(rows), error_df, spent)
+
+    def repeated(self, times: float) -> "Noncentral":
+        """For so many times the data, in the same design."""
+        error_df = self.error_df and (self.error_df + self.spent) * times - self.spent
+        return dataclasses.replace(self, distance=self.distance * times, error_df=error_df)
+
+    def power(self, alpha: float, side: int) -> float:
+        from scipy import stats
+
+        df, error_df, distance = self.df, self.error_df, self.distance
+        if error_df is not None and error_df < 1:
+            return 0.0  # nothing is left to estimate the scatter from
+        if side:
+            centre = side * self.sign * np.sqrt(distance)
+            if error_df is None:
+                return stats.norm.sf(stats.norm.isf(alpha) - centre)
+            return stats.nct.sf(stats.t.isf(alpha, error_df), error_df, centre)
+        if error_df is None:
+            return stats.ncx2.sf(stats.chi2.isf(alpha, df), df, distance)
+        if distance == 0:
+            return alpha
+        return stats.ncf.sf(stats.f.isf(alpha, df, error_df), df, error_df, distance)
+
+
+def has_expected_data(problem: Problem, null: Space) -> bool:
+    return problem.offers(Expectation) or (
+        problem.sole_offers(RegressionModel) and bool(_scatter(problem, null))
+    )
+
+
+def is_exact(problem: Problem, null: Space) -> bool:
+    """Whether the test is of a linear mean under normal errors, where the law holds at any size."""
+    if problem.sole_offers(RegressionModel):
+        outcome = problem.sole(RegressionModel).model.outcome
+        linear = isinstance(outcome, Exponential) and outcome.links == (("loc", "identity"),)
+    elif not (linear := is_normal_sample(problem)):
+        return is_quadratic(problem)
+    scale = problem.data_terms[0].names.outer("scale")
+    return linear and (scale in null.names) == (scale in problem.space.names)
+
+
+def _scatter(problem: Problem, null: Space) -> list[str]:
+    """The untested parameters that only scale the errors. F allows for estimating them."""
+    names = fitted_scatter(problem)
+    if is_normal_sample(problem):
+        names = [problem.data_terms[0].names.outer("scale")]
+    return [name for name in names if name in null.names]
+
+
+def _distance(problem: Problem, null: Space) -> float:
+    """The ratio on expected data, with the scatter known, as the noncentral F takes it."""
+    space = problem.space
+    if scatter := _scatter(problem, null):
+        known = space.free[np.isin(space.names, scatter)]
+        problem, null = problem.within(space.holding(known)), null.holding(known)
+    regression = bool(scatter) and problem.sole_offers(RegressionModel)
+    return float(expected_distance(problem, null, means_suffice=regression)[0])
+
+
+def _in_terms_of(pilot: Fit, space: Space, rows: np.ndarray) -> np.ndarray:
+    """With a column for each of the pilot's parameters, of which `space` may hold more."""
+    return rows @ (space.free[:, None] == pilot.space.free)
+
+
+def _wald(shift: Array, rows: np.ndarray, covariance: Array, pilot: Fit) -> float:
+    used = rows.any(0)
+    block = covariance[np.ix_(used, used)]
+    if not (np.isfinite(block).all() and np.diag(block).all()):
+        names = join(np.array(pilot.names)[used].tolist())
+        raise ValueError(f"The fit does not show how much {names} scatters, so it cannot plan.")
+    return float(shift @ np.linalg.solve(rows[:, used] @ block @ rows[:, used].T, shift))
+
+
+def _sign(shift: Array) -> int:
+    return int(np.sign(shift[0]))
