@@ -11,10 +11,11 @@ from gofjax.core.records import Array, Number, record, static, to_host
 from gofjax.core.shell import require_direct
 from gofjax.estimation.refit import Refit
 from gofjax.estimation.result import Fit
-from gofjax.hypotheses.calibration import Request, calibrate
+from gofjax.hypotheses.calibration import Request, calibrate, from_table
 from gofjax.hypotheses.discrepancies import Discrepancy
 from gofjax.hypotheses.of_fit import by_refitting
 from gofjax.hypotheses.result import TestResult
+from gofjax.hypotheses.unequal_scatter import Scatter
 from gofjax.hypotheses.wilks import table, wilks_objection
 from gofjax.likelihoods.capabilities.prediction import Predicting
 from gofjax.likelihoods.capabilities.residuals import Residuals, residuals_at
@@ -65,9 +66,15 @@ def lack_of_fit(fit: Fit, request: Request) -> TestResult:
         objection = wilks_objection(fit, tuple(range(fit.space.size)), fit.theta)
     from_law = functools.partial(table, value, df, error_df, 0, 0)
     simulation = functools.partial(by_refitting, Refit.of(fit), None, measure, value, request)
+    name, scatter = "Lack-of-fit test against repeats", Scatter.of(fit, groups)
+    unequal = fit.traits.robust or scatter.is_unequal
+    if unequal and request.method == "auto":
+        how = "Box's approximation, since the scatter may differ between the repeats"
+        calibration = from_table(scatter.log_pvalue(), how)
+        return TestResult(value, df, calibration, name, error_df=error_df, reference="")
     calibration, cautions = calibrate(request.method, objection, from_law, simulation)
-    alike = "This test takes the scatter to be alike in every row, and so is not robust."
-    name, cautions = "Lack-of-fit test against repeats", cautions + (alike,) * fit.traits.robust
+    if unequal:
+        cautions += ('This takes the scatter to be alike in every row. method="auto" would not.',)
     return TestResult(value, df, calibration, name, cautions=cautions, error_df=error_df)
 
 
