@@ -15,10 +15,12 @@ from gofjax.estimation.estimators import MaximumLikelihood
 from gofjax.estimation.fit import assemble, estimate, solved_together
 from gofjax.estimation.result import Fit
 from gofjax.estimation.summary import summarise
+from gofjax.likelihoods.capabilities.shortcuts import guess
 from gofjax.likelihoods.problem import Problem
 from gofjax.likelihoods.stack import stacked
 
 _summarise = compiled(summarise)
+_STATIONARY = (Status.CONVERGED, Status.FLAT, Status.NO_FINITE_OPTIMUM)
 
 
 def fitted_within(fit: Fit, spaces: list[Space]) -> list[Fit]:
@@ -26,7 +28,31 @@ def fitted_within(fit: Fit, spaces: list[Space]) -> list[Fit]:
     fits = _by_pinning(fit, spaces) or [None] * len(spaces)
     left = [fit.problem.within(space) for space, done in zip(spaces, fits, strict=True) if not done]
     rest = iter(solved_together(left, MaximumLikelihood()))
-    return [done or next(rest) for done in fits]
+    found = [done or next(rest) for done in fits]
+    return [_from_other_starts(fit, own) or own for own in found]
+
+
+@inspects(otherwise=None)
+def _from_other_starts(fit: Fit, held: Fit) -> Fit | None:
+    """A better end to a held fit that failed.
+
+    With a slope held at 0, an intercept left at its estimate may put the data outside the support.
+    """
+    if held.status in _STATIONARY or not held.space.size:
+        return None
+    starts = [compiled(guess)(held.problem)]
+    if fit.success and fit.traits.dense:
+        rows, covariance = fit.space.tested_by(held.space), fit.errors.inverse
+        shift = rows @ (fit.space.restrict(held.space.values) - fit.theta)
+        pull = np.linalg.pinv(rows @ covariance @ rows.T, hermitian=True) @ shift
+        starts.insert(
+            0, held.space.restrict(fit.space.fill(fit.theta + covariance @ rows.T @ pull))
+        )
+    inside = np.clip(np.array(starts, held.theta.dtype), *held.space.box)
+    problems = [held.problem.within(held.space.at(start)) for start in inside]
+    tries = solved_together(problems, MaximumLikelihood())
+    ended = [own for own in tries if own.status in _STATIONARY]
+    return min(ended, key=lambda own: own.summary.cost, default=None)
 
 
 def without_errors(problem: Problem, theta: Array, iterations: Any = 0) -> Fit:

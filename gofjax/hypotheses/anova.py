@@ -57,8 +57,9 @@ def anova(
     others, under sum-to-zero contrasts.
 
     A Gaussian fit gets sums of squares and F, and a last row "Residual". Any other gets df, the
-    likelihood-ratio statistic, pvalue, and the method of that: `"auto"` corrects the χ² table or
-    simulates where it does not hold. A robust fit gets Wald's F for the same hypotheses.
+    likelihood-ratio statistic, its F if a scatter was estimated, pvalue, and the method of that:
+    `"auto"` corrects the χ² table or simulates where it does not hold. A robust fit gets Wald's F
+    for the same hypotheses.
     """
     import pandas as pd
 
@@ -92,7 +93,9 @@ def anova(
     rows = analysis_of_deviance(
         fit, type, Request(method, n_resamples, Plan.of(key, run, fit)), run
     )
-    return pd.DataFrame.from_dict(rows, "index", columns=["df", "statistic", "pvalue", "method"])
+    columns = ["df", "statistic", "F", "pvalue", "method"]
+    table = pd.DataFrame.from_dict(rows, "index", columns=columns)
+    return table if table["F"].notna().any() else table.drop(columns="F")
 
 
 def _sums_of_squares(fit: Fit, design: _Linear, type: int) -> Any:

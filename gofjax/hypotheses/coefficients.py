@@ -11,7 +11,7 @@ from gofjax.core.shell import require_direct
 from gofjax.core.tabular import Tabular
 from gofjax.estimation.misfit import misfit
 from gofjax.estimation.regression import Regression, linear_table
-from gofjax.estimation.requirements import require_usable
+from gofjax.estimation.requirements import require_errors
 from gofjax.estimation.result import Fit
 from gofjax.estimation.significance import coefficient_tests
 from gofjax.likelihoods.capabilities.tabulation import cells_at
@@ -40,7 +40,7 @@ def regression(fit: Fit, *, ratios: bool = False, level: float = 0.95) -> Regres
     constant. `ratios` adds each coefficient of `gj.glm` as an odds, rate or time ratio, with its
     default interval at `level`.
     """
-    require_usable(fit)
+    require_errors(fit)
     require_direct("A regression table", fit)
     if not fit.problem.sole_offers(RegressionModel):
         if ratios:
@@ -48,7 +48,9 @@ def regression(fit: Fit, *, ratios: bool = False, level: float = 0.95) -> Regres
         return linear_table(fit)
     model, printout = fit.problem.sole(RegressionModel).model, fit.report()
     t, log_p = coefficient_tests(fit)
-    columns = {"term": np.array(fit.names), "estimate": fit.theta, "stderr": fit.flat_stderr}
+    # How far a search went towards infinity is no estimate.
+    estimates = np.where(~fit.success & np.isinf(fit.flat_stderr), np.nan, fit.theta)
+    columns = {"term": np.array(fit.names), "estimate": estimates, "stderr": fit.flat_stderr}
     if fit.traits.robust and fit.errors.df is not None:
         columns["df"] = np.where(np.isnan(t), np.nan, fit.errors.df)
     columns |= {"z" if fit.flat_df is None else "t": t, "pvalue": np.exp(log_p)}
@@ -63,7 +65,7 @@ def regression(fit: Fit, *, ratios: bool = False, level: float = 0.95) -> Regres
         ends, rows = np.full((len(t), 2), np.nan), [fit.names.index(name) for name in kinds]
         ends[rows] = found.ends
         with np.errstate(over="ignore"):
-            columns["ratio"] = np.exp(np.where(np.isin(fit.names, list(kinds)), fit.theta, np.nan))
+            columns["ratio"] = np.exp(np.where(np.isin(fit.names, list(kinds)), estimates, np.nan))
             columns["low"], columns["high"] = np.exp(ends.T)
         named = " or ".join(dict.fromkeys(kinds.values()))
         facts["ratio"] = f"{named}, with its {percent(level)} interval ({found.method})"

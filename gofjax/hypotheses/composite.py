@@ -13,9 +13,8 @@ from gofjax.core.inputs import join, require_choice
 from gofjax.core.records import Array, record, replace, to_host
 from gofjax.core.shell import holds, inspects, warns
 from gofjax.core.status import Status
-from gofjax.estimation import bartlett
 from gofjax.estimation.misfit import misfit
-from gofjax.estimation.requirements import require_likelihood, require_usable
+from gofjax.estimation.requirements import require_errors, require_likelihood
 from gofjax.estimation.result import Fit
 from gofjax.hypotheses.calibration import (
     HIDDEN,
@@ -30,7 +29,13 @@ from gofjax.hypotheses.result import Calibration, TestResult
 from gofjax.hypotheses.robust_wald import robust_wald
 from gofjax.hypotheses.search import plan_search
 from gofjax.hypotheses.two_models import between_models
-from gofjax.hypotheses.wilks import bounds_tested, table, wilks_objection
+from gofjax.hypotheses.wilks import (
+    bartlett_factor,
+    bounds_tested,
+    corrected_table,
+    table,
+    wilks_objection,
+)
 from gofjax.likelihoods.capabilities.curvature import expand
 from gofjax.likelihoods.capabilities.drawing import UNCHECKED, Drawing, for_simulation, redrawn
 from gofjax.likelihoods.capabilities.reporting import fault_at
@@ -106,7 +111,7 @@ def ratio_test(fit: Fit, null: Any, request: Request) -> TestResult:
 @warns
 def _test(kind: str, fit: Fit, given: Any, alternative: str, request: Request) -> TestResult:
     if kind == "wald":
-        require_usable(fit)
+        require_errors(fit)
     else:
         require_likelihood(fit, finite=False)
     require_choice("alternative", alternative, SIDES)
@@ -151,9 +156,9 @@ def _test(kind: str, fit: Fit, given: Any, alternative: str, request: Request) -
         ratio = value if side else value / df
         from_law = functools.partial(table, ratio, df, fit.errors.df.min(), side, on_bound)
     correctable = objection and kind == "lr" and method == "auto" and not (side or lost)
-    if correctable and (factor := _bartlett_factor(fit, null, df)):
-        why = f"with Bartlett's factor {factor:.2f}"
-        calibration = table(value / factor, df, None, side, on_bound, why)
+    factor = correctable and bartlett_factor(fit, null.tested, theta, null.rows(fit))
+    if factor and not holds(on_bound):
+        calibration = corrected_table(value, df, factor)
     else:
         calibration, more = calibrate(method, objection, from_law, toys, can_simulate)
         cautions += more
@@ -173,16 +178,6 @@ def _examined(
     df = min(int(fit.rank - null.fit.rank), df) if by_rank else df
     _require_testable(kind, fit, null, df, lost, alternative)
     return lost, df, _objection(kind, fit, null, lost)
-
-
-@inspects(otherwise=None)
-def _bartlett_factor(fit: Fit, null: Null, df: int) -> float | None:
-    """What to divide a regression's ratio by, if that is enough for the table to hold."""
-    regular = fit.success and fit.rank == fit.space.size and not fit.space.narrowed
-    if not (regular and fit.error_df is None and bartlett.applies(fit.problem)):
-        return None
-    (excess,) = bartlett.excesses(fit.problem, null.theta(fit), [null.rows(fit)])
-    return 1 + excess / df if abs(excess) < bartlett.MOST_TRUSTED * df**0.5 else None
 
 
 @inspects(otherwise=None)

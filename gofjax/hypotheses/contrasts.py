@@ -8,6 +8,7 @@ from jax import lax
 
 from gofjax.core.parameters import Space
 from gofjax.core.records import Array, Number, record, static
+from gofjax.core.status import Status
 from gofjax.estimation.estimators import Estimator, MaximumLikelihood
 from gofjax.hypotheses.search import Search
 from gofjax.likelihoods.capabilities.cases import Cases, scores_at
@@ -145,7 +146,10 @@ class Wald(Contrast):
         null = problem.space.restrict(self.null_space.values)
         best = self.estimator.solve(problem, null, effort)
         value = self.at(problem, null, best.theta)
-        return value, best.success & ~jnp.isnan(value)
+        # As an estimate runs off, its error grows the faster (Hauck and Donner 1977).
+        runs_off = best.status == Status.NO_FINITE_OPTIMUM
+        value = jnp.where(runs_off & jnp.isnan(value), 0, value)
+        return value, (best.success | runs_off) & ~jnp.isnan(value)
 
     def at(self, problem: Problem, null: Array, best: Array) -> Array:
         errors = self.estimator.errors(problem, best)

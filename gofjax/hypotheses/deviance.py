@@ -1,7 +1,7 @@
 """Analysis of deviance: a likelihood-ratio test for each term of a regression."""
 
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,14 +10,14 @@ import numpy as np
 from gofjax.batch.kernel import Job, Outcome
 from gofjax.batch.plan import Plan, RunOptions, for_step
 from gofjax.batch.replicate import replicate
-from gofjax.core.records import Array, record, replace
+from gofjax.core.records import Array, Number, record, replace
 from gofjax.core.status import warn
 from gofjax.estimation import bartlett
 from gofjax.estimation.estimators import MaximumLikelihood
 from gofjax.estimation.result import Fit
 from gofjax.hypotheses.calibration import Request, by_simulation
 from gofjax.hypotheses.terms import comparisons
-from gofjax.hypotheses.wilks import EXCESS_ALLOWED, wilks_objection
+from gofjax.hypotheses.wilks import EXCESS_ALLOWED, bartlett_factor, wilks_objection
 from gofjax.likelihoods.capabilities.drawing import UNCHECKED, Drawing, for_simulation, redrawn
 from gofjax.likelihoods.capabilities.scale import fitted_scatter
 from gofjax.likelihoods.capabilities.shortcuts import guess
@@ -41,10 +41,17 @@ class _Test:
     df: int
 
 
+class _Finding(NamedTuple):
+    log_pvalue: Array
+    method: str
+    # The statistic that was looked up, if the table is F's.
+    f: Number = np.nan
+
+
 def analysis_of_deviance(
     fit: Fit, type: int, request: Request, run: RunOptions
 ) -> dict[str, tuple[Any, ...]]:
-    """For each term: its degrees of freedom, statistic, p-value and how that was found."""
+    """For each term: its degrees of freedom, statistic, any F, p-value and how that was found."""
     fit = _with_sum_contrasts(fit) if type == 3 else fit
     if not (tests := _tests(fit, type)):
         return {}
@@ -55,12 +62,18 @@ def analysis_of_deviance(
     for i, (test, (narrow, wide)) in enumerate(zip(tests, places[1:].reshape(-1, 2), strict=True)):
         value = np.maximum(2 * (costs[narrow] - costs[wide]), 0) / fit.summary.dispersion
         if not test.df or np.isnan(value):
-            rows[test.name] = (test.df, np.nan, np.nan, "a fit failed" if test.df else "aliased")
+            rows[test.name] = (
+                test.df,
+                np.nan,
+                np.nan,
+                np.nan,
+                "a fit failed" if test.df else "aliased",
+            )
             continue
         own = dataclasses.replace(request, plan=request.plan.part(i))
         quick = Plan.of(request.plan.key, for_step(run, "first")).part(i)
-        log_p, how = _pvalue(fit, test, value, thetas[narrow], own, quick)
-        rows[test.name] = (test.df, float(value), float(np.exp(log_p)), how)
+        log_p, how, f = _pvalue(fit, test, value, thetas[narrow], own, quick)
+        rows[test.name] = (test.df, float(value), float(f), float(np.exp(log_p)), how)
     return rows
 
 
@@ -127,24 +140,24 @@ def _nested_fits(fit: Fit, masks: np.ndarray, plan: Plan) -> tuple[Array, Array]
 
 def _pvalue(
     fit: Fit, test: _Test, value: Array, null: Array, request: Request, quick: Plan
-) -> tuple[Array, str]:
+) -> _Finding:
     problem, df, method = fit.problem, test.df, request.method
     if fit.traits.estimates_scale and method != "simulate":
-        return f_log_sf(value / df, df, fit.df), "F table"
-    table = chi2_log_sf(value, df), "χ² table"
+        return _Finding(f_log_sf(value / df, df, fit.df), "F table", value / df)
+    table = _Finding(chi2_log_sf(value, df), "χ² table")
     if method == "asymptotic":
         return table
     if method == "auto" and fitted_scatter(problem) and fit.success:  # exact for the normal family
         left = fit.df + test.within.sum()
-        return f_log_sf(np.expm1(value / fit.n) * left / df, df, left), "F table"
+        f = np.expm1(value / fit.n) * left / df
+        return _Finding(f_log_sf(f, df, left), "F table", f)
     if method == "auto" and bartlett.applies(problem) and fit.success:
         columns = problem.sole(RegressionModel).model.designs[0].columns
         factor = bartlett.excess(problem, null, columns[~test.without], columns[~test.within]) / df
         if abs(factor) * df**0.5 < EXCESS_ALLOWED:
             return table
         if abs(factor) * df**0.5 < bartlett.MOST_TRUSTED:
-            how = f"χ² table, with Bartlett's factor {1 + factor:.2f}"
-            return chi2_log_sf(value / (1 + factor), df), how
+            return _corrected(value, df, 1 + factor)
     elif method == "auto":
         tested = tuple(np.flatnonzero(test.without & ~test.within).tolist())
         objection = wilks_objection(fit, tested, null)
@@ -152,9 +165,11 @@ def _pvalue(
             if objection not in (None, UNCHECKED):
                 warn(f"The table may not hold for {test.name}, since {objection}.")
             return table
+        if rough := bartlett_factor(fit, tested, null, np.eye(fit.space.size)[list(tested)]):
+            return _corrected(value, df, rough)
     # No number of toys could tell a statistic this far out from one half its size.
     if method == "auto" and chi2_log_sf(value / 2, df) < -np.log(10 * request.n_resamples):
-        return table[0], "χ² table, far beyond the toys' reach"
+        return table._replace(method="χ² table, far beyond the toys' reach")
     job = _Toys(for_simulation(problem, null), null, test.without, test.within)
     problem.each(Drawing)
     stops_early = method == "auto" and request.n_resamples > _FIRST_TOYS
@@ -163,7 +178,14 @@ def _pvalue(
     if found is None or found.log_upper < np.log(_PLAINLY_NULL):
         found = by_simulation(job, value, request, "")
     failed = f", of which {found.n_failed:,} failed" * bool(found.n_failed)
-    return found.log_upper, f"{found.count:,} toys{failed}"
+    limit = "an upper limit, from " if found.at_floor else ""
+    return _Finding(found.log_upper, f"{limit}{found.count:,} toys{failed}")
+
+
+def _corrected(value: Array, df: int, factor: float) -> _Finding:
+    return _Finding(
+        chi2_log_sf(value / factor, df), f"χ² table, with Bartlett's factor {factor:.2f}"
+    )
 
 
 def _solve_without(

@@ -41,6 +41,14 @@ class Calibration(Stored):
     # Whether `log_upper` is twice the smaller tail.
     both_sides: bool = static(default=False)
 
+    @property
+    def at_floor(self) -> Array | bool:
+        if self.n_valid is None:
+            return False
+        floor = (1 + self.both_sides) / (self.n_valid + 1)
+        pvalue = namespace(self).exp(self.log_upper)
+        return (pvalue > 0) & (pvalue < 1.5 * floor)
+
 
 @record
 class Aspects(Stored):
@@ -88,8 +96,8 @@ class TestResult(Result):
     aspects: Aspects | None = None
 
     figures = (
-        "statistic df error_df pvalue log_pvalue pvalue_stderr significance method n_failed "
-        "observed expected residuals findings aspect_pvalues"
+        "statistic df error_df pvalue log_pvalue pvalue_stderr is_upper_limit significance method "
+        "n_failed observed expected residuals findings aspect_pvalues"
     )
 
     @property
@@ -106,6 +114,11 @@ class TestResult(Result):
         """Never 0 unless the data are impossible: it stops at the smallest float."""
         xp, log = namespace(self), self.log_pvalue
         return xp.maximum(xp.exp(log), (log > -np.inf) * np.finfo(log.dtype).tiny)
+
+    @property
+    def is_upper_limit(self) -> Array | bool:
+        """Whether no replicate was as extreme as the data, so that `pvalue` is only their floor."""
+        return self.calibration.at_floor
 
     @property
     def significance(self) -> Array:
@@ -196,12 +209,16 @@ class TestResult(Result):
         if self.error_df is not None:
             facts["statistic"] += f", with {number(self.error_df)} for the error"
         facts["p-value"] = formatting.exponential(self.log_pvalue)
-        if self.pvalue_stderr is not None:
+        if self.is_upper_limit:
+            facts["p-value"] = f"at most {facts['p-value']}"
+        elif self.pvalue_stderr is not None:
             facts["p-value"] += f" ± {number(self.pvalue_stderr, 2)} (Monte Carlo)"
         if not (self.of_fit or self.aspects) and self.significance > 0:
-            facts["significance"] = (
-                f"{self.significance:.2f}σ, {'two' if self.two_sided else 'one'}-sided"
+            bound, sides = (
+                "at least " if self.is_upper_limit else "",
+                "two" if self.two_sided else "one",
             )
+            facts["significance"] = f"{bound}{self.significance:.2f}σ, {sides}-sided"
         facts["calibration"] = self.method
         verdict = "rejected" if self.pvalue <= _REJECTED else "not rejected"
         if np.isnan(self.pvalue):
@@ -225,10 +242,8 @@ class TestResult(Result):
         return found
 
     def _remarks(self) -> list[str]:
-        found, valid = [], self.calibration.n_valid
-        if valid is not None and 0 < self.pvalue * (valid + 1) < 1.5 * (
-            1 + self.calibration.both_sides
-        ):
+        found = []
+        if self.is_upper_limit:
             found.append(
                 "No replicate was as extreme as the data, so the p-value is an upper limit. "
                 "More resamples would see further."
@@ -249,7 +264,11 @@ class TestResult(Result):
         if self.aspects is None or (pvalues := self.aspect_pvalues) is None:
             return []
         pairs = zip(pvalues.items(), self.aspects.sizes, strict=True)
-        rows = [[label, f"{size:.1f}", number(p, 2)] for (label, p), size in pairs]
+        floor = 0 if self.calibration.n_valid is None else 1.5 / (self.calibration.n_valid + 1)
+        rows = [
+            [label, f"{size:.1f}", f"≤ {number(p, 2)}" if p < floor else number(p, 2)]
+            for (label, p), size in pairs
+        ]
         return [Table(["departure", "size in σ", "p, allowing for all"], rows)]
 
     def _worst_cells(self) -> list[Table]:

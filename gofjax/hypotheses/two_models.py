@@ -18,7 +18,7 @@ from gofjax.estimation.result import Fit
 from gofjax.hypotheses.calibration import Request, by_simulation, calibrate
 from gofjax.hypotheses.null import require_worse
 from gofjax.hypotheses.result import Calibration, TestResult
-from gofjax.hypotheses.wilks import table, wilks_objection
+from gofjax.hypotheses.wilks import bartlett_factor, corrected_table, table, wilks_objection
 from gofjax.likelihoods.capabilities.drawing import Drawing, redrawn
 from gofjax.likelihoods.capabilities.expectation import asimov
 from gofjax.likelihoods.capabilities.scale import dispersion_of, estimates_scale
@@ -32,6 +32,8 @@ from gofjax.solvers.solution import THOROUGH, Solution
 
 # A search that is still closing on the null, as on a limit, counts as there within this χ².
 _NEARLY = 1e-2
+# In standard errors: further from a bound than such a search can have stopped short of it.
+_CLEAR = 0.1
 
 
 def between_models(fit: Fit, null: Fit, request: Request) -> TestResult:
@@ -56,14 +58,20 @@ def between_models(fit: Fit, null: Fit, request: Request) -> TestResult:
 
     def toys(why: str) -> Calibration:
         narrow, wide = (Refit.of(one, finite=False).for_simulation(True) for one in (null, fit))
-        if not (nested and fit.success):  # the fit's own estimate is then far from any toy's
+        # Toys lie about the null. Only where part of the model is idle there is it a poor start.
+        if not (nested and fit.success) or nearest.rank == fit.rank:
             wide = replace(wide, theta=nearest.theta)
         job = _TwoModels(narrow, wide, df, nested)
         return by_simulation(job, value, request, f"toys from the fitted null, {why}")
 
     from_law = functools.partial(table, value, df, error_df, 0, 0)
-    objection, draws = _objection(fit, nearest) if nested else None, null.problem.offers(Drawing)
-    calibration, cautions = calibrate(request.method, objection, from_law, toys, draws)
+    objection, factor = _judged(fit, null, nearest) if nested else (None, None)
+    cautions: tuple[str, ...] = ()
+    if factor and request.method == "auto":
+        calibration = corrected_table(value, df, factor)
+    else:
+        draws = null.problem.offers(Drawing)
+        calibration, cautions = calibrate(request.method, objection, from_law, toys, draws)
     result = TestResult(value, df, calibration, "Likelihood-ratio test of nested fits")
     result = replace(result, cautions=cautions + misfit(fit), error_df=error_df, two_sided=True)
     if nested:
@@ -72,12 +80,47 @@ def between_models(fit: Fit, null: Fit, request: Request) -> TestResult:
     return replace(result, name=name, df=None, error_df=None, reference="", two_sided=False)
 
 
-def _objection(fit: Fit, nearest: Solution) -> str | None:
-    if fit.space.bounded:
+def _judged(fit: Fit, null: Fit, nearest: Solution) -> tuple[str | None, float | None]:
+    """Any objection to the table, and Bartlett's factor if that answers it."""
+    if irregularity := _irregularity(fit, null, nearest):
+        return irregularity, None
+    rows = _tested_rows(fit, null, nearest.theta)
+    test = (fit, tuple(range(len(rows))), nearest.theta, rows)
+    objection = wilks_objection(*test)
+    return objection, bartlett_factor(*test) if objection else None
+
+
+def _irregularity(fit: Fit, null: Fit, nearest: Solution) -> str | None:
+    lower, upper = fit.space.box
+    clearance = np.minimum(nearest.theta - lower, upper - nearest.theta)
+    if not np.all((clearance > _CLEAR * fit.flat_stderr) | np.isinf(clearance)):
         return "the null may lie on a bound of the wider model"
     if nearest.status == Status.NO_FINITE_OPTIMUM or nearest.rank < fit.rank:
         return "the null is a limit of the wider model, or leaves part of it idle"
-    return wilks_objection(fit, tuple(range(fit.space.size)), nearest.theta)
+    return "a nuisance parameter is on a bound" if null.flat_at_bound.any() else None
+
+
+def _tested_rows(fit: Fit, null: Fit, theta: Array) -> np.ndarray:
+    """The combinations of the wider model's parameters that stay put as the null's move."""
+    from scipy.linalg import null_space
+
+    errors = np.concatenate([fit.flat_stderr, null.flat_stderr])
+    if not (null.space.size and np.isfinite(errors).all() and errors.all()):
+        return np.eye(fit.space.size)
+    steps = np.clip(null.theta + np.diag(_CLEAR * null.flat_stderr), *null.space.box)
+    targets = [_target(fit, null, step.astype(null.theta.dtype)) for step in steps]
+    moved = for_each(_closest, [(target, theta) for target in targets])
+    tangents = np.array([own.theta - theta for own in moved]) / fit.flat_stderr
+    return null_space(np.nan_to_num(tangents)).T / fit.flat_stderr
+
+
+def _target(fit: Fit, null: Fit, theta: Array) -> Problem:
+    """A problem whose cost is how far the wider model is from the null at `theta`."""
+    if fit.problem.offers(Response) and null.problem.offers(Response):
+        return fit.problem.with_data_of(compiled(asimov)(null.problem, theta))
+    wanted = compiled(_terms)(null.problem, theta)
+    space = compiled(confined)(fit.problem).space
+    return _TermGaps(fit.problem, wanted).over(space, np.sum(wanted**2))
 
 
 def _nearest(fit: Fit, null: Fit) -> tuple[float, Solution]:
@@ -85,12 +128,7 @@ def _nearest(fit: Fit, null: Fit) -> tuple[float, Solution]:
     theirs = dict(zip(null.space.layout.names, null.space.fill(null.theta), strict=True))
     starts: list[Any] = [fit.theta, fit.space.start]
     starts += [[theirs.get(k, v) for k, v in zip(fit.names, s, strict=True)] for s in starts]
-    if fit.problem.offers(Response) and null.problem.offers(Response):
-        target = fit.problem.with_data_of(compiled(asimov)(null.problem, null.theta))
-    else:
-        wanted = compiled(_terms)(null.problem, null.theta)
-        space = compiled(confined)(fit.problem).space
-        target = _TermGaps(fit.problem, wanted).over(space, np.sum(wanted**2))
+    target = _target(fit, null, null.theta)
     inside = np.clip(np.array(starts, fit.theta.dtype), *target.space.box)
     found = for_each(_closest, [(target, start) for start in inside])
     best = min(found, key=lambda one: np.nan_to_num(one.cost, nan=np.inf))

@@ -8,8 +8,9 @@ import numpy as np
 
 from gofjax.core.compilation import compiled
 from gofjax.core.records import Array, Number, namespace
-from gofjax.core.shell import holds
+from gofjax.core.shell import holds, inspects
 from gofjax.core.status import Status
+from gofjax.estimation import bartlett
 from gofjax.estimation.asymptotics import Asymptotics
 from gofjax.estimation.result import Fit
 from gofjax.hypotheses.calibration import from_table
@@ -64,7 +65,11 @@ def bounds_tested(fit: Fit, tested: tuple[int, ...], null_theta: Array) -> Array
 
 
 def wilks_objection(
-    fit: Fit, tested: tuple[int, ...], null_theta: Array, rows: Array | None = None
+    fit: Fit,
+    tested: tuple[int, ...],
+    null_theta: Array,
+    rows: Array | None = None,
+    excess_allowed: float = EXCESS_ALLOWED,
 ) -> str | None:
     """Why no table holds at `null_theta`, or None. `rows` are for a null that ties parameters."""
     nuisance = ~np.isin(np.arange(len(null_theta)), tested)
@@ -93,11 +98,34 @@ def wilks_objection(
         count, dominance = law.count(some)
         if count < ENOUGH_COUNTS + _MORE_FOR_ONE_CELL * dominance**4:
             return f"the counts are small (the test rests on about {count:.3g} events)"
-    if excess > EXCESS_ALLOWED:
+    if excess > excess_allowed:
         return crowded
     if law.curvature(fit.summary.dispersion) ** 2 / 4 > EXCESS_ALLOWED:
         return "the model is far from linear within its errors"
     return None
+
+
+@inspects(otherwise=None)
+def bartlett_factor(
+    fit: Fit, tested: tuple[int, ...], null_theta: Array, rows: Array
+) -> float | None:
+    """What to divide a regression's ratio by, if that is enough for the table to hold."""
+    regular = fit.success and fit.rank == fit.space.size and not fit.space.narrowed
+    if not (regular and fit.error_df is None and fit.traits.coefficients):
+        return None
+    df = len(rows)
+    if bartlett.applies(fit.problem):
+        (excess,) = bartlett.excesses(fit.problem, null_theta, [rows])
+        return 1 + excess / df if abs(excess) < bartlett.MOST_TRUSTED * df**0.5 else None
+    # A rough factor is good to about a half, so it leaves no more than the plain table may.
+    if wilks_objection(fit, tested, null_theta, rows, 2 * EXCESS_ALLOWED):
+        return None
+    law = Asymptotics.at(fit.problem, null_theta)
+    return None if law is None else 1 + law.excess(rows)
+
+
+def corrected_table(value: Array, df: Number, factor: float) -> Calibration:
+    return table(value / factor, df, None, 0, 0, f"with Bartlett's factor {factor:.2f}")
 
 
 @compiled
