@@ -23,6 +23,7 @@ from gofjax.likelihoods.capabilities.curvature import (
 from gofjax.likelihoods.capabilities.scale import FittedScatter, dispersion_of, fitted_scatter
 from gofjax.likelihoods.capabilities.support import irregular
 from gofjax.likelihoods.expansion import Expansion
+from gofjax.likelihoods.observations import weigh
 from gofjax.likelihoods.problem import Problem
 from gofjax.numerics.linalg import Spectrum, epsilon, solve_definite
 
@@ -155,9 +156,26 @@ def _corrected(errors: Errors, problem: Problem, theta: Array) -> Errors:
     if spread is None:
         return errors
     spread = jnp.where(errors.unavailable | errors.unavailable[:, None], 0, spread)
-    return replace(
-        errors, inverse=errors.inverse @ (spread + jnp.diag(errors.pressure)) @ errors.inverse
-    )
+    inverse = errors.inverse @ (spread + jnp.diag(errors.pressure)) @ errors.inverse
+    return replace(errors, inverse=inverse, df=jnp.full_like(theta, _df_of_weights(problem)))
+
+
+def _df_of_weights(problem: Problem) -> Array:
+    """Satterthwaite's, for a variance that is a sum of the events' squared weights.
+
+    They are few if a few weights are large. In a cell, the events are taken to weigh alike.
+    """
+    sums = []
+    for observed in (term.observed for term in problem.terms if term.observed.weighted):
+        if observed.events is None:
+            squares = observed.variances
+            events = observed.values**2 / jnp.where(squares > 0, squares, 1)
+            fourths = squares**2 / jnp.maximum(events, 1)
+        else:
+            squares, fourths = observed.events**2, observed.events**4
+        sums.append([jnp.sum(weigh(power, observed.count)) for power in (squares, fourths)])
+    squares, fourths = lax.stop_gradient(jnp.array(sums).sum(0))
+    return squares**2 / fourths
 
 
 def _invert(local: Expansion, used: Array) -> tuple[Errors, Spectrum]:

@@ -51,6 +51,10 @@ class Estimator(abc.ABC):
         """The variance that `errors` are in units of: 1, unless the model leaves it unknown."""
         return dispersion_of(problem, problem.cost(theta), rank, theta)
 
+    def sees_no_scatter(self, problem: Problem, theta: Array) -> Array | bool:
+        """Whether its `dispersion` is only rounding error, though some residuals are not."""
+        return False
+
     @property
     @abc.abstractmethod
     def name(self) -> str: ...

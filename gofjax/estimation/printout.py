@@ -164,8 +164,8 @@ def _remarks(fit: "Fit") -> list[str]:
         )
     if fit.summary.exact and fit.df > 0:
         found.append(
-            "The fit is exact (zero residual, to rounding), so errors and tests would measure only "
-            "rounding error."
+            "The fit is exact (zero residual, to rounding, in every row that counts), so errors "
+            "and tests would measure only rounding error."
         )
     return found
 
@@ -178,19 +178,21 @@ def _parameters(fit: "Fit") -> Table:
     values, errors = space.fill(fit.theta), space.fill(fit.flat_stderr, np.zeros(()))
     marks = (np.isin(fit.names, fit.undetermined), fit.summary.at_lower, fit.summary.at_upper)
     undetermined, at_lower, at_upper = (space.fill(mark, np.zeros((), bool)) for mark in marks)
+    has_errors = fit.success or (fit.traits.coefficients and fit.status == Status.NO_FINITE_OPTIMUM)
     rows = []
     for i, name in enumerate(space.layout.names[:ROWS_SHOWN]):
-        value, error = values[i], 0.0 if fit.summary.exact or not fit.success else errors[i]
+        value, error = values[i], 0.0 if fit.summary.exact or not has_errors else errors[i]
         flags = {"fixed": i in space.held, "undetermined": undetermined[i]}
+        flags = {"runs to infinity": not fit.success and np.isinf(error)} | flags
         flags |= {"at lower bound": at_lower[i], "at upper bound": at_upper[i]}
         flag = next((text for text, raised in flags.items() if raised), "")
-        shown = "" if i in space.held or not fit.success else rounded_like(error, error)
+        shown = "" if i in space.held or not has_errors else rounded_like(error, error)
         estimate = rounded_like(value, error)
         if (at_lower[i] or at_upper[i]) and value != 0 and float(estimate) == 0:
             estimate = number(value)  # which its error would round away
         rows.append([name, estimate, shown, flag])
     header = ["parameter", "estimate", "std. error", ""]
-    if (fit.traits.linear or fit.traits.coefficients) and fit.success:
+    if (fit.traits.linear or fit.traits.coefficients) and has_errors:
         header[3:3] = ["z" if fit.flat_df is None else "t", "p"]
         tests = (space.fill(figures, np.full((), np.nan)) for figures in coefficient_tests(fit))
         for row, t, log_p in zip(rows, *tests, strict=False):
@@ -237,6 +239,8 @@ def _verdict(fit: "Fit") -> str:
 
 def _covariance(fit: "Fit") -> str:
     errors = fit.errors
+    if fit.traits.coefficients and fit.status == Status.NO_FINITE_OPTIMUM:
+        return "that of the limit, from the rows that are not separated"
     if not fit.success:
         return "not valid, since this is not an optimum"
     if fit.undetermined:

@@ -4,6 +4,7 @@ from gofjax.core.shell import holds
 from gofjax.core.status import Status
 from gofjax.estimation.printout import runaway
 from gofjax.estimation.result import Fit
+from gofjax.estimation.separated import is_separated
 from gofjax.likelihoods.capabilities.cases import require_cases
 from gofjax.likelihoods.capabilities.drawing import NO_LAW_OF_WEIGHTS
 
@@ -29,6 +30,12 @@ def require_usable(fit: Fit, name: str = "fit", data: bool = True, finite: bool 
     if holds(~fit.success & (finite | (fit.status != Status.NO_FINITE_OPTIMUM.value))):
         generic = f"{name} did not converge, so there is nothing to analyse: {fit.message}."
         raise ValueError(runaway(fit) or generic)
+
+
+def require_errors(fit: Fit) -> None:
+    """Refuse one that has no standard errors. Separated data leave those of the other terms."""
+    require_single(fit)
+    require_usable(fit, finite=not is_separated(fit))
 
 
 def require_likelihood(fit: Fit, finite: bool = True) -> None:

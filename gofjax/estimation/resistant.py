@@ -39,6 +39,8 @@ LOSSES: dict[str, tuple[Callable[[Array], Array], float]] = {
 # The median distance from the mean of a normal variable, rounded as R and statsmodels round it.
 _MEDIAN_DISTANCE = 0.6745
 _MOST_ROUNDS, _UNDAMPED = 100, 20
+# A scale that is shrinking to nothing comes to rest within this factor of its floor.
+_NEAR_ROUNDING = 10
 
 
 def resistant(loss: Any) -> "Resistant":
@@ -105,6 +107,9 @@ class Resistant(Estimator):
         return (
             _spread(problem, theta) ** 2 if estimates_scale(problem) else jnp.ones((), theta.dtype)
         )
+
+    def sees_no_scatter(self, problem: Problem, theta: Array) -> Array:
+        return _spread(problem, theta) <= _NEAR_ROUNDING * _least_spread(problem, theta)
 
     def errors(self, problem: Problem, theta: Array, local: Expansion | None = None) -> Errors:
         """Those of least squares, for the scatter that the loss leaves (Huber 1981, 7.6)."""
@@ -197,8 +202,12 @@ def _spread(problem: Problem, theta: Array) -> Array:
     """Never less than rounding error, as it would be where most points lie on the curve."""
     pulls, counts = _pulls(problem, theta)
     median = weighted.quantile(jnp.abs(pulls), counts / counts.sum(), 0.5)
-    least = epsilon(theta) ** 0.75 * jnp.sqrt(magnitude_of(problem) / counts.sum())
-    return jnp.maximum(median / _MEDIAN_DISTANCE, lax.stop_gradient(least))
+    return jnp.maximum(median / _MEDIAN_DISTANCE, _least_spread(problem, theta))
+
+
+def _least_spread(problem: Problem, theta: Array) -> Array:
+    size = jnp.sqrt(magnitude_of(problem) / _pulls(problem, theta)[1].sum())
+    return lax.stop_gradient(epsilon(theta) ** 0.75 * size)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))

@@ -36,9 +36,9 @@ _MOST_DF = 1e9
 def robust(fit: Fit, kind: str | None = None, *, clusters: Any = None) -> Fit:
     """The fit with sandwich errors, which intervals, Wald tests and propagation then use.
 
-    With `clusters`, a label for each row or a column's name, the default is "CR2", which is free of bias. Otherwise
-    it is "HC3" where the scale is estimated, and else "HC0". The defaults and "CR2" give each
-    parameter its own degrees of freedom. "HC0", "HC1" (scaled by n / df) and "HC2" and
+    With `clusters`, a label for each row or a column's name, the default is "CR2", which is free of
+    bias. Otherwise it is "HC3" where the scale is estimated, and else "HC0". The defaults and "CR2"
+    give each parameter its own degrees of freedom. "HC0", "HC1" (scaled by n / df) and "HC2" and
     "HC3" (by leverage), if they are named, keep the textbook's. An error that rests on a single
     row or cluster is infinite.
     """

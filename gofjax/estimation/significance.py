@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from gofjax.core.records import Array, Number
+from gofjax.core.status import Status
 from gofjax.likelihoods.capabilities.drawing import UNCHECKED
 from gofjax.likelihoods.capabilities.tabulation import cells_objection
 from gofjax.likelihoods.cells import Cells
@@ -24,6 +25,7 @@ def table_objection(fit: Any, cells: Cells, statistic: str, df: Number) -> str |
 def coefficient_tests(fit: Any) -> tuple[Array, Array]:
     """Each estimate over its error, and the log of its two-sided p-value against zero."""
     usable = np.isfinite(fit.flat_stderr) & ~fit.summary.exact & ~fit.flat_at_bound
+    usable &= (fit.flat_stderr > 0) & (fit.status != Status.UNBOUNDED)
     usable &= fit.traits.linear | np.isin(fit.names, fit.traits.coefficients)
     t = fit.theta / np.where(usable, fit.flat_stderr, np.nan)
     return t, chi2_log_sf(t**2, 1) if fit.flat_df is None else f_log_sf(t**2, 1, fit.flat_df)

@@ -67,9 +67,9 @@ class Traits(Stored):
     @staticmethod
     def of(problem: Problem, estimator: Estimator) -> "Traits":
         convention = estimator.convention or convention_of(problem)
-        rescaled = (
-            bool(fitted_scatter(problem)) and estimator.maximises and not estimator.convention
-        )
+        plain = estimator.maximises and not estimator.convention
+        rescaled = plain and bool(fitted_scatter(problem))
+        weighted = plain and problem.weighted and estimator.dense and problem.space.size > 0
         convention += ", with the scatter from Pearson's sum, so t applies" * rescaled
         own = (estimator.name, convention, estimator.error_df, estimator.dense)
         kind = (estimates_scale(problem), is_quadratic(problem), is_factored(problem))
@@ -79,7 +79,7 @@ class Traits(Stored):
             problem.weighted,
             estimator.assumed,
             not estimator.model_based,
-            estimator.own_df or rescaled,
+            estimator.own_df or rescaled or weighted,
             coefficients_of(problem),
         )
 
@@ -101,6 +101,7 @@ def summarise(
     if estimates_scale(problem):
         size = magnitude_of(problem) + (0 if scale is None else jnp.sum((theta * scale) ** 2))
         exact = jnp.asarray(2 * cost <= (4 * epsilon(theta)) ** 2 * size)
+        exact |= estimator.sees_no_scatter(problem, theta)
         dispersion = jnp.where(df > 0, estimator.dispersion(problem, theta, rank), jnp.nan)
 
     lower, upper = confined(problem).space.box

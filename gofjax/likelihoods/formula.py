@@ -115,6 +115,7 @@ def materialise(
         formula_checks.refuse_unlisted_levels(every, frame)
         formula_checks.refuse_too_wide([term for side in sides for term in side], frame)
         specs, values = zip(*(_applied(side, frame) for side in sides), strict=True)
+        formula_checks.refuse_lone_flag(specs[-1], flags)
         for spec in specs:
             formula_checks.refuse_shared_state(spec, frame)
         if among is None and (values[0].shape[1] != 1 or _categorical(specs[0])):

@@ -16,6 +16,7 @@ from gofjax.estimation import matrix_free
 from gofjax.estimation.errors import Errors
 from gofjax.estimation.result import Fit
 from gofjax.estimation.robust import error_df_of
+from gofjax.estimation.separated import is_separated
 from gofjax.uncertainty.interval_table import Intervals
 from gofjax.uncertainty.quantity import Quantities, Quantity
 from gofjax.uncertainty.wald import reach
@@ -96,7 +97,8 @@ def linearise(fit: Fit, quantity: Quantity) -> Linearised:
         state = np.ones(())
     left, xp = left * fit.summary.dispersion, namespace(left)
     stderr = xp.sqrt(xp.maximum((left * right).sum(1), 0))
-    stderr = xp.where(fit.success, xp.where(state == 1, stderr, state), np.inf).astype(stderr.dtype)
+    has_errors = fit.success | is_separated(fit)
+    stderr = xp.where(has_errors, xp.where(state == 1, stderr, state), np.inf).astype(stderr.dtype)
     df = error_df_of(fit, right)
     if fit.traits.own_df:  # with no slope to go by, a quantity may depend on any parameter
         df = xp.where(right.any(1), df, xp.min(fit.flat_df))

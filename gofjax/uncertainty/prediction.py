@@ -9,7 +9,7 @@ from gofjax.core.inputs import as_floats, require_choice
 from gofjax.core.records import Array, PyTree, namespace, record
 from gofjax.core.tabular import Tabular
 from gofjax.estimation.misfit import misfit
-from gofjax.estimation.requirements import require_usable
+from gofjax.estimation.requirements import require_errors
 from gofjax.estimation.result import Fit
 from gofjax.likelihoods.capabilities.prediction import predictor_at
 from gofjax.likelihoods.capabilities.scale import fitted_scatter
@@ -56,7 +56,7 @@ def predict(
     from `gj.propagate`, which `"auto"` does for a small sample of lifetimes and the like. With
     `simultaneous`, a Wald band holds everywhere at once (Scheffé's method).
     """
-    require_usable(fit)
+    require_errors(fit)
     require_choice("method", method, ("auto", "wald", "profile"))
     if simultaneous and method == "profile":
         raise ValueError('method="profile" gives a pointwise band, not a simultaneous one.')

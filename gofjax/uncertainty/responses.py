@@ -8,20 +8,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.compilation import compiled
+from gofjax.core.compilation import compiled, evaluated
 from gofjax.core.formatting import percent
 from gofjax.core.inputs import require_level
 from gofjax.core.records import Array, Number, namespace, to_host
 from gofjax.core.shell import holds
 from gofjax.distributions import numerical
 from gofjax.distributions.family import Params
+from gofjax.distributions.positive import Gamma
 from gofjax.estimation.result import Fit
-from gofjax.likelihoods.capabilities.scale import scatter_of
+from gofjax.estimation.separated import is_separated
+from gofjax.likelihoods.capabilities.scale import fitted_scatter, scatter_of
 from gofjax.likelihoods.observations import weigh
 from gofjax.likelihoods.regression.model import RegressionModel
 from gofjax.likelihoods.regression.new_rows import for_table
 from gofjax.likelihoods.regression.outcomes import Censored, Exponential, Outcome
 from gofjax.likelihoods.regression.residuals import deviate
+from gofjax.likelihoods.regression.weights import PRECISION
 from gofjax.numerics.special import normal_tails
 from gofjax.uncertainty.critical import threshold
 from gofjax.uncertainty.intervals import why_not_profile
@@ -30,6 +33,12 @@ from gofjax.uncertainty.propagation import propagate
 from gofjax.uncertainty.quantity import Quantity
 
 _MANY_SEEN, _MOST_PROFILED = 300, 250
+# A profile that starts from an estimate at infinity takes up to seconds for each row.
+_MOST_SEPARATED = 6
+_RUNS_OFF = (
+    "The data are separated, and a row that rests on what runs off has no band here. For one, pass "
+    'method="profile", or a table of a few rows.'
+)
 
 
 class Target(NamedTuple):
@@ -83,6 +92,8 @@ def predicted(
         raise ValueError("Give quantile or above, not both.")
     if model.quasi and target != (None, None):
         raise ValueError("A quasi family has a mean and a variance, but no quantiles or tails.")
+    if "weights" in lacking and target != (None, None):
+        raise ValueError("A row's tails depend on its weight, so x needs the column of weights.")
 
     def of_inputs(function: Callable[[Params], Array]) -> Callable[[Params], Array]:
         return lambda params: function(model.inputs(names.view(params)))
@@ -97,6 +108,9 @@ def predicted(
     params = names.view(fit.params)
     notes: tuple[str, ...] = ()
     steps = xp.stack([line.centre, line.centre - half, line.centre + half]).astype(fit.theta.dtype)
+    if fitted_scatter(fit.problem) and not (by_link or fit.traits.robust or dimensions > 1):
+        moves = threshold(level, 1, main.df) ** 0.5 * main.flat_stderr
+        steps = to_host(_by_mover(model, params, moves, _precisions(fit, level), target=target))
     ends, slope = to_host(_on_own_scale(model, params, steps, target=target))
     low, high = xp.fmin(ends[1], ends[2]), xp.fmax(ends[1], ends[2])
     how = f"{'simultaneous' if dimensions > 1 else 'pointwise'}, on the scale of the link"
@@ -108,12 +122,16 @@ def predicted(
         value = of_inputs(functools.partial(target.of, outcome))
         found = propagate(fit, value).intervals(level)
         (low, high), how, notes = found.ends.T, found.method, found.notes
-    stderr = xp.abs(slope) * line.flat_stderr * (np.nan if quantile and by_link else 1)
+    elif is_separated(fit):
+        low, high = (xp.where(line.flat_stderr < np.inf, end, np.nan) for end in (low, high))
+        notes = (_RUNS_OFF,)
+    with np.errstate(invalid="ignore"):  # where the predictor runs off, that is 0 × ∞
+        stderr = xp.abs(slope) * line.flat_stderr * (np.nan if quantile and by_link else 1)
     columns = {"value": ends[0], "stderr": stderr, "low": low, "high": high}
     facts = {"value": target.described(outcome)}
     facts["value"] += ", at an exposure of 1" * ("exposure" in lacking)
     facts["low, high"] = f"{percent(level)} confidence band, {how}"
-    if not (model.quasi or (outcome.family.known and model.trials is None)):
+    if not (model.quasi or "weights" in lacking or (outcome.family.known and model.trials is None)):
         reach, error = _reach(fit, level, main.flat_stderr)
         columns["new_low"], columns["new_high"] = to_host(
             _new_response(model, params, error, reach)
@@ -131,9 +149,10 @@ def _needs_profile(fit: Fit, model: RegressionModel, target: Target) -> bool:
     outcome = model.outcome
     # A quantile of counts jumps, and one of a family that goes by its mean is slow to profile.
     awkward = target.quantile and (model.discrete or outcome.main == "mean")
-    if isinstance(outcome, Exponential) or awkward or model.size > _MOST_PROFILED:
+    if awkward or model.size > _MOST_PROFILED or why_not_profile(fit, 1, False):
         return False
-    return not why_not_profile(fit, 1, False) and holds(_seen(fit) < _MANY_SEEN)
+    few = not isinstance(outcome, Exponential) and holds(_seen(fit) < _MANY_SEEN)
+    return few if not is_separated(fit) else model.size <= _MOST_SEPARATED
 
 
 def _seen(fit: Fit) -> Number:
@@ -147,6 +166,44 @@ def _seen(fit: Fit) -> Number:
 def _quantile(outcome: Outcome, inputs: Params, tails: tuple[Number, Number]) -> Array:
     below, above = (jnp.zeros_like(inputs[outcome.main]) + tail for tail in tails)
     return outcome.family.masked_inverse(below, above, outcome.params(inputs))
+
+
+def _precisions(fit: Fit, level: float) -> Array:
+    """The multiples of the fitted precision that Pearson's sum gives: its best, and its ends."""
+    at = fit.problem.sole(RegressionModel, fit.theta)
+
+    def precisions() -> Array:
+        df = jnp.asarray(fit.df, fit.theta.dtype)
+        shares = jnp.array([1 - level, 1 + level], df.dtype) / 2
+        ends = Gamma().quantile(shares, {"shape": df / 2, "scale": 2.0})
+        return jnp.append(df, ends) / at.model.squares(at)
+
+    return evaluated(precisions)
+
+
+@compiled
+def _by_mover(
+    model: RegressionModel, params: Params, moves: Array, precisions: Array, *, target: Target
+) -> Array:
+    """The straightened target and its ends, from those of the predictor and of the scatter.
+
+    The scatter's interval is far from symmetric, which the method of variance estimates recovery
+    (Zou and Donner 2008) keeps.
+    """
+    outcome, inputs = model.outcome, model.inputs(params)
+
+    def at(side: Array, precision: Array) -> Array:
+        moved = {outcome.main: inputs[outcome.main] + side * moves}
+        moved[PRECISION] = inputs.get(PRECISION, 1) * precision
+        return target.straightened(outcome, inputs | moved)
+
+    sides = jnp.array([0, 0, -1, 1, 0, 0], moves.dtype)
+    best = precisions[0]
+    factors = jnp.concatenate([jnp.array([1, best, best, best]), precisions[1:]])
+    value, centre, *others = jax.vmap(at)(sides, factors)
+    gaps = jnp.reshape(jnp.stack(others) - centre, (2, 2, -1))
+    down, up = (jnp.linalg.norm(jnp.maximum((s * gaps).max(1), 0), axis=0) for s in (-1, 1))
+    return jnp.stack([value, jnp.minimum(centre - down, value), jnp.maximum(centre + up, value)])
 
 
 @compiled

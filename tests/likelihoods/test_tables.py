@@ -301,3 +301,11 @@ gj.ols("y ~ C(g)", {"g": np.arange(40_000) % 4000, "y": np.arange(40_000.0)})
 def test_a_design_too_large_for_a_memory_cap_is_refused():
     done = subprocess.run([sys.executable, "-c", TOO_WIDE], capture_output=True, text=True)
     assert "columns would take 7.7 GB, over half" in done.stderr
+
+
+def test_a_flag_with_no_intercept_is_not_left_with_one_column():
+    table = {"flag": np.arange(8) % 2 == 0, "g": list("aabbaabb"), "y": np.arange(8.0) ** 2}
+    with pytest.raises(ValueError, match=r"Write C\(flag\)"):
+        gj.ols("y ~ 0 + flag", table)
+    assert_allclose(gj.ols("y ~ 0 + C(flag)", table).theta, [21, 14])
+    assert gj.ols("y ~ 0 + g + flag", table).rank == 3

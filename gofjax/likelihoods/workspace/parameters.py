@@ -104,7 +104,7 @@ def _clash(known: Parameter, kind: str, size: int) -> str | None:
 
 def _count_effectively(parameter: Parameter, nominal: np.ndarray, errors: np.ndarray) -> None:
     """A bin with no events or no uncertainty has its factor held at 1."""
-    known = (nominal > 0) & (errors > 0)
+    known = (nominal != 0) & (errors > 0)
     counts = np.divide(nominal, errors, out=np.ones_like(nominal), where=known) ** 2
     parameter.auxdata, parameter.widths, parameter.fixed = counts, counts, ~known
 
@@ -118,8 +118,8 @@ def _with_channel(parameter: Parameter, name: str, channel: Channel) -> Paramete
         if (modifier.name, modifier.kind) == (name, "staterror")
     ]
     total, variance = np.sum(uses, 0)
-    known = (total > 0) & (variance > 0)
-    sigmas = np.divide(variance**0.5, total, out=np.ones_like(total), where=known)
+    known = (total != 0) & (variance > 0)  # an interference may make it negative
+    sigmas = np.divide(variance**0.5, np.abs(total), out=np.ones_like(total), where=known)
     longer = Parameter.usual("staterror", parameter.start.size + len(total))
     longer.widths, longer.fixed = (
         np.append(parameter.widths, sigmas),
