@@ -106,7 +106,7 @@ from .uncertainty.nuisances import pulls as pulls
 from .uncertainty.posterior import posterior as posterior
 from .uncertainty.prediction import predict as predict
 from .uncertainty.propagation import propagate as propagate
-from .uncertainty.propagation import transform as transform
 from .uncertainty.regions import region as region
 from .uncertainty.scan import scan as scan
+from .uncertainty.transformed import transform as transform
 from .uncertainty.yields import yields as yields

@@ -10,7 +10,7 @@ from gofjax.core.formatting import percent
 from gofjax.core.inputs import require_choice
 from gofjax.core.memory import require_room
 from gofjax.core.records import Array, PyTree, namespace, record, replace
-from gofjax.core.shell import require_direct, warns
+from gofjax.core.shell import holds, require_direct, warns
 from gofjax.estimation.misfit import misfit
 from gofjax.estimation.requirements import require_observations, require_usable
 from gofjax.estimation.result import Fit
@@ -118,7 +118,8 @@ def jackknife(
 ) -> Jackknife:
     """Refit with each observation, or each cluster, left out in turn.
 
-    Given data in place of a fit, it does so for `statistic(data)`.
+    Given data in place of a fit, it does so for `statistic(data)`. A median, or any other
+    estimate that is not smooth, is refused, since its errors would be wrong.
     """
     job: Resampling
     held = None
@@ -130,6 +131,11 @@ def jackknife(
             raise ValueError("The jackknife needs independent rows to leave out. Use gj.bootstrap.")
         job = Refits.of(fit, "cases", statistic, design_for(fit, clusters, None, None), False)
         held = case_weights(fit.problem) if job.samples[0].clusters is None else None
+    if holds(~namespace(smooth := job.smooth(run)).all(smooth)):
+        raise ValueError(
+            "The jackknife's errors do not hold for an estimate that jumps from row to row, as a "
+            "median, a quantile or an extreme does. Use gj.bootstrap."
+        )
     design = job.samples[0]
     values, success = job.left_out(0, design.deletions(None), Plan.of(0, run))
     if held is not None:  # each observation in a row leaves the same estimate

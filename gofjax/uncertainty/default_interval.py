@@ -79,14 +79,19 @@ def best_interval(
         found, code = _either(defined[:, None], corrected, found), xp.where(defined, 2, code)
     ends, errors = _either(usable, pivoted, found)
     ends = ends if limits is None else xp.clip(ends, limits[:, :1], limits[:, 1:])
+    # A share with no misses, or no hits, is the same in every resample, and yet is not known.
+    unknown = ((values == centre) | ~present).all() & ((centre == 0) | (centre == 1))
+    walled = np.zeros(2, bool) if limits is None else ends == limits
+    ends = xp.where(unknown[:, None] & ~walled, np.nan, ends)
     return ends.astype(values.dtype), errors.astype(values.dtype), xp.where(usable.any(1), 3, code)
 
 
 def _expanded(level: float, behaviour: Behaviour, by_t: bool) -> Number:
-    units, df, xp = behaviour.units, behaviour.df, namespace(behaviour.units, behaviour.df)
+    units, df, xp = behaviour.units, behaviour.df, namespace(behaviour)
     finite = xp.asarray(units < np.inf)
     units, df = xp.where(finite, units, 1.0), xp.where(finite, xp.maximum(df, 1), 1.0)
-    squared = threshold(level, 1, df if by_t else None) * units / df
+    error_df = xp.minimum(df, xp.reshape(behaviour.error_df, (-1, 1)))
+    squared = threshold(level, 1, error_df if by_t else None) * units / df
     wider = quantiles.special_for(squared).erf(xp.sqrt(squared / 2))
     return xp.where(finite, xp.minimum(wider, 1 - 1e-6), level)
 

@@ -8,7 +8,16 @@ import numpy as np
 from jax import lax
 
 from gofjax.core.inputs import as_count
-from gofjax.core.records import Array, Number, PyTree, length, record, static, widest_float
+from gofjax.core.records import (
+    Array,
+    Number,
+    PyTree,
+    length,
+    record,
+    static,
+    widest_float,
+)
+from gofjax.core.shell import check
 from gofjax.numerics import random, samplers
 
 # With more groups than this, the jackknife leaves out several at a time.
@@ -51,6 +60,19 @@ class Design:
         lookup = (np.argsort(strata, kind="stable"), firsts[strata], sizes[strata])
         return Design(count, clusters, strata, lookup)
 
+    @check
+    def require_scatter(self, counts: Array | None = None) -> None:
+        """Refuse a stratum of one group; or with each row's `counts`, of one observation."""
+        if self.strata is None:
+            return
+        lone = np.bincount(self.strata, counts if self.clusters is None else None) == 1
+        if lone.any():
+            unit = "row" if self.clusters is None else "cluster"
+            raise ValueError(
+                f"{lone.sum():,} of the strata have only one {unit}, which cannot show their "
+                "scatter. Merge each with a like stratum."
+            )
+
     @property
     def is_simple(self) -> bool:
         """Whether it draws single rows from them all."""
@@ -60,6 +82,11 @@ class Design:
     def units(self) -> float:
         """How many independent things it draws."""
         return self.count / self.block
+
+    @property
+    def df(self) -> Number:
+        """The degrees of freedom that they leave for the scatter."""
+        return self.units - self.strata_count
 
     @property
     def strata_count(self) -> Number:
@@ -78,7 +105,11 @@ class Design:
         """The group that takes the place of each group."""
         if self.lookup is not None:
             order, first, size = self.lookup
-            return order[first + (random.uniform(key, (self.count,)) * size).astype(np.int32)]
+            # Hesterberg's (2004) bootknife: each stratum first loses one group at random. Drawing
+            # from all m would give only (m - 1) / m of its variance.
+            lost = (random.uniform(key, (self.count,), 1)[first] * size).astype(np.int32)
+            ahead = 1 + (random.uniform(key, (self.count,)) * (size - 1)).astype(np.int32)
+            return order[first + (lost + ahead) % size]
         starts = random.indices(key, (-(-self.count // self.block),), self.count)
         if self.block == 1:
             return starts
@@ -90,13 +121,17 @@ class Design:
         return self.to_rows(jnp.zeros(self.count, np.int32).at[self.draw(key)].add(1))
 
     def redistribute(self, key: Array, counts: Array) -> Array:
-        """Each row's new count, when each stratum's observations are drawn with replacement."""
+        """Each row's new count, when each stratum's observations are drawn as in `draw`."""
         assert self.lookup is not None and self.strata is not None
         order, first, size = self.lookup
         ordered = jnp.asarray(counts, widest_float())[order]
         before = jnp.append(0, jnp.cumsum(ordered))
         start, end = before[first[order]], before[(first + size)[order]]
-        chances = ordered / jnp.maximum(end - before[:-1], 1)
+        key, knife = jax.random.split(key)
+        lost = start + random.uniform(knife, (self.count,))[first[order]] * (end - start)
+        loses = (before[:-1] <= lost) & (lost < before[1:]) & (end - start > 1)
+        yet_to_lose = (before[:-1] <= lost) & (end - start > 1)
+        chances = (ordered - loses) / jnp.maximum(end - before[:-1] - yet_to_lose, 1)
         opens = first[order] == jnp.arange(self.count)
 
         def next_row(left: PyTree, row: tuple[Array, ...]) -> PyTree:

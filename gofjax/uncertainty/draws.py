@@ -211,8 +211,9 @@ class Draws(Quantities):
                 )
         if self.source and self.success.sum() > _ENOUGH_TO_JUDGE and self._never_varies:
             found.append(
-                "Every replicate is the same, so the data are degenerate and each interval is one "
-                "point. For a fit, as to no events at all, gj.conf_int still gives one."
+                "Every replicate is the same, so resampling cannot say how sure the estimate is. "
+                "gj.conf_int of a fit still can, as for a share with no misses: "
+                'gj.conf_int(gj.fit_distribution("binomial", hits, fixed={"n": 1})).'
             )
         return found
 

@@ -3,17 +3,9 @@
 from collections.abc import Callable
 from typing import Any, Unpack
 
-import jax.numpy as jnp
-import numpy as np
-
-from gofjax.batch.kernel import Job, Outcome
 from gofjax.batch.plan import Plan, RunOptions, Venue, for_step
-from gofjax.batch.replicate import replicate
-from gofjax.core.compilation import compiled
 from gofjax.core.inputs import require_choice
-from gofjax.core.parameters import Space
-from gofjax.core.records import Array, PyTree, record, replace, to_host
-from gofjax.core.shell import warns
+from gofjax.core.records import PyTree
 from gofjax.estimation.requirements import require_likelihood, require_single, require_usable
 from gofjax.estimation.result import Fit
 from gofjax.uncertainty.bootstrap import bootstrap
@@ -23,6 +15,7 @@ from gofjax.uncertainty.intervals import why_not_profile
 from gofjax.uncertainty.linearised import Linearised, linearise
 from gofjax.uncertainty.posterior import posterior
 from gofjax.uncertainty.quantity import Quantity
+from gofjax.uncertainty.transformed import transform
 
 ROUTES = ("auto", "profile", "delta", "posterior", "bootstrap")
 
@@ -59,36 +52,3 @@ def propagate(
     if method == "delta":
         return line
     return Propagated(**vars(line), asked=method, fit=fit, quantity=quantity, venue=Venue(run))
-
-
-@warns
-def transform(draws: Draws, g: Callable[[PyTree], PyTree], **run: Unpack[RunOptions]) -> Draws:
-    """The draws of `g` of whatever `draws` hold."""
-    bound = np.full(draws.layout.size, np.inf)
-    quantity = Quantity.of(g, Space(draws.centre, -bound, bound, draws.layout), "g")
-    values, ok = replicate(
-        _Transform(quantity, draws.values), len(draws.success), Plan.of(0, run), "draws"
-    )
-    centre = to_host(compiled(Quantity.__call__)(quantity, draws.centre))
-    other = draws.of_other(values, ok, centre, quantity.layout)
-    if draws.runaways is None:
-        return other
-    job, plan = _Transform(quantity, draws.runaways), Plan.of(0, for_step(run))
-    return replace(other, runaways=replicate(job, len(draws.runaways), plan, "draws")[0])
-
-
-@record
-class _Transform(Job):
-    quantity: Quantity
-    values: Array
-
-    random = retries = False
-
-    def run(self, key: Array, index: Array, careful: bool) -> Outcome:
-        result = self.quantity(self.values[index])
-        ok = jnp.isfinite(result).all() & ~jnp.isnan(self.values[index]).all()
-        return jnp.where(ok, result, jnp.nan), ok
-
-    @property
-    def size(self) -> int:
-        return self.quantity.layout.size + self.values.shape[1]

@@ -30,7 +30,7 @@ from gofjax.likelihoods.capabilities.cases import (
     reweighted,
     scores_at,
 )
-from gofjax.likelihoods.capabilities.curvature import auxiliary_information, is_quadratic
+from gofjax.likelihoods.capabilities.curvature import auxiliary_information, has_kinks, is_quadratic
 from gofjax.likelihoods.capabilities.drawing import redrawn
 from gofjax.likelihoods.capabilities.reporting import sample_size_of
 from gofjax.likelihoods.capabilities.residuals import leverage_at, residuals_at, with_residuals
@@ -39,6 +39,7 @@ from gofjax.likelihoods.capabilities.support import confined, edge_parameters
 from gofjax.likelihoods.expansion import Expansion
 from gofjax.likelihoods.problem import Problem
 from gofjax.numerics.linalg import UNROLLED
+from gofjax.solvers.implicit import is_on_a_kink
 from gofjax.uncertainty.deletion import of_linear_fit
 from gofjax.uncertainty.designs import Design
 from gofjax.uncertainty.quantiles import skew_over_six
@@ -142,6 +143,14 @@ class Refits(Resampling):
         )
         return namespace(space).stack([space.lower, space.upper], 1)
 
+    def smooth(self, run: RunOptions) -> Array | bool:
+        """Not where the estimate is a row's own value: the end of a support, or on a kink."""
+        problem, theta = self.refit.problem, self.refit.theta
+        if edge_parameters(problem) & set(problem.space.names):
+            return False
+        on_a_kink = self.refit.estimator.maximises and has_kinks(problem)
+        return not (on_a_kink and holds(compiled(is_on_a_kink)(problem, theta)))
+
     def behaviour(self, values: Array, plan: Plan, run: RunOptions) -> Behaviour:
         problem, design, estimator = self.refit.problem, self.scheme.design, self.refit.estimator
         found = Behaviour()
@@ -149,7 +158,9 @@ class Refits(Resampling):
             plain = design.clusters is None and design.block == 1
             units = to_host(compiled(sample_size_of)(problem)) if plain else design.units
             fitted = design.strata_count + plain * (self.refit.rank - 1)
-            found = Behaviour(units, units - fitted)
+            # The bootknife has made up for what the strata's own means take.
+            restored = design.strata_count * (design.strata is not None and self.samples != [])
+            found = Behaviour(units - restored, units - fitted)
         if design.block > 1 or estimator.needs_rows or not estimator.dense:
             return found
         # The parameters of each replicate are known, unless only a statistic of them was kept.
@@ -289,7 +300,9 @@ def design_for(fit: Fit, clusters: Any, strata: Any, block: int | None) -> Desig
         raise ValueError("block is for a series in order, which a table of frequencies is not.")
     named = {"clusters": clusters, "strata": strata}
     codes = [None if v is None else case_codes(k, v, fit) for k, v in named.items()]
-    return Design.of(rows, codes[0], codes[1], block)
+    design = Design.of(rows, codes[0], codes[1], block)
+    design.require_scatter(case_weights(problem))
+    return design
 
 
 @in_full_precision

@@ -47,6 +47,10 @@ class Resampling(Job):
     def limits(self) -> Array | None:
         """A row for each quantity, of the least and the most that it can be, if that is known."""
 
+    @abc.abstractmethod
+    def smooth(self, run: RunOptions) -> Array | bool:
+        """Whether each quantity responds a little to every row, as a median does not."""
+
     def stderr(self) -> Array | None:
         """The estimate's own standard errors, if it has any."""
         return None

@@ -140,7 +140,7 @@ def test_clusters_strata_and_blocks_have_their_exact_variances():
     block_means = np.mean([np.roll(RATE, -k) for k in range(3)], 0)
     for options, variance in (
         ({"clusters": groups}, by_group.mean(1).var() / 4),
-        ({"strata": groups}, by_group.var(1).mean() / 12),
+        ({"strata": groups}, by_group.var(1, ddof=1).mean() / 12),
         ({"block": 3}, block_means.var() / 4),
     ):
         draws = gj.bootstrap(fit, 30_000, **options)
@@ -150,7 +150,7 @@ def test_clusters_strata_and_blocks_have_their_exact_variances():
 
 
 def test_degenerate_data_fall_back_and_never_give_nan():
-    with pytest.warns(gj.GofjaxWarning, match="degenerate"):
+    with pytest.warns(gj.GofjaxWarning, match="Every replicate is the same"):
         draws = gj.bootstrap_statistic("mean", [0.1] * 9)
     for method in ("percentile", "basic", "bca", "studentized"):
         assert_allclose(draws.conf_int(method=method), 0.1)

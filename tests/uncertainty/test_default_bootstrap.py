@@ -93,7 +93,7 @@ def test_no_interval_holds_an_impossible_value(seed, noise):
         (lambda x, y: jnp.clip(jnp.corrcoef(x, y)[0, 1], -1, 1), (x, y), (-1, 1)),
         ("var", x, (0, np.inf)),
         ("mean", x, (0, np.inf)),
-        ("mean", 1.0 * (x > 3), (0, 1)),
+        ("mean", 1.0 * (x > min(3, x.mean())), (0, 1)),
     ):
         low, high = gj.bootstrap_statistic(statistic, data, 299).conf_int()
         assert limits[0] <= low <= high <= limits[1] and np.isfinite(high)

@@ -5,6 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import gofjax as gj
+from gofjax.batch.plan import Plan
+from gofjax.uncertainty.statistic import Statistic
 
 rng = np.random.default_rng(0)
 X = np.column_stack([np.ones(30), rng.normal(size=(30, 2)) * [1, 1e6]])
@@ -45,4 +47,6 @@ def test_many_rows_give_the_sandwich_error():
 def test_statistics_by_name(name, count):
     values = np.append(rng.integers(0, 5, count - 1) + 0.1, 1e18)
     wanted = [getattr(np, name)(np.delete(values, i)) for i in range(count)]
-    assert_allclose(gj.jackknife(values, statistic=name).values[:, 0], wanted, rtol=1e-14)
+    job, _ = Statistic.of(name, values, True, None, None, None)
+    found, _ = job.left_out(0, np.arange(count)[:, None], Plan.of(0, {}))
+    assert_allclose(found[:, 0], wanted, rtol=1e-14)
