@@ -3,14 +3,17 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-all test-newest test-oldest lint package docs bench gpu
+.PHONY: demo test test-slow test-all test-newest test-oldest lint package docs bench gpu
 .PRECIOUS: $(VENV)/.has-%
 
 demo: $(VENV)/.has-base
 	$(BIN)/gofjax demo
 
 test: $(VENV)/.has-dev
-	$(BIN)/python -m pytest -n auto -m "not slow"
+	$(BIN)/python -m pytest -n auto -m "not slow and not exhaustive"
+
+test-slow: $(VENV)/.has-dev
+	$(BIN)/python -m pytest -n auto -m slow
 
 test-all: $(VENV)/.has-dev
 	$(BIN)/python -m pytest -n auto

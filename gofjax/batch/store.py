@@ -14,7 +14,7 @@ from typing import IO, Any
 
 import numpy as np
 
-FORMAT, VERSION = "gofjax", 2
+FORMAT, VERSION = "gofjax", 3
 MANIFEST = "manifest.json"
 
 

@@ -14,7 +14,7 @@ from gofjax.core.inputs import as_tree, describe_rows, join, with_promoted
 from gofjax.core.records import Array, PyTree, length, record, replace, static
 from gofjax.core.tracing import Program, trace
 from gofjax.likelihoods.capabilities.display import Image, View
-from gofjax.likelihoods.capabilities.prediction import NO_GROUPS, Predicting, Predictor
+from gofjax.likelihoods.capabilities.prediction import NO_GROUPS, NOT_A_TABLE, Predicting, Predictor
 from gofjax.likelihoods.curve_groups import ByGroup, Groups
 from gofjax.likelihoods.gaussian import Gaussian, Stretch
 from gofjax.likelihoods.images import by_place, on_grid
@@ -79,7 +79,10 @@ class CurveModel(Gaussian, Predicting):
         def snapshot(x: PyTree) -> Predictor:
             return Predictor(self._for_points(params, x, by), x, self.noise.common_sigma)
 
-        found = with_promoted("x", as_tree("x", x), self.variance.dtype, snapshot)
+        x = as_tree("x", x)
+        if isinstance(x, dict) and not isinstance(self.x, dict):
+            raise ValueError(NOT_A_TABLE)
+        found = with_promoted("x", x, self.variance.dtype, snapshot)
         if self.combines_rows(params) and (self.groups or not self._same_curve(params, found)):
             raise ValueError(
                 "The model's value at one x depends on the others, as in x - x.mean() or a running "

@@ -13,7 +13,13 @@ from gofjax.core.shell import holds
 from gofjax.likelihoods.axis import Axis
 from gofjax.likelihoods.base import Specification
 from gofjax.likelihoods.capabilities.display import View
-from gofjax.likelihoods.capabilities.prediction import NO_GROUPS, Predicting, Predictor, Regressors
+from gofjax.likelihoods.capabilities.prediction import (
+    NO_GROUPS,
+    NOT_A_TABLE,
+    Predicting,
+    Predictor,
+    Regressors,
+)
 from gofjax.likelihoods.formula import Materialised, Terms
 from gofjax.likelihoods.gaussian import Gaussian, Stretch
 from gofjax.likelihoods.model import Bound, Point
@@ -128,6 +134,8 @@ class LinearModel(Gaussian, Regressors, Predicting):
             table = as_frame(x)
             require_columns(self.header, table)
             x = table[list(self.header)]
+        elif isinstance(x, Mapping):
+            raise ValueError(NOT_A_TABLE)
         matrix = as_matrix("x", x, self.matrix.dtype)
         if matrix.shape[1] != self.matrix.shape[1]:
             raise ValueError(

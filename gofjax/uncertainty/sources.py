@@ -22,7 +22,7 @@ class Behaviour(Stored):
     # Its standard errors and each replicate's, by one formula; None if they would be dear.
     stderr: Array | None = None
     each: Array | None = None
-    # Of each quantity's standard error, if a few units decide that. Older formats lack it.
+    # Of each quantity's standard error, if a few units decide that. Format version 3 added it.
     error_df: Number = np.inf
 
 

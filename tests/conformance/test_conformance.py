@@ -1,4 +1,4 @@
-"""Every likelihood, in every form, under every analysis: the same answer or a clear refusal."""
+"""Every likelihood, in every form, under every analysis: the same answer, or a foretold refusal."""
 
 import functools
 import inspect
@@ -15,6 +15,7 @@ from tests.conformance import analyses
 from tests.conformance.analyses import ANALYSES, on_host
 from tests.conformance.cases import CASES
 from tests.conformance.forms import FORMS
+from tests.conformance.refusals import FOR_A_LOSS, foretold
 
 pytestmark = pytest.mark.filterwarnings("ignore::gofjax.GofjaxWarning")
 
@@ -32,10 +33,17 @@ def applies(case, form):
     return words(form.needs) <= has and not words(form.unless) & has
 
 
+def losses(form, analysis):
+    return words(ANALYSES[analysis].uses) & words(FORMS[form].loses)
+
+
 def must_answer(case, form, analysis):
-    analysis = ANALYSES[analysis]
-    lost = words(analysis.uses) & words(FORMS[form].loses)
-    return words(analysis.needs) <= words(CASES[case].has) and not lost
+    return not (foretold(case, analysis) or losses(form, analysis))
+
+
+def allowed_words(case, form, analysis):
+    lost = [said for loss in losses(form, analysis) for said in FOR_A_LOSS[loss]]
+    return lost + list(filter(None, [foretold(case, analysis)]))
 
 
 @functools.cache
@@ -72,23 +80,27 @@ def seeded_part(cells):
 
 CELLS = [(c, f, a) for c, a, f in itertools.product(CASES, ANALYSES, FORMS) if applies(c, f)]
 # The last two stand for all that a sum once forgot to pass on.
-IN_CI = {
+QUICK = {
     *seeded_part(CELLS),
     ("curve", "zero prior", "wild"),
     ("few counts", "beside", "ratio_test"),
 }
 
 
-@pytest.mark.parametrize(
-    ("case", "form", "analysis"),
-    [pytest.param(*cell, marks=[] if cell in IN_CI else pytest.mark.slow) for cell in CELLS],
-)
+def marked(cell):
+    """Every pair of a case and an analysis is in CI as it stands, and a few in other forms."""
+    longer = pytest.mark.slow if cell[1] == "alone" else pytest.mark.exhaustive
+    return pytest.param(*cell, marks=[] if cell in QUICK else longer)
+
+
+@pytest.mark.parametrize(("case", "form", "analysis"), list(map(marked, CELLS)))
 def test_cell(case, form, analysis):
     how = FORMS[form]
     found = outcome(case, how.subject, how.transform, analysis)
     if isinstance(found, Refusal):
-        assert not must_answer(case, form, analysis), found
+        assert any(said in found for said in allowed_words(case, form, analysis)), found
         return
+    assert not (found and foretold(case, analysis)), "it answers, though it was said to refuse"
     expected = outcome(case, how.reference, None, analysis)
     for name in found.keys() - words(how.changes):
         assert not isinstance(expected, Refusal), f"only this form answers: {expected}"
@@ -98,6 +110,14 @@ def test_cell(case, form, analysis):
         assert name in ("chi2", "loglik") or np.isfinite(ours).all(), name
         np.testing.assert_allclose(
             ours, theirs, 1e-5, 1e-7 + 4.5 * np.hypot(error, other), True, name
+        )
+
+
+def test_no_case_refuses_an_analysis_whose_needs_it_meets():
+    for (name, case), (title, analysis) in itertools.product(CASES.items(), ANALYSES.items()):
+        assert not (words(analysis.needs) <= words(case.has) and foretold(name, title)), (
+            name,
+            title,
         )
 
 

@@ -178,6 +178,18 @@ def test_files_of_format_version_1_are_still_read(fit, tmp_path, computed):
     assert_array_equal(resumed.values, saved.values)
 
 
+def test_files_of_format_version_2_are_still_read(fit, tmp_path, computed):
+    """These are never regenerated either."""
+    folder = STORED.with_name("version_2")
+    saved, test, old = (gj.load(folder / name) for name in ("bootstrap", "test", "fit"))
+    assert_allclose(old.cov, fit.cov)
+    assert_allclose([test.statistic, len(test.null_distribution)], [fit.chi2, 24])
+    resumed = draws(fit, 24, checkpoint=shutil.copytree(folder / "checkpoint", tmp_path / "copy"))
+    assert not computed
+    assert_array_equal(resumed.values, saved.values)
+    assert_allclose(saved.conf_int(0.8)["K"], resumed.conf_int(0.8)["K"], 1e-4)
+
+
 def tail_share(fit, sigmas, **options):
     cut = float(fit.params["K"] + sigmas * fit.stderr["K"])
     return draws(fit, 4000, statistic=lambda p: 1.0 * (p["K"] > cut), **options).values.mean()

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::gofjax.GofjaxWarning")
 def test_the_band_of_a_normal_quantile_covers_by_the_noncentral_t(share):
     y = np.random.default_rng(0).normal(size=15)
     band = gj.predict(gj.glm("y ~ 1", {"y": y}, "normal"), quantile=share)
-    factors = (np.append(band["low"], band["high"]) - y.mean()) / y.std(ddof=1)
+    factors = (np.append(band["low"][0], band["high"][0]) - y.mean()) / y.std(ddof=1)
     below = stats.nct.cdf(factors * 15**0.5, 14, stats.norm.ppf(share) * 15**0.5)
     assert 0.945 < np.diff(below)[0] < 0.965
 
@@ -27,7 +27,7 @@ def test_the_band_of_a_gamma_quantile_covers():
         gj.glm("y ~ x", {"x": x, "y": law.rvs(15, random_state=rng)}, "gamma") for _ in range(200)
     )
     bands = [gj.predict(fit, {"x": [0.5]}, quantile=0.1) for fit in fits]
-    assert_rate(sum(band["low"][0] > law.ppf(0.1) for band in bands), 120, 0.025)
+    assert_rate(sum(band["low"][0] > law.ppf(0.1) for band in bands), 200, 0.025)
 
 
 def test_events_with_a_few_large_weights_cover():

@@ -13,6 +13,7 @@ from gofjax.likelihoods.model import Model
 from gofjax.likelihoods.problem import Problem
 
 NO_GROUPS = "by is for a curve that was fitted with by=. A formula reads its groups from the table."
+NOT_A_TABLE = "x must be an array, as it was in the fit, and not a table. Pass its columns' values."
 
 
 class Predictor(NamedTuple):
