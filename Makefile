@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow test-all test-newest test-oldest lint package docs bench gpu
+.PHONY: demo test test-slow test-all newest test-engines test-newest test-oldest lint package docs bench gpu
 .PRECIOUS: $(VENV)/.has-%
 
 demo: $(VENV)/.has-base
@@ -18,9 +18,21 @@ test-slow: $(VENV)/.has-dev
 test-all: $(VENV)/.has-dev
 	$(BIN)/python -m pytest -n auto
 
-test-newest:
-	test -d .venv-conda || micromamba create --yes --quiet --prefix $(CURDIR)/.venv-conda -c conda-forge python=3.12
-	$(MAKE) test-all PYTHON=.venv-conda/bin/python VENV=.venv-newest
+# The newest JAX needs a newer Python than the oldest that is supported.
+NEWEST := PYTHON=.venv-conda/bin/python VENV=.venv-newest
+ENGINES := tests/host tests/core tests/batch/test_lanes.py tests/batch/test_keys.py
+
+newest: | .venv-conda
+	$(MAKE) .venv-newest/.has-dev $(NEWEST)
+
+.venv-conda:
+	micromamba create --yes --quiet --prefix $(CURDIR)/$@ -c conda-forge python=3.12
+
+test-engines: newest
+	.venv-newest/bin/python -m pytest -n auto $(ENGINES)
+
+test-newest: newest
+	$(MAKE) test test-slow $(NEWEST)
 
 test-oldest:
 	$(PYTHON) -m venv .venv-oldest

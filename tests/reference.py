@@ -33,7 +33,8 @@ def decay(x, a, k):
 
 def path(name):
     if not (DATA / name).exists():
-        pytest.skip(f"reference data not found: set GOFJAX_REFERENCE_DATA to a folder with {name}")
+        give_up = pytest.fail if "GOFJAX_REFERENCE_DATA" in os.environ else pytest.skip
+        give_up(f"reference data not found: set GOFJAX_REFERENCE_DATA to a folder with {name}")
     return DATA / name
 
 

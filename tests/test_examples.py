@@ -10,9 +10,9 @@ ARGUMENTS = {
     "supernovae.py": ["classic/union21_supernovae.csv"],
     "limit_by_toys.py": ["workspaces/sbottom_A.bkg.json", "workspaces/sbottom_A.patch.json"],
 }
-IN_CI = {"train_through_a_fit.py"}
+QUICK = {"train_through_a_fit.py"}
 EXAMPLES = [
-    pytest.param(script.name, marks=() if script.name in IN_CI else pytest.mark.slow)
+    pytest.param(script.name, marks=() if script.name in QUICK else pytest.mark.slow)
     for script in sorted((ROOT / "examples").glob("*.py"))
 ]
 
@@ -26,6 +26,7 @@ def test_example_runs(name, tmp_path):
     assert "nan" not in done.stdout.split()
 
 
+@pytest.mark.slow
 def test_the_check_for_a_gpu_passes_on_this_device():
     command = [sys.executable, "-m", "bench.gpu", "--small"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)

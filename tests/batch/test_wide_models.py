@@ -182,14 +182,14 @@ ANALYSES = [
         bayes_factor,
     ),
 ]
-IN_CI = {(50, "bootstrap"), (50, "vmap"), (50, "lr_test"), (10, "jackknife"), (200, "gof")}
+QUICK = {(50, "bootstrap"), (50, "vmap"), (50, "lr_test"), (10, "jackknife"), (200, "gof")}
 wide = functools.cache(Wide)
 
 
 @pytest.mark.parametrize(
     ("size", "analysis"),
     [
-        pytest.param(size, one, marks=[] if (size, one.__name__) in IN_CI else pytest.mark.slow)
+        pytest.param(size, one, marks=[] if (size, one.__name__) in QUICK else pytest.mark.slow)
         for size in (10, 50, 200)
         for one in ANALYSES
     ],

@@ -66,7 +66,7 @@ FOR_A_LOSS = {
 
 def foretold(case, analysis):
     """The words of the refusal for a model as it stands, or None if it must answer."""
-    rows = (
-        words for names, cases, words in FORETOLD if analysis in names.split() and case in cases
-    )
-    return next(rows, None)
+    for analyses, cases, words in FORETOLD:
+        if analysis in analyses.split() and case in cases:
+            return words
+    return None

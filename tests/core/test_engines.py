@@ -264,6 +264,7 @@ print(gj.anova(counts), gj.predict(counts), gj.bootstrap_statistic("median", y))
 """
 
 
+@pytest.mark.slow
 def test_strict_promotion_settings_change_nothing():
     def printed(**settings):
         command = [sys.executable, "-c", STRICT]

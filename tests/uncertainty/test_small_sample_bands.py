@@ -21,6 +21,7 @@ def test_the_band_of_a_normal_quantile_covers_by_the_noncentral_t(share):
     assert 0.945 < np.diff(below)[0] < 0.965
 
 
+@pytest.mark.slow
 def test_the_band_of_a_gamma_quantile_covers():
     rng, x, law = np.random.default_rng(0), np.linspace(0, 1, 15), stats.gamma(3)
     fits = (
