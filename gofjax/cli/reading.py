@@ -25,6 +25,8 @@ _SEPARATORS = ("\t", ";", "|", ",", " ")
 _NO_SEPARATOR = "\x1f"
 _COMMENT = ("#", "//", "%")
 TOTAL = re.compile(r"(grand |sub)?(totals?|sum|mean|average)\s*:?$", re.IGNORECASE)
+# A summary is looked for in so many last rows. Fewer than the second may add up by chance.
+_FOOT, _FEWEST_SUMMED = 6, 3
 
 Notify = Callable[[str], None]
 
@@ -217,14 +219,29 @@ def _body(cells: Any, wanted: Sequence[str], notify: Notify) -> tuple[list[str],
             f"Row {long[0]} has more cells than the header's {len(header)}. Name every column, and "
             "put quotation marks round any number that has a comma in it."
         )
-    if totals := [
-        cell for cell in rows.iloc[-1] if TOTAL.match(cell) and (rows == cell).sum().sum() == 1
-    ]:
-        raise ValueError(
-            f"Row {rows.index[-1]} is labelled {totals[0]!r}, so it is a summary and not "
-            "data. Delete it."
-        )
+    _refuse_summaries(rows)
     return header, rows.iloc[:, : len(header)]
+
+
+def _refuse_summaries(rows: Any) -> None:
+    """Spreadsheets end in totals and averages, which are labelled once or not at all."""
+    for row, cells in rows.iloc[-_FOOT:].iterrows():
+        for cell in cells:
+            if TOTAL.match(cell) and (rows == cell).sum().sum() == 1:
+                raise ValueError(
+                    f"Row {row} is labelled {cell!r}, so it is a summary and not data. Delete it."
+                )
+    blank = (rows.iloc[-1] == "").to_numpy()
+    if (
+        len(rows) <= _FEWEST_SUMMED
+        or not blank[0]
+        or blank.all()
+        or (rows.iloc[:-1, 0] == "").any()
+    ):
+        return
+    figures = rows.loc[:, ~blank].apply(pd.to_numeric, errors="coerce").to_numpy(float)
+    if np.allclose(figures[:-1].sum(0), figures[-1], 1e-9, 0) and figures[-1].any():
+        raise ValueError(f"Row {rows.index[-1]} has no label, and sums the rows above. Delete it.")
 
 
 def _is_comment(cells: Any) -> Any:

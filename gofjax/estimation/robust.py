@@ -12,6 +12,7 @@ from gofjax.core.compilation import compiled
 from gofjax.core.inputs import as_labels, label_codes, require_choice
 from gofjax.core.records import Array, Number, namespace, record, replace, static, to_host
 from gofjax.core.shell import holds
+from gofjax.core.status import warn
 from gofjax.estimation.errors import Errors, invert_information
 from gofjax.estimation.estimators import Estimator, MaximumLikelihood
 from gofjax.estimation.leverage import Block, Clusters, Leverage
@@ -26,6 +27,7 @@ from gofjax.likelihoods.capabilities.scale import dispersion_of, estimates_scale
 from gofjax.likelihoods.capabilities.support import confined
 from gofjax.likelihoods.expansion import Expansion, outer_sum
 from gofjax.likelihoods.problem import Problem, total
+from gofjax.likelihoods.regression.model import RegressionModel
 from gofjax.numerics.linalg import column_basis, epsilon
 
 # Each kind divides a score by this power of one less its leverage.
@@ -49,6 +51,12 @@ def robust(fit: Fit, kind: str | None = None, *, clusters: Any = None) -> Fit:
             f"Sandwich errors need more observations than parameters; there are "
             f"{fit.summary.sample_size:g} and {fit.rank}."
         )
+    if _counts_by_weights(fit):
+        warn(
+            "weights= were whole numbers, so these errors take each row to be that many "
+            "independent ones. If so, pass them as frequencies=. If they are a survey's, divide "
+            "them by their mean."
+        )
     own_df, estimated = kind in (None, "CR2"), estimates_scale(fit.problem)
     kind = kind or ("CR2" if clusters is not None else "HC3" if estimated else "HC0")
     require_choice("kind", kind, list(_POWERS)[: None if clusters is None else 3])
@@ -60,6 +68,11 @@ def robust(fit: Fit, kind: str | None = None, *, clusters: Any = None) -> Fit:
     traits = Traits.of(fit.problem, estimator)
     result = replace(fit, estimator=estimator, eager_errors=errors, traits=traits)
     return result.with_table(vars(fit).get("_table"))
+
+
+def _counts_by_weights(fit: Fit) -> bool:
+    models = [at.model for at in fit.problem.offering(RegressionModel)]
+    return any("weights" in dict(own.described.given) and own.weights is None for own in models)
 
 
 def sandwich(fit: Fit, kind: str | None = None, *, clusters: Any = None) -> Array:

@@ -9,16 +9,20 @@ from gofjax.core.inputs import join
 from gofjax.core.parameters import Space
 from gofjax.core.records import Array, to_host
 from gofjax.estimation.errors import invert_information
+from gofjax.estimation.information import expected_at
 from gofjax.estimation.planning import Experiment, variance_of, why_not_simulated
 from gofjax.estimation.result import Fit
 from gofjax.hypotheses.expected import expected_distance
 from gofjax.likelihoods.capabilities.curvature import is_quadratic
 from gofjax.likelihoods.capabilities.expectation import Expectation
-from gofjax.likelihoods.capabilities.scale import estimates_scale, fitted_scatter
+from gofjax.likelihoods.capabilities.scale import FittedScatter, estimates_scale, fitted_scatter
 from gofjax.likelihoods.problem import Problem
 from gofjax.likelihoods.regression.model import RegressionModel
 from gofjax.likelihoods.regression.outcomes import Exponential
 from gofjax.likelihoods.sample_model import is_normal_sample
+
+# The mean of so many simulated Hessians stands in for an information that has no formula.
+_HESSIANS = 2000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,16 +47,20 @@ class Noncentral:
         if scatter or estimates_scale(problem):
             error_df = float(problem.rows) - spent
         if not (isinstance(pilot, Fit) and why_not_simulated(pilot)):
-            distance = _distance(problem, null) / float(variance_of(pilot))
+            if isinstance(pilot, Fit) and not has_expected_data(problem, null):
+                information = expected_at(problem, space.start, _HESSIANS, None, {})
+                distance = _wald(shift, rows, np.linalg.inv(information), space.names)
+            else:
+                distance = _distance(problem, null) / float(variance_of(pilot))
             return Noncentral(distance, _sign(shift), len(rows), error_df, spent)
 
         rows = _in_terms_of(pilot, space, rows)
-        wald = _wald(shift, rows, pilot.cov, pilot)
+        wald = _wald(shift, rows, pilot.cov, pilot.names)
         distance = wald
         if wald > 0 and has_expected_data(problem, null):
             # The model knows how the errors change towards the truth, and the pilot their size.
             usual = to_host(compiled(invert_information)(pilot.problem, pilot.theta)).inverse
-            distance = _distance(problem, null) * wald / _wald(shift, rows, usual, pilot)
+            distance = _distance(problem, null) * wald / _wald(shift, rows, usual, pilot.names)
         if not pilot.estimator.model_based and pilot.flat_df is not None:
             each = np.broadcast_to(pilot.flat_df, pilot.theta.shape)
             error_df, spent = float(each[rows.any(0)].min()), 1
@@ -82,9 +90,13 @@ class Noncentral:
 
 
 def has_expected_data(problem: Problem, null: Space) -> bool:
-    return problem.offers(Expectation) or (
-        problem.sole_offers(RegressionModel) and bool(_scatter(problem, null))
-    )
+    return problem.offers(Expectation) or _means_suffice(problem, null)
+
+
+def _means_suffice(problem: Problem, null: Space) -> bool:
+    """As expected data, which they do for a classical regression whose scatter is not tested."""
+    classical = problem.sole_offers(RegressionModel) and problem.sole_offers(FittedScatter)
+    return classical and _scatter(problem, null) == fitted_scatter(problem)
 
 
 def is_exact(problem: Problem, null: Space) -> bool:
@@ -108,12 +120,11 @@ def _scatter(problem: Problem, null: Space) -> list[str]:
 
 def _distance(problem: Problem, null: Space) -> float:
     """The ratio on expected data, with the scatter known, as the noncentral F takes it."""
-    space = problem.space
+    space, means_suffice = problem.space, _means_suffice(problem, null)
     if scatter := _scatter(problem, null):
         known = space.free[np.isin(space.names, scatter)]
         problem, null = problem.within(space.holding(known)), null.holding(known)
-    regression = bool(scatter) and problem.sole_offers(RegressionModel)
-    return float(expected_distance(problem, null, means_suffice=regression)[0])
+    return float(expected_distance(problem, null, means_suffice=means_suffice)[0])
 
 
 def _in_terms_of(pilot: Fit, space: Space, rows: np.ndarray) -> np.ndarray:
@@ -121,12 +132,12 @@ def _in_terms_of(pilot: Fit, space: Space, rows: np.ndarray) -> np.ndarray:
     return rows @ (space.free[:, None] == pilot.space.free)
 
 
-def _wald(shift: Array, rows: np.ndarray, covariance: Array, pilot: Fit) -> float:
+def _wald(shift: Array, rows: np.ndarray, covariance: Array, names: tuple[str, ...]) -> float:
     used = rows.any(0)
     block = covariance[np.ix_(used, used)]
     if not (np.isfinite(block).all() and np.diag(block).all()):
-        names = join(np.array(pilot.names)[used].tolist())
-        raise ValueError(f"The fit does not show how much {names} scatters, so it cannot plan.")
+        tested = join(np.array(names)[used].tolist())
+        raise ValueError(f"The fit does not show how much {tested} scatters, so it cannot plan.")
     return float(shift @ np.linalg.solve(rows[:, used] @ block @ rows[:, used].T, shift))
 
 

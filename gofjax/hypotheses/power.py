@@ -233,7 +233,8 @@ def sample_size(
     size = None if isinstance(model, Fit) else _FIRST_SIZE
     problem = design(model, truth, size, options.get("bounds"), options.get("fixed"))
     held = problem.space.under(null)
-    if not (has_expected_data(problem, held) and str(test).split()[0] in CONTRASTS):
+    has_law = isinstance(model, Fit) or has_expected_data(problem, held)
+    if not (has_law and str(test).split()[0] in CONTRASTS):
         return search("simulate", _FIRST_SIZE)
     size = search("asymptotic", _FIRST_SIZE)
     trusted = size >= _LARGE_SAMPLE or is_exact(problem, held) or not problem.offers(Drawing)
@@ -256,7 +257,7 @@ def _least_size(
         if size > _LARGEST_SAMPLE:
             raise ValueError(
                 f"No sample up to {_LARGEST_SAMPLE:,} has that power: the test may be "
-                "inconsistent here."
+                "inconsistent here, or one-sided and facing away from the truth."
             )
         reached = power_at(size)
         short, enough = (short, size) if reached >= wanted else (size, enough)

@@ -19,8 +19,9 @@ from gofjax.numerics.jacobians import jacobian
 from gofjax.numerics.linalg import column_basis, epsilon
 from gofjax.numerics.tails import chi2_log_sf, f_log_sf
 
-# The scatter is taken to differ if either test of that has a p-value below this.
-_DOUBT = 0.05
+# The scatter is taken to differ if the p-value of Bartlett's test, or of a trend, is below these.
+# The first is the usual level for pooling, since that test is weak in small groups.
+_DOUBT, _DOUBT_OF_TREND = 0.25, 0.05
 # Or if, as it stands, it would inflate the usual F by this factor. Small groups decide that, and
 # no test has the power to show their scatter to differ.
 _INFLATION = 1.2
@@ -69,8 +70,8 @@ class Scatter:
         count = repeated.sum() - 1
         correction = 1 + (np.sum(1 / self.df[repeated]) - 1 / self.df.sum()) / (3 * count)
         trend = (alike - self._deviance(self._trend)) / (1 + 2 / self.df.sum())
-        log_p = min(chi2_log_sf(alike / correction, count), chi2_log_sf(max(trend, 0), 1))
-        return bool(log_p < np.log(_DOUBT))
+        differs = chi2_log_sf(alike / correction, count) < np.log(_DOUBT)
+        return bool(differs or chi2_log_sf(max(trend, 0), 1) < np.log(_DOUBT_OF_TREND))
 
     def log_pvalue(self) -> Array:
         """The small groups' doubtful variances can hide what the large ones show by themselves.

@@ -75,15 +75,19 @@ def refuse_times(factors: list[Any], frame: Any) -> None:
 
 
 def refuse_lone_flag(spec: Any, flags: list[str]) -> None:
-    """A boolean has one column, so with no constant its false rows would have no level at all."""
-    terms = [[factor.expr for factor in term.factors] for term in spec.formula]
-    alone = {names[0] for names in terms if len(names) == 1}
+    """A boolean has one column, so its false rows need the same term without it."""
+    terms = [frozenset(factor.expr for factor in term.factors) - {"1"} for term in spec.formula]
     labels = {name for name, (kind, _) in spec.encoder_state.items() if kind.value == "categorical"}
-    if (lone := [name for name in flags if name in alone]) and not alone & {"1", *labels}:
-        raise ValueError(
-            f"With no intercept, the rows where {lone[0]} is false would have no coefficient. "
-            f"Write C({lone[0]}) for one for each value, or I(1 * {lone[0]}) if that is meant."
-        )
+    # Labels give a column to every row, so they make up for a term that lacks them.
+    spanned = {*terms, *(term - labels for term in terms)}
+    for term in terms:
+        own = sorted(term.intersection(flags))
+        if len(own) == 1 and term - {own[0]} not in spanned:
+            raise ValueError(
+                f"In {':'.join(sorted(term))}, the rows where {own[0]} is false would have no "
+                f"coefficient. Write C({own[0]}) for one for each value, or I(1 * {own[0]}) if "
+                "that is meant."
+            )
 
 
 class _Labels(NamedTuple):

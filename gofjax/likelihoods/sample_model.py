@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gofjax.core.compilation import evaluated
-from gofjax.core.records import Array, Number, namespace, record, replace
+from gofjax.core.records import Array, Number, record, replace
 from gofjax.core.shell import inspects
 from gofjax.distributions import numerical
 from gofjax.distributions.family import Params
@@ -90,12 +90,6 @@ class SampleModel(
         _, scores = jacobian(lambda t: self.log_prob(at.space.unpack(t), x), at.theta)
         scores = jnp.where(jnp.isfinite(scores) & (chance > 0), scores, 0)
         return ((scores * chance) @ scores.T * self.expected_size(at)).astype(at.space.dtype)
-
-    def minibatch(self, at: Point, picks: Array, like: Any) -> Bound:
-        rows = (picks * self.size).astype(int)
-        values = namespace(at.values, rows).take(at.values, rows)
-        shared = at.observed.share(values, rows, self.size, at.space.dtype)
-        return replace(self, size=len(rows)), shared
 
     def asimov(self, at: Point) -> Bound:
         x, chance = numerical.nodes(self.family, self.own(at.params))

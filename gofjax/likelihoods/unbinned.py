@@ -1,6 +1,7 @@
 """What models of independent values from one family share, whether or not they are censored."""
 
 import abc
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,13 +10,13 @@ import numpy as np
 from gofjax.core.compilation import evaluated
 from gofjax.core.inputs import describe_rows
 from gofjax.core.parameters import Space
-from gofjax.core.records import Array, PyTree, length, record, replace
+from gofjax.core.records import Array, PyTree, length, namespace, record, replace
 from gofjax.distributions.family import Family
 from gofjax.likelihoods.capabilities.cases import Cases, equal_roots
 from gofjax.likelihoods.capabilities.curvature import Curvature, by_blocks
 from gofjax.likelihoods.capabilities.display import Empirical
 from gofjax.likelihoods.expansion import Expansion
-from gofjax.likelihoods.model import Point
+from gofjax.likelihoods.model import Bound, Point
 from gofjax.likelihoods.observations import Observations
 from gofjax.likelihoods.of_family import FamilyModel
 
@@ -43,6 +44,14 @@ class Unbinned(FamilyModel, Curvature, Cases, Empirical):
     @property
     def discrete(self) -> bool:
         return self.family.discrete
+
+    def minibatch(self, at: Point, picks: Array, like: Any) -> Bound:
+        if not self.separable:
+            return self, at.observed
+        rows = (picks * self.size).astype(int)
+        values = jax.tree.map(lambda x: namespace(x, rows).take(x, rows), at.values)
+        shared = at.observed.share(values, rows, self.size, at.space.dtype)
+        return replace(self, size=len(rows)), shared
 
     def confine(self, at: Point) -> Space:
         space = at.space

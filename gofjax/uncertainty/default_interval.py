@@ -20,6 +20,8 @@ METHODS = ("percentile", "basic", "bca", "studentized")
 _SPOILT = 0.02
 # With fewer units, replicates are often all of one sign by chance.
 _ENOUGH_TO_GUESS = 6
+# From so many degrees of freedom, t is within 5% of the normal.
+_FEW_DF = 30
 
 Ends = tuple[Array, Array]
 
@@ -78,12 +80,25 @@ def best_interval(
         defined = regular & xp.isfinite(corrected[0]).all(1)
         found, code = _either(defined[:, None], corrected, found), xp.where(defined, 2, code)
     ends, errors = _either(usable, pivoted, found)
+    if behaviour.stderr is not None and behaviour.each is None:
+        ends = _as_wide_as_t(ends, centre, level, behaviour, walls)
     ends = ends if limits is None else xp.clip(ends, limits[:, :1], limits[:, 1:])
     # A share with no misses, or no hits, is the same in every resample, and yet is not known.
     unknown = ((values == centre) | ~present).all() & ((centre == 0) | (centre == 1))
     walled = np.zeros(2, bool) if limits is None else ends == limits
     ends = xp.where(unknown[:, None] & ~walled, np.nan, ends)
     return ends.astype(values.dtype), errors.astype(values.dtype), xp.where(usable.any(1), 3, code)
+
+
+def _as_wide_as_t(
+    ends: Array, centre: Array, level: float, behaviour: Behaviour, walls: Array
+) -> Array:
+    """Small strata have so few distinct resamples that none lies as far out as the truth may."""
+    xp = namespace(ends, behaviour)
+    half = threshold(level, 1, xp.maximum(behaviour.df, 1)) ** 0.5 * behaviour.stderr
+    low, high = xp.maximum(centre - half, walls[:, 0]), xp.minimum(centre + half, walls[:, 1])
+    wide = xp.stack([xp.fmin(ends[:, 0], low), xp.fmax(ends[:, 1], high)], 1)
+    return xp.where(behaviour.df < _FEW_DF, wide, ends)
 
 
 def _expanded(level: float, behaviour: Behaviour, by_t: bool) -> Number:

@@ -45,7 +45,7 @@ from gofjax.uncertainty.designs import Design
 from gofjax.uncertainty.quantiles import skew_over_six
 from gofjax.uncertainty.quantity import Quantity
 from gofjax.uncertainty.resampling import Resampling
-from gofjax.uncertainty.sources import Behaviour
+from gofjax.uncertainty.sources import Behaviour, within_strata
 
 _SCORE_DRAWS = 20_000
 KINDS = ("cases", "parametric", "residuals", "wild")
@@ -161,6 +161,8 @@ class Refits(Resampling):
             # The bootknife has made up for what the strata's own means take.
             restored = design.strata_count * (design.strata is not None and self.samples != [])
             found = Behaviour(units - restored, units - fitted)
+        if design.strata is not None and self.samples:
+            return within_strata(found, values)
         if design.block > 1 or estimator.needs_rows or not estimator.dense:
             return found
         # The parameters of each replicate are known, unless only a statistic of them was kept.

@@ -12,7 +12,7 @@ from gofjax.core.compilation import compiled, evaluated
 from gofjax.core.formatting import percent
 from gofjax.core.inputs import require_level
 from gofjax.core.records import Array, Number, namespace, to_host
-from gofjax.core.shell import holds
+from gofjax.core.shell import holds, inspects
 from gofjax.distributions import numerical
 from gofjax.distributions.family import Params
 from gofjax.distributions.positive import Gamma
@@ -25,6 +25,7 @@ from gofjax.likelihoods.regression.new_rows import for_table
 from gofjax.likelihoods.regression.outcomes import Censored, Exponential, Outcome
 from gofjax.likelihoods.regression.residuals import deviate
 from gofjax.likelihoods.regression.weights import PRECISION
+from gofjax.numerics.linalg import epsilon
 from gofjax.numerics.special import normal_tails
 from gofjax.uncertainty.critical import threshold
 from gofjax.uncertainty.intervals import why_not_profile
@@ -35,6 +36,10 @@ from gofjax.uncertainty.quantity import Quantity
 _MANY_SEEN, _MOST_PROFILED = 300, 250
 # A profile that starts from an estimate at infinity takes up to seconds for each row.
 _MOST_SEPARATED = 6
+_AT_AN_EDGE = (
+    "The fit is on the edge of its link, where a band from the standard errors does not hold. For "
+    'one, pass method="profile".'
+)
 _RUNS_OFF = (
     "The data are separated, and a row that rests on what runs off has no band here. For one, pass "
     'method="profile", or a table of a few rows.'
@@ -122,6 +127,11 @@ def predicted(
         value = of_inputs(functools.partial(target.of, outcome))
         found = propagate(fit, value).intervals(level)
         (low, high), how, notes = found.ends.T, found.method, found.notes
+        if model.has_walls:
+            limits = to_host(_range(model, params, target=target))
+            low, high = _up_to_the_limits(low, high, ends[0], limits)
+    elif _on_an_edge(fit):
+        low, high, notes = low * np.nan, high * np.nan, (_AT_AN_EDGE,)
     elif is_separated(fit):
         low, high = (xp.where(line.flat_stderr < np.inf, end, np.nan) for end in (low, high))
         notes = (_RUNS_OFF,)
@@ -152,7 +162,26 @@ def _needs_profile(fit: Fit, model: RegressionModel, target: Target) -> bool:
     if awkward or model.size > _MOST_PROFILED or why_not_profile(fit, 1, False):
         return False
     few = not isinstance(outcome, Exponential) and holds(_seen(fit) < _MANY_SEEN)
-    return few if not is_separated(fit) else model.size <= _MOST_SEPARATED
+    return (few or _on_an_edge(fit)) if not is_separated(fit) else model.size <= _MOST_SEPARATED
+
+
+@inspects(otherwise=False)
+def _on_an_edge(fit: Fit) -> bool:
+    at = fit.problem.sole(RegressionModel, fit.theta)
+    return at.model.pressed(at).any()
+
+
+@compiled
+def _range(model: RegressionModel, params: Params, *, target: Target) -> Array:
+    return jnp.array([jnp.min(end) for end in target.range(model.outcome, model.inputs(params))])
+
+
+def _up_to_the_limits(low: Array, high: Array, value: Array, limits: Array) -> tuple[Array, Array]:
+    """A value that is on the edge of its range has its interval's end there."""
+    xp = namespace(low, value)
+    gaps = xp.abs(value - limits[:, None]) / (1 + xp.abs(value))
+    ends = xp.where(gaps < epsilon(value) ** 0.33, limits[:, None], xp.stack([low, high]))
+    return tuple(xp.clip(ends, *limits).astype(value.dtype))
 
 
 def _seen(fit: Fit) -> Number:

@@ -6,7 +6,7 @@ import numpy as np
 
 from gofjax.batch.origin import Origin
 from gofjax.batch.plan import RunOptions
-from gofjax.core.records import Array, Number, record, static
+from gofjax.core.records import Array, Number, namespace, record, replace, static
 from gofjax.core.result import Stored
 
 
@@ -24,6 +24,11 @@ class Behaviour(Stored):
     each: Array | None = None
     # Of each quantity's standard error, if a few units decide that. Format version 3 added it.
     error_df: Number = np.inf
+
+
+def within_strata(behaviour: Behaviour, values: Array) -> Behaviour:
+    """A replicate's own error would ignore the strata, so only the replicates' spread is known."""
+    return replace(behaviour, stderr=namespace(values).nanstd(values, 0, ddof=1))
 
 
 class Source(Protocol):

@@ -39,7 +39,7 @@ from gofjax.uncertainty.named_statistics import (
 )
 from gofjax.uncertainty.quantity import trace_flat
 from gofjax.uncertainty.resampling import Resampling
-from gofjax.uncertainty.sources import Behaviour
+from gofjax.uncertainty.sources import Behaviour, within_strata
 
 # A replicate's own standard error comes from this many resamples of it.
 _INNER_RESAMPLES = 100
@@ -182,6 +182,8 @@ class Statistic(Resampling):
         # Within strata, the bootknife has given resamples their whole variance.
         units = least.units if least.strata is None else least.df
         found = Behaviour(units, least.df, smooth, error_df=_satterthwaite(effects))
+        if least.strata is not None:
+            return within_strata(found, values)
         if (job := _Jackknifed.of(self)) is None or holds(~namespace(smooth).any(smooth)):
             return found
         each, _ = replicate(job, len(values), plan, "errors")

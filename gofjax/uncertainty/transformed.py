@@ -16,7 +16,7 @@ from gofjax.core.shell import warns
 from gofjax.numerics.jacobians import jacobian
 from gofjax.uncertainty.draws import Draws
 from gofjax.uncertainty.quantity import Quantity
-from gofjax.uncertainty.sources import Behaviour, Source
+from gofjax.uncertainty.sources import Behaviour, Source, within_strata
 
 # With more quantities than this, their correlations would cost more than the draws did.
 _MOST_CORRELATED = 200
@@ -114,8 +114,10 @@ class _Through:
         smooth = ~(used & ~xp.reshape(own.smooth, (-1, 1))).any(0) & used.any(0)
         error_df = xp.where(used, xp.reshape(own.error_df, (-1, 1)), np.inf).min(0)
         found = Behaviour(own.units, own.df, smooth, error_df=error_df)
-        if own.stderr is None or own.each is None:
+        if own.stderr is None:
             return found
+        if own.each is None:
+            return within_strata(found, values)
         stderr, each = self._carried(own.stderr, own.each)
         return replace(found, stderr=stderr, each=each)
 

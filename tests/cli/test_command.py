@@ -230,6 +230,9 @@ def test_numbers_that_are_labels_or_titles_are_not_misread(run):
     ids = "".join(f"{10**17 + i // 2},{i**2}\n" for i in range(6))
     assert len(run(*command, "--json", input=f"g,y\n{ids}")["regression"]["rows"]) == 3
     assert "titles" in run("contingency", "-", code=2, input="g,2020,2021\nx,12,5\ny,3,9\n")
+    for foot, words in (("Average,3\nSD,1.8", "summary"), (",12", "sums the rows above")):
+        rows = f"id,y\na,1\nb,2\nc,4\nd,5\n{foot}\n"
+        assert words in run("bootstrap", "-", "--column", "y", code=2, input=rows)
     doses = ",yes,no\n1,10,20\n2,15,15\n4,25,5\n"
     assert "such as doses" in run("contingency", "-", code=2, input=f"dose{doses}")
     assert run("contingency", "-", "--json", input=doses)["test"]["df"] == 2

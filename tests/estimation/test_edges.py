@@ -116,3 +116,11 @@ def test_the_simulation_error_of_a_negative_sample_counts():
     }
     information = np.sum(signal**2 / (seen + error**2))
     assert gj.histfactory(workspace).stderr["mu"] == pytest.approx(information**-0.5, rel=1e-3)
+
+
+@pytest.mark.parametrize(("link", "hits"), [("log", [5, 10]), ("identity", [4, 0])])
+def test_a_prediction_on_the_edge_of_a_link_has_the_likelihoods_band(link, hits):
+    fit = gj.glm("k ~ g", {"g": [0, 1], "k": hits}, "binomial", trials=10, link=link)
+    band = gj.predict(fit, {"g": [1]})
+    near, far = sorted(abs(band[end][0] - hits[1] / 10) for end in ("low", "high"))
+    assert near == 0 and -np.expm1(-HALF_THRESHOLD / 10) - 1e-3 < far < 0.31

@@ -99,3 +99,24 @@ def test_pilots_that_cannot_plan_say_why():
     joint = gj.sample("normal", 12) + gj.constraint({"loc": (50, 5)})
     with pytest.raises(ValueError, match="cannot change size"):
         gj.sample_size(gj.fit(joint, SCORES, {"loc": 50, "scale": 9}), {"loc": 50}, {"loc": 55})
+
+
+def test_a_large_size_for_a_family_with_no_expected_data_comes_from_its_information():
+    fit = gj.glm("y ~ arm", VISITS, "negative_binomial")
+    means = np.exp(fit.params["Intercept"] + np.array([0, 0.1]))
+    variance = 2 * np.sum(1 / means + fit.params["dispersion"])
+    wald = variance * ((1.96 + 0.8416) / 0.1) ** 2
+    assert gj.sample_size(fit, NULL, {"arm": 0.1}) == pytest.approx(wald, rel=0.03)
+
+
+def test_a_known_scatter_gives_the_size_of_the_z_test():
+    fit = gj.glm("y ~ arm", {"arm": ARM, "y": SCORES}, "normal", fixed={"scale": 9.0})
+    assert gj.sample_size(fit, NULL, {"arm": 1.5}) == 1131  # 4 (2.8016 × 9 / 1.5)² is 1130.2
+
+
+def test_censored_lifetimes_can_be_repeated():
+    lives = np.random.default_rng(0).exponential(size=40)
+    fit = gj.fit_distribution("exponential", np.minimum(lives, 1), censored=lives > 1)
+    failures = 400 * -np.expm1(-1.0)
+    error = gj.assume(fit, {"rate": 1}, size=400).stderr["rate"]
+    assert error == pytest.approx(failures**-0.5, rel=0.02)

@@ -303,9 +303,12 @@ def test_a_design_too_large_for_a_memory_cap_is_refused():
     assert "columns would take 7.7 GB, over half" in done.stderr
 
 
-def test_a_flag_with_no_intercept_is_not_left_with_one_column():
+def test_the_false_rows_of_a_flag_are_not_left_with_no_coefficient():
     table = {"flag": np.arange(8) % 2 == 0, "g": list("aabbaabb"), "y": np.arange(8.0) ** 2}
-    with pytest.raises(ValueError, match=r"Write C\(flag\)"):
-        gj.ols("y ~ 0 + flag", table)
+    table["x"] = np.arange(8.0)
+    for terms in ("0 + flag", "x:flag", "0 + flag:g"):
+        with pytest.raises(ValueError, match=r"Write C\(flag\)"):
+            gj.ols(f"y ~ {terms}", table)
+    assert gj.ols("y ~ x + x:flag", table).rank == 3
     assert_allclose(gj.ols("y ~ 0 + C(flag)", table).theta, [21, 14])
     assert gj.ols("y ~ 0 + g + flag", table).rank == 3

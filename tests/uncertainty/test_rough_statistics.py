@@ -81,3 +81,14 @@ def test_small_strata_have_the_variance_of_survey_theory(size):
 def test_a_stratum_of_one_row_shows_no_scatter():
     with pytest.raises(ValueError, match="strat"):
         gj.bootstrap_statistic("mean", np.arange(7.0), strata=[0, 0, 0, 1, 1, 1, 2])
+
+
+@pytest.mark.parametrize("of_fit", [False, True])
+def test_pairs_in_strata_have_the_stratified_t_interval(of_fit):
+    y, strata = np.array([0.1, 1.3, 5.4, 4.2, 10.9, 9.6]), [0, 0, 1, 1, 2, 2]
+    half = stats.t.isf(0.025, 3) * np.sqrt(y.reshape(3, 2).var(1, ddof=1).mean() / 6)
+    if of_fit:
+        ends = gj.bootstrap(gj.ols("y ~ 1", {"y": y}), strata=strata).conf_int()["Intercept"]
+    else:
+        ends = gj.bootstrap_statistic("mean", y, strata=strata).conf_int()
+    np.testing.assert_allclose(ends - y.mean(), [-half, half], 0.03)

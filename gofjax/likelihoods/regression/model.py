@@ -272,11 +272,14 @@ class RegressionModel(
             return found | {"weights": "prior weights, each dividing its row's variance"}
         return found | {"weights": "factors of the log-likelihood; for a survey's, use gj.robust"}
 
-    def remarks(self, at: Point) -> list[str]:
+    def pressed(self, at: Point) -> Array:
+        """Which rows are on the edge of what the link allows."""
         if not self.has_walls:
-            return []
-        pressed = evaluated(lambda: on_an_edge(self.outcome, self.inputs_at(at)))
-        if not pressed.any():
+            return np.zeros(self.size, bool)
+        return evaluated(lambda: on_an_edge(self.outcome, self.inputs_at(at)))
+
+    def remarks(self, at: Point) -> list[str]:
+        if not (pressed := self.pressed(at)).any():
             return []
         return [
             f"The fit is at the edge of what its link allows in {self._rows_named(at, pressed)}. "

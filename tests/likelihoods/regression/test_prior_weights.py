@@ -78,6 +78,8 @@ def test_whole_weights_with_no_dispersion_are_frequencies_or_trials():
         for name in ("weights", "frequencies")
     )
     assert_allclose(weighted.cov, counted.cov)
+    with pytest.warns(gj.GofjaxWarning, match="divide them by their mean"):
+        assert_allclose(gj.robust(weighted).cov, gj.robust(counted).cov)
     assert weighted.n == counted.n == ROWS.whole.sum()
     table = {"dose": [0, 1, 2, 3], "dead": np.array([1, 4, 13, 18])}
     shares = gj.glm("I(dead / 20) ~ dose", table, "binomial", weights=20)
