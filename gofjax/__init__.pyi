@@ -59,8 +59,8 @@ from .hypotheses.limits import feldman_cousins as feldman_cousins
 from .hypotheses.limits import upper_limit as upper_limit
 from .hypotheses.permutation import permutation_test as permutation_test
 from .hypotheses.power import power as power
-from .hypotheses.power import sample_size as sample_size
 from .hypotheses.result import TestResult as TestResult
+from .hypotheses.sample_size import sample_size as sample_size
 from .hypotheses.simple import error_curve as error_curve
 from .hypotheses.simple import neyman_pearson as neyman_pearson
 from .hypotheses.simple import separation as separation

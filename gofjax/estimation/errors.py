@@ -167,11 +167,11 @@ def _df_of_weights(problem: Problem) -> Array:
     """
     sums = []
     for observed in (term.observed for term in problem.terms if term.observed.weighted):
-        if observed.events is None:
-            squares = observed.variances
+        if (squares := observed.variances) is not None:
             events = observed.values**2 / jnp.where(squares > 0, squares, 1)
             fourths = squares**2 / jnp.maximum(events, 1)
         else:
+            assert observed.events is not None
             squares, fourths = observed.events**2, observed.events**4
         sums.append([jnp.sum(weigh(power, observed.count)) for power in (squares, fourths)])
     squares, fourths = lax.stop_gradient(jnp.array(sums).sum(0))

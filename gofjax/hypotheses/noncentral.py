@@ -49,7 +49,7 @@ class Noncentral:
         if not (isinstance(pilot, Fit) and why_not_simulated(pilot)):
             if isinstance(pilot, Fit) and not has_expected_data(problem, null):
                 information = expected_at(problem, space.start, _HESSIANS, None, {})
-                distance = _wald(shift, rows, np.linalg.inv(information), space.names)
+                distance = _wald(shift, rows, np.linalg.pinv(information), space.names)
             else:
                 distance = _distance(problem, null) / float(variance_of(pilot))
             return Noncentral(distance, _sign(shift), len(rows), error_df, spent)

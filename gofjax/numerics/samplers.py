@@ -5,6 +5,7 @@ a log-probability that does not cancel.
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -180,7 +181,7 @@ def hypergeometric(key: Array, good: Array, bad: Array, taken: Array, wide: bool
     found = lax.while_loop(searching, widen, (jnp.zeros_like(mode), peak, peak, left, mode))[4]
     if not wide:
         return found
-    width = 2 * jnp.sqrt(2 / np.e * (variance + 0.5)) + 3 - 2 * (3 / np.e) ** 0.5
+    width = 2 * jnp.sqrt(2 / math.e * (variance + 0.5)) + 3 - 2 * (3 / math.e) ** 0.5
     level = log_pmf(mode, good) + log_pmf(taken - mode, bad)
 
     def propose(stream: Array) -> tuple[Array, Array]:

@@ -94,6 +94,7 @@ def _as_wide_as_t(
     ends: Array, centre: Array, level: float, behaviour: Behaviour, walls: Array
 ) -> Array:
     """Small strata have so few distinct resamples that none lies as far out as the truth may."""
+    assert behaviour.stderr is not None
     xp = namespace(ends, behaviour)
     half = threshold(level, 1, xp.maximum(behaviour.df, 1)) ** 0.5 * behaviour.stderr
     low, high = xp.maximum(centre - half, walls[:, 0]), xp.minimum(centre + half, walls[:, 1])

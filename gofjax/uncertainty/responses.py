@@ -168,7 +168,7 @@ def _needs_profile(fit: Fit, model: RegressionModel, target: Target) -> bool:
 @inspects(otherwise=False)
 def _on_an_edge(fit: Fit) -> bool:
     at = fit.problem.sole(RegressionModel, fit.theta)
-    return at.model.pressed(at).any()
+    return bool(at.model.pressed(at).any())
 
 
 @compiled
