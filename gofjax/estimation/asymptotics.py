@@ -62,7 +62,9 @@ class Asymptotics:
                 variance += np.sum(own * (2 * leverage - own) * sparsity) / 2
                 bias += ((leverage - own) * sparsity**0.5) @ tested / 2
             else:  # as for the scale of a normal sample, which is the worst usual case
-                variance += own.sum() * leverage.sum() ** 2 * COUNT_PER_VALUE * sparsity / 2
+                # Terms that share parameters divide the leverage, but each has them all.
+                rank = column_basis(piece.slopes, epsilon(tested)).any(0).sum()
+                variance += own.sum() * leverage.sum() * rank * COUNT_PER_VALUE * sparsity / 2
         return float(variance + bias @ bias) / len(gradients)
 
     def curvature(self, dispersion: Number) -> float:

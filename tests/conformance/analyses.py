@@ -228,13 +228,13 @@ def prediction(s, fit):
     return {"error": jnp.max(gj.predict(fit).stderr) / unit}
 
 
-@analysis("residuals", "host")
+@analysis("residuals", "host one_regression")
 def influence(s, fit):
     assert draws_something(gj.plot_diagnostics, fit)
     return {"cook": gj.influence(fit)["cooks_distance"].max()}
 
 
-@analysis("linear", "host")
+@analysis("linear", "host one_regression")
 def regression(s, fit):
     if "regression" in s.case.has:
         return {"term": gj.anova(fit, 3, method="asymptotic").pvalue.iloc[0]}

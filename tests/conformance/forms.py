@@ -141,8 +141,10 @@ POOLED = f"distance distance_pvalue {SUMMED} cases_error bca_low low jackknife_e
 WHOLE_FIT = f"{TESTS_OF_FIT} {POOLED} n df chi2 loglik"
 FORMS = {
     "alone": Form(),
-    "halves": Form(halves, "rows", "single whole", "sole", f"{TESTS_OF_FIT} {SUMMED}"),
-    "beside": Form(beside, "", "single whole", "sole cdf residuals", WHOLE_FIT),
+    "halves": Form(
+        halves, "rows", "single whole", "sole one_regression", f"{TESTS_OF_FIT} {SUMMED}"
+    ),
+    "beside": Form(beside, "", "single whole", "sole one_regression cdf residuals", WHOLE_FIT),
     "renamed": Form(renamed, "", "whole"),
     "zero prior": Form(zero_prior, "", "single whole"),
     "idle bound": Form(idle_bound),

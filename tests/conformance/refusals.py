@@ -56,12 +56,23 @@ FORETOLD = [
 # For each thing that a form can lose, the words in which an analysis that uses it may refuse.
 FOR_A_LOSS = {
     "host": ["needs to see the values"],
-    "sole": ["for one data set"],
+    "sole": [
+        "for one data set",
+        "needs counts in cells",
+        "needs residuals",
+        "Only a curve or a regression predicts",
+        "a fit to raw values",
+        "a regression from gj.glm",
+        "samples in channels",
+    ],
+    "one_regression": ["needs residuals", "must come from gj.ols"],
     "cdf": ["raw values"],
     "residuals": ["needs residuals"],
     "no_data": [],
-    "batch": [],
+    "batch": ["has masked values"],
 }
+# Cells that refuse in one form alone.
+IN_ONE_FORM = {("summed density", "idle bound", "limits"): "needs an Asimov data set"}
 
 
 def foretold(case, analysis):

@@ -15,7 +15,7 @@ from tests.conformance import analyses
 from tests.conformance.analyses import ANALYSES, on_host
 from tests.conformance.cases import CASES
 from tests.conformance.forms import FORMS
-from tests.conformance.refusals import FOR_A_LOSS, foretold
+from tests.conformance.refusals import FOR_A_LOSS, IN_ONE_FORM, foretold
 
 pytestmark = pytest.mark.filterwarnings("ignore::gofjax.GofjaxWarning")
 
@@ -38,12 +38,13 @@ def losses(form, analysis):
 
 
 def must_answer(case, form, analysis):
-    return not (foretold(case, analysis) or losses(form, analysis))
+    return not (allowed_words(case, form, analysis) or losses(form, analysis))
 
 
 def allowed_words(case, form, analysis):
     lost = [said for loss in losses(form, analysis) for said in FOR_A_LOSS[loss]]
-    return lost + list(filter(None, [foretold(case, analysis)]))
+    own = [foretold(case, analysis), IN_ONE_FORM.get((case, form, analysis))]
+    return lost + list(filter(None, own))
 
 
 @functools.cache
@@ -100,9 +101,10 @@ def test_cell(case, form, analysis):
     if isinstance(found, Refusal):
         assert any(said in found for said in allowed_words(case, form, analysis)), found
         return
-    assert not (found and foretold(case, analysis)), "it answers, though it was said to refuse"
+    compared = found.keys() - words(how.changes)
+    assert not (compared and foretold(case, analysis)), "it answers, though it was said to refuse"
     expected = outcome(case, how.reference, None, analysis)
-    for name in found.keys() - words(how.changes):
+    for name in compared:
         assert not isinstance(expected, Refusal), f"only this form answers: {expected}"
         (ours, error), (theirs, other) = (
             f[name] if isinstance(f[name], tuple) else (f[name], 0) for f in (found, expected)

@@ -90,3 +90,13 @@ test_refusals = each_is_refused(
         "variances must be by name": fitted({"s": [1, 2]}, variances=[1, 2]),
     }
 )
+
+
+@pytest.mark.parametrize("size", [300, 1e6])
+@pytest.mark.parametrize("ratio", [0.1, 0.999, 1.002, 2, 30])
+def test_one_template_has_its_closed_form_at_any_yield(size, ratio):
+    """The best shape pools the data with the template, whatever the yield."""
+    simulated, counts = np.array([40.0, 25, 10, 5]), size * np.array([0.45, 0.35, 0.15, 0.05])
+    fit = gj.fit(gj.templates({"s": simulated}), counts)
+    scan = gj.scan(fit, {"s": [ratio * size]}, profile=False)
+    assert scan.delta_chi2[0] == pytest.approx(2 * size * (ratio - 1 - np.log(ratio)), abs=1e-5)

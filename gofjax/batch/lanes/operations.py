@@ -16,6 +16,8 @@ from gofjax.numerics import elementary
 
 # Longer sums are left to XLA, which adds them in pairs and so keeps more digits.
 _SUMMED = range(12, 2**14)
+# On a CPU, XLA compiles a loop that touches fewer bytes as one function, which can hold no barrier.
+_SMALL_LOOP_BYTES = 1024
 # Beyond this, our sine cannot take out the whole turns exactly.
 _LARGEST_ANGLE = 2.0**28
 _ELEMENTARY: dict[str, Callable[..., Array]] = {
@@ -48,6 +50,12 @@ def chosen(flags: Array, new: Sequence[Array], old: Sequence[Array]) -> list[Arr
     ]
 
 
+def in_memory(array: Array) -> Array:
+    """The array, which XLA must store and not compute again inside what reads it."""
+    small = array.size * array.dtype.itemsize < _SMALL_LOOP_BYTES
+    return array if small else lax.optimization_barrier(array)
+
+
 def applied(
     equation: Any, operands: list[Value], lanes: int, on_cpu: bool, approximates: bool
 ) -> list[Value]:
@@ -58,7 +66,7 @@ def applied(
     if on_cpu and None not in axes and sums_rows(equation):
         return varying([_row_sums(arrays)])
     if on_cpu and equation.primitive.name == "gather" and operands[1].varies:
-        arrays[1] = lax.optimization_barrier(arrays[1])  # or the indices are not vectorised either
+        arrays[1] = in_memory(arrays[1])  # or the indices are not vectorised either
     if on_cpu and approximates and (quicker := _in_vectors(equation, arrays)):
         quicker = jax.vmap(quicker, axes)
         if equation.primitive.name not in ("sin", "cos"):
@@ -114,7 +122,7 @@ def _row_sums(factors: list[Array]) -> Array:
     def total(terms: Array) -> Array:
         if terms.shape[-1] <= 4:
             return functools.reduce(lax.add, jnp.unstack(terms, axis=-1))
-        return lax.optimization_barrier(terms) @ jnp.ones(terms.shape[-1], terms.dtype)
+        return in_memory(terms) @ jnp.ones(terms.shape[-1], terms.dtype)
 
     most = total(
         functools.reduce(lax.add, [terms(i * width, (i + 1) * width) for i in range(pieces)])

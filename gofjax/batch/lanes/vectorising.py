@@ -11,7 +11,7 @@ from jax import lax
 from gofjax.batch.lanes.fusion import worth_storing
 from gofjax.batch.lanes.graph import Block, Graph, Step
 from gofjax.batch.lanes.joint_sums import in_waves, summed
-from gofjax.batch.lanes.operations import Value, applied, chosen
+from gofjax.batch.lanes.operations import Value, applied, chosen, in_memory
 from gofjax.core.records import Array, PyTree
 from gofjax.host.elementwise import ELEMENTWISE
 
@@ -46,7 +46,7 @@ class Vectoriser:
     def _take(self, steps: list[Step], known: Known, stored: set[int]) -> None:
         for step in steps:
             for number, result in zip(step.outputs, self.step(step, known), strict=True):
-                held = lax.optimization_barrier(result.array) if number in stored else result.array
+                held = in_memory(result.array) if number in stored else result.array
                 known[number] = Value(held, result.varies)
 
     def read(self, numbers: Sequence[int], known: Known) -> list[Value]:
