@@ -12,6 +12,8 @@ if version("jaxlib").startswith("0.10."):
     flags += " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
 os.environ.setdefault("XLA_FLAGS", flags)
 
+# Idle BLAS threads spin, so two workers with several each can slow each other a hundredfold.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
 gc.set_threshold(100_000, 50, 100)  # tracing makes many objects, and few cycles
 

@@ -104,13 +104,16 @@ def _program(
 ) -> tuple[Any, Any]:
     leaves, structure = jax.tree.flatten(args)
     identity, nested = (function, tuple(options.items())), under_transform()
+    outermost = nested and lapack.would_be_outermost()
 
     def build() -> Any:
         if nested:
-            return of_leaves(function, options)(structure)
+            program = of_leaves(function, options)(structure)
+            return jax.jit(program) if outermost else program
         return _Tiered(Interpretation(identity, of_leaves(function, options), args))
 
-    return remember((identity, structure, signature(leaves), settings(), nested), build), leaves
+    key = (identity, structure, signature(leaves), settings(), nested, outermost)
+    return remember(key, build), leaves
 
 
 class _Tiered:

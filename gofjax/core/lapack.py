@@ -29,6 +29,19 @@ _ROUTINES = frozenset(
 _CUBES_IN_PLACE = 2000
 
 
+def would_be_outermost() -> bool:
+    """Whether a call now is under transforms with no `jit`, and so is lowered as a whole program.
+
+    The rewrite would miss it, since it acts on calls within a program.
+    """
+    if not DEADLOCKS:
+        return False
+    trace = trace_ctx.trace
+    while trace is not None and not isinstance(trace, DynamicJaxprTrace):
+        trace = getattr(trace, "parent_trace", None)
+    return trace is None
+
+
 def _in_loops(equation: JaxprEqn) -> JaxprEqn | None:
     if equation.primitive.name in _ROUTINES:
         return _looped(equation)
@@ -57,7 +70,9 @@ def _looped(equation: JaxprEqn) -> JaxprEqn:
 
 if DEADLOCKS:
     # These names are private, but the releases that this concerns will not change.
+    from jax._src.core import trace_ctx
     from jax._src.interpreters.mlir import register_lowering
+    from jax._src.interpreters.partial_eval import DynamicJaxprTrace
     from jax._src.pjit import _pjit_lowering
 
     def _lower(context: Any, *args: Any, name: str, jaxpr: Any, **options: Any) -> Any:

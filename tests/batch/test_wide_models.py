@@ -223,6 +223,15 @@ def test_only_our_own_batches_on_a_cpu_become_loops():
     assert shapes(jnp.linalg.cholesky) == shapes(ours, "cuda") == {"64x40x40xf64"}
 
 
+@pytest.mark.skipif(not lapack.DEADLOCKS, reason="this JAX needs no rewrite")
+def test_so_do_those_under_a_vmap_with_no_jit(monkeypatch):
+    looped, plain = [], lapack._looped
+    monkeypatch.setattr(lapack, "_looped", lambda own: looped.append(own) or plain(own))
+    ours = compiled(lambda matrix: jnp.linalg.cholesky(4 * matrix))
+    assert_allclose(jax.vmap(ours)(np.tile(np.eye(40), (8, 1, 1)))[3], 2 * np.eye(40))
+    assert [own.primitive.name for own in looped] == ["cholesky"]
+
+
 @pytest.mark.slow
 def test_an_interrupt_ends_a_long_run():
     script = """
