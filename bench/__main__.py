@@ -26,7 +26,7 @@ def markdown(rows):
 def machine():
     import jax
 
-    from gofjax.batch.resources import thread_count
+    from gofjax.engine.base.machine import thread_count
 
     info = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None

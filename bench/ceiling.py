@@ -9,9 +9,10 @@ import numpy as np
 import gofjax as gj
 from bench import curve, gpu
 from bench.harness import emit, timed
-from gofjax.batch import compiled_pass, resources
-from gofjax.batch.host_pass import HostPass
-from gofjax.batch.program import Program
+from gofjax.batch import runner
+from gofjax.engine.backends.xla import batch, pools
+from gofjax.engine.backends.xla.backend import XlaBackend
+from gofjax.engine.backends.xla.kernel import Kernel
 
 H100 = types.SimpleNamespace(platform="gpu", memory_stats=lambda: {"bytes_limit": 60e9})
 moved, rng = [], np.random.default_rng(0)
@@ -51,11 +52,11 @@ def main():
         ),
     }
     with (
-        mock.patch.object(HostPass, "__init__", gpu.leave_to_xla(HostPass.__init__)),
-        mock.patch.object(resources, "planned_for", lambda devices: H100),
-        mock.patch.object(Program, "compiled", idle_kernel),
-        mock.patch.object(compiled_pass, "_counted", idle_count),
-        mock.patch.object(compiled_pass.jax, "device_get", device_get),
+        mock.patch.object(runner, "backends", lambda: (XlaBackend(),)),
+        mock.patch.object(pools, "planned_for", lambda devices: H100),
+        mock.patch.object(Kernel, "compiled", idle_kernel),
+        mock.patch.object(batch, "_counted", idle_count),
+        mock.patch.object(batch.jax, "device_get", device_get),
     ):
         for name, (count, run) in runs.items():
             seconds = timed(lambda: afresh(run, count), 4).warm

@@ -17,7 +17,8 @@ import numpy as np
 import gofjax as gj
 from bench import curve, spots, toys
 from bench.harness import duration, require_close, timed
-from gofjax.batch.host_pass import HostPass
+from gofjax.batch import runner
+from gofjax.engine.backends.xla.backend import XlaBackend
 
 CHECKED = 256
 # Peers compile slowly, so none is begun after this long.
@@ -137,16 +138,6 @@ WORKLOADS = {
 }
 
 
-def leave_to_xla(begin):
-    """Batches are compiled, and single fits, which would only slow the check, are not."""
-
-    def declined(self, job, words, count, batch, careful):
-        begin(self, job, words, 1, batch, careful)
-        self.in_use, self.interpretation.outgrown = False, True
-
-    return declined
-
-
 def main(small):
     began, device = time.monotonic(), jax.local_devices()[0]
     warnings.simplefilter("ignore")
@@ -162,7 +153,8 @@ def main(small):
         for name, own in WORKLOADS.items()
     }
     jobs = {(name, dtype): WORKLOADS[name][0](counts[name][0], dtype) for name, dtype in expected}
-    HostPass.__init__ = leave_to_xla(HostPass.__init__)
+    # Batches are compiled, and single fits, which would only slow the check, are not.
+    runner.backends = lambda: (XlaBackend(),)
     timings = {}
     for (name, dtype), (run, unit) in jobs.items():
         ours = timings[name, dtype] = timed(run, 1 if small else 2)

@@ -9,12 +9,12 @@ from typing import Any
 
 import lazy_loader
 
-from gofjax.host.collector import collector_paused
+from gofjax.engine.base.collector import collector_paused
 
 with collector_paused():
     import jax
 
-    from gofjax.core.promotion import with_standard_promotion
+    from gofjax.engine.base.promotion import with_standard_promotion
 
 if "JAX_ENABLE_X64" not in os.environ:
     jax.config.update("jax_enable_x64", True)

@@ -1,9 +1,5 @@
 # The public names. `__init__.py` reads this list, and imports each when it is first used.
 from . import families as families
-from .core.records import record as record
-from .core.records import static as static
-from .core.status import GofjaxWarning as GofjaxWarning
-from .core.status import Status as Status
 from .distributions.catalogue import bernstein as bernstein
 from .distributions.catalogue import family as family
 from .distributions.catalogue import mixture as mixture
@@ -12,6 +8,9 @@ from .distributions.catalogue import truncated as truncated
 from .distributions.catalogue import zero_inflated as zero_inflated
 from .distributions.custom import custom_family as custom_family
 from .distributions.family import Family as Family
+from .engine.base.records import record as record
+from .engine.base.records import static as static
+from .engine.base.warning import GofjaxWarning as GofjaxWarning
 from .estimation.fit import fit as fit
 from .estimation.fitting import curve_fit as curve_fit
 from .estimation.fitting import fit_counts as fit_counts
@@ -89,6 +88,7 @@ from .plots.samples import plot_qq as plot_qq
 from .plots.uncertainty import plot_corner as plot_corner
 from .plots.uncertainty import plot_profiles as plot_profiles
 from .plots.uncertainty import plot_scan as plot_scan
+from .results.status import Status as Status
 from .solvers.external import Training as Training
 from .storage.merging import merge as merge
 from .storage.saving import load as load

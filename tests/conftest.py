@@ -33,9 +33,9 @@ def no_figures_left_open():
 
 @pytest.fixture(autouse=True, scope="session")
 def faults_of_the_interpreter_are_not_hidden():
-    from gofjax.core import interpretation
+    from gofjax.engine.backends.numpy import interpreter
 
-    interpretation.GIVES_WAY_ON = ()
+    interpreter.GIVES_WAY_ON = ()
 
 
 @pytest.fixture

@@ -10,18 +10,19 @@ import numpy as np
 
 from gofjax.batch import store
 from gofjax.batch.executors import Finished, Span
-from gofjax.batch.kernel import Job, Outcome
 from gofjax.batch.origin import Origin
 from gofjax.batch.plan import Plan
 from gofjax.batch.runner import Runner
-from gofjax.core.inputs import as_key
+from gofjax.engine.backends.job import Job, Outcome
+from gofjax.engine.base.keys import as_key
 
 # Every resumed run repeats its first replicates, which shows any change that its origin does not.
 PROBES = 16
 # Where the origin cannot be compared, stored replicates are repeated too: from so many files, so
 # many in all. Results that take few values say less of a model, and so need more.
 _FILES_CHECKED = 16
-_REPEATED, _REPEATED_IF_COARSE = 64, 4096
+_REPEATED = 64
+_REPEATED_IF_COARSE = 4096
 # The share of their range by which replicates may differ from those of another release.
 _ACROSS_RELEASES = 2e-3
 _PROBE_FILE = "probe.npz"
@@ -40,7 +41,8 @@ class Checkpoint:
     def __init__(self, plan: Plan, job: Job, runner: Runner, stop: int) -> None:
         assert plan.checkpoint is not None
         self.folder = Path(plan.checkpoint)
-        probe, origin = runner(0, min(PROBES, stop)), Origin.of(job)
+        probe = runner(0, min(PROBES, stop))
+        origin = Origin.of(job)
         self._structure: Any = jax.tree.structure(probe)
         if plan.part_number is not None:
             _open(self.folder, {"kind": "parts", "key": _words(plan.whole_key)}, {})
@@ -61,12 +63,14 @@ class Checkpoint:
         if not stored:
             store.write_arrays(self.folder / _PROBE_FILE, _columns(probe))
         self._waiting: list[tuple[Span, Outcome]] = []
-        self._bytes, self._written = 0, time.monotonic()
+        self._bytes = 0
+        self._written = time.monotonic()
 
     def stored(self, start: int, stop: int) -> Finished:
         """What is on disk of these replicates, in order and once each, less damaged files."""
         for first, last, name in _files(self.folder):
-            low, high = max(first, start), min(last, stop)
+            low = max(first, start)
+            high = min(last, stop)
             columns = _read(self.folder / name, last - first) if low < high else None
             if columns and len(columns) == self._structure.num_leaves:
                 rows = [column[low - first : high - first] for column in columns.values()]
@@ -82,8 +86,10 @@ class Checkpoint:
             self.flush()
 
     def flush(self) -> None:
-        waiting, self._waiting = self._waiting, []
-        self._bytes, self._written = 0, time.monotonic()
+        waiting = self._waiting
+        self._waiting = []
+        self._bytes = 0
+        self._written = time.monotonic()
         if not waiting:
             return
         joined = jax.tree.map(lambda *rows: np.concatenate(rows), *(part for _, part in waiting))

@@ -7,28 +7,30 @@ under one fixed key. A direct call and one under a transform get the same key.
 import numpy as np
 from jax import lax
 
-from gofjax.core.records import Array, PyTree, namespace, widest_float
-from gofjax.likelihoods.problem import observations_in
+from gofjax.batch.provenance import observations_in
+from gofjax.engine.base.arrays import is_traced, widest_float, xp
+from gofjax.engine.base.records import Array, PyTree
 
 _SALTS = np.array([0x9E3779B9, 0x7F4A7C15], np.uint32)
 
 
 def key_for(data: PyTree) -> Array:
     """The two words of a key. Each is a sum over the data's bits, mixed with their positions."""
-    key, offset = _SALTS, 1
+    key = _SALTS
+    offset = 1
     for array in observations_in(data):
         words = _words(array)
         places = (offset + np.arange(len(words))).astype(np.uint32)
         mixed = _mix(words ^ _mix(places * _SALTS[:, None]))
-        key, offset = key + mixed.sum(1, dtype=np.uint32), offset + len(words)
+        key = key + mixed.sum(1, dtype=np.uint32)
+        offset = offset + len(words)
     return key
 
 
 def _words(array: Array) -> Array:
-    xp = namespace(array)
     flat = xp.ravel(xp.asarray(array, widest_float()))
     flat = xp.where(flat == 0, 0, flat)  # whatever its sign
-    if xp is np:
+    if not is_traced(flat):
         return flat.view(np.uint32)
     return lax.bitcast_convert_type(lax.stop_gradient(flat), np.uint32).reshape(-1)
 

@@ -14,10 +14,10 @@ from typing import Any
 
 import jax
 
-from gofjax.batch import resources
-from gofjax.batch.kernel import Outcome
 from gofjax.batch.runner import Runner
-from gofjax.core.status import warn
+from gofjax.engine.backends.job import Outcome
+from gofjax.engine.base.machine import thread_count
+from gofjax.engine.base.warning import warn
 
 Span = tuple[int, int]
 Finished = Iterator[tuple[Span, Outcome]]
@@ -40,7 +40,8 @@ _LARGE_GRAPH = "distributed.admin.large-graph-warning-threshold"
 
 
 def on_threads(work: Work, spans: Iterable[Span], threads: int) -> Finished:
-    pool, abandoned = ThreadPoolExecutor(threads, thread_name_prefix="gofjax"), threading.Event()
+    pool = ThreadPoolExecutor(threads, thread_name_prefix="gofjax")
+    abandoned = threading.Event()
     try:
         yield from _in_order(
             lambda span: pool.submit(work, *span, abandoned), spans, lambda: 4 * threads
@@ -54,7 +55,7 @@ def worker_count(executor: Any) -> int:
     """How many tasks it can run at once, just now."""
     if _is_dask(executor):
         return sum(executor.nthreads().values())
-    return getattr(executor, "_max_workers", None) or resources.thread_count()
+    return getattr(executor, "_max_workers", None) or thread_count()
 
 
 def is_running(executor: Any) -> bool:
@@ -77,7 +78,8 @@ def on_executor(
     """`arguments` make a `Runner` on each worker. They travel once; tasks carry a token."""
     import cloudpickle
 
-    token, workers = uuid.uuid4().hex, worker_count(executor)
+    token = uuid.uuid4().hex
+    workers = worker_count(executor)
     try:
         payload = cloudpickle.dumps(arguments)
     except Exception as error:
@@ -133,15 +135,20 @@ class _ClusterWatch:
     """How many tasks to keep on a cluster as its workers come and go."""
 
     def __init__(self, client: Any) -> None:
-        self._client, self._threads, self._warned = client, 0, False
-        self._looked, self._last_staffed = -math.inf, time.monotonic()
+        self._client = client
+        self._threads = 0
+        self._warned = False
+        self._looked = -math.inf
+        self._last_staffed = time.monotonic()
 
     def __call__(self) -> int:
         now = time.monotonic()
         if now - self._looked >= _SECONDS_BETWEEN_LOOKS:
-            self._looked, self._threads = now, worker_count(self._client)
+            self._looked = now
+            self._threads = worker_count(self._client)
         if self._threads:
-            self._last_staffed, self._warned = now, False
+            self._last_staffed = now
+            self._warned = False
         elif now - self._last_staffed > SECONDS_WITHOUT_WORKERS and not self._warned:
             self._warned = True
             warn(

@@ -6,16 +6,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from gofjax.batch.kernel import Job
-from gofjax.core.parameters import Space
-from gofjax.core.records import Array, record
-from gofjax.core.result import Stored
-from gofjax.core.tracing import Program
-from gofjax.likelihoods.model import Model
+from gofjax.batch.provenance import Stated, observations_in
+from gofjax.engine.backends.job import Job
+from gofjax.engine.base.records import Array, record
+from gofjax.engine.graph.description import described
+from gofjax.engine.snapshots.program import Program
+from gofjax.results.result import Stored
 
 # Raise this whenever the operations or the leaves of any job change. Runs from before are then
 # known by their results, and not refused.
-SCHEME = 8
+SCHEME = 9
 # By a float's bytes. Numbers from a fit may differ this much from one machine to another.
 _NEARLY = {8: 1e-7, 4: 1e-4}
 # In float64, those from a converged fit usually agree to this.
@@ -43,14 +43,16 @@ class Origin(Stored):
         arrays: list[np.ndarray] = []
         _gather(job, False, programs, arrays)
         descriptions = [program.code.description for program in programs]
-        operations = repr([(own.text, own.sizes) for own in descriptions])
+        operations = described([(own.text, own.sizes) for own in descriptions]).digest
         numbers = [number for own in descriptions for number in own.numbers]
         numbers += [total for array in arrays for total in _sums(array)]
         narrowest = min((a.itemsize for a in arrays if a.dtype.kind == "f"), default=8)
         calls_back = any(callable(own) for one in programs for own in one.code.findings.opaque)
         return Origin(
-            _digest(*(np.ascontiguousarray(array, "<f8").tobytes() for array in job.inputs())),
-            _digest(operations.encode(), repr([a.shape for a in arrays]).encode()),
+            _digest(
+                *(np.ascontiguousarray(array, "<f8").tobytes() for array in observations_in(job))
+            ),
+            _digest(operations.encode(), described([a.shape for a in arrays]).digest.encode()),
             np.array(numbers, float),
             np.array(_NEARLY[max(narrowest, 4)]),
             _digest(f"{jax.__version__} {SCHEME}".encode()) * np.uint8(not calls_back),
@@ -104,16 +106,12 @@ class Origin(Stored):
 
 def _gather(tree: Any, stated: bool, programs: list[Program], arrays: list[np.ndarray]) -> None:
     """Collect what the user `stated`. Floats elsewhere are estimates, and follow from that."""
-    kinds = (Program, Space) if stated else (Program, Space, Model)
-    for node in jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, kinds)):
+    for node in jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, Program | Stated)):
         if isinstance(node, Program):
             programs.append(node)
             arrays += map(np.asarray, node.constants)
-        elif isinstance(node, Space):
-            held = node.values[np.array(node.held, int)]
-            arrays += map(np.asarray, (node.lower, node.upper, held))
-        elif isinstance(node, Model):
-            _gather(node, True, programs, arrays)
+        elif isinstance(node, Stated):
+            _gather(node.stated(), True, programs, arrays)
         elif (array := np.asarray(node)).dtype.kind in ("biuf" if stated else "biu"):
             arrays.append(array)
 
@@ -121,7 +119,8 @@ def _gather(tree: Any, stated: bool, programs: list[Program], arrays: list[np.nd
 def _sums(array: np.ndarray) -> list[float]:
     """Sums that a change or a move of any entry alters, and in which nothing cancels."""
     flat = np.ravel(array.real + array.imag if array.dtype.kind == "c" else array).astype(float)
-    uneven, finite = 1.5 + np.cos(2.4 * np.arange(len(flat))), np.isfinite(flat)
+    uneven = 1.5 + np.cos(2.4 * np.arange(len(flat)))
+    finite = np.isfinite(flat)
     flat = np.where(finite, flat, 0) / max(4 * len(flat), 1)
     return [uneven @ part for part in (np.maximum(flat, 0), np.maximum(-flat, 0), ~finite)]
 

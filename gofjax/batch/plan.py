@@ -11,10 +11,11 @@ import numpy as np
 from gofjax.batch import store
 from gofjax.batch.default_key import key_for
 from gofjax.batch.executors import is_running
-from gofjax.core.compilation import compiled
-from gofjax.core.inputs import as_count, as_key, join, typed_key
-from gofjax.core.records import Array, PyTree
-from gofjax.core.shell import inspects
+from gofjax.engine.base.keys import as_key, typed_key
+from gofjax.engine.base.records import Array, PyTree
+from gofjax.engine.base.shell import inspects
+from gofjax.engine.compilation import compiled
+from gofjax.inputs.arrays import as_count, join
 
 _SEEDS = {"seed", "rng", "random_state"}
 
@@ -105,17 +106,18 @@ def for_step(options: RunOptions, name: str | None = None) -> RunOptions:
 
 
 @dataclasses.dataclass(frozen=True)
-class Venue:
+class RunSite:
     """Where a result was run, for later steps to run there too. It is no part of the result."""
 
     options: RunOptions = dataclasses.field(default_factory=RunOptions, compare=False)
 
-    def still_open(self) -> RunOptions:
+    def usable_options(self) -> RunOptions:
         """The options, less an executor that has been shut down or a folder that has gone."""
-        executor, folder = self.options.get("executor"), self.options.get("checkpoint")
+        executor = self.options.get("executor")
+        folder = self.options.get("checkpoint")
         usable = folder is not None and os.access(folder, os.W_OK)
         executor = executor if executor is not None and is_running(executor) else None
         return self.options | {"executor": executor, "checkpoint": folder if usable else None}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Venue, ()
+        return RunSite, ()

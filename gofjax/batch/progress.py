@@ -11,7 +11,9 @@ class Progress:
     """Counts finished replicates."""
 
     def __init__(self, total: int, label: str) -> None:
-        self._total, self._label, self._done = total, label, 0
+        self._total = total
+        self._label = label
+        self._done = 0
         self._began = time.monotonic()
         self._bar: Any = None
         self._watched = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())

@@ -1,36 +1,32 @@
 """`replicate`, which all batched work goes through."""
 
+import math
 import threading
 from collections.abc import Iterator
 
 import jax
 import numpy as np
 
-from gofjax.batch import executors, resources
+from gofjax.batch import executors
 from gofjax.batch.checkpoint import Checkpoint
 from gofjax.batch.executors import Finished, Span
-from gofjax.batch.kernel import Job, Outcome, run_traced
 from gofjax.batch.plan import Plan
 from gofjax.batch.progress import Progress
-from gofjax.batch.reduction import Reduction
 from gofjax.batch.runner import Runner
-from gofjax.core.inputs import as_key
-from gofjax.core.memory import require_room
-from gofjax.core.records import is_traced, under_transform, widest_float
+from gofjax.batch.under_jit import run_traced
+from gofjax.engine.backends.interface import Schedule
+from gofjax.engine.backends.job import Job, Outcome, Reduction
+from gofjax.engine.backends.xla.pools import lane_count
+from gofjax.engine.base.arrays import is_traced, under_transform
+from gofjax.engine.base.keys import as_key
+from gofjax.engine.base.records import replace
+from gofjax.inputs.memory import require_room
 
 MOST_REPLICATES = 2**31 - 1
 # Each worker gets several spans, so that none is left waiting for another's last.
 _SPANS_PER_WORKER = 6
 # A task for a remote worker is up to this many calls of the kernel, to outweigh its round trip.
 _CALLS_PER_TASK = 8
-# With NumPy, spans are long, since each ends in a careful pass that waits for its slowest lane.
-_HOST_CHUNKS_PER_SPAN = 16
-# Its threads all need Python's lock between one call and the next.
-_HOST_THREADS = 4
-# A compiled careful pass does not, so it is worth a thread for so many replicates.
-_RETRIED_TOGETHER = 128
-# Several devices, or an accelerator, need only so many threads to keep them fed.
-_FEEDERS = 3
 
 
 def replicate(job: Job, count: int, plan: Plan, label: str = "replicates") -> Outcome:
@@ -39,11 +35,13 @@ def replicate(job: Job, count: int, plan: Plan, label: str = "replicates") -> Ou
     if run.traced:
         return next(iter(run))[1]
     require_room(
-        count * run.runner.row_bytes,
+        count * run.runner.workload.row_bytes,
         f"The results of {count:,} {label}",
         "Ask for fewer, keep less of each (statistic=), or run ranges of them in turn (first=).",
     )
-    results = jax.tree.map(lambda row: np.empty((count, *row.shape), row.dtype), run.runner.row)
+    results = jax.tree.map(
+        lambda row: np.empty((count, *row.shape), row.dtype), run.runner.workload.row
+    )
     run.fill(results)
     return results
 
@@ -72,7 +70,10 @@ class Run:
             raise ValueError(
                 f"first= picks a range of random replicates, so it does not apply to {label}."
             )
-        self._job, self._count, self._plan, self._label = job, count, plan, label
+        self._job = job
+        self._count = count
+        self._plan = plan
+        self._label = label
         self._words = as_key(plan.key)
         self._reduction = reduction if plan.checkpoint is None else None  # which keeps every row
         self.traced = is_traced(job, self._words) or under_transform()
@@ -86,7 +87,8 @@ class Run:
 
     def fill(self, results: Outcome) -> None:
         """Run them all, into these arrays. Each thread copies its own, since a GPU outruns one."""
-        first, copied = int(self._plan.first), set()
+        first = int(self._plan.first)
+        copied = set()
 
         def copy(start: int, stop: int, outcome: Outcome) -> None:
             for whole, part in zip(jax.tree.leaves(results), jax.tree.leaves(outcome), strict=True):
@@ -106,10 +108,11 @@ class Run:
             self._work = self.runner
 
     def __iter__(self) -> Finished:
-        first, count = int(self._plan.first), self._count
+        first = int(self._plan.first)
+        count = self._count
         if self.traced:
             device = jax.local_devices()[0]
-            lanes = self._plan.batch or resources.lane_count(self._job.size, count, device)
+            lanes = self._plan.batch or lane_count(self._job.size, count, device)
             indices = np.arange(first, first + count, dtype=np.int32)
             lanes = min(int(lanes), count)
             yield (0, count), run_traced(self._job, self._words, indices, lanes=lanes)
@@ -126,7 +129,8 @@ class Run:
         if self._plan.checkpoint is None:
             yield from self._computed([(start, stop)])
             return
-        checkpoint, gaps = Checkpoint(self._plan, self._job, self.runner, stop), []
+        checkpoint = Checkpoint(self._plan, self._job, self.runner, stop)
+        gaps = []
         for span, outcome in checkpoint.stored(start, stop):
             gaps.append((start, span[0]))
             start = span[1]
@@ -139,30 +143,24 @@ class Run:
             checkpoint.flush()
 
     def _computed(self, gaps: list[Span]) -> Finished:
-        runner, executor = self.runner, self._plan.executor
-        if executor is not None:
-            busy = executors.worker_count(executor) * _SPANS_PER_WORKER
-            tasks, kernels = max(busy, executors.least_tasks(executor)), runner.kernels
-            spans = self._spans(gaps, tasks, kernels.grain, _CALLS_PER_TASK * kernels.capacity)
-            job, words = jax.device_get(self._job), np.asarray(self._words)
-            arguments = (job, words, self._count, self._plan.batch, self._reduction)
-            return executors.on_executor(executor, arguments, widest_float() == np.float64, spans)
-        if lanes := runner.host_lanes:
-            lanes_each = _RETRIED_TOGETHER if runner.retries_compiled else lanes
-            threads = min(resources.thread_count(), _HOST_THREADS, -(-self._count // lanes_each))
-            spans = self._spans(gaps, threads, 1, lanes * _HOST_CHUNKS_PER_SPAN)
-            return executors.on_threads(self._work, spans, threads)
-        kernels = runner.kernels
-        alone = kernels.platform == "cpu" and len(kernels.devices) == 1
-        threads = resources.thread_count() if alone else _FEEDERS
-        rounds = _SPANS_PER_WORKER
-        if self._plan.checkpoint is None:  # each span ends with some lanes idle
-            rounds = min(rounds, -(-self._count // (threads * kernels.capacity // 2 + 1)))
-        grain = kernels.grain if alone else kernels.capacity
-        spans = self._spans(gaps, threads * rounds, grain, kernels.capacity)
-        return executors.on_threads(self._work, spans, threads)
+        executor = self._plan.executor
+        checkpointed = self._plan.checkpoint is not None
+        if executor is None:
+            schedule = self.runner.preferred.schedule(checkpointed)
+            return executors.on_threads(self._work, self._spans(gaps, schedule), schedule.threads)
 
-    def _spans(self, gaps: list[Span], wanted: int, grain: int, longest: int) -> Iterator[Span]:
-        length = min(grain * -(-self._count // (grain * wanted)), longest)
+        local = self.runner.last_resort.schedule(checkpointed)
+        busy = executors.worker_count(executor) * _SPANS_PER_WORKER
+        tasks = max(busy, executors.least_tasks(executor))
+        remote = replace(local, spans=tasks, longest=_CALLS_PER_TASK * local.longest)
+        job = jax.device_get(self._job)
+        arguments = (job, np.asarray(self._words), self._count, self._plan.batch, self._reduction)
+        x64 = self.runner.workload.x64
+        return executors.on_executor(executor, arguments, x64, self._spans(gaps, remote))
+
+    def _spans(self, gaps: list[Span], schedule: Schedule) -> Iterator[Span]:
+        grains = math.ceil(self._count / (schedule.grain * schedule.spans))
+        length = min(schedule.grain * grains, schedule.longest)
         for start, stop in gaps:
-            yield from ((first, min(first + length, stop)) for first in range(start, stop, length))
+            for first in range(start, stop, length):
+                yield first, min(first + length, stop)

@@ -2,17 +2,19 @@
 
 import contextlib
 import threading
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
 
-from gofjax.batch.compiled_pass import Indices, Kernels
-from gofjax.batch.host_pass import HostPass, is_outgrown
-from gofjax.batch.kernel import Job, Outcome
-from gofjax.batch.reduction import Reduction
-from gofjax.core.records import Array, widest_float
+from gofjax.engine.backends.interface import Backend, Batch, Declined, Indices
+from gofjax.engine.backends.job import Job, Outcome, Reduction
+from gofjax.engine.backends.workload import Workload
+from gofjax.engine.base.records import Array
+from gofjax.engine.choice import backends
+
+T = TypeVar("T")
 
 
 class Totals(NamedTuple):
@@ -24,7 +26,7 @@ class Totals(NamedTuple):
 class Runner:
     """A job, ready to run any range of its `count` replicates from any thread.
 
-    Each pass is made with NumPy if that looks quicker than compiling it.
+    Each pass goes to the first back end that does not decline it.
     """
 
     def __init__(
@@ -35,83 +37,66 @@ class Runner:
         batch: int | None,
         reduction: Reduction | None = None,
     ) -> None:
+        self.workload = Workload(job, words, count, batch)
         self._reduction = reduction
-        self._job, self._count, self._run = job, count, (job, words, count, batch)
-        self._x64 = widest_float() == np.float64
-        self._device = getattr(jax.config, "jax_default_device", None)
-        self._lock = threading.Lock()
-        self._kernels: Kernels | None = None
-        self._on_host = {False: HostPass(job, words, count, batch, False)}
-        # The shapes and types of one replicate's outcome.
-        self.row = self._on_host[False].interpretation.results
-        self.row_bytes = sum(r.size * r.dtype.itemsize for r in jax.tree.leaves(self.row))
+        self._backends = backends()
+        self._batches: dict[Backend, Batch] = {}
 
     @property
-    def host_lanes(self) -> int | None:
-        """How many replicates NumPy takes at once, or None if the run is compiled."""
-        quick = self._on_host[False]
-        return quick.lanes if quick.in_use else None
+    def preferred(self) -> Batch:
+        """The one that expects to run the quick pass."""
+        return next(batch for batch in map(self._batch, self._backends) if batch.accepted)
 
     @property
-    def retries_compiled(self) -> bool:
-        """Whether an earlier run like this one had enough failures to compile its careful pass."""
-        return is_outgrown(*self._run[:2], True)
-
-    @property
-    def kernels(self) -> Kernels:
-        if self._kernels is None:
-            with self._as_at_the_start():
-                self._kernels = self._kernels or Kernels(*self._run, self.row_bytes)
-        return self._kernels
+    def last_resort(self) -> Batch:
+        """The one that never declines, and that long runs end on."""
+        return self._batch(self._backends[-1])
 
     def __call__(self, start: int, stop: int, abandoned: threading.Event | None = None) -> Any:
         """The span's `Outcome`, or its `Totals`."""
-        span, reduction = range(start, stop), self._reduction
+        span = range(start, stop)
+        reduction = self._reduction
         if reduction is None or start < reduction.first:
             return self.at(span, abandoned)
-        if self.host_lanes:
-            return Totals(np.asarray(reduction(*self.at(span, abandoned))))
-        with jax.enable_x64(self._x64):
-            counts, failed = self.kernels.reduced(span, reduction, abandoned)
-        if self._job.retries and len(failed):
-            share = len(span) / self._count
-            counts = counts + reduction(*self._pass(_picked(span, failed), share, True, abandoned))
+        share = len(span) / self.workload.count
+        counts, failed = self._offer(lambda batch: batch.count(span, reduction, share, abandoned))
+        if self.workload.job.retries and len(failed):
+            counts = counts + reduction(*self._retry(span, failed, abandoned))
         return Totals(counts)
 
     def at(self, indices: Indices, abandoned: threading.Event | None = None) -> Outcome:
-        share = len(indices) / self._count
-        outcome = self._pass(indices, share, False, abandoned)
-        if not self._job.retries or outcome[1].all():
+        """The outcomes of these replicates."""
+        share = len(indices) / self.workload.count
+        outcome = self._offer(lambda batch: batch.run(indices, False, share, abandoned))
+        success = outcome[1]
+        if not self.workload.job.retries or success.all():
             return outcome
-        failed, outcome = np.flatnonzero(~outcome[1]), jax.tree.map(np.array, outcome)
-        again = self._pass(_picked(indices, failed), share, True, abandoned)
+        failed = np.flatnonzero(~success)
+        again = self._retry(indices, failed, abandoned)
+        outcome = jax.tree.map(np.array, outcome)
         for whole, part in zip(jax.tree.leaves(outcome), jax.tree.leaves(again), strict=True):
             whole[failed] = part
         return outcome
 
-    def _pass(
-        self, indices: Indices, share: float, careful: bool, abandoned: threading.Event | None
+    def _retry(
+        self, indices: Indices, places: np.ndarray, abandoned: threading.Event | None
     ) -> Outcome:
-        if careful not in self._on_host:
-            with self._as_at_the_start():
-                if careful not in self._on_host:
-                    self._on_host[careful] = HostPass(*self._run, careful)
-        host = self._on_host[careful]
-        outcome = (
-            host(_picked(indices, np.arange(len(indices))), share, abandoned)
-            if host.in_use
-            else None
-        )
-        return outcome or self.kernels(indices, careful, abandoned)
+        share = len(indices) / self.workload.count
+        if isinstance(indices, range):
+            failed = (indices.start + places).astype(np.int32)
+        else:
+            failed = indices[places]
+        return self._offer(lambda batch: batch.run(failed, True, share, abandoned))
 
-    @contextlib.contextmanager
-    def _as_at_the_start(self) -> Iterator[None]:
-        """These settings can be made for one thread, and this may be another."""
-        with self._lock, jax.enable_x64(self._x64), jax.default_device(self._device):
-            yield
+    def _offer(self, work: Callable[[Batch], T]) -> T:
+        for backend in self._backends[:-1]:
+            with contextlib.suppress(Declined):
+                return work(self._batch(backend))
+        return work(self.last_resort)
 
-
-def _picked(indices: Indices, places: np.ndarray) -> np.ndarray:
-    return (
-        (indices.start + places).astype(np.int32) if isinstance(indices, range) else indices[places]
-    )
+    def _batch(self, backend: Backend) -> Batch:
+        if backend not in self._batches:
+            with self.workload.setting_up():
+                if backend not in self._batches:
+                    self._batches[backend] = backend.batch(self.workload)
+        return self._batches[backend]

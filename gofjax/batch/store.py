@@ -14,7 +14,8 @@ from typing import IO, Any
 
 import numpy as np
 
-FORMAT, VERSION = "gofjax", 3
+FORMAT = "gofjax"
+VERSION = 3
 MANIFEST = "manifest.json"
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from gofjax.cli.session import Session
 from gofjax.cli.table import Table
-from gofjax.core.inputs import join
+from gofjax.inputs.arrays import join
 from gofjax.likelihoods.censored import doubt_about_flags
 
 MOST_LEVELS = 500
@@ -49,7 +49,8 @@ def censored_in(
     if not (name := censored or event):
         return None
     words = np.char.lower(table.labels(name))
-    yes, no = np.isin(words, ["1", "true", "yes"]), np.isin(words, ["0", "false", "no"])
+    yes = np.isin(words, ["1", "true", "yes"])
+    no = np.isin(words, ["0", "false", "no"])
     one, zero = ("a lower limit", "an exact value")[:: 1 if censored else -1]
     table.refuse(~yes & ~no, f"is not 1, true or yes for {one}, or 0, false or no for {zero}", name)
     if censored and (doubt := doubt_about_flags(table.title(name))):

@@ -14,13 +14,13 @@ from gofjax.cli.reading import TOTAL
 from gofjax.cli.regression import regression as regression
 from gofjax.cli.session import Session
 from gofjax.cli.workspace import workspace as workspace
-from gofjax.core.formatting import percent
-from gofjax.core.inputs import join
-from gofjax.core.records import replace
-from gofjax.core.tabular import Tabular
+from gofjax.engine.base.records import replace
 from gofjax.hypotheses import tables
+from gofjax.inputs.arrays import join
 from gofjax.plots import canvas
 from gofjax.plots.dispatch import plot
+from gofjax.results.formatting import percent
+from gofjax.results.tabular import Tabular
 from gofjax.uncertainty.bootstrap import bootstrap_statistic
 
 

@@ -12,14 +12,14 @@ from gofjax.cli.groups import for_each_group
 from gofjax.cli.session import Session
 from gofjax.cli.steps import has_repeats, scales, shown, uncertainty
 from gofjax.cli.table import Table
-from gofjax.core.inputs import join
-from gofjax.core.records import Array, replace
+from gofjax.engine.base.records import Array, replace
 from gofjax.estimation.fitting import curve_fit
 from gofjax.estimation.result import Fit
 from gofjax.estimation.starts import find_start
 from gofjax.hypotheses.composite import lr_test
 from gofjax.hypotheses.gof import gof
 from gofjax.hypotheses.result import TestResult
+from gofjax.inputs.arrays import join
 from gofjax.plots.dispatch import plot
 from gofjax.plots.fits import plot_together
 
@@ -66,7 +66,8 @@ def curve(
         _errors(table, *pair, [*x, y]) for pair in (("--sigma", sigma), ("--sigma-x", sigma_x))
     )
     columns = np.squeeze([table.numbers(name) for name in x], 0 if len(x) == 1 else ())
-    measured, groups = table.numbers(y), levels_in(table, by) if by else None
+    measured = table.numbers(y)
+    groups = levels_in(table, by) if by else None
 
     def f(data: Array, /, **params: Array) -> Array:
         variables = dict(zip(x, [data] if len(x) == 1 else data, strict=True))

@@ -10,13 +10,13 @@ from gofjax.cli.columns import censored_in, counts_in, only_column
 from gofjax.cli.groups import for_each_group
 from gofjax.cli.session import Session
 from gofjax.cli.steps import scales, shown, uncertainty
-from gofjax.core.inputs import join
 from gofjax.distributions import catalogue
 from gofjax.distributions.family import Family
 from gofjax.estimation.fitting import fit_distribution
 from gofjax.estimation.result import Fit
 from gofjax.hypotheses.comparison import compare_families
 from gofjax.hypotheses.gof import gof
+from gofjax.inputs.arrays import join
 from gofjax.likelihoods.capabilities.drawing import Drawing
 from gofjax.likelihoods.capabilities.support import edge_parameters
 from gofjax.plots import canvas
@@ -122,10 +122,12 @@ def _fit_group(
     """The family with the least AIC in these rows, and its test of fit."""
     own = {name: values[rows] for name, values in columns.items() if values is not None}
     if len(families) == 1:
-        fit, figures = fit_distribution(families[0], x[rows], fixed=fix, **own), {}
+        fit = fit_distribution(families[0], x[rows], fixed=fix, **own)
+        figures = {}
     else:
         ranked = compare_families(families, x[rows], fixed=fix, tested=0, **own)
-        fit, figures = ranked.best, {"family": ranked["family"][0], "aic": ranked.best.aic}
+        fit = ranked.best
+        figures = {"family": ranked["family"][0], "aic": ranked.best.aic}
     testable = fit.problem.offers(Drawing) or own.keys() & {"event_weights", "censored"} == {
         "event_weights"
     }

@@ -11,9 +11,10 @@ from typing import Any
 import jax.numpy as jnp
 from jax.scipy import special
 
-from gofjax.core.records import Array
+from gofjax.engine.base.records import Array
 
-LONGEST, DEEPEST = 1000, 60
+LONGEST = 1000
+DEEPEST = 60
 
 FUNCTIONS: dict[str, Callable[..., Array]] = {
     name: getattr(jnp, name)
@@ -101,13 +102,15 @@ def _build(
             names[name := atom(node)] = None
             return lambda values: values[name]
         case ast.UnaryOp(op=ast.USub() | ast.UAdd()):
-            operand, sign = inner(node.operand), -1 if isinstance(node.op, ast.USub) else 1
+            operand = inner(node.operand)
+            sign = -1 if isinstance(node.op, ast.USub) else 1
             return lambda values: sign * operand(values)
         case ast.BinOp(op=ast.Pow(), right=ast.Name() as power) if atom(power) in (2.0, 3.0, 4.0):
             base = inner(node.left)
             return lambda values: base(values) ** int(atom(power))
         case ast.BinOp() if type(node.op) in _OPERATORS:
-            left, right = inner(node.left), inner(node.right)
+            left = inner(node.left)
+            right = inner(node.right)
             return lambda values: _OPERATORS[type(node.op)](left(values), right(values))
         case ast.Call(func=ast.Name() as called, keywords=[]):
             function = atom(called)

@@ -60,7 +60,10 @@ def parse(text: str) -> Formula:
             'The formula must be like "y ~ x + group", in at most '
             f"{expressions.LONGEST:,} characters."
         )
-    formula, at, depth, growth = Formula("", [], [], {}), 0, 0, 0
+    formula = Formula("", [], [], {})
+    at = 0
+    depth = 0
+    growth = 0
     while at < len(text):
         piece = _PIECE.match(text, at)
         assert piece is not None
@@ -87,11 +90,13 @@ def parse(text: str) -> Formula:
 
 def _factor(formula: Formula, text: str, piece: re.Match[str]) -> tuple[str, int]:
     """Record the factor that starts at `piece`. Returns its column's name, and where it ends."""
-    name, end = piece["name"].strip("`"), piece.end()
+    name = piece["name"].strip("`")
+    end = piece.end()
     if piece["call"]:
         depth = 1
         while depth and end < len(text):
-            depth, end = depth + {"(": 1, ")": -1}.get(text[end], 0), end + 1
+            depth = depth + {"(": 1, ")": -1}.get(text[end], 0)
+            end = end + 1
         inside = text[piece.end() : end - 1].strip()
         if name == "C" and re.fullmatch(_NAME, inside) and not depth:
             formula.factors.append(inside.strip("`"))

@@ -9,9 +9,9 @@ from gofjax.cli.columns import levels_in
 from gofjax.cli.session import FitFailed, Session
 from gofjax.cli.steps import uncertainty
 from gofjax.cli.table import Table
-from gofjax.core.inputs import join
-from gofjax.core.tabular import Tabular, columns_of
 from gofjax.estimation.result import Fit
+from gofjax.inputs.arrays import join
+from gofjax.results.tabular import Tabular, columns_of
 
 
 def for_each_group(
@@ -27,8 +27,11 @@ def for_each_group(
     `fit_one` gives the fit to some rows, and any figures for its row. A group that fails does not
     stop the others.
     """
-    labels, name = levels_in(table, by), table.title(by)
-    fits, rows, notes = {}, [], []
+    labels = levels_in(table, by)
+    name = table.title(by)
+    fits = {}
+    rows = []
+    notes = []
     for label in dict.fromkeys(labels.tolist()):
         own = labels == label
         figures: dict[str, Any] = {}

@@ -15,7 +15,7 @@ from bs4 import UnicodeDammit
 from gofjax.cli import numbers
 from gofjax.cli.splitting import TEXT, padded_frame, refuse_open_quotes, split
 from gofjax.cli.table import Table, matches
-from gofjax.core.inputs import join
+from gofjax.inputs.arrays import join
 
 LARGEST_FILE = 2**30
 # The header must be among this many first rows.
@@ -26,7 +26,8 @@ _NO_SEPARATOR = "\x1f"
 _COMMENT = ("#", "//", "%")
 TOTAL = re.compile(r"(grand |sub)?(totals?|sum|mean|average)\s*:?$", re.IGNORECASE)
 # A summary is looked for in so many last rows. Fewer than the second may add up by chance.
-_FOOT, _FEWEST_SUMMED = 6, 3
+_FOOT = 6
+_FEWEST_SUMMED = 3
 
 Notify = Callable[[str], None]
 
@@ -50,7 +51,8 @@ def read_table(
         raise ValueError(f"{path} is an old or a locked Excel file. Save it as .xlsx or CSV.")
     elif content.startswith(b"PK\x03\x04"):
         grid = _sheet(content, path, wanted, sheet)
-        cells, exact = _as_text(grid), grid.map(_is_number)
+        cells = _as_text(grid)
+        exact = grid.map(_is_number)
     else:
         content = content if content.isascii() else _as_utf8(content)
         if not content or content.isspace() or b"\0" in content:
@@ -123,7 +125,8 @@ def _is_number(cell: Any) -> bool:
 
 def _of_frame(frame: Any) -> tuple[Any, Any]:
     """Its titles and its rows as text, and which cells were numbers."""
-    cells, exact = {}, {}
+    cells = {}
+    exact = {}
     for i, (title, column) in enumerate(frame.items()):
         exact[i] = np.append(
             False,
@@ -149,7 +152,8 @@ def _separator(content: bytes, wanted: Sequence[str]) -> str:
             cells = _as_text(split(top, separator))
         except ValueError:
             return False, False, 0.0
-        named, (start, first) = _named_header(cells, wanted) is not None, _locate(cells, wanted)
+        named = _named_header(cells, wanted) is not None
+        start, first = _locate(cells, wanted)
         rows = cells.iloc[first:]
         rows = rows[(rows != "").any(axis=1) & ~_is_comment(rows[0])]
         width = _width(cells.iloc[first if start is None else start]) if len(rows) else 0

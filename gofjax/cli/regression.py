@@ -13,8 +13,6 @@ from gofjax.cli.columns import MOST_LEVELS, censored_in, counts_in
 from gofjax.cli.session import Session
 from gofjax.cli.steps import has_repeats, require_success, shown, uncertainty
 from gofjax.cli.table import Table
-from gofjax.core.inputs import join
-from gofjax.core.tabular import Tabular
 from gofjax.estimation.glm import glm
 from gofjax.estimation.regression import ols
 from gofjax.estimation.result import Fit
@@ -25,9 +23,11 @@ from gofjax.hypotheses.coefficients import kinds_of_ratio
 from gofjax.hypotheses.coefficients import regression as regression_table
 from gofjax.hypotheses.gof import gof
 from gofjax.hypotheses.of_regression import NOTHING_TO_TEST
+from gofjax.inputs.arrays import join
 from gofjax.likelihoods.linear import BINARY
 from gofjax.plots.fits import plot_fit
 from gofjax.plots.regression import plot_diagnostics
+from gofjax.results.tabular import Tabular
 
 # The library's words for what the command spells otherwise.
 _AS_OPTIONS = {
@@ -66,7 +66,8 @@ def regression(
         raise ValueError(
             f"{join(f'--{name}' for name in given)} needs a --family, such as poisson."
         )
-    parsed, others = formulas.parse(formula), dict(map(_other_formula, also))
+    parsed = formulas.parse(formula)
+    others = dict(map(_other_formula, also))
     needs = [name for own in (parsed, *others.values()) for name in own.needs]
     factors = [name for own in (parsed, *others.values()) for name in own.factors]
     table = session.read(*needs, weights, *named.values(), labels=factors)
@@ -86,7 +87,8 @@ def regression(
         require_success(fit)
     if not fit.success:
         shown(session, fit)
-    plain, fit = fit, with_robust_errors(fit) if robust else fit
+    plain = fit
+    fit = with_robust_errors(fit) if robust else fit
     summary = regression_table(fit, ratios=bool(family and kinds_of_ratio(fit)))
     title = f"{summary.title.partition(' of ')[0]} of {formula}" + ", with robust errors" * robust
     summary = dataclasses.replace(summary, title=title, notes=tuple(map(_spelled, summary.notes)))

@@ -11,12 +11,13 @@ from typing import Any
 
 from gofjax.cli.reading import read_table
 from gofjax.cli.table import Table
-from gofjax.core import export
-from gofjax.core.inputs import join
-from gofjax.core.report import printable
-from gofjax.core.status import GofjaxWarning
+from gofjax.engine.base.warning import GofjaxWarning
+from gofjax.inputs.arrays import join
+from gofjax.results import export
+from gofjax.results.report import printable
 
-BAD_INPUT, FAILED_FIT = 2, 3
+BAD_INPUT = 2
+FAILED_FIT = 3
 
 
 class FitFailed(Exception):
@@ -82,7 +83,8 @@ class Session:
 
 def run(command: Callable[..., None], common: dict[str, Any], options: dict[str, Any]) -> int:
     """Run a subcommand, and return its exit code."""
-    session, code = Session(**common), 0
+    session = Session(**common)
+    code = 0
     try:
         session.protect([session.file])
         # The printouts say it all.

@@ -22,7 +22,8 @@ _STRAY_QUOTE = "The file cannot be split into cells ({}). Look for a stray quota
 
 def split(content: bytes, separator: str) -> Any:
     """UTF-8 with "\\n" between lines, as a DataFrame of text. Short rows are made up with ""."""
-    content, odd = _tidied(content, separator), {}
+    content = _tidied(content, separator)
+    odd = {}
     top = [len(row) for row in _rows(content[: 2**16].decode(errors="ignore"), separator) if row]
     names = list(map(str, range(_checked(np.bincount(top or [1]).argmax()))))
 

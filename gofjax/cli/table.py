@@ -11,7 +11,7 @@ import numpy as np
 
 from gofjax.cli import numbers
 from gofjax.cli.numbers import MISSING, MISSING_LABEL, SHEET_ERROR
-from gofjax.core.inputs import join
+from gofjax.inputs.arrays import join
 
 _SAMPLE = 1000
 _PLACES = re.compile(r"(rows? \d[\d, ]*(?:and \d+(?: more)?)?) \(counting from 0\)")
@@ -68,7 +68,8 @@ class Table:
         )
 
     def numbers(self, name: str) -> np.ndarray:
-        cells, exact = self._present(name), self.exact[self._place(name)].to_numpy()
+        cells = self._present(name)
+        exact = self.exact[self._place(name)].to_numpy()
         point = numbers.read_as(cells, ".")
         # If all can be read so, one cell that has no other reading settles it.
         seen = (
@@ -94,7 +95,8 @@ class Table:
 
     def labels(self, name: str) -> np.ndarray:
         if numbers.look_numeric(self._column(name)).all():
-            values, cells = self.numbers(name), self._column(name)
+            values = self.numbers(name)
+            cells = self._column(name)
             long = cells.str.fullmatch(r"\d{16,}").to_numpy(bool)  # more digits than a float has
             labels = np.where(long, cells.to_numpy(str), [f"{value:.15g}" for value in values])
             spelled = cells.str.replace(r"[.,]0+$", "", regex=True)[~self.exact[self._place(name)]]

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 import jax.numpy as jnp
 
-from gofjax.core.records import Array, Number, record, static
 from gofjax.distributions.family import Family, Limits, Params, Settle
-from gofjax.numerics.elementary import both_tails, log
+from gofjax.engine.backends.xla.vector_math import log
+from gofjax.engine.base.records import Array, Number, record, static
+from gofjax.numerics.elementary import both_tails
 from gofjax.numerics.special import Tails
 
 
@@ -60,7 +61,9 @@ class Bernstein(Family):
         return [*weights, left]
 
     def _sum(self, coefficients: Sequence[Number], x: Array) -> Array:
-        width, n = self.high - self.low, len(coefficients) - 1
-        t, rest = (x - self.low) / width, (self.high - x) / width
+        width = self.high - self.low
+        n = len(coefficients) - 1
+        t = (x - self.low) / width
+        rest = (self.high - x) / width
         terms = (c * (math.comb(n, k) * t**k * rest ** (n - k)) for k, c in enumerate(coefficients))
         return sum(terms, jnp.zeros_like(t))

@@ -5,8 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from gofjax.core.inputs import as_count
-from gofjax.core.shell import holds
 from gofjax.distributions import (
     discrete,
     extremes,
@@ -23,6 +21,8 @@ from gofjax.distributions.family import Family
 from gofjax.distributions.frozen import Distribution
 from gofjax.distributions.inflated import ZeroInflated
 from gofjax.distributions.mixture import Mixture
+from gofjax.engine.base.shell import holds
+from gofjax.inputs.arrays import as_count
 
 FAMILIES: dict[str, Family] = {
     family.name: family
@@ -106,7 +106,8 @@ def distribution(name: str, given: Any) -> Distribution:
 def truncated(inner: Any, low: float | None = None, high: float | None = None) -> Family:
     """A family restricted to low ≤ X ≤ high."""
     inner = family(inner)
-    low, high = -math.inf if low is None else float(low), math.inf if high is None else float(high)
+    low = -math.inf if low is None else float(low)
+    high = math.inf if high is None else float(high)
     if not low < high:
         raise ValueError(f"low must be below high; got {low:g} and {high:g}.")
     if inner.discrete:

@@ -8,10 +8,11 @@ import numpy as np
 from jax import lax
 from jax.scipy.special import ndtri
 
-from gofjax.core.records import Array, Number, record, static
 from gofjax.distributions.family import ANY, POSITIVE, Family, Limits, Params, Settle
+from gofjax.engine.backends.xla.vector_math import log
+from gofjax.engine.base.records import Array, Number, record, static
 from gofjax.numerics import special, weighted
-from gofjax.numerics.elementary import both_tails, log, log1p
+from gofjax.numerics.elementary import both_tails, log1p
 from gofjax.numerics.special import Tails
 
 _ROOT_2PI = math.sqrt(2 * math.pi)
@@ -54,8 +55,10 @@ class _Tailed(NamedTuple):
         return _core(self.alpha) + jnp.exp(self._log_tail)
 
     def split(self, d: Array) -> tuple[Array, Array]:
-        inside, fall = d < self.alpha, -(self.n - 1) * self._log_way(d)
-        near, tail = jnp.where(inside, d, self.alpha), jnp.exp(self._log_tail)
+        inside = d < self.alpha
+        fall = -(self.n - 1) * self._log_way(d)
+        near = jnp.where(inside, d, self.alpha)
+        tail = jnp.exp(self._log_tail)
         core = _ROOT_2PI * (_upper(near) - _upper(self.alpha))
         beyond = jnp.where(inside, log(jnp.where(inside, tail + core, 1)), self._log_tail + fall)
         return beyond, _core(near) - tail * jnp.expm1(fall)
@@ -106,16 +109,16 @@ class CrystalBall(Family):
         return {k + side: v for side in self._suffixes for k, v in (("alpha", 1.5), ("n", 4.0))}
 
     def density(self, x: Array, p: Params) -> Array:
-        z, (low, high) = (x - p["loc"]) / p["scale"], self._sides(p)
+        z = (x - p["loc"]) / p["scale"]
+        low, high = self._sides(p)
         heights = jnp.where(z < 0, low.log_height(-z), high.log_height(z))
         return heights - jnp.log(p["scale"] * (low.mass + high.mass))
 
     def tails(self, x: Array, p: Params) -> Tails:
-        z, (low, high) = (x - p["loc"]) / p["scale"], self._sides(p)
-        (below, left), (above, right) = (
-            low.split(jnp.where(z < 0, -z, 0)),
-            high.split(jnp.where(z < 0, 0, z)),
-        )
+        z = (x - p["loc"]) / p["scale"]
+        low, high = self._sides(p)
+        below, left = low.split(jnp.where(z < 0, -z, 0))
+        above, right = high.split(jnp.where(z < 0, 0, z))
         lower = jnp.where(z < 0, below, log(low.mass + right))
         upper = jnp.where(z < 0, log(high.mass + left), above)
         log_mass = jnp.log(low.mass + high.mass)
@@ -125,7 +128,8 @@ class CrystalBall(Family):
         if math.isinf(low) or math.isinf(high):
             return super().log_within(low, high, p)
         ends = np.array([low, high]).reshape(2, *[1] * max(map(jnp.ndim, p.values())))
-        z, (left, right) = (ends.astype(p["loc"].dtype) - p["loc"]) / p["scale"], self._sides(p)
+        z = (ends.astype(p["loc"].dtype) - p["loc"]) / p["scale"]
+        left, right = self._sides(p)
         rising = left.beyond(jnp.where(z < 0, -z, 0))
         falling = right.beyond(jnp.where(z < 0, 0, z))
         mass = (rising[1] - rising[0]) + (falling[0] - falling[1])

@@ -9,15 +9,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.compilation import compiled
-from gofjax.core.inputs import as_floats, join
-from gofjax.core.records import Array, Number, record, replace, static, widest_float
-from gofjax.core.shell import check
-from gofjax.core.signatures import Arguments
-from gofjax.core.tracing import Program, trace
 from gofjax.distributions import quadrature
 from gofjax.distributions.family import ANY, Family, Limits, Params, Settle
 from gofjax.distributions.numerical import from_line, is_open
+from gofjax.engine.base.arrays import widest_float
+from gofjax.engine.base.records import Array, Number, record, replace, static
+from gofjax.engine.base.shell import check
+from gofjax.engine.compilation import compiled
+from gofjax.engine.snapshots.program import Program, trace
+from gofjax.inputs.arrays import as_floats, join
+from gofjax.inputs.signatures import Arguments
 from gofjax.numerics import weighted
 from gofjax.numerics.elementary import both_tails
 from gofjax.numerics.special import Tails
@@ -100,7 +101,8 @@ class CustomFamily(Family):
         return limit
 
     def estimate(self, x: Array, w: Array, settle: Settle) -> Params:
-        start, (least, most) = dict(self.start), weighted.extremes(x, w)
+        start = dict(self.start)
+        least, most = weighted.extremes(x, w)
         margin = (weighted.quantile(x, w, 0.75) - least) / 10
         low, high = self.edges
         if low:  # an edge must start beyond the data

@@ -6,13 +6,14 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.special import xlog1py
 
-from gofjax.core.records import Array, Number, record
 from gofjax.distributions import numerical
 from gofjax.distributions.family import POSITIVE, Family, Moments, Params, Settle
 from gofjax.distributions.positive import OfMean
+from gofjax.engine.backends.xla.vector_math import log
+from gofjax.engine.base.records import Array, Number, record
 from gofjax.numerics import random, samplers, special, weighted
 from gofjax.numerics.counting import half_deviance, log_binomial, log_poisson, log_rising_excess
-from gofjax.numerics.elementary import complement, log, log1p, log1p_ratio
+from gofjax.numerics.elementary import complement, log1p, log1p_ratio
 from gofjax.numerics.special import Tails
 
 
@@ -66,7 +67,8 @@ class Binomial(Counting, OfMean):
         return samplers.binomial(key, p["n"], p["p"], shape)
 
     def shape_moments(self, p: Params) -> Moments:
-        share, variance = p["p"], p["n"] * p["p"] * (1 - p["p"])
+        share = p["p"]
+        variance = p["n"] * p["p"] * (1 - p["p"])
         skewness = (1 - 2 * share) / jnp.sqrt(variance)
         return p["n"] * share, variance, skewness, (1 - 6 * share * (1 - share)) / variance
 
@@ -99,7 +101,8 @@ class Geometric(Counting, OfMean):
         return 1 + jnp.floor(random.exponential(key, shape) / -log1p(-p["p"]))
 
     def shape_moments(self, p: Params) -> Moments:
-        share, rest = p["p"], 1 - p["p"]
+        share = p["p"]
+        rest = 1 - p["p"]
         return 1 / share, rest / share**2, (2 - share) / jnp.sqrt(rest), 6 + share**2 / rest
 
     def from_sufficient(self, means: Params, settle: Settle) -> Params:
@@ -117,12 +120,14 @@ class NegativeBinomial(Counting):
     limits = {"mean": POSITIVE, "dispersion": POSITIVE}
 
     def density(self, x: Array, p: Params) -> Array:
-        mean, extra = p["mean"], p["mean"] * p["dispersion"]
+        mean = p["mean"]
+        extra = p["mean"] * p["dispersion"]
         excess = log_rising_excess(x, p["dispersion"]) - x * log1p(extra)
         return log_poisson(x, mean) + excess + mean * (1 - log1p_ratio(extra))
 
     def tails(self, x: Array, p: Params) -> Tails:
-        mean, dispersion = p["mean"], p["dispersion"]
+        mean = p["mean"]
+        dispersion = p["dispersion"]
         slight = dispersion * (1 + mean + (x - mean) ** 2) < 1e-4
         near = _nearly_poisson_tails(x, mean, jnp.where(slight, dispersion, 0))
         dispersion = jnp.where(slight, 1, dispersion)
@@ -185,7 +190,8 @@ class Zipf(Counting):
         whole = special.log_zeta(p["a"], 1)
         powers = (jnp.where(p["a"] > k + 1, p["a"] - k, 2) for k in (1, 2, 3, 4))
         m, m2, m3, m4 = (jnp.exp(special.log_zeta(power, 1) - whole) for power in powers)
-        variance, third = m2 - m**2, m3 - 3 * m * m2 + 2 * m**3
+        variance = m2 - m**2
+        third = m3 - 3 * m * m2 + 2 * m**3
         fourth = m4 - 4 * m * m3 + 6 * m**2 * m2 - 3 * m**4
         return m, variance, third / variance**1.5, fourth / variance**2 - 3
 
@@ -201,7 +207,8 @@ def _nearly_poisson_tails(k: Array, mean: Array, dispersion: Array) -> Tails:
     lower, upper = Poisson().tails(k, {"rate": mean})
     gap = mean - k
     # Each derivative of the CDF in the mean, times that power of the mean, over P(k).
-    second, third = mean * gap, -mean * (gap**2 - k)
+    second = mean * gap
+    third = -mean * (gap**2 - k)
     fourth = mean * (gap**3 - 3 * gap * k - 2 * k)
     shift = dispersion * second / 2 + dispersion**2 * (third / 3 + fourth / 8)
     here = log_poisson(k, mean)

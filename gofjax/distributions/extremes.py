@@ -9,10 +9,10 @@ import math
 import jax.numpy as jnp
 from jax.scipy.special import gammaln
 
-from gofjax.core.records import Array, Number, record
 from gofjax.distributions import numerical
 from gofjax.distributions.family import ANY, POSITIVE, Family, Limits, Moments, Params, Settle
 from gofjax.distributions.real_line import Gumbel, minus_log
+from gofjax.engine.base.records import Array, Number, record
 from gofjax.numerics import weighted
 from gofjax.numerics.elementary import complement, expm1_ratio, log1p_ratio
 from gofjax.numerics.special import Tails
@@ -115,7 +115,8 @@ class GeneralisedPareto(Stretched):
         return self._stretched(minus_log(above, below), p)
 
     def shape_moments(self, p: Params) -> Moments:
-        s, mean = p["shape"], p["scale"] / (1 - p["shape"])
+        s = p["shape"]
+        mean = p["scale"] / (1 - p["shape"])
         skewness = 2 * (1 + s) * jnp.sqrt(1 - 2 * s) / (1 - 3 * s)
         kurtosis = 3 * (1 - 2 * s) * (2 * s**2 + s + 3) / ((1 - 3 * s) * (1 - 4 * s)) - 3
         return mean, mean**2 / (1 - 2 * s), skewness, kurtosis
@@ -130,7 +131,8 @@ class GeneralisedPareto(Stretched):
 
 
 def _within(tails: Tails, inside: Array, past_the_top: Array | bool) -> Tails:
-    lower, upper = jnp.where(past_the_top, 0, -jnp.inf), jnp.where(past_the_top, -jnp.inf, 0)
+    lower = jnp.where(past_the_top, 0, -jnp.inf)
+    upper = jnp.where(past_the_top, -jnp.inf, 0)
     return jnp.where(inside, tails[0], lower), jnp.where(inside, tails[1], upper)
 
 

@@ -9,12 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.compilation import compiled
-from gofjax.core.inputs import as_floats, as_key, join, refuse_rows, typed_key
-from gofjax.core.records import Array, Number, namespace, to_host
-from gofjax.core.shell import holds
 from gofjax.distributions import numerical
 from gofjax.distributions.frozen import Distribution
+from gofjax.engine.base.arrays import to_host, xp
+from gofjax.engine.base.keys import as_key, typed_key
+from gofjax.engine.base.records import Array, Number
+from gofjax.engine.base.shell import holds
+from gofjax.engine.compilation import compiled
+from gofjax.inputs.arrays import as_floats, join, refuse_rows
 from gofjax.numerics import random, weighted
 from gofjax.numerics.elementary import complement
 from gofjax.numerics.special import Tails
@@ -251,7 +253,8 @@ class Family(abc.ABC):
     def masked_tails(self, x: Array, p: Params) -> Tails:
         low, high = self.support(p)
         x = jnp.floor(x) if self.discrete else x
-        none, every = x < low if self.discrete else x <= low, x >= high
+        none = x < low if self.discrete else x <= low
+        every = x >= high
         lower, upper = self.tails(jnp.where(none | every, self._interior(p), x), p)
         return (
             jnp.where(none, -jnp.inf, jnp.where(every, 0, lower)),
@@ -302,14 +305,15 @@ class Family(abc.ABC):
                 f"tail is too heavy for moments of order {np.min(limit):.3g} and above."
             )
         value = self._call("shape_moments", params)[order - 1]
-        return namespace(limit).where(limit > order, value, np.nan)[()]
+        return xp.where(limit > order, value, np.nan)[()]
 
     def _checked(self, params: Mapping[str, Any]) -> Params:
         if not isinstance(params, Mapping) or set(params) != set(self.limits):
             raise ValueError(f"params must be a dict with {join(self.limits)}; got {params!r}.")
         values = {name: as_floats(name, params[name]) for name in self.limits}
         for name, (low, high) in self.limits.items():
-            low, high = -np.inf if low is None else low, np.inf if high is None else high
+            low = -np.inf if low is None else low
+            high = np.inf if high is None else high
             value = values[name]
             refuse_rows(
                 (value < low) | (value > high) | (value != value),
@@ -322,7 +326,8 @@ class Family(abc.ABC):
 def log_difference(start: Tails, end: Tails) -> Array:
     """The log-probability between two points, from whichever tail keeps its digits."""
     use_lower = end[0] < start[1]
-    whole, part = jnp.where(use_lower, end[0], start[1]), jnp.where(use_lower, start[0], end[1])
+    whole = jnp.where(use_lower, end[0], start[1])
+    part = jnp.where(use_lower, start[0], end[1])
     empty = whole == -jnp.inf
     whole = jnp.where(empty, 0, whole)
     return jnp.where(empty, -jnp.inf, whole + complement(part - whole))

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from gofjax.core.records import Array, record
+from gofjax.engine.base.records import Array, record
 
 
 @record

@@ -4,10 +4,10 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from gofjax.core.records import Array, Number, record
 from gofjax.distributions.family import Family, Limits, Moments, Params, Settle
 from gofjax.distributions.mixture import log_mix
 from gofjax.distributions.wrappers import Wrapper
+from gofjax.engine.base.records import Array, Number, record
 from gofjax.numerics import random, weighted
 from gofjax.numerics.elementary import both_tails, log1p
 from gofjax.numerics.special import Tails
@@ -49,8 +49,12 @@ class ZeroInflated(Wrapper):
 
     def shape_moments(self, p: Params) -> Moments:
         mean, v, skewness, kurtosis = self.inner.shape_moments(p)
-        zero, rest, m3 = p["zero"], 1 - p["zero"], skewness * v**1.5
-        up, down = zero * mean, rest * mean  # from the whole mean to that of each part
+        zero = p["zero"]
+        rest = 1 - p["zero"]
+        m3 = skewness * v**1.5
+        # from the whole mean to that of each part
+        up = zero * mean
+        down = rest * mean
         second = rest * (v + up**2) + zero * down**2
         third = rest * (m3 + 3 * v * up + up**3) - zero * down**3
         fourth = rest * ((kurtosis + 3) * v**2 + 4 * m3 * up + 6 * v * up**2 + up**4)

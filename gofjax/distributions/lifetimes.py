@@ -4,13 +4,14 @@ import math
 
 import jax.numpy as jnp
 
-from gofjax.core.records import Array, record
 from gofjax.distributions.family import POSITIVE, Moments, Params, Settle
 from gofjax.distributions.positive import Positive, at_zero
 from gofjax.distributions.real_line import Logistic
+from gofjax.engine.backends.xla.vector_math import log
+from gofjax.engine.base.records import Array, record
 from gofjax.numerics import random, special, weighted
 from gofjax.numerics.counting import LOG_2PI
-from gofjax.numerics.elementary import both_tails, complement, log
+from gofjax.numerics.elementary import both_tails, complement
 from gofjax.numerics.special import Tails
 
 
@@ -60,10 +61,12 @@ class InverseGaussian(Positive):
         return jnp.where(x > 0, value, -jnp.inf)
 
     def tails(self, x: Array, p: Params) -> Tails:
-        root, ratio = jnp.sqrt(p["shape"] / x), x / p["mean"]
+        root = jnp.sqrt(p["shape"] / x)
+        ratio = x / p["mean"]
         lower, upper = special.normal_tails(root * (ratio - 1))
         reflected = 2 * p["shape"] / p["mean"] + special.normal_tails(root * (ratio + 1))[1]
-        lower, upper = jnp.logaddexp(lower, reflected), upper + complement(reflected - upper)
+        lower = jnp.logaddexp(lower, reflected)
+        upper = upper + complement(reflected - upper)
         return both_tails(jnp.minimum(lower, upper), lower < upper)
 
     def draw(self, key: Array, p: Params, shape: random.Shape) -> Array:

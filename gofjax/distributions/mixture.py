@@ -7,10 +7,11 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from gofjax.core.records import Array, Number, record, replace, select
 from gofjax.distributions.family import Family, Limits, Moments, Params, Settle
 from gofjax.distributions.numerical import is_open
 from gofjax.distributions.partitions import partitions, thinned
+from gofjax.engine.base.arrays import select
+from gofjax.engine.base.records import Array, Number, record, replace
 from gofjax.numerics import random, weighted
 from gofjax.numerics.elementary import both_tails
 from gofjax.numerics.special import Tails
@@ -69,13 +70,15 @@ class Mixture(Family):
         below: Number = 0.0
         x = jnp.full_like(u, jnp.nan)
         for share, (component, q), own in zip(self._shares(p), self._parts(p), keys, strict=True):
-            x, below = jnp.where(u >= below, component.draw(own, q, shape), x), below + share
+            x = jnp.where(u >= below, component.draw(own, q, shape), x)
+            below = below + share
         return x
 
     def shape_moments(self, p: Params) -> Moments:
         w = jnp.stack(self._shares(p))
         mean, v, skew, kurt = jnp.array([c.shape_moments(q) for c, q in self._parts(p)]).T
-        d, m3 = mean - w @ mean, skew * v**1.5
+        d = mean - w @ mean
+        m3 = skew * v**1.5
         second = w @ (v + d**2)
         third = w @ (m3 + 3 * v * d + d**3)
         fourth = w @ ((kurt + 3) * v**2 + 4 * m3 * d + 6 * v * d**2 + d**4)

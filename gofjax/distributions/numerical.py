@@ -8,13 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gofjax.core.records import Array, Number, PyTree
-from gofjax.numerics.elementary import log
-from gofjax.numerics.linalg import epsilon
+from gofjax.engine.backends.xla.vector_math import log
+from gofjax.engine.base.arrays import epsilon
+from gofjax.engine.base.records import Array, Number, PyTree
 
 _MOST_STEPS = 200
 _LATTICE = 2048
-_TABULATED_FROM, _KNOTS, _MOST_ODDS = 48, 1025, 20.0
+_TABULATED_FROM = 48
+_KNOTS = 1025
+_MOST_ODDS = 20.0
 # The tanh-sinh rule for probabilities from 0 to 1/2.
 _STEP = 0.125
 _T = np.arange(-4.5, 3.2, _STEP)
@@ -64,7 +66,8 @@ def continuous_quantile(
         count, t, left, right, last, done = state
         x, stretch = jax.jvp(lambda t: from_line(t, *support), (t,), (jnp.ones_like(t),))
         error, slope = error_and_slope(x, *still)
-        left, right = jnp.where(error < 0, t, left), jnp.where(error < 0, right, t)
+        left = jnp.where(error < 0, t, left)
+        right = jnp.where(error < 0, right, t)
         newton = t - error / (slope * stretch)
         good = (newton >= left) & (newton <= right) & (jnp.abs(newton - t) < last / 2)
         moved = jnp.where(done, t, jnp.where(good, newton, (left + right) / 2))
@@ -94,7 +97,8 @@ def many_quantiles(family: Any, u: Array, p: dict[str, Array]) -> Array:
     if u.size < _TABULATED_FROM or any(map(jnp.ndim, p.values())):
         return family.invert(u, 1 - u, p)
     odds = np.linspace(-_MOST_ODDS, _MOST_ODDS, _KNOTS)
-    below, step = (1 / (1 + np.exp(-odds))).astype(u.dtype), odds[1] - odds[0]
+    below = (1 / (1 + np.exp(-odds))).astype(u.dtype)
+    step = odds[1] - odds[0]
     x = family.invert(below, below[::-1], p)
     rise = step * below * below[::-1] * jnp.exp(-family.masked_density(x, p))
     # With every other knot left out, the error would be 16 times as large.
@@ -104,7 +108,10 @@ def many_quantiles(family: Any, u: Array, p: dict[str, Array]) -> Array:
 
     def interpolated() -> Array:
         i = jnp.floor(place).astype(np.int32)
-        t, gap, first, last = place - i, jnp.diff(x)[i], rise[i], rise[i + 1]
+        t = place - i
+        gap = jnp.diff(x)[i]
+        first = rise[i]
+        last = rise[i + 1]
         return x[i] + t * (gap + (1 - t) * ((1 - t) * (first - gap) - t * (last - gap)))
 
     usable = jnp.all(jnp.abs(between - x[1::2]) <= allowed) & jnp.all(
@@ -139,7 +146,8 @@ def nodes(family: Any, p: dict[str, Array]) -> tuple[Array, Array]:
     if family.discrete:
         ends = jnp.array([1e-17, 1.0], dtype)
         first, last = family.masked_inverse(ends, ends[::-1], p)
-        span, steps = last - first + 1, jnp.arange(_LATTICE + 1, dtype=dtype)
+        span = last - first + 1
+        steps = jnp.arange(_LATTICE + 1, dtype=dtype)
         # Cells are of one width about a peak. From the start of the support, where a heavy tail has
         # most of its mass, they are single values at first and then grow geometrically.
         half = _LATTICE // 2
@@ -153,6 +161,7 @@ def nodes(family: Any, p: dict[str, Array]) -> tuple[Array, Array]:
         weights = widths * jnp.exp(family.masked_density(x, p))
         return x, weights / weights.sum()
     kept = _SHARE > np.finfo(dtype).tiny ** 0.5
-    tail, weight = _SHARE[kept].astype(dtype) / 2, _WEIGHT[kept].astype(dtype)
+    tail = _SHARE[kept].astype(dtype) / 2
+    weight = _WEIGHT[kept].astype(dtype)
     x = family.invert(np.append(tail, 1 - tail), np.append(1 - tail, tail), p)
     return x, jnp.tile(weight, 2)

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.records import Array
+from gofjax.engine.base.records import Array
 from gofjax.numerics import weighted
 
 _STARTS = 32
@@ -13,7 +13,8 @@ _MOST_VALUES = 1000
 def thinned(x: Array, w: Array) -> tuple[Array, Array]:
     """The values in order with their weights; evenly spaced quantiles if there are many."""
     order = jnp.argsort(x)
-    x, w = x[order], jnp.broadcast_to(w, x.shape)[order]
+    w = jnp.broadcast_to(w, x.shape)[order]
+    x = x[order]
     if x.size <= _MOST_VALUES:
         return x, w
     shares = ((np.arange(_MOST_VALUES) + 0.5) / _MOST_VALUES).astype(x.dtype)
@@ -28,8 +29,10 @@ def partitions(x: Array, w: Array, count: int) -> Array:
     """
     rng = np.random.default_rng(0)
     least, most = weighted.extremes(x, w)
-    ranks, places = jnp.cumsum(w) - w / 2, (x - least) / (most - least)
-    even, anywhere = np.arange(1, count) / count, rng.uniform(size=(_STARTS // 2 - 2, count - 1))
+    ranks = jnp.cumsum(w) - w / 2
+    places = (x - least) / (most - least)
+    even = np.arange(1, count) / count
+    anywhere = rng.uniform(size=(_STARTS // 2 - 2, count - 1))
     gaps = jnp.diff(x, prepend=x[0])
     widest = jnp.sort(gaps)[-min(count - 1, x.size)]
 

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import betaln, gammaln
 
-from gofjax.core.records import Array, Number, record, static
 from gofjax.distributions.extremes import GeneralisedPareto
 from gofjax.distributions.family import (
     ANY,
@@ -25,9 +24,11 @@ from gofjax.distributions.real_line import (
     minus_log,
     normal_quantile,
 )
+from gofjax.engine.backends.xla.vector_math import log
+from gofjax.engine.base.records import Array, Number, record, static
 from gofjax.numerics import random, samplers, special, weighted
 from gofjax.numerics.counting import log_beta_kernel, log_poisson
-from gofjax.numerics.elementary import complement, far_exp, log, log1p
+from gofjax.numerics.elementary import complement, far_exp, log1p
 from gofjax.numerics.special import Tails
 
 
@@ -56,7 +57,8 @@ class LogNormal(Positive):
         return jnp.exp(Normal().draw(key, _of_logs(p), shape))
 
     def shape_moments(self, p: Params) -> Moments:
-        mean, e = jnp.exp(p["mu"] + p["sigma"] ** 2 / 2), jnp.expm1(p["sigma"] ** 2)
+        mean = jnp.exp(p["mu"] + p["sigma"] ** 2 / 2)
+        e = jnp.expm1(p["sigma"] ** 2)
         return mean, mean**2 * e, (e + 3) * jnp.sqrt(e), e * (16 + e * (15 + e * (6 + e)))
 
     def estimate(self, x: Array, w: Array, settle: Settle) -> Params:
@@ -139,7 +141,8 @@ class Gamma(Positive):
         return jnp.maximum(x, np.finfo(x.dtype).tiny ** 0.9)
 
     def shape_moments(self, p: Params) -> Moments:
-        shape, scale = p["shape"], p["scale"]
+        shape = p["shape"]
+        scale = p["scale"]
         return shape * scale, shape * scale**2, 2 / jnp.sqrt(shape), 6 / shape
 
     def estimate(self, x: Array, w: Array, settle: Settle) -> Params:
@@ -287,13 +290,15 @@ class Lomax(Positive):
         return p["scale"] * jnp.expm1(minus_log(above, below) / p["shape"])
 
     def shape_moments(self, p: Params) -> Moments:
-        a, mean = p["shape"], p["scale"] / (p["shape"] - 1)
+        a = p["shape"]
+        mean = p["scale"] / (p["shape"] - 1)
         skewness = 2 * (1 + a) / (a - 3) * jnp.sqrt((a - 2) / a)
         kurtosis = 6 * (a**3 + a**2 - 6 * a - 2) / (a * (a - 3) * (a - 4))
         return mean, mean**2 * a / (a - 2), skewness, kurtosis
 
     def estimate(self, x: Array, w: Array, settle: Settle) -> Params:
-        shape, median = settle("shape", 3.0), weighted.quantile(x, w, 0.5)
+        shape = settle("shape", 3.0)
+        median = weighted.quantile(x, w, 0.5)
         median = jnp.where(median > 0, median, weighted.mean(x, w))
         return {"shape": shape, "scale": settle("scale", median / jnp.expm1(math.log(2) / shape))}
 
@@ -324,7 +329,9 @@ class Beta(Family):
         return 0.0, 1.0
 
     def density(self, x: Array, p: Params) -> Array:
-        a, b, u = p["a"], p["b"], jnp.where((x > 0) & (x < 1), x, 0.5)
+        a = p["a"]
+        b = p["b"]
+        u = jnp.where((x > 0) & (x < 1), x, 0.5)
         value = log_beta_kernel(a, b, u, 1 - u) - log(u * (1 - u))
         return jnp.where(
             x <= 0, at_zero(a, jnp.log(b)), jnp.where(x < 1, value, at_zero(b, jnp.log(a)))
@@ -340,7 +347,9 @@ class Beta(Family):
         return jnp.clip(jax.nn.sigmoid(odds), floats.tiny**0.9, 1 - floats.epsneg)
 
     def shape_moments(self, p: Params) -> Moments:
-        a, b, s = p["a"], p["b"], p["a"] + p["b"]
+        a = p["a"]
+        b = p["b"]
+        s = p["a"] + p["b"]
         skewness = 2 * (b - a) / (s + 2) * jnp.sqrt((s + 1) / (a * b))
         kurtosis = 6 * ((a - b) ** 2 * (s + 1) / (a * b * (s + 2)) - 1) / (s + 3)
         return a / s, a * b / (s**2 * (s + 1)), skewness, kurtosis
@@ -353,12 +362,14 @@ class Beta(Family):
         return "mean_log", "mean_log1m"
 
     def from_sufficient(self, means: Params, settle: Settle) -> Params:
-        left, right = jnp.exp(means["mean_log"]), jnp.exp(means["mean_log1m"])
+        left = jnp.exp(means["mean_log"])
+        right = jnp.exp(means["mean_log1m"])
         gap = jnp.where(left + right < 1, 2 * (1 - left - right), 1.0)
         return {"a": settle("a", 0.5 + left / gap), "b": settle("b", 0.5 + right / gap)}
 
     def mean_density(self, means: Params, p: Params) -> Array:
-        a, b = p["a"], p["b"]
+        a = p["a"]
+        b = p["b"]
         return (a - 1) * means["mean_log"] + (b - 1) * means["mean_log1m"] - betaln(a, b)
 
 

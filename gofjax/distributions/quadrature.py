@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gofjax.core.records import Array, Number
 from gofjax.distributions.numerical import from_line, is_open, reach, to_line
+from gofjax.engine.base.records import Array, Number
 
 # A discrete family with no CDF is summed over this many values, and integrated beyond them.
 LATTICE = 4096
@@ -29,7 +29,8 @@ def summed_masses(
     values = low + jnp.arange(LATTICE, dtype=x.dtype)
     mass = jnp.where(values <= high, jnp.exp(density(jnp.minimum(values, high))), 0)
     place = jnp.clip(x - low, 0, LATTICE - 1).astype(int)
-    below, above = jnp.cumsum(mass)[place], jnp.append(lax.cumsum(mass, reverse=True)[1:], 0)[place]
+    below = jnp.cumsum(mass)[place]
+    above = jnp.append(lax.cumsum(mass, reverse=True)[1:], 0)[place]
     if isinstance(high, float) and isinstance(low, float) and high < low + LATTICE:
         return below, above
 
@@ -63,7 +64,8 @@ def summed_masses(
 
 def _is_smooth(density: LogDensity, mass: Array, values: Array, total: Array, far: Array) -> Array:
     """Whether the density between the last whole numbers is as they suggest, if it matters."""
-    ends, middles = mass[-_PANELS - 1 :], jnp.exp(density(values[-_PANELS:] - 0.5))
+    ends = mass[-_PANELS - 1 :]
+    middles = jnp.exp(density(values[-_PANELS:] - 0.5))
     guessed = jnp.sqrt(ends[1:]) * jnp.sqrt(ends[:-1])
     tiny = 1e-9 * total
     agrees = (
@@ -100,19 +102,24 @@ def integrated_masses(
 
 def _knots(log_mass: LogDensity, dtype: np.dtype) -> Array:
     """Zoom in on the peak; then spread knots from it, geometrically, as far as there is mass."""
-    grid, far = jnp.linspace(0, 1, 257, dtype=dtype), reach(dtype)
+    grid = jnp.linspace(0, 1, 257, dtype=dtype)
+    far = reach(dtype)
 
     def zoom(_: int, ends: tuple[Number, Number]) -> tuple[Array, Array]:
         t = ends[0] + grid * (ends[1] - ends[0])
         values = log_mass(t)
-        high, step = values >= values.max() - 0.5, t[1] - t[0]
+        high = values >= values.max() - 0.5
+        step = t[1] - t[0]
         return jnp.min(jnp.where(high, t, far)) - step, jnp.max(jnp.where(high, t, -far)) + step
 
     left, right = lax.fori_loop(0, _ZOOMS, zoom, (-far + grid[0], far + grid[0]))
-    centre, width = (left + right) / 2, (right - left) / 2
+    centre = (left + right) / 2
+    width = (right - left) / 2
     s = (2 * grid - 1) * jnp.arcsinh(far / width)
     values = log_mass(centre + width * jnp.sinh(s))
-    present, step = values >= values.max() - _DEPTH, s[1] - s[0]
-    first, last = jnp.min(jnp.where(present, s, 0)) - step, jnp.max(jnp.where(present, s, 0)) + step
+    present = values >= values.max() - _DEPTH
+    step = s[1] - s[0]
+    first = jnp.min(jnp.where(present, s, 0)) - step
+    last = jnp.max(jnp.where(present, s, 0)) + step
     shares = jnp.linspace(0, 1, _PANELS + 1, dtype=dtype)
     return centre + width * jnp.sinh(first + shares * (last - first))

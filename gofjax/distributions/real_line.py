@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import ndtri
 
-from gofjax.core.records import Array, Number, record, static
 from gofjax.distributions.family import (
     ANY,
     AT_INFINITY,
@@ -21,9 +20,11 @@ from gofjax.distributions.family import (
     Params,
     Settle,
 )
+from gofjax.engine.backends.xla.vector_math import log
+from gofjax.engine.base.records import Array, Number, record, static
 from gofjax.numerics import random, samplers, special, weighted
 from gofjax.numerics.counting import LOG_2PI
-from gofjax.numerics.elementary import both_tails, complement, far_exp, log, log1p, log1p_of_share
+from gofjax.numerics.elementary import both_tails, complement, far_exp, log1p, log1p_of_share
 from gofjax.numerics.special import Tails
 
 _STANDARD: dict[str, Any] = {"loc": 0.0, "scale": 1.0}
@@ -271,7 +272,8 @@ class Uniform(Family):
         return jnp.zeros_like(x) - jnp.log(p["high"] - p["low"])
 
     def tails(self, x: Array, p: Params) -> Tails:
-        left, right = x - p["low"], p["high"] - x
+        left = x - p["low"]
+        right = p["high"] - x
         return -log1p(right / left), -log1p(left / right)
 
     def invert(self, below: Array, above: Array, p: Params) -> Array:

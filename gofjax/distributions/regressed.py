@@ -6,12 +6,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from gofjax.core.records import Array, Number, record, replace
 from gofjax.distributions import positive
 from gofjax.distributions.catalogue import FAMILIES
 from gofjax.distributions.family import POSITIVE, Family, Limits, Moments, Params, Settle
 from gofjax.distributions.inflated import ZeroInflated
 from gofjax.distributions.wrappers import Truncated, Wrapper
+from gofjax.engine.base.records import Array, Number, record, replace
 from gofjax.numerics import random, weighted
 from gofjax.numerics.special import Tails
 

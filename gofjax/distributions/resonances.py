@@ -4,12 +4,13 @@ import math
 
 import jax.numpy as jnp
 
-from gofjax.core.records import Array, Number, record
 from gofjax.distributions.family import ANY, POSITIVE, Family, Limits, Params, Settle
 from gofjax.distributions.numerical import continuous_quantile
 from gofjax.distributions.real_line import normal_quantile
+from gofjax.engine.backends.xla.vector_math import log
+from gofjax.engine.base.records import Array, Number, record
 from gofjax.numerics import faddeeva, random, special, weighted
-from gofjax.numerics.elementary import both_tails, log, log1p
+from gofjax.numerics.elementary import both_tails, log1p
 from gofjax.numerics.special import Tails
 
 # From this many times the mass, a series gives the upper tail, whose closed form cancels.
@@ -90,13 +91,16 @@ class RelativisticBreitWigner(Family):
         return 0.0, math.inf
 
     def density(self, x: Array, p: Params) -> Array:
-        u, (r, _, b) = x / p["mass"], self._pole(p)
+        u = x / p["mass"]
+        r, _, b = self._pole(p)
         denominator = ((u - 1) * (u + 1)) ** 2 + (p["width"] / p["mass"]) ** 2
         return jnp.log(4 * b * r / (math.pi * p["mass"])) - log(denominator)
 
     def tails(self, x: Array, p: Params) -> Tails:
-        u, (r, a, b) = x / p["mass"], self._pole(p)
-        is_lower, far = u**2 < r, u**2 > _FAR**2 * r
+        u = x / p["mass"]
+        r, a, b = self._pole(p)
+        is_lower = u**2 < r
+        far = u**2 > _FAR**2 * r
         turn = b / (2 * a) * log1p(4 * a * u / ((u - a) ** 2 + b**2))
         sign = jnp.where(is_lower, 1, -1)
         near = jnp.arctan2(2 * b * u, sign * (r - u**2)) + sign * turn

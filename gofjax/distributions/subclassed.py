@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from gofjax.core.records import Array, record, static, widest_float
-from gofjax.core.tracing import CHANGED, trace
 from gofjax.distributions.family import Family, Limits, Params, Settle
+from gofjax.engine.base.arrays import widest_float
+from gofjax.engine.base.records import Array, record, static
+from gofjax.engine.snapshots.program import CHANGED, trace
 from gofjax.numerics.special import Tails
 
 

@@ -6,9 +6,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from gofjax.core.records import Array, Number, record, replace, static
 from gofjax.distributions.family import ANY, Easier, Family, Limits, Moments, Params, Settle
 from gofjax.distributions.numerical import is_open
+from gofjax.engine.base.records import Array, Number, record, replace, static
 from gofjax.numerics import random, weighted
 from gofjax.numerics.elementary import both_tails, complement
 from gofjax.numerics.special import Tails
@@ -77,7 +77,8 @@ class Truncated(Wrapper):
             own = jnp.minimum(own, 0)
             return (complement(own), own) if is_open(self.high) else (own, complement(own))
         after, until = self._ends(p)
-        lower, upper = self.inner.log_between(after, x, p), self.inner.log_between(x, until, p)
+        lower = self.inner.log_between(after, x, p)
+        upper = self.inner.log_between(x, until, p)
         return both_tails(jnp.where(lower < upper, lower, upper) - self._log_mass(p), lower < upper)
 
     def invert(self, below: Array, above: Array, p: Params) -> Array:
@@ -113,11 +114,11 @@ class Truncated(Wrapper):
         ):
             return super().shape_moments(p)
         m, v, skewness, kurtosis = self.inner.shape_moments(p)
-        zero, mass = (
-            jnp.exp(self.inner.masked_density(0 * jnp.asarray(m), p)),
-            jnp.exp(self._log_mass(p)),
-        )
-        mean, third, fourth = m / mass, skewness * v**1.5, (kurtosis + 3) * v**2
+        zero = jnp.exp(self.inner.masked_density(0 * jnp.asarray(m), p))
+        mass = jnp.exp(self._log_mass(p))
+        mean = m / mass
+        third = skewness * v**1.5
+        fourth = (kurtosis + 3) * v**2
         d = -mean * zero  # from the new mean to the old
         about = (v + d**2, third + 3 * v * d + d**3, fourth + 4 * third * d + 6 * v * d**2 + d**4)
         second, third, fourth = (

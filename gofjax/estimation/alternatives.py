@@ -5,11 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gofjax.core.inputs import as_key, typed_key
-from gofjax.core.parameters import Space
-from gofjax.core.records import Array, PyTree, record, replace, static
-from gofjax.core.status import Status
-from gofjax.core.tracing import Program
+from gofjax.engine.base.keys import as_key, typed_key
+from gofjax.engine.base.records import Array, PyTree, record, replace, static
+from gofjax.engine.snapshots.program import Program
 from gofjax.estimation.errors import Errors, invert_information
 from gofjax.estimation.estimators import Estimator, MaximumLikelihood, settled
 from gofjax.likelihoods.capabilities.curvature import expand, magnitude_of
@@ -21,7 +19,9 @@ from gofjax.likelihoods.expansion import Expansion
 from gofjax.likelihoods.observations import Observations, weigh
 from gofjax.likelihoods.problem import Problem
 from gofjax.likelihoods.response import Response
+from gofjax.model.parameters import Space
 from gofjax.numerics import weighted
+from gofjax.results.status import Status
 from gofjax.solvers.solution import Effort, Solution
 
 # The errors of a user's estimator come from this many simulated data sets, if they are small.

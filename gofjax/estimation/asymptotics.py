@@ -9,7 +9,8 @@ import functools
 
 import numpy as np
 
-from gofjax.core.records import Array, Number
+from gofjax.engine.base.arrays import epsilon
+from gofjax.engine.base.records import Array, Number
 from gofjax.likelihoods.capabilities.curvature import is_quadratic
 from gofjax.likelihoods.capabilities.large_sample import (
     COUNT_PER_VALUE,
@@ -18,7 +19,7 @@ from gofjax.likelihoods.capabilities.large_sample import (
     pieces_at,
 )
 from gofjax.likelihoods.problem import Problem
-from gofjax.numerics.linalg import column_basis, epsilon
+from gofjax.numerics.linalg import column_basis
 
 # The model's curvature is measured over this many standard errors to either side.
 _STEP = 0.25
@@ -55,9 +56,11 @@ class Asymptotics:
 
         It grows with the number of parameters that the same observations must determine.
         """
-        variance, bias = 0.0, np.zeros(self._tested(gradients).shape[1])
+        variance = 0.0
+        bias = np.zeros(self._tested(gradients).shape[1])
         for piece, leverage, tested in self._parts(gradients):
-            own, sparsity = (tested**2).sum(1), np.minimum(piece.sparsity, 1 / epsilon(tested))
+            own = (tested**2).sum(1)
+            sparsity = np.minimum(piece.sparsity, 1 / epsilon(tested))
             if sparsity.ndim:
                 variance += np.sum(own * (2 * leverage - own) * sparsity) / 2
                 bias += ((leverage - own) * sparsity**0.5) @ tested / 2

@@ -8,15 +8,15 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.compilation import compiled
-from gofjax.core.records import Array
+from gofjax.engine.base.arrays import epsilon
+from gofjax.engine.base.records import Array
+from gofjax.engine.compilation import compiled
 from gofjax.likelihoods.capabilities.expectation import Expectation
 from gofjax.likelihoods.expansion import along
 from gofjax.likelihoods.observations import weigh
 from gofjax.likelihoods.problem import Problem
 from gofjax.likelihoods.regression.model import RegressionModel
 from gofjax.likelihoods.regression.outcomes import Exponential
-from gofjax.numerics.linalg import epsilon
 
 # Past this excess, over the root of the degrees of freedom, the next order matters too.
 MOST_TRUSTED = 0.2
@@ -32,13 +32,15 @@ def applies(problem: Problem) -> bool:
 
 def excesses(problem: Problem, theta: Array, tests: Sequence[Array]) -> np.ndarray:
     """For each test, of the quantities whose gradients are its rows."""
-    at, cumulants = problem.sole(RegressionModel), _cumulants(problem, theta)
+    at = problem.sole(RegressionModel)
+    cumulants = _cumulants(problem, theta)
     if not np.isfinite(cumulants).all():
         return np.full(len(tests), np.inf)
     places = at.space.sources[at.model.entries(at)[0]]
     columns = (places == np.c_[: len(theta)]) @ at.model.designs[0].columns
     sizes = np.linalg.norm(columns, axis=1)
-    sizes, whole = sizes + (sizes == 0), _term(columns, *cumulants)
+    sizes = sizes + (sizes == 0)
+    whole = _term(columns, *cumulants)
     others = (np.linalg.svd(rows / sizes)[2][len(rows) :] / sizes for rows in tests)
     return np.array([whole - _term(rows @ columns, *cumulants) for rows in others])
 
@@ -55,7 +57,8 @@ def excess(problem: Problem, null: Array, without: Array, within: Array) -> floa
 def _cumulants(problem: Problem, theta: Array) -> Array:
     """Each row's information and its slope, its third cumulant, and what its fourth adds."""
     at = problem.sole(RegressionModel, theta)
-    outcome, inputs = at.model.outcome, at.model.inputs_at(at)
+    outcome = at.model.outcome
+    inputs = at.model.inputs_at(at)
     assert isinstance(outcome, Exponential)
     eta = inputs[outcome.main]
     if outcome.canonical:

@@ -8,11 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gofjax.core.compilation import in_full_precision
-from gofjax.core.derivatives import jvp_of_perturbed
-from gofjax.core.records import Array, record, replace, select
-from gofjax.core.result import Stored
-from gofjax.core.tracing import may_have_kinks
+from gofjax.engine.base.arrays import epsilon, select
+from gofjax.engine.base.derivatives import jvp_of_perturbed
+from gofjax.engine.base.promotion import in_full_precision
+from gofjax.engine.base.records import Array, record, replace
+from gofjax.engine.graph.intrinsics import intrinsic
+from gofjax.engine.snapshots.program import may_have_kinks
 from gofjax.likelihoods.capabilities.cases import score_variance, scores_at
 from gofjax.likelihoods.capabilities.curvature import (
     expand,
@@ -25,7 +26,8 @@ from gofjax.likelihoods.capabilities.support import irregular
 from gofjax.likelihoods.expansion import Expansion
 from gofjax.likelihoods.observations import weigh
 from gofjax.likelihoods.problem import Problem
-from gofjax.numerics.linalg import Spectrum, epsilon, solve_definite
+from gofjax.numerics.linalg import Spectrum, solve_definite
+from gofjax.results.result import Stored
 
 
 class Quality(enum.IntEnum):
@@ -114,8 +116,10 @@ def invert_information(
     local = expand(still, point, stable=True) if local is None else local
     matrix = observed_information(still, point) if observed else None
     if matrix is not None and local.root is None:
-        local, matrix = replace(local, curvature=matrix), None
-    regular, pressure = jnp.ones(len(point), bool), jnp.zeros_like(point)
+        local = replace(local, curvature=matrix)
+        matrix = None
+    regular = jnp.ones(len(point), bool)
+    pressure = jnp.zeros_like(point)
     if may_have_kinks(still) and not is_factored(still):
         # A cost made of straight pieces, as for a median, has a minimum but no curvature there.
         regular = (jnp.diag(local.curvature) != 0) | jnp.all(scores_at(still, point)[0] == 0, 0)
@@ -172,7 +176,8 @@ def _df_of_weights(problem: Problem) -> Array:
             fourths = squares**2 / jnp.maximum(events, 1)
         else:
             assert observed.events is not None
-            squares, fourths = observed.events**2, observed.events**4
+            squares = observed.events**2
+            fourths = observed.events**4
         sums.append([jnp.sum(weigh(power, observed.count)) for power in (squares, fourths)])
     squares, fourths = lax.stop_gradient(jnp.array(sums).sum(0))
     return squares**2 / fourths
@@ -181,7 +186,8 @@ def _df_of_weights(problem: Problem) -> Array:
 def _invert(local: Expansion, used: Array) -> tuple[Errors, Spectrum]:
     scale = jnp.sqrt(jnp.abs(jnp.diag(local.curvature)))
     spectrum = Spectrum.of(local.curvature, local.root, scale, used)
-    eps, whitener = epsilon(scale), spectrum.whitener
+    eps = epsilon(scale)
+    whitener = spectrum.whitener
     null = jnp.where(used[:, None], spectrum.null_vectors, 0)
     definite = jnp.isfinite(jnp.sum(jnp.where(used, scale, 0)))
     definite &= ~jnp.any(spectrum.kept & (spectrum.values < 0))
@@ -220,6 +226,7 @@ def _refine(errors: Errors, spectrum: Spectrum, matrix: Array) -> Errors:
 
 
 @jax.custom_jvp
+@intrinsic("inverse_information")
 def _differentiable(inverse: Array, problem: Problem, theta: Array, preferred: Array) -> Array:
     """`inverse`, with the derivative of an inverse, and not that of its factorisation."""
     return inverse
@@ -230,7 +237,8 @@ def _inverse_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[A
     _, problem, theta, preferred = primals
 
     def information(problem: Problem, theta: Array) -> Array:
-        local, matrix = expand(problem, theta, stable=False), observed_information(problem, theta)
+        local = expand(problem, theta, stable=False)
+        matrix = observed_information(problem, theta)
         matrix = (
             local.curvature if matrix is None else jnp.where(preferred, matrix, local.curvature)
         )
@@ -254,8 +262,10 @@ def from_information(matrix: Array) -> Errors:
 
 def assess_quickly(problem: Problem, theta: Array) -> tuple[Errors, Array]:
     """Errors by a direct inverse, and whether the case was regular enough for that to be right."""
-    local, matrix = expand(problem, theta, stable=False), observed_information(problem, theta)
-    matrix, pressure = local.curvature if matrix is None else matrix, jnp.zeros_like(theta)
+    local = expand(problem, theta, stable=False)
+    matrix = observed_information(problem, theta)
+    matrix = local.curvature if matrix is None else matrix
+    pressure = jnp.zeros_like(theta)
     curved = jnp.all(jnp.diag(matrix) > 0)
     if problem.space.bounded:
         pressure = pressure_on_bounds(problem, theta, local)

@@ -6,8 +6,7 @@ from typing import Any, ClassVar
 import jax.numpy as jnp
 from jax import lax
 
-from gofjax.core.records import Array, Number, record, replace, static
-from gofjax.core.status import Status
+from gofjax.engine.base.records import Array, Number, record, replace, static
 from gofjax.estimation.errors import Errors, assess
 from gofjax.likelihoods.capabilities.scale import dispersion_of
 from gofjax.likelihoods.capabilities.shortcuts import closed_form, guess, restated
@@ -15,6 +14,7 @@ from gofjax.likelihoods.capabilities.support import confined
 from gofjax.likelihoods.expansion import Expansion
 from gofjax.likelihoods.problem import Problem
 from gofjax.likelihoods.stack import stacked
+from gofjax.results.status import Status
 from gofjax.solvers.external import verdict_without_matrix
 from gofjax.solvers.implicit import as_optimum
 from gofjax.solvers.minimize import minimize

@@ -7,20 +7,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.alignment import row_labels
-from gofjax.core.compilation import compiled, for_each
-from gofjax.core.inputs import describe_rows, join
-from gofjax.core.parameters import Space, check_start, make_space, narrow
-from gofjax.core.records import Array, Number, PyTree, namespace, replace, to_host
-from gofjax.core.shell import check, holds, inspects, warns
-from gofjax.core.status import Status
-from gofjax.core.tracing import may_jump, unguarded
+from gofjax.engine.base.arrays import to_host, xp
+from gofjax.engine.base.records import Array, Number, PyTree, replace
+from gofjax.engine.base.shell import check, holds, inspects, warns
+from gofjax.engine.compilation import compiled, for_each
+from gofjax.engine.snapshots.program import may_jump, unguarded
 from gofjax.estimation.errors import Errors, Quality
 from gofjax.estimation.estimators import Estimator, MaximumLikelihood
 from gofjax.estimation.methods import choose
 from gofjax.estimation.result import Fit
 from gofjax.estimation.separated import with_limiting_errors
 from gofjax.estimation.summary import Summary, Traits, summarise
+from gofjax.inputs.alignment import row_labels
+from gofjax.inputs.arrays import describe_rows, join
 from gofjax.likelihoods.base import Likelihood
 from gofjax.likelihoods.capabilities.cases import minibatch, scores_at
 from gofjax.likelihoods.capabilities.reporting import capacity_of, fault_at, require_whole_counts
@@ -31,6 +30,8 @@ from gofjax.likelihoods.custom import specified
 from gofjax.likelihoods.priors import prior
 from gofjax.likelihoods.problem import Problem
 from gofjax.likelihoods.stack import stacked
+from gofjax.model.parameters import Space, check_start, make_space, narrow
+from gofjax.results.status import Status
 from gofjax.solvers.jumps import jumps_nearby
 from gofjax.solvers.minimize import minimize
 from gofjax.solvers.solution import THOROUGH, Effort, Solution
@@ -89,7 +90,7 @@ def space_for(likelihood: Likelihood, p0: PyTree, bounds: PyTree, fixed: PyTree)
     if bounds is not None:
         space = replace(narrow(space, bounds), narrowed=True)
     if p0 is None:
-        space = space.at(namespace(space).clip(space.start, *space.box))
+        space = space.at(xp.clip(space.start, *space.box))
     check_start(space)
     return space
 
@@ -176,7 +177,8 @@ def estimate(
     problem: Problem, estimator: Estimator, *, effort: Effort = THOROUGH
 ) -> tuple[Array, Array, Array, Summary, Errors | None]:
     solution = estimator.solve(problem, problem.space.start, effort)
-    theta, local = solution.theta, solution.expansion
+    theta = solution.theta
+    local = solution.expansion
     errors = estimator.errors(problem, theta, local) if estimator.dense else None
     rank, scale = (solution.rank, None) if errors is None else (errors.rank, errors.scale)
     summary = summarise(problem, solution.theta, rank, scale, estimator)

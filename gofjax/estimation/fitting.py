@@ -3,14 +3,14 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from gofjax.core.alignment import require_aligned
-from gofjax.core.records import Array, PyTree
 from gofjax.distributions import catalogue
+from gofjax.engine.base.records import Array, PyTree
 from gofjax.estimation.alternatives import OneStep
 from gofjax.estimation.fit import fit, solve
 from gofjax.estimation.methods import Corrected, with_loss
 from gofjax.estimation.requirements import require_unweighted
 from gofjax.estimation.result import Fit
+from gofjax.inputs.alignment import require_aligned
 from gofjax.likelihoods.counts import counts as counts_likelihood
 from gofjax.likelihoods.curve import curve
 from gofjax.likelihoods.custom import custom

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from gofjax.core.records import Array, PyTree
+from gofjax.engine.base.records import Array, PyTree
 from gofjax.estimation.fit import fit, labelled
 from gofjax.estimation.result import Fit
 from gofjax.likelihoods.regression.covariates import specify

@@ -4,12 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from gofjax.core.compilation import compiled, for_each
-from gofjax.core.parameters import Space
-from gofjax.core.records import Array, replace, to_host
-from gofjax.core.shell import inspects
-from gofjax.core.status import Status
-from gofjax.core.tracing import unguarded
+from gofjax.engine.base.arrays import to_host
+from gofjax.engine.base.records import Array, replace
+from gofjax.engine.base.shell import inspects
+from gofjax.engine.compilation import compiled, for_each
+from gofjax.engine.snapshots.program import unguarded
 from gofjax.estimation.errors import Quality
 from gofjax.estimation.estimators import MaximumLikelihood
 from gofjax.estimation.fit import assemble, estimate, solved_together
@@ -18,6 +17,8 @@ from gofjax.estimation.summary import summarise
 from gofjax.likelihoods.capabilities.shortcuts import guess
 from gofjax.likelihoods.problem import Problem
 from gofjax.likelihoods.stack import stacked
+from gofjax.model.parameters import Space
+from gofjax.results.status import Status
 
 _summarise = compiled(summarise)
 _STATIONARY = (Status.CONVERGED, Status.FLAT, Status.NO_FINITE_OPTIMUM)
@@ -42,7 +43,8 @@ def _from_other_starts(fit: Fit, held: Fit) -> Fit | None:
         return None
     starts = [compiled(guess)(held.problem)]
     if fit.success and fit.traits.dense:
-        rows, covariance = fit.space.tested_by(held.space), fit.errors.inverse
+        rows = fit.space.tested_by(held.space)
+        covariance = fit.errors.inverse
         shift = rows @ (fit.space.restrict(held.space.values) - fit.theta)
         pull = np.linalg.pinv(rows @ covariance @ rows.T, hermitian=True) @ shift
         starts.insert(
@@ -57,7 +59,8 @@ def _from_other_starts(fit: Fit, held: Fit) -> Fit | None:
 
 def without_errors(problem: Problem, theta: Array, iterations: Any = 0) -> Fit:
     """The fit at an optimum that determines everything. Its errors wait to be asked for."""
-    rank, status = np.array(problem.space.size, np.int32), np.int32(Status.CONVERGED)
+    rank = np.array(problem.space.size, np.int32)
+    status = np.int32(Status.CONVERGED)
     summary = to_host(_summarise(stacked(problem), theta, rank, None))
     return assemble(
         problem, MaximumLikelihood(), (theta, status, np.int32(iterations), summary, None)
@@ -74,7 +77,8 @@ def _by_pinning(fit: Fit, spaces: list[Space]) -> list[Fit | None] | None:
         fit.space.narrowed and fit.unguarded and type(fit.estimator) is MaximumLikelihood
     ):
         return None
-    held, estimator = np.isin(np.arange(fit.space.layout.size), spaces[0].held), fit.estimator
+    held = np.isin(np.arange(fit.space.layout.size), spaces[0].held)
+    estimator = fit.estimator
 
     def pinned(space: Space) -> Space:
         lower, upper = (np.where(held, space.values, end) for end in (space.lower, space.upper))
@@ -85,7 +89,8 @@ def _by_pinning(fit: Fit, spaces: list[Space]) -> list[Fit | None] | None:
         regular = errors.quality == Quality.ACCURATE and errors.rank == len(theta)
         if status != Status.CONVERGED or not regular:
             return None
-        problem, theta = fit.problem.within(space), space.restrict(fit.space.fill(theta))
+        problem = fit.problem.within(space)
+        theta = space.restrict(fit.space.fill(theta))
         return without_errors(problem, theta, iterations)
 
     calls = [(unguarded(stacked(fit.problem.within(pinned(s)))), estimator) for s in spaces]

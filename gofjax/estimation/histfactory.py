@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gofjax.core.status import warn
+from gofjax.engine.base.warning import warn
 from gofjax.estimation.estimators import MaximumLikelihood
 from gofjax.estimation.fit import solve
 from gofjax.estimation.result import Fit

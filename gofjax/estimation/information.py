@@ -5,14 +5,17 @@ from typing import Any, Unpack
 import jax
 import jax.numpy as jnp
 
-from gofjax.batch.kernel import Job, Outcome
 from gofjax.batch.plan import Plan, RunOptions
 from gofjax.batch.replicate import replicate
-from gofjax.core.compilation import compiled
-from gofjax.core.inputs import as_count, require_choice
-from gofjax.core.records import Array, PyTree, record, to_host
+from gofjax.engine.backends.job import Outcome
+from gofjax.engine.backends.xla.pools import UNROLLED
+from gofjax.engine.base.arrays import to_host
+from gofjax.engine.base.records import Array, PyTree, record
+from gofjax.engine.compilation import compiled
+from gofjax.estimation.job import FitJob
 from gofjax.estimation.requirements import require_observations, require_single, require_unweighted
 from gofjax.estimation.result import Fit
+from gofjax.inputs.arrays import as_count, require_choice
 from gofjax.likelihoods.capabilities.cases import scores_at
 from gofjax.likelihoods.capabilities.curvature import expand
 from gofjax.likelihoods.capabilities.drawing import for_simulation, redrawn
@@ -20,7 +23,6 @@ from gofjax.likelihoods.capabilities.expectation import expected_information
 from gofjax.likelihoods.expansion import exact, outer_sum
 from gofjax.likelihoods.problem import Problem
 from gofjax.numerics.jacobians import hessian
-from gofjax.numerics.linalg import UNROLLED
 
 
 def score(fit: Fit, params: PyTree = None) -> Array:
@@ -46,7 +48,9 @@ def fisher_information(
     """
     require_choice("kind", kind, ("observed", "expected", "empirical"))
     require_unweighted(fit)
-    problem, theta, dispersion = fit.problem, point(fit, params), fit.summary.dispersion
+    problem = fit.problem
+    theta = point(fit, params)
+    dispersion = fit.summary.dispersion
     if kind == "observed":
         return to_host(_observed(problem, theta)) / dispersion
     if kind == "empirical":
@@ -99,7 +103,7 @@ def outer_scores(problem: Problem, theta: Array) -> Array:
 
 
 @record
-class _SimulatedHessian(Job):
+class _SimulatedHessian(FitJob):
     problem: Problem
     theta: Array
 

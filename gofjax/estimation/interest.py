@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from gofjax.core.parameters import Space
-from gofjax.core.records import replace
-from gofjax.core.shell import require_direct
+from gofjax.engine.base.records import replace
+from gofjax.engine.base.shell import require_direct
 from gofjax.estimation.estimators import MaximumLikelihood
 from gofjax.estimation.fit import solved_together
 from gofjax.estimation.requirements import require_likelihood, require_usable
 from gofjax.estimation.result import Fit
+from gofjax.model.parameters import Space
 
 # A workspace's bounds on its signal strength are only a range for a minimiser to search.
 STRENGTHS = (0.0, 1e9)
@@ -54,7 +54,9 @@ def as_signal(fit: Fit, name: str) -> tuple[Fit, float]:
 
 def rebounded(fit: Fit, i: int, low: float, high: float) -> Fit:
     """The fit with other bounds on one parameter. It is solved again only if they matter."""
-    space, value, (lower, upper) = with_bounds(fit.space, i, low, high), fit.theta[i], fit.space.box
+    space = with_bounds(fit.space, i, low, high)
+    value = fit.theta[i]
+    lower, upper = fit.space.box
     if low <= value <= high and (value > lower[i] or value == low) and value < upper[i]:
         return replace(fit, problem=fit.problem.within(space))
     problem = fit.problem.within(space.at(np.clip(fit.theta, *space.box)))
@@ -63,5 +65,6 @@ def rebounded(fit: Fit, i: int, low: float, high: float) -> Fit:
 
 def with_bounds(space: Space, i: int, low: float, high: float) -> Space:
     own = np.arange(space.layout.size) == space.free[i]
-    lower, upper = np.where(own, low, space.lower), np.where(own, high, space.upper)
+    lower = np.where(own, low, space.lower)
+    upper = np.where(own, high, space.upper)
     return replace(space, values=space.values.clip(lower, upper), lower=lower, upper=upper)

@@ -11,15 +11,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gofjax.core.records import Array, record
+from gofjax.engine.base.arrays import epsilon
+from gofjax.engine.base.records import Array, record
 from gofjax.likelihoods.capabilities.cases import case_count, information_roots, scores_at
 from gofjax.likelihoods.capabilities.curvature import auxiliary_information
 from gofjax.likelihoods.problem import Problem, total
-from gofjax.numerics.linalg import Spectrum, covariance_root, epsilon, triangle
+from gofjax.numerics.linalg import Spectrum, covariance_root, triangle
 
 # How the clusters' errors go together is summed over the heaviest of them: so many, or fewer if
 # their matrix for a joint test would have more than so many rows.
-_HEAVIEST, _MOST_ROWS = 400, 5000
+_HEAVIEST = 400
+_MOST_ROWS = 5000
 _AT_ONCE = 4_000_000
 
 
@@ -32,8 +34,11 @@ class Clusters:
 
     @staticmethod
     def of(codes: np.ndarray) -> "Clusters":
-        sizes, order = np.bincount(codes), np.argsort(codes, kind="stable")
-        firsts, classes, members = np.cumsum(sizes) - sizes, np.ceil(np.log2(sizes) / 2), []
+        sizes = np.bincount(codes)
+        order = np.argsort(codes, kind="stable")
+        firsts = np.cumsum(sizes) - sizes
+        classes = np.ceil(np.log2(sizes) / 2)
+        members = []
         for own in (classes == size for size in np.unique(classes)):
             places = np.arange(sizes[own].max())
             rows = order[np.minimum(firsts[own, None] + places, len(order) - 1)]
@@ -89,7 +94,8 @@ class Leverage:
         problem: Problem, theta: Array, clusters: Clusters | None, pressure: Array
     ) -> "Leverage":
         """The scores are left as they are, and only they have derivatives."""
-        cases, (scores, count) = case_count(problem), scores_at(problem, theta)
+        cases = case_count(problem)
+        scores, count = scores_at(problem, theta)
         count = jnp.ones(cases, theta.dtype) if count is None else count[:cases].astype(theta.dtype)
         scores = jnp.where(
             count[:, None] > 0, scores[:cases], 0
@@ -169,13 +175,15 @@ def _orthogonal(roots: Array) -> Array:
 
 def _variance(block: Block, weights: Array) -> tuple[Array, Array]:
     """What each cluster adds to that of the sandwich, and how the heaviest move the fit."""
-    leverages, times = block.leverages, block.times
+    leverages = block.leverages
+    times = block.times
     overlaps = weights @ weights.swapaxes(1, 2)  # which has the traces of the larger matrix
 
     def squares(shares: Array) -> Array:
         return _squares(overlaps * shares[:, None])
 
-    own, taken = squares(1 - leverages), squares(leverages)
+    own = squares(1 - leverages)
+    taken = squares(leverages)
     count = min(times.shape[0], _HEAVIEST, _MOST_ROWS // weights.shape[-1])
     heavy = jnp.argsort(-times * own)[:count]
     pulls = jnp.einsum("gks,gkp->gsp", weights[heavy], block.axes[heavy])

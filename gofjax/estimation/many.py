@@ -9,22 +9,23 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gofjax.batch.kernel import Job, Outcome
 from gofjax.batch.plan import Plan, RunOptions
 from gofjax.batch.replicate import replicate
-from gofjax.core.alignment import require_aligned
-from gofjax.core.compilation import compiled
-from gofjax.core.groups import grouped, name_of
-from gofjax.core.inputs import as_array, masks_of
-from gofjax.core.records import Array, PyTree, record, replace, static, widest_float
-from gofjax.core.shell import holds, inspects, warns
-from gofjax.core.tracing import Program, trace, unguarded
+from gofjax.engine.backends.job import Job, Outcome
+from gofjax.engine.base.arrays import widest_float
+from gofjax.engine.base.records import Array, PyTree, record, replace, static
+from gofjax.engine.base.shell import holds, inspects, warns
+from gofjax.engine.compilation import compiled
+from gofjax.engine.snapshots.program import Program, trace, unguarded
 from gofjax.estimation import ragged
 from gofjax.estimation.errors import assess_quickly
 from gofjax.estimation.estimators import Estimator
 from gofjax.estimation.fit import assemble, estimate, is_among_jumps
 from gofjax.estimation.result import Fit, Grouping
 from gofjax.estimation.summary import summarise
+from gofjax.inputs.alignment import require_aligned
+from gofjax.inputs.arrays import as_array, masks_of
+from gofjax.inputs.groups import grouped, name_of
 from gofjax.likelihoods.capabilities.curvature import expand
 from gofjax.likelihoods.capabilities.reporting import require_whole_counts
 from gofjax.likelihoods.capabilities.scale import with_variance
@@ -73,7 +74,8 @@ def _fit_each(
     uneven = [lengths for _, lengths in stacked if lengths is not None]
     if len({len(array) for array in arrays}) != 1 or any((r != uneven[0]).any() for r in uneven):
         raise ValueError("Every one of datasets must have as many entries, of matching lengths.")
-    plan, pose = Plan.of(0, run), functools.partial(_pose, fit_one)
+    plan = Plan.of(0, run)
+    pose = functools.partial(_pose, fit_one)
 
     def fit_all(arrays: list[Array], plan: Plan) -> Fit:
         return _solve(_Many(pose(*(a[0] for a in arrays)), arrays, None, float(tolerance)), plan)
@@ -177,10 +179,11 @@ def _sharing(job: _Many) -> tuple[Problem, Estimator] | None:
     """`_posed`, with what the fits share kept once and their data not copied. None if padded."""
     if job.lengths is not None:
         return None
-    code, count = job.program.code, len(job.datasets[0])
+    code = job.program.code
+    count = len(job.datasets[0])
     own = dict(zip(code.inputs, job.datasets, strict=False))
     moved = set(own)
-    for operation in code.operations:
+    for operation in code.nodes:
         moved.update(() if moved.isdisjoint(operation.inputs) else operation.outputs)
     if entries := tuple(i for i, slot in enumerate(code.outputs) if slot in moved - set(own)):
         own.update(

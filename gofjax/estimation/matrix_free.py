@@ -5,16 +5,18 @@ from typing import Any, Unpack
 import jax
 import jax.numpy as jnp
 
-from gofjax.batch.kernel import Job, Outcome
 from gofjax.batch.plan import Plan, RunOptions
 from gofjax.batch.replicate import Run
-from gofjax.core.compilation import compiled
-from gofjax.core.inputs import as_count, as_floats, require_choice
-from gofjax.core.records import Array, PyTree, record, static, to_host
-from gofjax.core.shell import holds
-from gofjax.core.status import warn
+from gofjax.engine.backends.job import Outcome
+from gofjax.engine.base.arrays import epsilon, to_host
+from gofjax.engine.base.records import Array, PyTree, record, static
+from gofjax.engine.base.shell import holds
+from gofjax.engine.base.warning import warn
+from gofjax.engine.compilation import compiled
+from gofjax.estimation.job import FitJob
 from gofjax.estimation.requirements import require_observations, require_unweighted
 from gofjax.estimation.result import Fit
+from gofjax.inputs.arrays import as_count, as_floats, require_choice
 from gofjax.likelihoods.capabilities.cases import case_count, case_weights, reweighted
 from gofjax.likelihoods.capabilities.expectation import (
     curvature_product,
@@ -24,7 +26,7 @@ from gofjax.likelihoods.capabilities.expectation import (
 from gofjax.likelihoods.observations import weigh
 from gofjax.likelihoods.problem import Problem
 from gofjax.numerics import random
-from gofjax.numerics.linalg import conjugate_gradients, epsilon
+from gofjax.numerics.linalg import conjugate_gradients
 
 _KINDS = ("observed", "expected", "empirical")
 
@@ -47,7 +49,8 @@ def information_diagonal(
 
     The estimate averages that many products with random signs (Hutchinson's method).
     """
-    size, count = fit.space.size, as_count("n_resamples", n_resamples)
+    size = fit.space.size
+    count = as_count("n_resamples", n_resamples)
     job = _Probe(fit.problem, fit.theta, _checked(fit, kind), size <= count)
     probes = Run(job, min(size, count), Plan.of(key, run, fit), "probes")
     total = sum(values.sum(0) for _, (values, _) in probes)
@@ -129,7 +132,7 @@ def _product(problem: Problem, theta: Array, vector: Array, *, kind: str) -> Arr
 
 
 @record
-class _Probe(Job):
+class _Probe(FitJob):
     problem: Problem
     theta: Array
     kind: str = static()
@@ -137,7 +140,8 @@ class _Probe(Job):
     retries = False
 
     def run(self, key: Array, index: Array, careful: bool) -> Outcome:
-        shape, dtype = self.theta.shape, self.theta.dtype
+        shape = self.theta.shape
+        dtype = self.theta.dtype
         signs = jnp.where(random.uniform(key, shape) < 0.5, -1, 1)
         probe = (jnp.arange(shape[0]) == index if self.exact else signs).astype(dtype)
         return probe * _product(self.problem, self.theta, probe, kind=self.kind), jnp.ones((), bool)

@@ -8,18 +8,18 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from gofjax.core.inputs import join, require_choice
-from gofjax.core.parameters import Space
-from gofjax.core.records import Array, PyTree, replace
-from gofjax.core.shell import holds
-from gofjax.core.tracing import trace
+from gofjax.engine.base.records import Array, PyTree, replace
+from gofjax.engine.base.shell import holds
+from gofjax.engine.snapshots.program import trace
 from gofjax.estimation.alternatives import FromFunction, MinimumChi2, Moments, OneStep
 from gofjax.estimation.estimators import Estimator, External, MaximumLikelihood
 from gofjax.estimation.resistant import LOSSES, Resistant, require_plain_errors, resistant
+from gofjax.inputs.arrays import join, require_choice
 from gofjax.likelihoods.capabilities.drawing import for_simulation, raw_data
 from gofjax.likelihoods.capabilities.moments import SampleMoments
 from gofjax.likelihoods.capabilities.tabulation import cells_at
 from gofjax.likelihoods.problem import Problem
+from gofjax.model.parameters import Space
 from gofjax.numerics.linalg import MOST_DENSE
 from gofjax.solvers import external
 
@@ -71,7 +71,8 @@ def choose(method: Any, problem: Problem, solver: Any = None) -> Estimator:
 
 def _moments(problem: Problem) -> Moments:
     at = problem.sole(SampleMoments)
-    family, names = at.model.family, at.space.names
+    family = at.model.family
+    names = at.space.names
     if not set(names) <= set(family.limits):
         raise ValueError(f"Moments fit the family's parameters alone, not {join(names)}.")
     orders = family.moment_orders(names)

@@ -6,10 +6,9 @@ It needs both a large departure and an overwhelming one, and simulates nothing.
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.compilation import compiled
-from gofjax.core.formatting import number, plural
-from gofjax.core.records import Array
-from gofjax.core.shell import inspects
+from gofjax.engine.base.records import Array
+from gofjax.engine.base.shell import inspects
+from gofjax.engine.compilation import compiled
 from gofjax.estimation.result import Fit
 from gofjax.likelihoods.capabilities.cases import Cases, case_count, is_separable, scores_at
 from gofjax.likelihoods.capabilities.cdf import default_test
@@ -20,6 +19,7 @@ from gofjax.likelihoods.capabilities.tabulation import cells_at
 from gofjax.likelihoods.problem import Problem
 from gofjax.numerics.linalg import covariance_root
 from gofjax.numerics.tails import chi2_log_sf
+from gofjax.results.formatting import number, plural
 
 # The data scatter at least this many times the model's variance, by more than this chance allows.
 _OVERDISPERSED = 1.5
@@ -27,7 +27,8 @@ _CHANCE = 1e-5
 # Scores judge by their own scatter, which a few wild rows inflate: how far out their mean must be.
 _SCORE_SIGMAS = 3.5
 # The gap between distribution functions, and that times the root of the sample's size.
-_GAP, _SCALED_GAP = 0.2, 1.7
+_GAP = 0.2
+_SCALED_GAP = 1.7
 
 _DOUBT = "So errors, intervals and p-values that lean on the model cannot be trusted."
 _REMEDY = 'Use a wider model{}, gj.robust(fit), or gj.bootstrap(fit, kind="cases").'
@@ -41,7 +42,8 @@ def misfit(fit: Fit) -> tuple[str, ...]:
 
 @inspects(otherwise=None)
 def _misfit(fit: Fit) -> tuple[str, ...] | None:
-    traits, problem = fit.traits, fit.problem
+    traits = fit.traits
+    problem = fit.problem
     if not problem.terms or fit.batch_shape or not (fit.success and fit.estimator.model_based):
         return None
     if fit.estimator.resists_outliers:
@@ -61,7 +63,8 @@ def _misfit(fit: Fit) -> tuple[str, ...] | None:
 
 
 def _by_cells(fit: Fit) -> tuple[str, str] | None:
-    chi2, df = float(fit.chi2), int(fit.df)
+    chi2 = float(fit.chi2)
+    df = int(fit.df)
     if df < 1 or chi2 < _OVERDISPERSED * df or chi2_log_sf(chi2, df) > np.log(_CHANCE):
         return None
     cells = compiled(cells_at)(fit.problem, fit.theta)

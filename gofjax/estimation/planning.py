@@ -7,13 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from gofjax.batch.plan import RunOptions
-from gofjax.core.compilation import compiled, evaluated
-from gofjax.core.inputs import as_count, as_key, typed_key
-from gofjax.core.parameters import check_start, narrow
-from gofjax.core.records import Array, Number, PyTree, record, replace, to_host
-from gofjax.core.shell import require_direct
-from gofjax.core.status import Status
 from gofjax.distributions.family import Family
+from gofjax.engine.base.arrays import to_host
+from gofjax.engine.base.keys import as_key, typed_key
+from gofjax.engine.base.records import Array, Number, PyTree, record, replace
+from gofjax.engine.base.shell import require_direct
+from gofjax.engine.compilation import compiled, evaluated
 from gofjax.estimation.errors import Errors, from_information
 from gofjax.estimation.estimators import MaximumLikelihood
 from gofjax.estimation.fit import assemble, space_for
@@ -21,6 +20,7 @@ from gofjax.estimation.information import expected_at
 from gofjax.estimation.requirements import require_usable
 from gofjax.estimation.result import Fit
 from gofjax.estimation.summary import Summary, summarise
+from gofjax.inputs.arrays import as_count
 from gofjax.likelihoods.base import Likelihood
 from gofjax.likelihoods.capabilities.cases import is_separable, minibatch
 from gofjax.likelihoods.capabilities.drawing import Drawing, for_simulation, redrawn
@@ -32,6 +32,8 @@ from gofjax.likelihoods.problem import Problem
 from gofjax.likelihoods.regression.model import RegressionModel
 from gofjax.likelihoods.regression.weights import PRECISION, with_precision
 from gofjax.likelihoods.sample import sample
+from gofjax.model.parameters import check_start, narrow
+from gofjax.results.status import Status
 
 Experiment = Likelihood | Fit | Family | str | Callable[[int], Likelihood]
 

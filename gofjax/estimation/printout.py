@@ -6,18 +6,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gofjax.core import formatting
-from gofjax.core.compilation import compiled
-from gofjax.core.formatting import number, plural, rounded_like
-from gofjax.core.groups import spelled
-from gofjax.core.inputs import join
-from gofjax.core.records import to_host
-from gofjax.core.report import ROWS_SHOWN, Report, Table
-from gofjax.core.result import Stored
-from gofjax.core.shell import kept_in
-from gofjax.core.status import Status
+from gofjax.engine.base.arrays import epsilon, to_host
+from gofjax.engine.base.shell import kept_in
+from gofjax.engine.compilation import compiled
 from gofjax.estimation.errors import Quality
 from gofjax.estimation.significance import coefficient_tests, table_objection
+from gofjax.inputs.arrays import join
+from gofjax.inputs.groups import spelled
 from gofjax.likelihoods.capabilities.reporting import (
     composition_of,
     facts_of,
@@ -27,8 +22,12 @@ from gofjax.likelihoods.capabilities.reporting import (
 )
 from gofjax.likelihoods.capabilities.support import edge_parameters
 from gofjax.likelihoods.capabilities.tabulation import cells_at
-from gofjax.numerics.linalg import epsilon
 from gofjax.numerics.tails import chi2_log_sf
+from gofjax.results import formatting
+from gofjax.results.formatting import number, plural, rounded_like
+from gofjax.results.report import ROWS_SHOWN, Report, Table
+from gofjax.results.result import Stored
+from gofjax.results.status import Status
 
 if TYPE_CHECKING:
     from gofjax.estimation.result import Fit
@@ -62,7 +61,8 @@ def printed(fit: "Fit") -> Printed:
         return fit.printed
     if fit.batch_shape:
         return Printed(title_of(fit[(0,) * len(fit.batch_shape)].problem))
-    problem, remarks = fit.problem, remarks_at(fit.problem, fit.theta)
+    problem = fit.problem
+    remarks = remarks_at(fit.problem, fit.theta)
     bound = itertools.compress(fit.names, fit.flat_at_bound) if fit.flat_at_bound.any() else ()
     if edges := [name for name in bound if name in edge_parameters(problem)]:
         remarks.append(f"The support must hold every value, and that is what bounds {join(edges)}.")
@@ -78,7 +78,8 @@ def runaway(fit: "Fit") -> str:
 
 def describe_batch(fits: "Fit") -> Report:
     """A row for each fit, with each estimate and its error."""
-    count, names = np.size(fits.success), fits.names[:_PARAMETERS_SHOWN]
+    count = np.size(fits.success)
+    names = fits.names[:_PARAMETERS_SHOWN]
     errors = fits.flat_stderr if fits.traits.dense else np.nan * fits.theta
     rows = []
     for index in itertools.islice(np.ndindex(fits.batch_shape), ROWS_SHOWN):
@@ -175,13 +176,15 @@ def _parameters(fit: "Fit") -> Table:
     if not fit.traits.dense:
         shapes = [[leaf.name, str(leaf.shape)] for leaf in space.layout.leaves]
         return Table(["parameter", "shape"], shapes)
-    values, errors = space.fill(fit.theta), space.fill(fit.flat_stderr, np.zeros(()))
+    values = space.fill(fit.theta)
+    errors = space.fill(fit.flat_stderr, np.zeros(()))
     marks = (np.isin(fit.names, fit.undetermined), fit.summary.at_lower, fit.summary.at_upper)
     undetermined, at_lower, at_upper = (space.fill(mark, np.zeros((), bool)) for mark in marks)
     has_errors = fit.success or (fit.traits.coefficients and fit.status == Status.NO_FINITE_OPTIMUM)
     rows = []
     for i, name in enumerate(space.layout.names[:ROWS_SHOWN]):
-        value, error = values[i], 0.0 if fit.summary.exact or not has_errors else errors[i]
+        value = values[i]
+        error = 0.0 if fit.summary.exact or not has_errors else errors[i]
         flags = {"fixed": i in space.held, "undetermined": undetermined[i]}
         flags = {"runs to infinity": not fit.success and np.isinf(error)} | flags
         flags |= {"at lower bound": at_lower[i], "at upper bound": at_upper[i]}

@@ -7,11 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core import rowwise
-from gofjax.core.compilation import compiled
-from gofjax.core.records import Array, namespace, record, replace, static, to_host
-from gofjax.core.shell import inspects
-from gofjax.core.tracing import Program
+from gofjax.engine.base.arrays import to_host, xp
+from gofjax.engine.base.records import Array, record, replace, static
+from gofjax.engine.base.shell import inspects
+from gofjax.engine.compilation import compiled
+from gofjax.engine.snapshots import rowwise
+from gofjax.engine.snapshots.program import Program
 from gofjax.estimation.result import Fit
 from gofjax.likelihoods.capabilities.cases import case_count, reweighted
 from gofjax.likelihoods.problem import Problem
@@ -45,12 +46,14 @@ class Ragged:
         They do not if the model or the function round it combines rows, or counts them. So a few
         are compared with their unpadded selves, and many with themselves padded in another way.
         """
-        (problem, estimator), longest = program.code.output_shapes, int(self.lengths.max())
+        problem, estimator = program.code.output_shapes
+        longest = int(self.lengths.max())
         if estimator.needs_rows or case_count(problem) != longest:
             return False
         short = np.argsort(self.lengths)[: np.sum(self.lengths < longest)]
         short = short[:: -(-len(short) // _MOST_CHECKED)]
-        some, sizes = [array[short] for array in self.arrays], self.lengths[short]
+        some = [array[short] for array in self.arrays]
+        sizes = self.lengths[short]
         cyclic = self._rows(short[:, None], np.arange(longest) % sizes[:, None], short)
         starts = to_host(_starts(program, some))
         figures, others = (_each_figures(program, d, sizes, starts) for d in (some, cyclic))
@@ -65,7 +68,8 @@ class Ragged:
 
     def by_length(self, fit_all: Callable[[list[Array], int], Fit]) -> Fit:
         """One batch of fits from a batch for each length."""
-        lengths, parts = self.lengths, []
+        lengths = self.lengths
+        parts = []
         for length in np.unique(lengths).tolist():
             fits = fit_all(self._rows(lengths == length, slice(length), lengths == length), length)
             parts.append(fits.saved())
@@ -73,7 +77,7 @@ class Ragged:
         if len({jax.tree.structure(part) for part in parts}) > 1:
             raise ValueError("fit_one must fit the same parameters to data sets of every length.")
         order = np.argsort(np.argsort(lengths, kind="stable"))
-        joined = jax.tree.map(lambda *rows: namespace(rows).concatenate(rows)[order], *parts)
+        joined = jax.tree.map(lambda *rows: xp.concatenate(rows)[order], *parts)
         return joined.restored()
 
     def _rows(self, entries: Any, rows: Any, whole: Any) -> list[Array]:

@@ -3,10 +3,12 @@
 import jax
 import jax.numpy as jnp
 
-from gofjax.core.compilation import compiled
-from gofjax.core.records import Array, record, replace, static, to_host
-from gofjax.core.shell import inspects
-from gofjax.core.tracing import unguarded
+from gofjax.engine.backends.xla.pools import UNROLLED
+from gofjax.engine.base.arrays import to_host
+from gofjax.engine.base.records import Array, record, replace, static
+from gofjax.engine.base.shell import inspects
+from gofjax.engine.compilation import compiled
+from gofjax.engine.snapshots.program import unguarded
 from gofjax.estimation.estimators import Estimator
 from gofjax.estimation.requirements import require_usable
 from gofjax.estimation.result import Fit
@@ -16,7 +18,6 @@ from gofjax.likelihoods.capabilities.drawing import for_simulation
 from gofjax.likelihoods.capabilities.shortcuts import restated
 from gofjax.likelihoods.problem import Problem
 from gofjax.likelihoods.random_size import RandomSize
-from gofjax.numerics.linalg import UNROLLED
 from gofjax.solvers.solution import Effort, Solution
 
 _ROWS_EACH = 100
@@ -52,8 +53,10 @@ class Refit:
         That is so when no row holds much of the information, and then no resample can lose a
         direction either. It pays where a curvature costs far more than a gradient.
         """
-        problem, estimator = self.problem, self.estimator
-        size, events = problem.space.size, problem.offers(RandomSize, auxiliary=False)
+        problem = self.problem
+        estimator = self.estimator
+        size = problem.space.size
+        events = problem.offers(RandomSize, auxiliary=False)
         pays = size > UNROLLED or (
             size > 1 and size * problem.units >= _WORTH_CHECKING and is_dear(problem)
         )
@@ -92,7 +95,8 @@ def _anchor(problem: Problem, theta: Array) -> Array | None:
 def _largest_share(problem: Problem, theta: Array) -> tuple[Array, Array]:
     """The curvature, and the most of it that one row holds: the largest leverage."""
     if (easier := restated(problem)) is not None:  # which is where the steps are taken
-        problem, theta = easier.problem, easier.there(theta)
+        problem = easier.problem
+        theta = easier.there(theta)
 
     def curvature(factors: Array) -> Array:
         return expand(reweighted(problem, factors), theta, stable=False).curvature

@@ -5,15 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from gofjax.core import formatting
-from gofjax.core.alignment import require_aligned
-from gofjax.core.compilation import compiled
-from gofjax.core.formatting import number
-from gofjax.core.inputs import as_column, masks_of, require_finite
-from gofjax.core.records import Array, PyTree, record, replace
-from gofjax.core.report import Report
-from gofjax.core.shell import require_direct
-from gofjax.core.tabular import Tabular
+from gofjax.engine.base.arrays import epsilon
+from gofjax.engine.base.records import Array, PyTree, record, replace
+from gofjax.engine.base.shell import require_direct
+from gofjax.engine.compilation import compiled
 from gofjax.estimation.fit import fit as fit_to_data
 from gofjax.estimation.fit import labelled
 from gofjax.estimation.methods import with_loss
@@ -21,6 +16,8 @@ from gofjax.estimation.requirements import require_usable
 from gofjax.estimation.result import Fit
 from gofjax.estimation.robust_contrasts import joint_test
 from gofjax.estimation.significance import coefficient_tests
+from gofjax.inputs.alignment import require_aligned
+from gofjax.inputs.arrays import as_column, masks_of, require_finite
 from gofjax.likelihoods import formula as formulas
 from gofjax.likelihoods.axis import Axis
 from gofjax.likelihoods.capabilities.prediction import Regressors
@@ -28,8 +25,11 @@ from gofjax.likelihoods.linear import Linear, as_matrix
 from gofjax.likelihoods.model import Point
 from gofjax.likelihoods.problem import Problem
 from gofjax.likelihoods.table import as_frame, require_columns
-from gofjax.numerics.linalg import epsilon
 from gofjax.numerics.tails import f_log_sf
+from gofjax.results import formatting
+from gofjax.results.formatting import number
+from gofjax.results.report import Report
+from gofjax.results.tabular import Tabular
 
 
 def linear_fit(
@@ -129,7 +129,8 @@ class Regression(Tabular):
 
 def linear_table(fit: Fit) -> Regression:
     model = require_linear(fit).model
-    (sst, explained), sse = map(float, _sums_of_squares(fit.problem, fit.theta)), float(fit.chi2)
+    sst, explained = map(float, _sums_of_squares(fit.problem, fit.theta))
+    sse = float(fit.chi2)
     # With a held coefficient or a robust loss, residuals are not orthogonal to the fit.
     held = bool(fit.space.held or fit.flat_at_bound.any()) or fit.estimator.resists_outliers
     ssm = sst - sse if held else explained
@@ -138,17 +139,17 @@ def linear_table(fit: Fit) -> Regression:
     if fit.errors.df is not None:
         columns["df"] = np.where(np.isnan(t), np.nan, fit.errors.df)
     columns |= {"t": t, "pvalue": np.exp(log_p)}
-    df_model, df = int(fit.rank - model.centred), int(fit.df)
+    df_model = int(fit.rank - model.centred)
+    df = int(fit.df)
     testable = df_model > 0 and df > 0 and not fit.summary.exact and not held
     f = ssm / df_model / (sse / df) if testable else np.nan
-    f_df, facts = None, {"errors": fit.traits.convention} if fit.traits.robust else {}
+    f_df = None
+    facts = {"errors": fit.traits.convention} if fit.traits.robust else {}
     if fit.traits.robust and testable:
         rows = _about_the_mean(model) if model.centred else np.eye(len(fit.theta))
         test = joint_test(fit, rows.astype(fit.theta.dtype), rows @ fit.theta)
-        f, f_df = (
-            float(test.statistic) if test.df else np.nan,
-            (int(test.df), float(test.error_df or df)),
-        )
+        f = float(test.statistic) if test.df else np.nan
+        f_df = (int(test.df), float(test.error_df or df))
     return Regression(
         model.title,
         columns,

@@ -1,12 +1,12 @@
 """What an analysis may demand of the fit that it is given."""
 
-from gofjax.core.shell import holds
-from gofjax.core.status import Status
+from gofjax.engine.base.shell import holds
 from gofjax.estimation.printout import runaway
 from gofjax.estimation.result import Fit
 from gofjax.estimation.separated import is_separated
 from gofjax.likelihoods.capabilities.cases import require_cases
 from gofjax.likelihoods.capabilities.drawing import NO_LAW_OF_WEIGHTS
+from gofjax.results.status import Status
 
 
 def require_single(fit: Fit, name: str = "fit", data: bool = True) -> None:

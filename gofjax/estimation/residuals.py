@@ -6,13 +6,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from gofjax.batch.plan import Plan
-from gofjax.core.compilation import compiled
-from gofjax.core.inputs import as_key, require_choice, typed_key
-from gofjax.core.records import Array, Number, to_host
-from gofjax.core.shell import require_direct
-from gofjax.core.tabular import Tabular
+from gofjax.engine.base.arrays import to_host
+from gofjax.engine.base.keys import as_key, typed_key
+from gofjax.engine.base.records import Array, Number
+from gofjax.engine.base.shell import require_direct
+from gofjax.engine.compilation import compiled
 from gofjax.estimation.requirements import require_usable
 from gofjax.estimation.result import Fit
+from gofjax.inputs.arrays import require_choice
 from gofjax.likelihoods.capabilities.cases import case_labels
 from gofjax.likelihoods.capabilities.residuals import Residuals, leverage_at, residuals_at
 from gofjax.likelihoods.capabilities.scale import NO_LIKELIHOOD, fitted_scatter, is_quasi
@@ -20,6 +21,7 @@ from gofjax.likelihoods.problem import Problem
 from gofjax.likelihoods.regression import residuals as of_regression
 from gofjax.likelihoods.regression.model import RegressionModel
 from gofjax.numerics import random
+from gofjax.results.tabular import Tabular
 
 
 def residuals(fit: Fit, kind: str = "quantile", *, key: Any = None) -> Array:
@@ -70,7 +72,8 @@ def influence(fit: Fit) -> Tabular:
 
 def _in_least_squares(fit: Fit) -> dict[str, Array]:
     residuals = to_host(compiled(residuals_at)(fit.problem, fit.theta))
-    leverage, df = to_host(leverage_at(fit.problem, fit.theta)), fit.df
+    leverage = to_host(leverage_at(fit.problem, fit.theta))
+    df = fit.df
     usable = (leverage < 1 - 1e-10) & ~fit.summary.exact
     standardized = np.where(usable, residuals / (fit.scale * np.sqrt(1 - leverage)), np.nan)
     shrink = (df - 1) / (df - standardized**2) if fit.traits.estimates_scale else 1

@@ -8,11 +8,13 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from gofjax.core.derivatives import jvp_of_perturbed
-from gofjax.core.inputs import require_choice
-from gofjax.core.records import Array, Number, PyTree, record, replace, static
+from gofjax.engine.base.arrays import epsilon
+from gofjax.engine.base.derivatives import jvp_of_perturbed
+from gofjax.engine.base.records import Array, Number, PyTree, record, replace, static
+from gofjax.engine.graph.intrinsics import intrinsic
 from gofjax.estimation.errors import Errors, invert_information
 from gofjax.estimation.estimators import Estimator
+from gofjax.inputs.arrays import require_choice
 from gofjax.likelihoods.capabilities.curvature import magnitude_of
 from gofjax.likelihoods.capabilities.residuals import Residuals
 from gofjax.likelihoods.capabilities.scale import FittedScatter, Scale, estimates_scale
@@ -23,7 +25,6 @@ from gofjax.likelihoods.problem import Problem
 from gofjax.likelihoods.response import Response
 from gofjax.numerics import weighted
 from gofjax.numerics.elementary import log1p
-from gofjax.numerics.linalg import epsilon
 from gofjax.solvers.implicit import as_optimum
 from gofjax.solvers.minimize import minimize
 from gofjax.solvers.solution import Effort, Solution
@@ -38,7 +39,8 @@ LOSSES: dict[str, tuple[Callable[[Array], Array], float]] = {
 }
 # The median distance from the mean of a normal variable, rounded as R and statsmodels round it.
 _MEDIAN_DISTANCE = 0.6745
-_MOST_ROUNDS, _UNDAMPED = 100, 20
+_MOST_ROUNDS = 100
+_UNDAMPED = 20
 # A scale that is shrinking to nothing comes to rest within this factor of its floor.
 _NEAR_ROUNDING = 10
 
@@ -76,10 +78,8 @@ class Resistant(Estimator):
     def solve(self, problem: Problem, start: Array, effort: Effort) -> Solution:
         """Huber's loss comes first, since one that levels off has other minima."""
         still, start = lax.stop_gradient((problem, jnp.asarray(start)))
-        unknown, close = (
-            estimates_scale(problem),
-            max((effort.tolerance or 0) / 10, epsilon(start) ** 0.7),
-        )
+        unknown = estimates_scale(problem)
+        close = max((effort.tolerance or 0) / 10, epsilon(start) ** 0.7)
 
         def another(state: PyTree) -> PyTree:
             rounds, last, scale, first, _ = state
@@ -93,7 +93,8 @@ class Resistant(Estimator):
             new = jnp.where(ends, scale, new if unknown else jnp.where(settled, 1, new))
             return rounds + 1, found, new, first & ~settled & (rounds < _UNDAMPED), ends
 
-        zero, yes = jnp.zeros((), jnp.int32), jnp.ones((), bool)
+        zero = jnp.zeros((), jnp.int32)
+        yes = jnp.ones((), bool)
         scale: Array = jnp.maximum(_spread(still, start), 1 - unknown)
         state = (0, Solution(start, 0 * scale, zero, zero, zero), scale, yes, ~yes)
         _, found, scale, *_ = lax.while_loop(
@@ -113,10 +114,12 @@ class Resistant(Estimator):
 
     def errors(self, problem: Problem, theta: Array, local: Expansion | None = None) -> Errors:
         """Those of least squares, for the scatter that the loss leaves (Huber 1981, 7.6)."""
-        dispersion, (pulls, counts) = self.dispersion(problem, theta, 0), _pulls(problem, theta)
+        dispersion = self.dispersion(problem, theta, 0)
+        pulls, counts = _pulls(problem, theta)
         own = _Softened(None, self.loss, self.tuning * dispersion**0.5, jnp.zeros(()))
         force, slope = jax.jvp(lambda r: own.loss_slope(r, r), (pulls,), (jnp.ones_like(pulls),))
-        n, size = counts.sum(), len(theta)
+        n = counts.sum()
+        size = len(theta)
         mean = counts @ slope / n
         correction = 1 + size * (counts @ (slope - mean) ** 2) / ((n - 1) * n * mean**2)
         variance = counts @ force**2 / (n - size) * (correction / mean) ** 2 / dispersion
@@ -211,6 +214,7 @@ def _least_spread(problem: Problem, theta: Array) -> Array:
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+@intrinsic("robust_scale")
 def _following(estimator: Resistant, problem: Problem, theta: Array, scale: Array) -> Array:
     """`scale`, moving as the point where it agrees with the residuals does."""
     return scale

@@ -6,24 +6,25 @@ from typing import Any
 
 import numpy as np
 
-from gofjax.core.compilation import compiled
-from gofjax.core.export import by_name
-from gofjax.core.groups import spelled
-from gofjax.core.inputs import join
-from gofjax.core.memory import require_room
-from gofjax.core.parameters import Space
-from gofjax.core.records import Array, Number, PyTree, namespace, record, replace, static, to_host
-from gofjax.core.report import Report
-from gofjax.core.result import Result, Stored
-from gofjax.core.status import Status
+from gofjax.engine.base.arrays import to_host, xp
+from gofjax.engine.base.records import Array, Number, PyTree, record, replace, static
+from gofjax.engine.compilation import compiled
 from gofjax.estimation import printout
 from gofjax.estimation.errors import Errors
 from gofjax.estimation.estimators import Estimator, MaximumLikelihood
 from gofjax.estimation.printout import Printed
 from gofjax.estimation.summary import Summary, Traits
+from gofjax.inputs.arrays import join
+from gofjax.inputs.groups import spelled
+from gofjax.inputs.memory import require_room
 from gofjax.likelihoods.capabilities.composition import poi_of
 from gofjax.likelihoods.problem import Problem
 from gofjax.likelihoods.table import require_columns
+from gofjax.model.parameters import Space
+from gofjax.results.export import by_name
+from gofjax.results.report import Report
+from gofjax.results.result import Result, Stored
+from gofjax.results.status import Status
 
 
 @compiled
@@ -106,7 +107,7 @@ class Fit(Result):
         """`error_df` for each entry of `theta`. Robust errors have their own."""
         if self.traits.own_df:
             return self.errors.df
-        return None if self.error_df is None else namespace(self).asarray(self.error_df)[..., None]
+        return None if self.error_df is None else xp.asarray(self.error_df)[..., None]
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
@@ -135,7 +136,7 @@ class Fit(Result):
     @property
     def flat_stderr(self) -> Array:
         """The standard errors of `theta`."""
-        errors, xp = self.errors, namespace(self)
+        errors = self.errors
         variance = xp.diagonal(errors.inverse, axis1=-2, axis2=-1)
         # Masked before the root, whose derivative at 0 would spoil the others' gradients.
         variance = xp.where(errors.undetermined | errors.unavailable, 1, variance)
@@ -145,7 +146,7 @@ class Fit(Result):
     @property
     def cov(self) -> Array:
         """The covariance of the free parameters; not finite where one is undetermined."""
-        errors, xp = self.errors, namespace(self)
+        errors = self.errors
         unknown = errors.undetermined | errors.unavailable
         known = errors.inverse * xp.asarray(self.summary.dispersion)[..., None, None]
         infinite = errors.undetermined[..., None] & np.eye(self.space.size, dtype=bool)
@@ -200,7 +201,7 @@ class Fit(Result):
 
     @property
     def bic(self) -> Array:
-        return namespace(self).log(self.summary.sample_size) * self._counted - 2 * self.loglik
+        return xp.log(self.summary.sample_size) * self._counted - 2 * self.loglik
 
     @property
     def chi2(self) -> Array:
@@ -236,7 +237,8 @@ class Fit(Result):
         return self.space.layout.unflatten(self.space.fill(flat, np.asarray(held, flat.dtype)))
 
     def exported(self) -> dict[str, Any]:
-        names, space = self.space.layout.names, self.space
+        names = self.space.layout.names
+        space = self.space
 
         found: dict[str, Any] = {"params": by_name(names, space.fill(self.theta))}
         if self.traits.dense:
@@ -277,7 +279,8 @@ class Fit(Result):
     def concerns(self) -> list[str]:
         if not self.batch_shape:
             return printout.concerns(self)
-        failed, count = np.sum(~self.success), np.size(self.success)
+        failed = np.sum(~self.success)
+        count = np.size(self.success)
         return [f"{failed:,} of {count:,} fits failed; see success and status."] * bool(failed)
 
     def __getitem__(self, index: Any) -> "Fit":
@@ -321,7 +324,8 @@ class Fit(Result):
             raise ValueError(_DETACHED)
 
     def saved(self) -> "Estimates":
-        errors, printed = vars(self).get("errors", self.eager_errors), printout.printed(self)
+        errors = vars(self).get("errors", self.eager_errors)
+        printed = printout.printed(self)
         figures = (self.space, self.theta, self.status, self.iterations, self.summary, errors)
         return Estimates(*figures, self.traits, printed, self.groups)
 

@@ -7,18 +7,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gofjax.core.alignment import require_aligned_with
-from gofjax.core.compilation import compiled
-from gofjax.core.inputs import as_labels, label_codes, require_choice
-from gofjax.core.records import Array, Number, namespace, record, replace, static, to_host
-from gofjax.core.shell import holds
-from gofjax.core.status import warn
+from gofjax.engine.base.arrays import epsilon, to_host, xp
+from gofjax.engine.base.records import Array, Number, record, replace, static
+from gofjax.engine.base.shell import holds
+from gofjax.engine.base.warning import warn
+from gofjax.engine.compilation import compiled
 from gofjax.estimation.errors import Errors, invert_information
 from gofjax.estimation.estimators import Estimator, MaximumLikelihood
 from gofjax.estimation.leverage import Block, Clusters, Leverage
 from gofjax.estimation.requirements import require_maximum, require_observations
 from gofjax.estimation.result import Fit
 from gofjax.estimation.summary import Traits
+from gofjax.inputs.alignment import require_aligned_with
+from gofjax.inputs.arrays import as_labels, label_codes, require_choice
 from gofjax.likelihoods.capabilities.cases import case_count, case_labels
 from gofjax.likelihoods.capabilities.curvature import auxiliary_information
 from gofjax.likelihoods.capabilities.reporting import sample_size_of
@@ -28,7 +29,7 @@ from gofjax.likelihoods.capabilities.support import confined
 from gofjax.likelihoods.expansion import Expansion, outer_sum
 from gofjax.likelihoods.problem import Problem, total
 from gofjax.likelihoods.regression.model import RegressionModel
-from gofjax.numerics.linalg import column_basis, epsilon
+from gofjax.numerics.linalg import column_basis
 
 # Each kind divides a score by this power of one less its leverage.
 _POWERS = {"HC0": 0.0, "HC1": 0.0, "CR2": 0.5, "HC2": 0.5, "HC3": 1.0}
@@ -57,7 +58,8 @@ def robust(fit: Fit, kind: str | None = None, *, clusters: Any = None) -> Fit:
             "independent ones. If so, pass them as frequencies=. If they are a survey's, divide "
             "them by their mean."
         )
-    own_df, estimated = kind in (None, "CR2"), estimates_scale(fit.problem)
+    own_df = kind in (None, "CR2")
+    estimated = estimates_scale(fit.problem)
     kind = kind or ("CR2" if clusters is not None else "HC3" if estimated else "HC0")
     require_choice("kind", kind, list(_POWERS)[: None if clusters is None else 3])
     groups = None if clusters is None else Clusters.of(case_codes("clusters", clusters, fit))
@@ -98,7 +100,7 @@ def error_df_of(fit: Fit, gradients: Array) -> Number | None:
     if isinstance(fit.estimator, Sandwich):
         return _each_df(fit.estimator, fit.problem, fit.theta, fit.errors.pressure, gradients)
     # It was loaded, and knows only its parameters'.
-    return namespace(fit, gradients).where(gradients != 0, fit.flat_df, _MOST_DF).min(-1)
+    return xp.where(gradients != 0, fit.flat_df, _MOST_DF).min(-1)
 
 
 @compiled
@@ -149,7 +151,8 @@ class Sandwich(MaximumLikelihood):
 
         spread = total(map(scatter, leverage.blocks))
         if self.kind == "HC1":
-            n, count = sample_size_of(problem), self.clusters and self.clusters.count
+            n = sample_size_of(problem)
+            count = self.clusters and self.clusters.count
             spread *= (count / (count - 1) * (n - 1) if count else n) / (n - usual.rank)
         dispersion = dispersion_of(problem, problem.cost(theta), usual.rank, theta)
         known = auxiliary_information(problem, theta) + jnp.diag(usual.pressure)

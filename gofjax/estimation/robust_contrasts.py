@@ -4,14 +4,15 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 
-from gofjax.core.compilation import compiled
-from gofjax.core.records import Array, Number, namespace
+from gofjax.engine.base.arrays import epsilon, xp
+from gofjax.engine.base.records import Array, Number
+from gofjax.engine.compilation import compiled
 from gofjax.estimation.errors import Errors
 from gofjax.estimation.leverage import Leverage
 from gofjax.estimation.result import Fit
 from gofjax.estimation.robust import Sandwich
 from gofjax.likelihoods.problem import Problem
-from gofjax.numerics.linalg import Spectrum, epsilon
+from gofjax.numerics.linalg import Spectrum
 from gofjax.numerics.tails import chi2_log_sf, f_log_sf
 
 
@@ -27,7 +28,7 @@ class Joint(NamedTuple):
 
     @property
     def log_pvalue(self) -> Array:
-        df = namespace(self).maximum(self.df, 1)
+        df = xp.maximum(self.df, 1)
         if self.error_df is None:
             return chi2_log_sf(self.statistic * df, df)
         return f_log_sf(self.statistic, df, self.error_df)
@@ -64,8 +65,10 @@ def _joint(
 ) -> tuple[Array, Array, Array]:
     leverage = Leverage.of(problem, theta, estimator.clusters, errors.pressure)
     change = estimable(leverage, gradients)
-    rows, used = change @ gradients, jnp.any(change, 1)
-    df, covariance = jnp.sum(used), rows @ errors.inverse @ rows.T * dispersion
+    rows = change @ gradients
+    used = jnp.any(change, 1)
+    df = jnp.sum(used)
+    covariance = rows @ errors.inverse @ rows.T * dispersion
     spectrum = Spectrum.of(covariance, None, jnp.sqrt(jnp.diag(covariance)), used)
     statistic = jnp.sum((change @ shifts @ spectrum.whitener) ** 2) / jnp.maximum(df, 1)
     # With as many contrasts as clusters the sandwich is singular, and so cannot judge them.

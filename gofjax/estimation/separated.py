@@ -5,15 +5,15 @@ The rows that are predicted perfectly hold no information in the limit. The othe
 
 import numpy as np
 
-from gofjax.core.compilation import compiled
-from gofjax.core.records import Array, replace, to_host
-from gofjax.core.shell import inspects
-from gofjax.core.status import Status
+from gofjax.engine.base.arrays import epsilon, to_host
+from gofjax.engine.base.records import Array, replace
+from gofjax.engine.base.shell import inspects
+from gofjax.engine.compilation import compiled
 from gofjax.estimation.errors import Errors
 from gofjax.estimation.result import Fit
 from gofjax.likelihoods.capabilities.curvature import expand, information_in
 from gofjax.likelihoods.problem import Problem, total
-from gofjax.numerics.linalg import epsilon
+from gofjax.results.status import Status
 
 # A direction has run off if it keeps less than this power of the precision, 1e-7 in float64, of
 # the information that it had at the start.
@@ -37,7 +37,8 @@ def is_separated(fit: Fit) -> bool:
 def _limiting_errors(fit: Fit) -> Errors | None:
     if not is_separated(fit):
         return None
-    errors, free = fit.errors, ~fit.flat_at_bound
+    errors = fit.errors
+    free = ~fit.flat_at_bound
     at_start, at_end = (
         np.nan_to_num(matrix)[np.ix_(free, free)]
         for matrix in to_host(_informations(fit.problem, fit.theta))
@@ -49,10 +50,13 @@ def _limiting_errors(fit: Fit) -> Errors | None:
     aliased = sizes <= len(sizes) * rounding * sizes.max()
     whitener = axes[:, ~aliased] / np.sqrt(sizes[~aliased]) / scale[:, None]
     shares, turn = np.linalg.eigh(whitener.T @ at_end @ whitener)
-    directions, faded = whitener @ turn, shares < rounding**_FADED
+    directions = whitener @ turn
+    faded = shares < rounding**_FADED
 
     size = fit.space.size
-    inverse, null, scales = np.zeros((size, size)), np.zeros((size, size)), np.ones(size)
+    inverse = np.zeros((size, size))
+    null = np.zeros((size, size))
+    scales = np.ones(size)
     kept = directions[:, ~faded]
     inverse[np.ix_(free, free)] = kept / shares[~faded] @ kept.T
     lost = np.hstack([axes[:, aliased], directions[:, faded] * scale[:, None]])

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from gofjax.core.records import Array, Number
-from gofjax.core.status import Status
+from gofjax.engine.base.records import Array, Number
 from gofjax.likelihoods.capabilities.drawing import UNCHECKED
 from gofjax.likelihoods.capabilities.tabulation import cells_objection
 from gofjax.likelihoods.cells import Cells
 from gofjax.numerics.tails import chi2_log_sf, f_log_sf
+from gofjax.results.status import Status
 
 
 def table_objection(fit: Any, cells: Cells, statistic: str, df: Number) -> str | None:

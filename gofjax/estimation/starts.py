@@ -7,16 +7,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.batch.kernel import Job, Outcome
 from gofjax.batch.plan import Plan, RunOptions
 from gofjax.batch.replicate import replicate
-from gofjax.core.compilation import compiled
-from gofjax.core.inputs import as_count, as_tree
-from gofjax.core.parameters import narrow
-from gofjax.core.records import Array, PyTree, record, replace, static
-from gofjax.core.shell import require_direct
-from gofjax.core.signatures import Arguments
+from gofjax.engine.backends.job import Outcome
+from gofjax.engine.base.arrays import epsilon
+from gofjax.engine.base.records import Array, PyTree, record, replace, static
+from gofjax.engine.base.shell import require_direct
+from gofjax.engine.compilation import compiled
 from gofjax.estimation.fit import space_for
+from gofjax.estimation.job import FitJob
+from gofjax.inputs.arrays import as_count, as_tree
+from gofjax.inputs.signatures import Arguments
 from gofjax.likelihoods.aliasing import Sampling
 from gofjax.likelihoods.capabilities.cases import minibatch
 from gofjax.likelihoods.capabilities.curvature import expand, magnitude_of
@@ -24,9 +25,10 @@ from gofjax.likelihoods.capabilities.residuals import residuals_at
 from gofjax.likelihoods.curve import curve
 from gofjax.likelihoods.custom import specified
 from gofjax.likelihoods.problem import Problem
+from gofjax.model.parameters import narrow
 from gofjax.numerics import random
 from gofjax.numerics.jacobians import jacobian
-from gofjax.numerics.linalg import epsilon, solve_definite
+from gofjax.numerics.linalg import solve_definite
 from gofjax.solvers.minimize import minimize
 from gofjax.solvers.solution import Effort
 
@@ -34,9 +36,12 @@ _MOST_ROWS = 1000
 _TRIES_PER_START = 16
 _EFFORT = Effort(careful=False, tolerance=1e-2, iterations=40, damping=1e-2)
 # A round has a share of the starts. The search ends after so many rounds, or so many with no gain.
-_SHARE, _MOST_ROUNDS, _PATIENCE = 4, 12, 3
+_SHARE = 4
+_MOST_ROUNDS = 12
+_PATIENCE = 3
 # New starts come from so many of the best fits, whose costs differ by more than this share.
-_PARENTS, _SAME = 12, 1e-3
+_PARENTS = 12
+_SAME = 1e-3
 # Among countless aliases, the best gains up to about this much in χ² by chance.
 _CHANCE_GAIN = 30.0
 _QUANTILES = np.linspace(0, 1, 33)
@@ -99,7 +104,8 @@ def _smoothest_best(job: "_Start", sampling: Sampling, count: int, plan: Plan) -
     if not compiled(Sampling.misses)(sampling, job.problem, best):
         return best
     resolved, their_costs = _search(replace(job, sampling=sampling), count, plan, _MOST_ROUNDS)
-    rows, rounding = job.problem.units, epsilon(best) * compiled(magnitude_of)(job.problem)
+    rows = job.problem.units
+    rounding = epsilon(best) * compiled(magnitude_of)(job.problem)
     worst_allowed = (costs.min() + rounding) * np.exp(_CHANCE_GAIN / rows)
     if their_costs.min(initial=np.inf) <= worst_allowed:
         return _plainest(resolved, their_costs)
@@ -117,8 +123,11 @@ def _search(
     job: "_Start", count: int, plan: Plan, first_part: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """The ends of all the short fits, and their costs. Each round has a share of `count`."""
-    start, each = job.problem.space.start, -(-count // _SHARE)
-    thetas, costs, idle = np.zeros((0, len(start)), start.dtype), np.zeros(0), 0
+    start = job.problem.space.start
+    each = -(-count // _SHARE)
+    thetas = np.zeros((0, len(start)), start.dtype)
+    costs = np.zeros(0)
+    idle = 0
     for part in range(_MOST_ROUNDS):
         order = np.argsort(costs)
         distinct = order[np.diff(costs[order], prepend=-np.inf) > _SAME * costs[order]]
@@ -128,7 +137,8 @@ def _search(
         own = replace(job, parents=parents, breeds=np.asarray(len(costs) > 0))
         (found, least), ok = replicate(own, each, plan.part(first_part + part), "starts")
         better = least[ok].min(initial=np.inf) < costs.min(initial=np.inf) * (1 - _SAME)
-        thetas, costs = np.vstack([thetas, found[ok]]), np.append(costs, least[ok])
+        thetas = np.vstack([thetas, found[ok]])
+        costs = np.append(costs, least[ok])
         if (idle := 0 if better else idle + 1) >= _PATIENCE:
             break
     return thetas, costs
@@ -154,7 +164,8 @@ def _curvature_changes(problem: Problem, points: Array) -> Array:
         return jnp.diag(expand(problem, theta, stable=False).curvature)
 
     def around(theta: Array) -> Array:
-        here, moved = slopes(theta), jax.vmap(slopes)(theta + jnp.diag(theta) / 3)
+        here = slopes(theta)
+        moved = jax.vmap(slopes)(theta + jnp.diag(theta) / 3)
         return jnp.abs(moved - here) > epsilon(theta) ** 0.7 * here
 
     return jnp.any(jax.vmap(around)(points), axis=0)
@@ -164,7 +175,8 @@ def _anchors(x: PyTree, y: np.ndarray) -> np.ndarray:
     """Rows of plausible values: positions on each axis, and the scales made from their spreads."""
     xs = np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(x)]).astype(float)
     xs = xs[np.isfinite(xs)]  # a masked row may hold anything
-    width, height = np.ptp(xs) or 1.0, np.ptp(y) or 1.0
+    width = np.ptp(xs) or 1.0
+    height = np.ptp(y) or 1.0
     scales = [1, width / 10, 1 / width, 10 / width, 1 / width**2, 1 / width**3]
     scales += [height, height / width, height * width, height / width**2]
     spread = [scale * 10 ** (2.4 * _QUANTILES - 1.2) for scale in scales]
@@ -172,7 +184,7 @@ def _anchors(x: PyTree, y: np.ndarray) -> np.ndarray:
 
 
 @record
-class _Start(Job):
+class _Start(FitJob):
     problem: Problem
     anchors: Array
     known: Array
@@ -186,14 +198,16 @@ class _Start(Job):
     retries = False
 
     def run(self, key: Array, index: Array, careful: bool) -> Outcome:
-        problem, space = self.problem, self.problem.space
+        problem = self.problem
+        space = self.problem.space
         shape = (_TRIES_PER_START, space.size)
         pick, sign, share = (random.uniform(key, shape, i) for i in range(3))
         sizes = self.anchors.reshape(-1)[(pick * self.anchors.size).astype(int)]
         tries = jnp.where(sign < 0.2, -sizes, sizes)
         # Each start has its own rate of change, from one parameter in a few to most of them.
         parent, rate = random.uniform(key, (2,), 3)
-        chances, moves = random.uniform(key, shape, 4), random.uniform(key, shape, 5)
+        chances = random.uniform(key, shape, 4)
+        moves = random.uniform(key, shape, 5)
         least = jnp.where(np.isin(np.arange(space.size), self.linear), 1, chances).min(
             1, keepdims=True
         )
@@ -226,7 +240,8 @@ class _Start(Job):
 
     def _with_best_linear(self, theta: Array) -> Array:
         """Least squares finds the linear parameters, so that a try is judged by the others."""
-        where, theta = np.array(self.linear), jnp.asarray(theta)
+        where = np.array(self.linear)
+        theta = jnp.asarray(theta)
 
         def pulls(own: Array) -> Array:
             return residuals_at(self.problem, theta.at[where].set(own))

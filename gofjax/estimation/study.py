@@ -6,21 +6,22 @@ from typing import Any, Unpack
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.batch.kernel import Job, Outcome
 from gofjax.batch.plan import Plan, RunOptions, for_step
 from gofjax.batch.replicate import replicate
-from gofjax.core.inputs import as_count
-from gofjax.core.records import Array, PyTree, record
-from gofjax.core.shell import require_direct
-from gofjax.core.tabular import Tabular, columns_of
+from gofjax.engine.backends.job import Outcome
+from gofjax.engine.base.records import Array, PyTree, record
+from gofjax.engine.base.shell import require_direct
 from gofjax.estimation.estimators import Estimator, MaximumLikelihood
 from gofjax.estimation.information import expected_at
+from gofjax.estimation.job import FitJob
 from gofjax.estimation.methods import choose
 from gofjax.estimation.planning import Experiment, design, require_simulated, variance_of
+from gofjax.inputs.arrays import as_count
 from gofjax.likelihoods.capabilities.drawing import for_simulation, redrawn
 from gofjax.likelihoods.capabilities.support import confined
 from gofjax.likelihoods.capabilities.tabulation import cells_at
 from gofjax.likelihoods.problem import Problem
+from gofjax.results.tabular import Tabular, columns_of
 from gofjax.solvers.solution import Effort
 
 
@@ -50,10 +51,13 @@ def study(
     require_direct("A study")
     require_simulated(model)
     methods = dict(estimators) if isinstance(estimators, Mapping) else {m: m for m in estimators}
-    count, rows, notes = as_count("n_resamples", n_resamples, 10), [], []
+    count = as_count("n_resamples", n_resamples, 10)
+    rows = []
+    notes = []
     for part, size in enumerate([None] if sizes is None else np.atleast_1d(sizes).tolist()):
         problem = design(model, truth, size, bounds, fixed)
-        theta, space = problem.space.start, problem.space
+        theta = problem.space.start
+        space = problem.space
         chosen = [choose(method, problem) for method in methods.values()]
         simulated = for_simulation(problem, theta, any(one.needs_rows for one in chosen))
         job = _Estimates(simulated, [*chosen, MaximumLikelihood()])
@@ -85,7 +89,8 @@ def _figures(
 
     good = ~np.isnan(errors)
     if good.sum() > 2:
-        x, squares = errors[good], (errors[good] - errors[good].mean()) ** 2
+        x = errors[good]
+        squares = (errors[good] - errors[good].mean()) ** 2
         variance = x.var(ddof=1)
         both = np.stack([errors, efficient])[:, good & ~np.isnan(efficient)]
         with np.errstate(invalid="ignore", divide="ignore"):
@@ -103,14 +108,16 @@ def _figures(
 
 
 @record
-class _Estimates(Job):
+class _Estimates(FitJob):
     problem: Problem
     estimators: list[Estimator]
 
     def run(self, key: Array, index: Array, careful: bool) -> Outcome:
         truth = self.problem.space.start
-        problem, effort = redrawn(self.problem, key, truth), Effort.for_replicate(careful, 1e-3)
-        thetas, chi2 = [], []
+        problem = redrawn(self.problem, key, truth)
+        effort = Effort.for_replicate(careful, 1e-3)
+        thetas = []
+        chi2 = []
         for estimator in self.estimators:
             found = estimator.solve(problem, truth, effort)
             cells = cells_at(problem, found.theta)

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from gofjax.core.alignment import require_aligned
-from gofjax.core.compilation import in_full_precision
-from gofjax.core.formatting import percent
-from gofjax.core.inputs import (
+from gofjax.engine.base.promotion import in_full_precision
+from gofjax.engine.base.records import record
+from gofjax.estimation.survival import kaplan_meier
+from gofjax.inputs.alignment import require_aligned
+from gofjax.inputs.arrays import (
     NOT_FREQUENCIES,
     as_column,
     as_flags,
@@ -18,12 +19,11 @@ from gofjax.core.inputs import (
     require_whole,
     without_masked,
 )
-from gofjax.core.records import record
-from gofjax.core.tabular import Tabular
-from gofjax.estimation.survival import kaplan_meier
 from gofjax.likelihoods.binning import as_edges
 from gofjax.likelihoods.histogram import midpoints
 from gofjax.likelihoods.tally import as_counts, total_of
+from gofjax.results.formatting import percent
+from gofjax.results.tabular import Tabular
 
 
 @record
@@ -59,7 +59,8 @@ def ecdf(data: Any, level: float = 0.95, *, weights: Any = None, censored: Any =
     x, counts = _table(data, weights)
     cdf = np.cumsum(counts) / counts.sum()
     margin = stats.kstwo.ppf(level, max(int(counts.sum()), 1))
-    low, high = np.maximum(cdf - margin, 0), np.minimum(cdf + margin, 1)
+    low = np.maximum(cdf - margin, 0)
+    high = np.minimum(cdf + margin, 1)
     columns = {"x": x, "cdf": cdf, "low": low, "high": high}
     band = f"{percent(level)} for the whole curve, ± {margin:.3g}, from Kolmogorov's exact law"
     return Ecdf("Empirical distribution function", columns, {"band": band})
@@ -68,7 +69,8 @@ def ecdf(data: Any, level: float = 0.95, *, weights: Any = None, censored: Any =
 def _with_censoring(data: Any, level: float, weights: Any, censored: Any) -> Ecdf:
     require_aligned(data=data, weights=weights, censored=censored)
     data, weights, censored = without_masked((data, weights, censored))
-    (x, counts), values = _table(data, weights), as_column("data", data, np.float64)
+    x, counts = _table(data, weights)
+    values = as_column("data", data, np.float64)
     flags = as_flags("censored", as_column("censored", censored, np.float64, len(values)))
     failed = ~flags * (1.0 if weights is None else as_column("weights", weights, np.float64))
     events = np.bincount(np.searchsorted(x, values[failed > 0]), failed[failed > 0], len(x))
@@ -115,7 +117,8 @@ def histogram_density(data: Any, bins: Any = "auto", *, weights: Any = None) -> 
     if isinstance(bins, str):
         bins = int(np.clip(2 * counts.sum() ** 0.4, 1, 200))
     inside, edges = np.histogram(x, bins, weights=counts)
-    share, width = inside / counts.sum(), np.diff(edges)
+    share = inside / counts.sum()
+    width = np.diff(edges)
     columns = {"low": edges[:-1], "high": edges[1:], "count": inside, "density": share / width}
     columns["density_error"] = np.sqrt(share * (1 - share) / counts.sum()) / width
     return Tabular("Histogram density", columns)
@@ -128,14 +131,16 @@ def sheppard_variance(counts: Any, edges: Any) -> Any:
     An open cell counts as one more of that width, which biases the result if it holds much.
     This is a JAX function, so it can be part of an estimator.
     """
-    counts, edges = as_counts("counts", counts), as_edges("edges", edges, None)
+    counts = as_counts("counts", counts)
+    edges = as_edges("edges", edges, None)
     if counts.shape != (len(edges) - 1,) or len(counts) < 2:
         raise ValueError(f"{len(edges)} edges need {len(edges) - 1} counts; got {counts.shape}.")
     widths = np.diff(edges)
     width = widths[np.isfinite(widths)].mean()
     uneven = np.isfinite(widths) & (np.abs(widths / width - 1) > 1e-6)
     refuse_rows(uneven, "the cells are not of equal width", "Use gj.fit_histogram.", "cell")
-    middles, shares = midpoints(edges), counts / total_of("counts", counts)
+    middles = midpoints(edges)
+    shares = counts / total_of("counts", counts)
     return shares @ (middles - shares @ middles) ** 2 - width**2 / 12
 
 

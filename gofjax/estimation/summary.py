@@ -4,8 +4,8 @@ import dataclasses
 
 import jax.numpy as jnp
 
-from gofjax.core.records import Array, Number, record
-from gofjax.core.result import Stored
+from gofjax.engine.base.arrays import epsilon
+from gofjax.engine.base.records import Array, Number, record
 from gofjax.estimation.estimators import Estimator, MaximumLikelihood
 from gofjax.likelihoods.capabilities.curvature import (
     convention_of,
@@ -25,7 +25,7 @@ from gofjax.likelihoods.capabilities.scale import (
 from gofjax.likelihoods.capabilities.support import confined
 from gofjax.likelihoods.capabilities.tabulation import cells_at
 from gofjax.likelihoods.problem import Problem
-from gofjax.numerics.linalg import epsilon
+from gofjax.results.result import Stored
 
 
 @record
@@ -92,12 +92,16 @@ def summarise(
     estimator: Estimator | None = None,
 ) -> Summary:
     """`scale` is the root of the curvature in each parameter, if that is known."""
-    dtype, estimator = theta.dtype, estimator or MaximumLikelihood()
+    dtype = theta.dtype
+    estimator = estimator or MaximumLikelihood()
     no_likelihood = problem.weighted or is_quasi(problem) or estimator.resists_outliers
-    cost, cells, rows = problem.cost(theta), cells_at(problem, theta), problem.rows
+    cost = problem.cost(theta)
+    cells = cells_at(problem, theta)
+    rows = problem.rows
     chi2 = jnp.nan if cells is None else jnp.sum(cells.contributions("pearson"))
     df = (rows if cells is None else cells.freedom) - rank + len(scatter_of(problem))
-    dispersion, exact = jnp.ones((), dtype), jnp.zeros((), bool)
+    dispersion = jnp.ones((), dtype)
+    exact = jnp.zeros((), bool)
     if estimates_scale(problem):
         size = magnitude_of(problem) + (0 if scale is None else jnp.sum((theta * scale) ** 2))
         exact = jnp.asarray(2 * cost <= (4 * epsilon(theta)) ** 2 * size)

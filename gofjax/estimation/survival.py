@@ -11,7 +11,8 @@ def kaplan_meier(events: np.ndarray, leaving: np.ndarray, level: float) -> dict[
     The errors are Greenwood's. The band is Hall and Wellner's (1980), which without censoring is
     Kolmogorov's. It holds up to the last failure, and says nothing more of what follows.
     """
-    at_risk, size = np.cumsum(leaving[::-1])[::-1], leaving.sum()
+    at_risk = np.cumsum(leaving[::-1])[::-1]
+    size = leaving.sum()
     surviving = np.cumprod(1 - events / at_risk)
     # The last to fail leaves none to estimate the variance from, so it keeps the width before it.
     ended = at_risk == events
@@ -22,7 +23,8 @@ def kaplan_meier(events: np.ndarray, leaving: np.ndarray, level: float) -> dict[
     margin = _bridge_point(level, 1.0 if ended.any() else seen / (1 + seen)) * widths / size**0.5
     cdf = 1 - surviving
     after = np.arange(len(cdf)) > np.flatnonzero(events).max(initial=-1)
-    low, high = np.maximum(cdf - margin, 0), np.where(after, 1, np.minimum(cdf + margin, 1))
+    low = np.maximum(cdf - margin, 0)
+    high = np.where(after, 1, np.minimum(cdf + margin, 1))
     band = {"low": np.maximum.accumulate(low), "high": np.minimum.accumulate(high[::-1])[::-1]}
     return {
         "cdf": cdf,
@@ -43,7 +45,8 @@ def _bridge_point(level: float, reach: float) -> float:
 
     def excess(point: float) -> float:
         # By reflection in both walls, given where the bridge is at `reach`.
-        j, spread = np.arange(-20, 21), (reach * (1 - reach)) ** 0.5
+        j = np.arange(-20, 21)
+        spread = (reach * (1 - reach)) ** 0.5
         centres = 2 * j * point * (1 - reach)
         inside = ndtr((point - centres) / spread) - ndtr((-point - centres) / spread)
         return float(np.sum((-1.0) ** j * np.exp(-2 * (j * point) ** 2) * inside)) - level

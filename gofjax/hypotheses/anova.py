@@ -6,11 +6,11 @@ from typing import Any, NamedTuple, Unpack
 import numpy as np
 
 from gofjax.batch.plan import Plan, RunOptions
-from gofjax.core.compilation import evaluated
-from gofjax.core.inputs import require_choice
-from gofjax.core.records import Array
-from gofjax.core.shell import require_direct
-from gofjax.core.status import warn
+from gofjax.engine.base.arrays import epsilon
+from gofjax.engine.base.records import Array
+from gofjax.engine.base.shell import require_direct
+from gofjax.engine.base.warning import warn
+from gofjax.engine.compilation import evaluated
 from gofjax.estimation.misfit import misfit
 from gofjax.estimation.regression import require_linear
 from gofjax.estimation.requirements import require_likelihood, require_single, require_usable
@@ -19,11 +19,12 @@ from gofjax.estimation.robust_contrasts import joint_test
 from gofjax.hypotheses.calibration import METHODS, Request
 from gofjax.hypotheses.deviance import analysis_of_deviance
 from gofjax.hypotheses.terms import comparisons
+from gofjax.inputs.arrays import require_choice
 from gofjax.likelihoods.capabilities.scale import fitted_scatter
 from gofjax.likelihoods.formula import Term
 from gofjax.likelihoods.observations import weigh
 from gofjax.likelihoods.regression.model import RegressionModel
-from gofjax.numerics.linalg import column_basis, epsilon
+from gofjax.numerics.linalg import column_basis
 from gofjax.numerics.tails import f_log_sf
 
 _NOT_FREE = "An ANOVA needs every coefficient free. Use gj.lr_test for this fit."
@@ -72,7 +73,8 @@ def anova(
     require_direct("An ANOVA", fit)
     if not fit.traits.robust:
         require_likelihood(fit, finite=not general)
-    layout, bound = fit.space.layout, fit.space.fill(fit.flat_at_bound, np.True_)
+    layout = fit.space.layout
+    bound = fit.space.fill(fit.flat_at_bound, np.True_)
     stuck = set(np.array(layout.names)[bound])
     if stuck & set(fit.traits.coefficients if general else layout.names):
         raise ValueError(_NOT_FREE)
@@ -122,7 +124,8 @@ def _effects(
     design: _Linear, responses: Array, type: int, rounding: float
 ) -> Iterator[tuple[str | None, np.ndarray, int]]:
     """What each term adds to the fitted responses, with its rank; and last, what none does."""
-    matrix, responses = np.asarray(design.matrix, float), np.asarray(responses, float)
+    matrix = np.asarray(design.matrix, float)
+    responses = np.asarray(responses, float)
     if type == 3 and design.to_sum_contrasts is not None:
         matrix = matrix @ design.to_sum_contrasts
     # With an intercept shifts change nothing, and leading digits that all rows share drop out.
@@ -139,14 +142,16 @@ def _effects(
         return basis @ (basis.T @ response), int(basis.any(0).sum())
 
     for name, before, own in comparisons(design.terms, type):
-        (without, low), (within, high) = project(before), project(before + own)
+        without, low = project(before)
+        within, high = project(before + own)
         yield name, within - without, high - low
     yield None, response - project(range(matrix.shape[1]))[0], 0
 
 
 def _of_least_squares(fit: Fit) -> _Linear:
     at = require_linear(fit)
-    model, factor = at.model, at.observed.factor
+    model = at.model
+    factor = at.observed.factor
     terms = model.terms_of.terms if model.terms_of else _columns_as_terms(model.matrix, fit.names)
     whitener = model.noise.whitener * (1.0 if factor is None else np.sqrt(factor))
     return _Linear(
@@ -157,7 +162,8 @@ def _of_least_squares(fit: Fit) -> _Linear:
 def _of_regression(fit: Fit) -> list[_Linear]:
     """Each design, weighted by its rows' information."""
     require_usable(fit)
-    at, found = fit.problem.sole(RegressionModel, fit.theta), []
+    at = fit.problem.sole(RegressionModel, fit.theta)
+    found = []
 
     def weights() -> list[Array]:
         rows = at.model.row_information(at.model.inputs_at(at), at.values)

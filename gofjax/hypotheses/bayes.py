@@ -10,29 +10,31 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.batch.kernel import Job, Outcome
 from gofjax.batch.plan import Plan, RunOptions
 from gofjax.batch.replicate import replicate
-from gofjax.core import formatting
-from gofjax.core.compilation import compiled
-from gofjax.core.formatting import number
-from gofjax.core.inputs import as_count, join
-from gofjax.core.records import Array, record, static, to_host
-from gofjax.core.report import Report, Table
-from gofjax.core.result import Result
-from gofjax.core.shell import require_direct, warns
 from gofjax.distributions import catalogue
 from gofjax.distributions.family import log_difference
 from gofjax.distributions.frozen import Distribution
+from gofjax.engine.backends.job import Outcome
+from gofjax.engine.base.arrays import to_host
+from gofjax.engine.base.records import Array, record, static
+from gofjax.engine.base.shell import require_direct, warns
+from gofjax.engine.compilation import compiled
+from gofjax.estimation.job import FitJob
 from gofjax.estimation.requirements import require_likelihood
 from gofjax.estimation.result import Fit
 from gofjax.hypotheses.null import holding, require_same_data
+from gofjax.inputs.arrays import as_count, join
 from gofjax.likelihoods.capabilities.scale import NO_LIKELIHOOD, estimates_scale, is_quasi
 from gofjax.likelihoods.capabilities.support import confined
 from gofjax.likelihoods.model import Model
 from gofjax.likelihoods.problem import Problem
 from gofjax.numerics import random
 from gofjax.numerics.bijections import constrain, unconstrain
+from gofjax.results import formatting
+from gofjax.results.formatting import number
+from gofjax.results.report import Report, Table
+from gofjax.results.result import Result
 from gofjax.solvers.minimize import mode_of
 from gofjax.solvers.solution import Effort
 
@@ -110,7 +112,8 @@ def bayes_factor(
     """
     require_likelihood(fit)
     require_direct("A Bayes factor", fit)
-    plan, count = Plan.of(key, run, fit), as_count("n_resamples", n_resamples, 100)
+    plan = Plan.of(key, run, fit)
+    count = as_count("n_resamples", n_resamples, 100)
     if isinstance(null, Fit):
         require_same_data(fit, null)
     other = null if isinstance(null, Fit) else holding(fit, null).fit
@@ -171,7 +174,8 @@ def _evidence(
         )
     weights = np.exp(logs - logs.max())
     error = weights.std() / weights.mean() / math.sqrt(count)
-    log, effective = logs.max() + np.log(weights.mean()), weights.sum() ** 2 / np.sum(weights**2)
+    log = logs.max() + np.log(weights.mean())
+    effective = weights.sum() ** 2 / np.sum(weights**2)
     return _Evidence(float(log), float(error), float(laplace), effective)
 
 
@@ -197,12 +201,14 @@ class _Prior:
         return jnp.array([jnp.maximum(low, lower), jnp.minimum(high, upper)])
 
     def log_density(self, x: Array, ends: Array) -> Array:
-        family, p = self.law.family, self.law.params
+        family = self.law.family
+        p = self.law.params
         mass = family.log_between(*self._inward(ends), p)
         return family.masked_density(self._inward(x), p) - jnp.log(self.width) - mass
 
     def quantile(self, share: Array, ends: Array) -> Array:
-        family, p = self.law.family, self.law.params
+        family = self.law.family
+        p = self.law.params
         below, above = family.masked_tails(self._inward(ends), p)
         mass = jnp.exp(log_difference((below[0], above[0]), (below[1], above[1])))
         tails = jnp.exp(below[0]) + share * mass, jnp.exp(above[1]) + (1 - share) * mass
@@ -223,7 +229,8 @@ def _stacked(priors: list[_Prior]) -> list[_Prior]:
 
 def _each(method: Callable[..., Array], batches: list[_Prior], *columns: Array) -> Array:
     """A method of every prior, given its own row of each of `columns`."""
-    found, first = [], 0
+    found = []
+    first = 0
     for batch in batches:
         own = slice(first, first := first + len(batch.width))
         found.append(jax.vmap(method)(batch, *(column[own] for column in columns)))
@@ -257,7 +264,7 @@ class _Integrand(Model):
 
 
 @record
-class _Importance(Job):
+class _Importance(FitJob):
     integrand: _Integrand
     mode: Array
     root: Array
@@ -266,7 +273,8 @@ class _Importance(Job):
     retries = False
 
     def run(self, key: Array, index: Array, careful: bool) -> Outcome:
-        size, integrand = len(self.mode), self.integrand
+        size = len(self.mode)
+        integrand = self.integrand
         shrink = jnp.sqrt(_TAILS / jnp.sum(random.normal(key, (_TAILS,), 2) ** 2))
         near = self.mode + self.root @ random.normal(key, (size,)) * shrink
         far = integrand.from_prior(random.uniform(key, (size,), 5))
@@ -287,7 +295,8 @@ def _proposal(problem: Problem, priors: list[_Prior], theta: Array) -> tuple[_Im
     """The sampler about the posterior mode, and Laplace's approximation to the log evidence."""
     ends = _each(_Prior.ends, priors, *confined(problem).space.box)
     integrand = _Integrand(problem, priors, ends)
-    middle, fitted = integrand.from_prior(jnp.full(len(theta), 0.5)), unconstrain(theta, *ends.T)
+    middle = integrand.from_prior(jnp.full(len(theta), 0.5))
+    fitted = unconstrain(theta, *ends.T)
     start = jnp.where(jnp.isfinite(fitted), fitted, middle)
     found = mode_of(integrand, start, Effort(True, 1e-4, 300, 2))
     assert found.expansion is not None
@@ -296,6 +305,7 @@ def _proposal(problem: Problem, priors: list[_Prior], theta: Array) -> tuple[_Im
     values, vectors = jnp.linalg.eigh(curvature / scale / scale[:, None])
     widths = jnp.abs(values) ** -0.5
     log_volume = jnp.sum(jnp.log(widths / scale))
-    root, inverse_root = vectors * widths / scale[:, None], (vectors / widths).T * scale
+    root = vectors * widths / scale[:, None]
+    inverse_root = (vectors / widths).T * scale
     job = _Importance(integrand, found.theta, root, inverse_root, log_volume)
     return job, -found.cost + log_volume + len(theta) / 2 * math.log(2 * math.pi)

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from gofjax.batch.kernel import Job
 from gofjax.batch.origin import Origin
 from gofjax.batch.plan import Plan
-from gofjax.batch.reduction import Reduction
 from gofjax.batch.replicate import Run
 from gofjax.batch.runner import Totals
-from gofjax.core.inputs import as_count
-from gofjax.core.records import Array, Number, namespace, record, replace
-from gofjax.core.shell import inspects
+from gofjax.engine.backends.job import Job, Reduction
+from gofjax.engine.base.arrays import xp
+from gofjax.engine.base.records import Array, Number, record, replace
+from gofjax.engine.base.shell import inspects
 from gofjax.hypotheses.result import Calibration
+from gofjax.inputs.arrays import as_count
 from gofjax.likelihoods.capabilities.drawing import UNCHECKED
 from gofjax.numerics.tails import chi2_log_sf
 
@@ -26,7 +26,6 @@ HIDDEN = "the values cannot be inspected under jit or vmap"
 
 
 def from_table(log_upper: Any, method: str) -> Calibration:
-    xp = namespace(log_upper)
     with np.errstate(divide="ignore"):
         return Calibration(log_upper, xp.log(-xp.expm1(log_upper)), method)
 
@@ -40,7 +39,6 @@ def tie_margin(statistic: Array) -> Array:
 
     Refits stop just short of their optimum, so equal data give nearly equal statistics.
     """
-    xp = namespace(statistic)
     size = xp.where(xp.isfinite(statistic), xp.abs(statistic), 0)
     return xp.minimum(1e-4 * size, 1e-3) + 100 * np.finfo(size.dtype).eps * (1 + size)
 
@@ -67,7 +65,8 @@ def by_simulation(
     Only counts and the first draws are kept, so memory does not grow with `n_resamples`. `reduce`
     is a pytree that turns rows of the job's results into statistics.
     """
-    count, plan = as_count("n_resamples", request.n_resamples), request.plan
+    count = as_count("n_resamples", request.n_resamples)
+    plan = request.plan
     margin = tie_margin(observed) if margin is None else margin
     reduction = _Extremes(
         observed - margin, observed + margin, reduce, int(plan.first) + DRAWS_KEPT
@@ -78,10 +77,11 @@ def by_simulation(
         counts = counts + (outcome.counts if isinstance(outcome, Totals) else reduction(*outcome))
         if first < DRAWS_KEPT:
             values = reduce(outcome[0]) if reduce else outcome[0]
-            kept[first] = namespace(values).where(outcome[1], values, np.nan)[: DRAWS_KEPT - first]
-    draws = namespace(counts).concatenate([kept[first] for first in sorted(kept)])
+            kept[first] = xp.where(outcome[1], values, np.nan)[: DRAWS_KEPT - first]
+    draws = xp.concatenate([kept[first] for first in sorted(kept)])
     found = from_counts(observed, counts[:2], counts[2], count, why)
-    ranges, origin = plan.range_of(count), _origin(job, found)
+    ranges = plan.range_of(count)
+    origin = _origin(job, found)
     return replace(found, null_distribution=draws, ranges=ranges, origin=origin)
 
 
@@ -95,14 +95,13 @@ class _Extremes(Reduction):
     first: int
 
     def __call__(self, results: Array, counted: Array) -> Array:
-        values, xp = self.reduce(results) if self.reduce else results, namespace(self, results)
+        values = self.reduce(results) if self.reduce else results
         flags = (counted & (values >= self.low), counted & (values <= self.high), counted)
         return xp.stack([xp.count_nonzero(own) for own in flags])
 
 
 def on_both_sides(calibration: Calibration) -> Calibration:
     """Twice the smaller tail, for a statistic with a sign."""
-    xp = namespace(calibration)
     smaller = xp.minimum(calibration.log_upper, calibration.log_lower)
     return replace(calibration, log_upper=xp.minimum(smaller + np.log(2), 0), both_sides=True)
 
@@ -116,7 +115,6 @@ def from_counts(
     observed: Array, extreme: Array, valid: Number, count: int, why: str
 ) -> Calibration:
     """`extreme` is how many replicates are at or above the statistic, and at or below it."""
-    xp = namespace(observed, extreme)
     known = (valid > 0) & ~xp.isnan(observed)
     upper, lower = xp.where(known, xp.log((1 + extreme) / (1 + valid)), np.nan)
     upper = xp.where(observed == np.inf, -np.inf, upper)[()]  # the data are impossible

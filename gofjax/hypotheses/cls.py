@@ -6,17 +6,17 @@ from typing import Any, Unpack
 import numpy as np
 
 from gofjax.batch.plan import Plan, RunOptions
-from gofjax.core.formatting import number, rounded_like
-from gofjax.core.records import Array, record, replace, static
-from gofjax.core.report import Report
-from gofjax.core.result import Result
-from gofjax.core.shell import warns
+from gofjax.engine.base.records import Array, record, replace, static
+from gofjax.engine.base.shell import warns
 from gofjax.estimation.interest import as_signal, of_interest, position
 from gofjax.estimation.result import Fit
 from gofjax.hypotheses.cls_tails import SIGMAS, Ratios, by_formulas, by_toys
 from gofjax.hypotheses.limits import bands_text
 from gofjax.hypotheses.ratio_scan import RatioScan, Tested
 from gofjax.likelihoods.capabilities.expectation import Expectation
+from gofjax.results.formatting import number, rounded_like
+from gofjax.results.report import Report
+from gofjax.results.result import Result
 
 
 @record
@@ -102,7 +102,8 @@ def cls(
 
 
 def _result(scan: RatioScan, test: Tested, value: float, ratios: Ratios) -> CLs:
-    (observed, *expected), clb = ratios.cls.tolist(), float(ratios.clb[0])
+    observed, *expected = ratios.cls.tolist()
+    clb = float(ratios.clb[0])
     method = scan.calibration("under each hypothesis")
     method += (
         "; few of the signal's reach the data, so the others were reweighted" * ratios.reweighted

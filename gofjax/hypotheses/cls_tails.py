@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gofjax.core.records import Array
+from gofjax.engine.base.records import Array
 from gofjax.hypotheses.calibration import tie_margin
 
 SIGMAS = (-2, -1, 0, 1, 2)
@@ -50,7 +50,8 @@ def by_toys(root: float, signal: Array, background: Array) -> Ratios:
 
     typical = np.quantile(background, ndtr(-np.array(SIGMAS)), method="inverted_cdf")
     cuts = np.append(root, typical)
-    reached, tail = at_least(signal, cuts), at_least(background, cuts)
+    reached = at_least(signal, cuts)
+    tail = at_least(background, cuts)
     clb = np.maximum(tail, 1) / len(background)
     counted = reached / len(signal) / clb
     # With no toy in the tail the cut stands for it, which gives the most that the mean can be.
@@ -58,7 +59,8 @@ def by_toys(root: float, signal: Array, background: Array) -> Ratios:
         background[len(background) - k :] if k else cut for k, cut in zip(tail, cuts, strict=True)
     )
     weights = [np.exp(-(own**2) / 2) for own in tails]
-    means, few = np.array([own.mean() for own in weights]), reached < _FEW_TOYS
+    means = np.array([own.mean() for own in weights])
+    few = reached < _FEW_TOYS
     # Past the median a tail has excesses too, whose ratios are higher than that.
     reweighted = few & ((cuts >= typical[2]) | (means > counted))
     if reweighted[0]:

@@ -4,11 +4,9 @@ import dataclasses
 
 import numpy as np
 
-from gofjax.core.compilation import compiled
-from gofjax.core.formatting import number, percent, plural
-from gofjax.core.records import record
-from gofjax.core.shell import require_direct
-from gofjax.core.tabular import Tabular
+from gofjax.engine.base.records import record
+from gofjax.engine.base.shell import require_direct
+from gofjax.engine.compilation import compiled
 from gofjax.estimation.misfit import misfit
 from gofjax.estimation.regression import Regression, linear_table
 from gofjax.estimation.requirements import require_errors
@@ -16,6 +14,8 @@ from gofjax.estimation.result import Fit
 from gofjax.estimation.significance import coefficient_tests
 from gofjax.likelihoods.capabilities.tabulation import cells_at
 from gofjax.likelihoods.regression.model import RegressionModel
+from gofjax.results.formatting import number, percent, plural
+from gofjax.results.tabular import Tabular
 from gofjax.uncertainty.intervals import intervals_of
 
 _LIFETIMES = ("weibull", "loglogistic", "lognormal", "exponential")
@@ -46,7 +46,8 @@ def regression(fit: Fit, *, ratios: bool = False, level: float = 0.95) -> Regres
         if ratios:
             raise ValueError("ratios is for a fit from gj.glm, whose link makes them.")
         return linear_table(fit)
-    model, printout = fit.problem.sole(RegressionModel).model, fit.report()
+    model = fit.problem.sole(RegressionModel).model
+    printout = fit.report()
     t, log_p = coefficient_tests(fit)
     # How far a search went towards infinity is no estimate.
     estimates = np.where(~fit.success & np.isinf(fit.flat_stderr), np.nan, fit.theta)
@@ -62,7 +63,8 @@ def regression(fit: Fit, *, ratios: bool = False, level: float = 0.95) -> Regres
             link = model.outcome.links[0][1]
             raise ValueError(f"With the {link} link, a coefficient is not the log of a ratio.")
         found = intervals_of(fit, level, "auto", list(kinds), {})
-        ends, rows = np.full((len(t), 2), np.nan), [fit.names.index(name) for name in kinds]
+        ends = np.full((len(t), 2), np.nan)
+        rows = [fit.names.index(name) for name in kinds]
         ends[rows] = found.ends
         with np.errstate(over="ignore"):
             columns["ratio"] = np.exp(np.where(np.isin(fit.names, list(kinds)), estimates, np.nan))
@@ -83,7 +85,8 @@ def regression(fit: Fit, *, ratios: bool = False, level: float = 0.95) -> Regres
 def kinds_of_ratio(fit: Fit) -> dict[str, str]:
     """For each free coefficient whose exponential is a ratio, of what."""
     model = fit.problem.sole(RegressionModel).model
-    outcome, names = model.outcome, fit.problem.data_terms[0].names
+    outcome = model.outcome
+    names = fit.problem.data_terms[0].names
     found: dict[str, str] = {}
     for (parameter, link), design in zip(outcome.links, model.designs, strict=True):
         main = parameter == outcome.main

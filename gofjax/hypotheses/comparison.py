@@ -8,17 +8,17 @@ import numpy as np
 
 from gofjax.batch.checkpoint import CheckpointError
 from gofjax.batch.plan import Plan, RunOptions, for_step
-from gofjax.core.inputs import as_column, require_finite, without_masked
-from gofjax.core.records import record
-from gofjax.core.status import without_warnings
-from gofjax.core.tabular import Tabular, columns_of
 from gofjax.distributions import catalogue
 from gofjax.distributions.family import Family
+from gofjax.engine.base.records import record
+from gofjax.engine.base.warning import without_warnings
 from gofjax.estimation.fitting import fit_distribution
 from gofjax.estimation.result import Fit
 from gofjax.hypotheses.gof import gof
+from gofjax.inputs.arrays import as_column, require_finite, without_masked
 from gofjax.likelihoods.capabilities.cdf import default_test
 from gofjax.likelihoods.capabilities.reporting import remarks_at
+from gofjax.results.tabular import Tabular, columns_of
 
 
 @record
@@ -60,7 +60,8 @@ def compare_families(
             "in different units, so their likelihoods cannot be compared."
         )
     require_finite("data", as_column("data", without_masked(data), None))
-    fits, notes = {}, []
+    fits = {}
+    notes = []
     with without_warnings():  # they become notes
         for given, family, label in zip(families, candidates, _labels(candidates), strict=True):
             held = {name: value for name, value in (fixed or {}).items() if name in family.limits}
@@ -77,7 +78,8 @@ def compare_families(
                 notes.append(f"{label} is left out: {fit.message}.")
         if not fits:
             raise ValueError(" ".join(["No family could be fitted.", *notes]))
-        fits, rows = dict(sorted(fits.items(), key=lambda item: item[1].aic)), []
+        fits = dict(sorted(fits.items(), key=lambda item: item[1].aic))
+        rows = []
         for rank, (label, fit) in enumerate(fits.items()):
             figures = {name: getattr(fit, name) for name in ("loglik", "aic", "bic")}
             rows.append({"family": label, "free": fit.space.size} | figures)

@@ -6,13 +6,13 @@ from typing import Any, Unpack
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.batch.kernel import Job, Outcome
 from gofjax.batch.plan import Plan, RunOptions
-from gofjax.core.compilation import compiled
-from gofjax.core.inputs import join, require_choice
-from gofjax.core.records import Array, record, replace, to_host
-from gofjax.core.shell import holds, inspects, warns
-from gofjax.core.status import Status
+from gofjax.engine.backends.job import Outcome
+from gofjax.engine.base.arrays import to_host
+from gofjax.engine.base.records import Array, record, replace
+from gofjax.engine.base.shell import holds, inspects, warns
+from gofjax.engine.compilation import compiled
+from gofjax.estimation.job import FitJob
 from gofjax.estimation.misfit import misfit
 from gofjax.estimation.requirements import require_errors, require_likelihood
 from gofjax.estimation.result import Fit
@@ -36,16 +36,19 @@ from gofjax.hypotheses.wilks import (
     table,
     wilks_objection,
 )
+from gofjax.inputs.arrays import join, require_choice
 from gofjax.likelihoods.capabilities.curvature import expand
 from gofjax.likelihoods.capabilities.drawing import UNCHECKED, Drawing, for_simulation, redrawn
 from gofjax.likelihoods.capabilities.reporting import fault_at
 from gofjax.likelihoods.problem import Problem
+from gofjax.results.status import Status
 
 CONTRASTS: dict[str, type[Contrast]] = {"lr": Ratio, "score": Score, "wald": Wald}
 _TITLES = {"lr": "Likelihood-ratio test", "score": "Score test", "wald": "Wald test"}
 # The search must beat the user's fit by this much in χ² to be worth a warning. If it is worse by
 # the second, its grid is made finer.
-_BETTER, _WORSE = 1e-2, 0.1
+_BETTER = 1e-2
+_WORSE = 0.1
 _FINENESS = (2, 5, 12)
 
 
@@ -125,7 +128,8 @@ def _test(kind: str, fit: Fit, given: Any, alternative: str, request: Request) -
         return between_models(fit, given, request)
     if SIDES[alternative] and len(null.tested) > 1:
         raise ValueError("A one-sided test is of one parameter.")
-    theta, side = null.theta(fit), SIDES[alternative]
+    theta = null.theta(fit)
+    side = SIDES[alternative]
     name = f"{_TITLES[kind]}{_held(fit, null) or ''}" + f" against {alternative}" * bool(side)
     if not fit.estimator.model_based:
         return robust_wald(fit, null, side, request, name)
@@ -172,7 +176,8 @@ def _examined(
     kind: str, fit: Fit, null: Null, alternative: str
 ) -> tuple[tuple[int, ...], int, str | None]:
     """The parameters lost under the null, the degrees of freedom, and any objection."""
-    lost, df = _lost(fit, null), len(null.tested)
+    lost = _lost(fit, null)
+    df = len(null.tested)
     # Towards infinity the information fades, so ranks say nothing there.
     by_rank = not lost and kind != "wald" and fit.success
     df = min(int(fit.rank - null.fit.rank), df) if by_rank else df
@@ -213,7 +218,8 @@ def _lost(fit: Fit, null: Null) -> tuple[int, ...]:
     """The parameters that have no effect under the null, though they do otherwise."""
     if null.fit.rank == null.fit.space.size or null.fit.status == Status.NO_FINITE_OPTIMUM:
         return ()
-    errors, free = null.fit.errors, np.setdiff1d(np.arange(fit.space.size), null.tested)
+    errors = null.fit.errors
+    free = np.setdiff1d(np.arange(fit.space.size), null.tested)
     idle = errors.undetermined & (_curvatures(null.fit.problem, null.fit.theta) == 0)
     # A parameter that is idle at the fit too, with the tested ones moved, is simply unused.
     moved = np.any(fit.theta[list(null.tested)] != null.theta(fit)[list(null.tested)])
@@ -264,7 +270,7 @@ def _curvatures(problem: Problem, theta: Array) -> Array:
 
 
 @record
-class Toys(Job):
+class Toys(FitJob):
     """A contrast on data drawn at `truth`."""
 
     problem: Problem

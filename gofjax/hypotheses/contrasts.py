@@ -6,9 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gofjax.core.parameters import Space
-from gofjax.core.records import Array, Number, record, static
-from gofjax.core.status import Status
+from gofjax.engine.base.records import Array, Number, record, static
 from gofjax.estimation.estimators import Estimator, MaximumLikelihood
 from gofjax.hypotheses.search import Search
 from gofjax.likelihoods.capabilities.cases import Cases, scores_at
@@ -17,7 +15,9 @@ from gofjax.likelihoods.capabilities.expectation import expected_information
 from gofjax.likelihoods.capabilities.scale import dispersion_of, estimates_scale
 from gofjax.likelihoods.expansion import outer_sum
 from gofjax.likelihoods.problem import Problem
+from gofjax.model.parameters import Space
 from gofjax.numerics.linalg import Spectrum
+from gofjax.results.status import Status
 from gofjax.solvers.solution import Effort, Solution
 
 SIDES = {"two-sided": 0, "greater": 1, "less": -1}
@@ -105,7 +105,8 @@ class Ratio(Contrast):
         self, problem: Problem, null_cost: Array, cost: Array, null: Array, best: Array | None
     ) -> Array:
         """A search gives no `best`, and is never one-sided."""
-        chi2, dispersion = 2 * (null_cost - cost), dispersion_of(problem, cost, self.rank, best)
+        chi2 = 2 * (null_cost - cost)
+        dispersion = dispersion_of(problem, cost, self.rank, best)
         if best is None:
             return self.scaled(problem, chi2, dispersion, null)
         moved = jnp.any(self.rows(problem) @ (best - null) != 0)
@@ -120,7 +121,8 @@ class Score(Contrast):
         return value, found.stationary & ~jnp.isnan(value)
 
     def at(self, problem: Problem, null: Array, best: Array) -> Array:
-        local, matrix = expand(problem, null, stable=True), expected_information(problem, null)
+        local = expand(problem, null, stable=True)
+        matrix = expected_information(problem, null)
         matrix = _definite_information(problem, null, local.curvature) if matrix is None else matrix
         is_tested = np.isin(np.arange(len(null)), self.tested)
 
@@ -154,7 +156,8 @@ class Wald(Contrast):
     def at(self, problem: Problem, null: Array, best: Array) -> Array:
         errors = self.estimator.errors(problem, best)
         rows = self.rows(problem)
-        shift, block = rows @ (best - null), rows @ errors.inverse @ rows.T
+        shift = rows @ (best - null)
+        block = rows @ errors.inverse @ rows.T
         scale = jnp.sqrt(jnp.diag(block))
         chi2 = (shift / scale) @ jnp.linalg.solve(block / scale / scale[:, None], shift / scale)
         unknown = (errors.undetermined | errors.unavailable)[rows.any(0)].any()

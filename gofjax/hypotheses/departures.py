@@ -11,9 +11,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.records import Array, namespace, record, static
-from gofjax.core.shell import inspects
 from gofjax.distributions.family import Params, log_difference
+from gofjax.engine.base.arrays import epsilon, xp
+from gofjax.engine.base.records import Array, record, static
+from gofjax.engine.base.shell import inspects
 from gofjax.likelihoods.model import Point
 from gofjax.likelihoods.observations import weigh
 from gofjax.likelihoods.problem import Problem
@@ -21,7 +22,7 @@ from gofjax.likelihoods.regression.model import RegressionModel
 from gofjax.likelihoods.regression.outcomes import Binomial, Censored
 from gofjax.likelihoods.regression.residuals import deviate, free_columns, working_weights
 from gofjax.numerics.counting import LOG_2PI
-from gofjax.numerics.linalg import epsilon, solve_definite
+from gofjax.numerics.linalg import solve_definite
 from gofjax.numerics.products import weighted_products
 
 # What it means for each score to be low, and to be high.
@@ -33,7 +34,8 @@ SIGNED = {
     "tails": ("lighter tails", "heavier tails"),
 }
 # No covariate counts as more than so many standard deviations out, and no residual as the second.
-_FARTHEST, _WILDEST = 3.0, 5.0
+_FARTHEST = 3.0
+_WILDEST = 5.0
 
 
 class Scores(NamedTuple):
@@ -54,7 +56,8 @@ class Departures:
 
     @staticmethod
     def of(at: Point[RegressionModel]) -> "Departures":
-        model, design = at.model, at.model.designs[0]
+        model = at.model
+        design = at.model.designs[0]
         levels = _levels(design.columns) or [3] * len(design.names)
         places = [i for i, count in enumerate(levels) if count > 2]
         counts = weigh(np.ones(model.size, design.columns.dtype), at.observed.count)
@@ -67,8 +70,10 @@ class Departures:
 
     def __call__(self, problem: Problem, theta: Array) -> Scores:
         at = problem.sole(RegressionModel, theta)
-        inputs, factor = at.model.inputs_at(at), at.observed.factor
-        slopes, eta = at.model.slopes(inputs, at.values), inputs[at.model.outcome.main]
+        inputs = at.model.inputs_at(at)
+        factor = at.observed.factor
+        slopes = at.model.slopes(inputs, at.values)
+        eta = inputs[at.model.outcome.main]
         weights = weigh(working_weights(at, inputs), factor)
         counts = weigh(jnp.ones_like(eta), factor)
         found: dict[str, Array] = {}
@@ -90,9 +95,11 @@ class Departures:
         self, columns: Array, eta: Array, slopes: Array, weights: Array
     ) -> tuple[Array, Array]:
         """Score tests for adding each pair of powers to the columns."""
-        fixed, size = self.powers.reshape(-1, eta.shape[0]), columns.shape[0]
+        fixed = self.powers.reshape(-1, eta.shape[0])
+        size = columns.shape[0]
         products = weighted_products(jnp.concatenate([columns, fixed]), columns, weights)
-        matrix, crossed = products[:size], products[size:].reshape(len(self.curved), 2, size)
+        matrix = products[:size]
+        crossed = products[size:].reshape(len(self.curved), 2, size)
         own = (self.powers[:, :, None] * self.powers[:, None]) @ weights
         scores = self.powers @ slopes
         if self.link:
@@ -102,7 +109,8 @@ class Departures:
                 jnp.concatenate([new[None], old])
                 for new, old in zip(parts, (crossed, own, scores), strict=True)
             )
-        left, rounding = own, epsilon(eta)
+        left = own
+        rounding = epsilon(eta)
         if size and len(own):
             unit = jnp.where(jnp.diag(matrix) > 0, jnp.diag(matrix) ** -0.5, 0)
             matrix = matrix * unit * unit[:, None] + rounding**0.7 * jnp.eye(size, dtype=eta.dtype)
@@ -122,12 +130,14 @@ class Departures:
 @inspects(otherwise=None)
 def _levels(columns: Array) -> list[int]:
     """Whether each column has 1, 2 or more values."""
-    low, high = columns.min(1, keepdims=True), columns.max(1, keepdims=True)
+    low = columns.min(1, keepdims=True)
+    high = columns.max(1, keepdims=True)
     return (1 + (low < high)[:, 0] + ((columns > low) & (columns < high)).any(1)).tolist()
 
 
 def _signed(at: Point[RegressionModel], varies: bool) -> tuple[str, ...]:
-    model, outcome = at.model, at.model.outcome
+    model = at.model
+    outcome = at.model.outcome
     free = [(at.space.sources[own] >= 0).any() for own in model.entries(at)[1:]]
     if model.quasi or (isinstance(outcome, Binomial) and outcome.single):
         return ()
@@ -158,7 +168,8 @@ def _of_counts(at: Point[RegressionModel], inputs: Params, counts: Array) -> dic
     """The squared residual less its part in the mean, which a row that expects next to nothing
     cannot swell; and the number of zeros.
     """
-    outcome, y = at.model.outcome, at.values
+    outcome = at.model.outcome
+    y = at.values
     mean, variance, skewness, kurtosis = outcome.moments(inputs)
     usable = (variance > 0) & jnp.isfinite(kurtosis) & (counts > 0)
     variance = jnp.where(usable, variance, 0)
@@ -199,7 +210,7 @@ def _of_normal_scores(
 
 
 def _hermite(z: Array) -> list[Array]:
-    return [namespace(z).ones_like(z), z, z**2 - 1, z * (z**2 - 3), z**2 * (z**2 - 6) + 3]
+    return [xp.ones_like(z), z, z**2 - 1, z * (z**2 - 3), z**2 * (z**2 - 6) + 3]
 
 
 def _over_root(total: Array, variance: Array) -> Array:

@@ -7,13 +7,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.batch.kernel import Job, Outcome
 from gofjax.batch.plan import Plan, RunOptions, for_step
 from gofjax.batch.replicate import replicate
-from gofjax.core.records import Array, Number, record, replace
-from gofjax.core.status import warn
+from gofjax.engine.backends.job import Outcome
+from gofjax.engine.base.arrays import epsilon
+from gofjax.engine.base.records import Array, Number, record, replace
+from gofjax.engine.base.warning import warn
 from gofjax.estimation import bartlett
 from gofjax.estimation.estimators import MaximumLikelihood
+from gofjax.estimation.job import FitJob
 from gofjax.estimation.result import Fit
 from gofjax.hypotheses.calibration import Request, by_simulation
 from gofjax.hypotheses.terms import comparisons
@@ -23,12 +25,13 @@ from gofjax.likelihoods.capabilities.scale import fitted_scatter
 from gofjax.likelihoods.capabilities.shortcuts import guess
 from gofjax.likelihoods.problem import Problem
 from gofjax.likelihoods.regression.model import RegressionModel
-from gofjax.numerics.linalg import column_basis, epsilon
+from gofjax.numerics.linalg import column_basis
 from gofjax.numerics.tails import chi2_log_sf, f_log_sf
 from gofjax.solvers.solution import Effort, Solution
 
 # A term whose first toys give a p-value above this gets no more (Besag and Clifford 1991).
-_FIRST_TOYS, _PLAINLY_NULL = 199, 0.25
+_FIRST_TOYS = 199
+_PLAINLY_NULL = 0.25
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,9 +81,11 @@ def analysis_of_deviance(
 
 
 def _tests(fit: Fit, type: int) -> list[_Test]:
-    at, found = fit.problem.sole(RegressionModel), []
+    at = fit.problem.sole(RegressionModel)
+    found = []
     for design, entries in zip(at.model.designs, at.model.entries(at), strict=False):
-        places, prefix = fit.space.sources[entries], design.prefix
+        places = fit.space.sources[entries]
+        prefix = design.prefix
 
         def rank(columns: list[int], triangle: Any = design.triangle) -> int:
             if triangle is None or not columns:
@@ -105,10 +110,12 @@ def _with_sum_contrasts(fit: Fit) -> Fit:
         raise ValueError(
             "Type 3 recodes the terms, which would change a bound or a prior. Use type 2."
         )
-    designs, change = [], np.eye(fit.space.size, dtype=fit.theta.dtype)
+    designs = []
+    change = np.eye(fit.space.size, dtype=fit.theta.dtype)
     for design, entries in zip(at.model.designs, at.model.entries(at), strict=False):
         if (own := design.to_sum_contrasts) is not None:
-            places, triangle = fit.space.sources[entries], design.triangle
+            places = fit.space.sources[entries]
+            triangle = design.triangle
             change[np.ix_(places, places)] = np.linalg.pinv(own)
             triangle = None if triangle is None else triangle @ own
             design = replace(design, columns=own.T @ design.columns, triangle=triangle)
@@ -125,7 +132,8 @@ def _with_sum_contrasts(fit: Fit) -> Fit:
 
 def _nested_fits(fit: Fit, masks: np.ndarray, plan: Plan) -> tuple[Array, Array]:
     """The estimate and the cost with each row of entries at 0. The first row has none."""
-    covariance, starts = np.nan_to_num(fit.errors.inverse), []
+    covariance = np.nan_to_num(fit.errors.inverse)
+    starts = []
     for mask in masks:
         pull = np.linalg.pinv(covariance[np.ix_(mask, mask)], hermitian=True) @ fit.theta[mask]
         starts.append(
@@ -141,7 +149,9 @@ def _nested_fits(fit: Fit, masks: np.ndarray, plan: Plan) -> tuple[Array, Array]
 def _pvalue(
     fit: Fit, test: _Test, value: Array, null: Array, request: Request, quick: Plan
 ) -> _Finding:
-    problem, df, method = fit.problem, test.df, request.method
+    problem = fit.problem
+    df = test.df
+    method = request.method
     if fit.traits.estimates_scale and method != "simulate":
         return _Finding(f_log_sf(value / df, df, fit.df), "F table", value / df)
     table = _Finding(chi2_log_sf(value, df), "χ² table")
@@ -199,7 +209,7 @@ def _solve_without(
 
 
 @record
-class _Nested(Job):
+class _Nested(FitJob):
     problem: Problem
     masks: Array
     starts: Array
@@ -212,14 +222,15 @@ class _Nested(Job):
 
 
 @record
-class _Toys(Job):
+class _Toys(FitJob):
     problem: Problem
     truth: Array
     without: Array
     within: Array
 
     def run(self, key: Array, index: Array, careful: bool) -> Outcome:
-        problem, truth = redrawn(self.problem, key, self.truth), jnp.asarray(self.truth)
+        problem = redrawn(self.problem, key, self.truth)
+        truth = jnp.asarray(self.truth)
 
         def least(mask: Array) -> tuple[Array, Array]:
             found = _solve_without(problem, mask, truth, careful, 1e-2)

@@ -7,11 +7,8 @@ from typing import Any, Unpack
 import numpy as np
 
 from gofjax.batch.plan import Plan, RunOptions
-from gofjax.core.inputs import join
-from gofjax.core.records import record, static
-from gofjax.core.report import Report
-from gofjax.core.result import Result
-from gofjax.core.shell import warns
+from gofjax.engine.base.records import record, static
+from gofjax.engine.base.shell import warns
 from gofjax.estimation.result import Fit
 from gofjax.hypotheses.calibration import Request
 from gofjax.hypotheses.cls import strength
@@ -21,7 +18,10 @@ from gofjax.hypotheses.expected import expected_distances
 from gofjax.hypotheses.null import holding
 from gofjax.hypotheses.ratio_scan import toy_count
 from gofjax.hypotheses.result import TestResult
+from gofjax.inputs.arrays import join
 from gofjax.likelihoods.capabilities.expectation import Expectation
+from gofjax.results.report import Report
+from gofjax.results.result import Result
 
 # Past the toys, the formulas are corrected by how they do at the statistic that this many reach.
 _ANCHOR = 20

@@ -4,8 +4,8 @@ import abc
 
 import jax.numpy as jnp
 
-from gofjax.core.records import Array, record, static
-from gofjax.core.tracing import Program
+from gofjax.engine.base.records import Array, record, static
+from gofjax.engine.snapshots.program import Program
 from gofjax.likelihoods.capabilities.tabulation import cells_at
 from gofjax.likelihoods.cells import Cells
 from gofjax.likelihoods.problem import Problem

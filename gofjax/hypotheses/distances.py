@@ -8,7 +8,7 @@ share of the sample that censoring leaves in view, so a tail that is barely seen
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.records import Array, record, static
+from gofjax.engine.base.records import Array, record, static
 from gofjax.hypotheses.discrepancies import Discrepancy
 from gofjax.likelihoods.capabilities.cdf import Staircase, Tails, is_plain, staircases
 from gofjax.likelihoods.problem import Problem
@@ -37,7 +37,8 @@ class EdfDistance(Discrepancy):
 
 def _plain(name: str, stairs: Staircase) -> Array:
     n = stairs.size
-    middle, (lower, upper) = stairs.shares - 0.5 / n, stairs.tails
+    middle = stairs.shares - 0.5 / n
+    lower, upper = stairs.tails
     if name == "ks":
         return jnp.max(jnp.abs(jnp.exp(lower) - middle)) + 0.5 / n
     if name == "cvm":
@@ -62,7 +63,8 @@ def _along_path(name: str, stairs: Staircase) -> Array:
     watched = jnp.ones_like(level) if stairs.watched is None else stairs.watched
     start = jnp.append(-jnp.inf, tops[0]), jnp.append(0, tops[1])
     end = jnp.append(feet[0], 0), jnp.append(feet[1], -jnp.inf)
-    low, high = jnp.exp(start[0]), jnp.exp(end[0])
+    low = jnp.exp(start[0])
+    high = jnp.exp(end[0])
     if name == "ks":
         gaps = jnp.maximum(jnp.abs(level - low), jnp.abs(level - high))
         return jnp.max(gaps * jnp.sqrt(watched))
@@ -80,10 +82,12 @@ def _along_path(name: str, stairs: Staircase) -> Array:
 
 def _across_steps(name: str, feet: Tails, tops: Tails, level: Array) -> Array:
     """By Gauss's rule, which is exact for Cramér and von Mises's."""
-    along, weights = ((0.5 + _NODES)[:, None].astype(level.dtype), _WEIGHTS.astype(level.dtype))
+    along = (0.5 + _NODES)[:, None].astype(level.dtype)
+    weights = _WEIGHTS.astype(level.dtype)
     (low, rest), (high, less) = ([jnp.exp(tail) for tail in ends] for ends in (feet, tops))
     width = jnp.where(high < 0.5, high - low, rest - less)
-    below, above = low + along * width, rest - along * width
+    below = low + along * width
+    above = rest - along * width
     squares = (level[:-1] + along * jnp.diff(level) - below) ** 2
     spread = 1 if name == "cvm" else jnp.where(below * above > 0, below * above, 1)
     return width * (weights @ (squares / spread))

@@ -9,27 +9,29 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gofjax.batch.kernel import Job, Outcome
 from gofjax.batch.plan import Plan, RunOptions, for_step
 from gofjax.batch.replicate import replicate
-from gofjax.core.formatting import percent, plural
-from gofjax.core.inputs import join, require_choice, require_level
-from gofjax.core.program_cache import signature
-from gofjax.core.records import Array, record, replace, select, static
-from gofjax.core.shell import warns
-from gofjax.core.tabular import Tabular, columns_of
+from gofjax.engine.backends.job import Outcome
+from gofjax.engine.base.arrays import select
+from gofjax.engine.base.program_cache import signature
+from gofjax.engine.base.records import Array, record, replace, static
+from gofjax.engine.base.shell import warns
 from gofjax.estimation.held import without_errors
 from gofjax.estimation.interest import STRENGTHS, with_bounds
+from gofjax.estimation.job import FitJob
 from gofjax.hypotheses.calibration import METHODS
 from gofjax.hypotheses.cls import band_name, cls
 from gofjax.hypotheses.cls_tails import SIGMAS, by_formulas
 from gofjax.hypotheses.ratio_scan import objection_to_formulas
+from gofjax.inputs.arrays import join, require_choice, require_level
 from gofjax.likelihoods.capabilities.expectation import asimov
 from gofjax.likelihoods.problem import Problem
 from gofjax.likelihoods.workspace.documents import Patch, loaded, patch_set, patched
 from gofjax.likelihoods.workspace.parameters import parameters_of
 from gofjax.likelihoods.workspace.posing import posed
 from gofjax.likelihoods.workspace.schema import Sample, Workspace, checked
+from gofjax.results.formatting import percent, plural
+from gofjax.results.tabular import Tabular, columns_of
 from gofjax.solvers.minimize import minimize
 from gofjax.solvers.solution import THOROUGH, Effort
 
@@ -68,7 +70,8 @@ def exclusion(
     """
     require_level(level)
     require_choice("method", method, METHODS)
-    document, given = loaded("workspace", workspace), patch_set(loaded("patch set", patches))
+    document = loaded("workspace", workspace)
+    given = patch_set(loaded("patch set", patches))
     if given is None:
         raise ValueError(
             "patches must be a patch set. For one patch, use gj.histfactory and gj.cls."
@@ -127,7 +130,7 @@ def _profiled(problems: list[Problem], plan: Plan) -> list[tuple[Array, Array] |
 
 
 @record
-class _Profiles(Job):
+class _Profiles(FitJob):
     """A patch's fits with the strength free and at 0, and q at 1 for its data and Asimov data."""
 
     problems: Problem
@@ -135,7 +138,8 @@ class _Profiles(Job):
 
     def run(self, key: Array, index: Array, careful: bool) -> Outcome:
         problem = jax.tree.map(lambda leaf: leaf[index], self.problems)
-        space, effort = problem.space, THOROUGH if careful else Effort(False, 1e-5, 40)
+        space = problem.space
+        effort = THOROUGH if careful else Effort(False, 1e-5, 40)
         strength = np.arange(space.size) == 0
 
         def fitted(last: Array, stage: tuple[Array, Array]) -> tuple[Array, Any]:
@@ -166,7 +170,8 @@ def _row(
         return {"method": "failed"}
     (best, background), ratios = fitted
     fit = without_errors(problem, best)
-    values, error = by_formulas(*(ratios**0.5).tolist()).cls, 0.0
+    values = by_formulas(*(ratios**0.5).tolist()).cls
+    error = 0.0
     inner = values[[0, 2, 4]]
     near = inner.min() < _NEAR * alpha and inner.max() > alpha / _NEAR
     objection = objection_to_formulas(fit, 0, background) if near and method != "simulate" else None
@@ -174,7 +179,8 @@ def _row(
     if toys := method == "simulate" or (method == "auto" and bool(objection)):
         test = cls.__wrapped__(fit, method="simulate", **options)  # type: ignore[attr-defined]
         values = np.array([test.observed, *test.expected.values()])
-        error, notes = test.error, test.notes
+        error = test.error
+        notes = test.notes
     bands = dict(zip(map(band_name, SIGMAS), values[1:], strict=True))
     row = {"strength": best[0], "observed": values[0], "observed_error": error} | bands
     doubt = () if toys or not objection else ("The asymptotic formulas may not hold.",)

@@ -3,14 +3,14 @@
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.compilation import compiled, for_each
-from gofjax.core.parameters import Space
-from gofjax.core.records import Array
+from gofjax.engine.base.records import Array
+from gofjax.engine.compilation import compiled, for_each
 from gofjax.estimation.estimators import MaximumLikelihood
 from gofjax.estimation.result import Fit
 from gofjax.likelihoods.capabilities.expectation import asimov
 from gofjax.likelihoods.problem import Problem
 from gofjax.likelihoods.regression.model import RegressionModel
+from gofjax.model.parameters import Space
 from gofjax.solvers.solution import THOROUGH
 
 

@@ -4,12 +4,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gofjax.core.compilation import compiled
-from gofjax.core.records import Array, record
+from gofjax.engine.base.arrays import epsilon
+from gofjax.engine.base.records import Array, record
+from gofjax.engine.compilation import compiled
 from gofjax.likelihoods.observations import weigh
 from gofjax.likelihoods.problem import Problem
 from gofjax.likelihoods.response import Response
-from gofjax.numerics.linalg import column_basis, epsilon
+from gofjax.numerics.linalg import column_basis
 
 # The most numbers that a bank may hold.
 MOST_ENTRIES = 2**25

@@ -7,11 +7,11 @@ from typing import Any, Unpack
 import numpy as np
 
 from gofjax.batch.plan import Plan, RunOptions
-from gofjax.core.compilation import compiled
-from gofjax.core.inputs import require_choice
-from gofjax.core.records import Array, Number, PyTree, namespace, replace, to_host
-from gofjax.core.shell import inspects, require_direct, warns
-from gofjax.core.tracing import trace
+from gofjax.engine.base.arrays import is_traced, to_host, xp
+from gofjax.engine.base.records import Array, Number, PyTree, replace
+from gofjax.engine.base.shell import inspects, require_direct, warns
+from gofjax.engine.compilation import compiled
+from gofjax.engine.snapshots.program import trace
 from gofjax.estimation.refit import Refit
 from gofjax.estimation.result import Fit
 from gofjax.estimation.significance import table_objection
@@ -31,6 +31,7 @@ from gofjax.hypotheses.of_regression import regression_test
 from gofjax.hypotheses.result import Calibration, TestResult
 from gofjax.hypotheses.tables import CELL_TESTS, press
 from gofjax.hypotheses.weighted import weighted_test
+from gofjax.inputs.arrays import require_choice
 from gofjax.likelihoods.capabilities.cdf import Cdf, default_test
 from gofjax.likelihoods.capabilities.display import Empirical
 from gofjax.likelihoods.capabilities.drawing import (
@@ -71,7 +72,8 @@ def gof(
     `"auto"` uses a table only where theory says that it holds. Otherwise it simulates from the
     fit, and refits each replicate with the same estimator.
     """
-    refit, request = Refit.of(fit), Request(method, n_resamples, Plan.of(key, run, fit))
+    refit = Refit.of(fit)
+    request = Request(method, n_resamples, Plan.of(key, run, fit))
     require_choice("method", method, (*METHODS, "press"))
 
     if statistic is None:
@@ -104,7 +106,7 @@ def _cell_test(
             raise ValueError(idle)
     measure = CellSum(name, _groups(problem, fit.theta, min_expected))
     value, cells = to_host(_measure_cells(measure, problem, fit.theta))
-    df = namespace(cells).round(cells.freedom - fit.rank).astype(int)
+    df = xp.round(cells.freedom - fit.rank).astype(int)
     objection, cells = _examined(fit, measure, value, cells, method) or (HIDDEN, cells)
 
     def simulation(why: str) -> Calibration:
@@ -118,11 +120,13 @@ def _cell_test(
                 'method="press" holds only where nothing was fitted, since fitting removes much '
                 'of the small-count variance. Use method="auto".'
             )
-        calibration, cautions = press(name, value, cells), ()
+        calibration = press(name, value, cells)
+        cautions = ()
     else:
         if not objection and problem.sole_offers(Cdf):
             objection = simulating(refit, True)[1] and "the values have ties"
-        table, draws = functools.partial(from_chi2, value, df), problem.offers(Drawing)
+        table = functools.partial(from_chi2, value, df)
+        draws = problem.offers(Drawing)
         calibration, cautions = calibrate(method, objection, table, simulation, draws)
     title = f"{CELL_TESTS[name]} test of fit"
     return TestResult(value, df, calibration, title, cells, cautions=cautions, of_fit=True)
@@ -133,7 +137,8 @@ def _examined(
     fit: Fit, measure: CellSum, value: Array, cells: Cells, method: str
 ) -> tuple[str | None, Cells]:
     """Any objection to the table, and the cells less the empty ones that pad them."""
-    df, merged = cells.freedom - fit.rank, measure.groups is not None
+    df = cells.freedom - fit.rank
+    merged = measure.groups is not None
     same_cells = not merged and not np.isnan(fit.chi2)  # which needs no binning
     _require_freedom(value, df if same_cells or method != "auto" else cells.freedom)
     objection = table_objection(fit, cells, measure.name, max(df, 1))
@@ -148,9 +153,10 @@ def _raw_test(fit: Fit, refit: Refit, statistic: Any, request: Request) -> TestR
     discrete = any(model.discrete for model in models)
     censored = any(isinstance(model, Empirical) and not model.ranked for model in models)
     ready, ties = simulating(refit, not discrete)
-    problem, measure = ready.problem, _raw_measure(statistic, fit, ready.problem, discrete)
+    problem = ready.problem
+    measure = _raw_measure(statistic, fit, ready.problem, discrete)
     value = to_host(_measure(measure, problem, fit.theta))
-    hidden = namespace(value) is not np
+    hidden = is_traced(value)
     objections = {
         "this statistic has no table": callable(statistic),
         "the values are censored": censored,

@@ -6,9 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.compilation import compiled, evaluated
-from gofjax.core.records import Array, Number, record, static, to_host
-from gofjax.core.shell import require_direct
+from gofjax.engine.base.arrays import epsilon, to_host
+from gofjax.engine.base.records import Array, Number, record, static
+from gofjax.engine.base.shell import require_direct
+from gofjax.engine.compilation import compiled, evaluated
 from gofjax.estimation.refit import Refit
 from gofjax.estimation.result import Fit
 from gofjax.hypotheses.calibration import Request, calibrate, from_table
@@ -20,7 +21,6 @@ from gofjax.hypotheses.wilks import table, wilks_objection
 from gofjax.likelihoods.capabilities.prediction import Predicting
 from gofjax.likelihoods.capabilities.residuals import Residuals, residuals_at
 from gofjax.likelihoods.problem import Problem
-from gofjax.numerics.linalg import epsilon
 
 NO_SCALE = (
     "The scale of the errors was estimated from the residuals, so χ² equals its degrees of "
@@ -38,10 +38,12 @@ def repeats(fit: Fit) -> np.ndarray | None:
     problem = fit.problem
     if not (problem.sole_offers(Predicting) and problem.sole(Residuals).model.noise.is_independent):
         return None
-    at, own = problem.sole(Predicting, fit.theta), problem.sole(Residuals, fit.theta)
+    at = problem.sole(Predicting, fit.theta)
+    own = problem.sole(Residuals, fit.theta)
     # A model may read more than x, so rows must share their fitted value too.
     fitted = evaluated(lambda: own.model.mean(own.params))
-    order, slack = np.argsort(fitted), 1e3 * epsilon(fitted) * np.max(np.abs(fitted))
+    order = np.argsort(fitted)
+    slack = 1e3 * epsilon(fitted) * np.max(np.abs(fitted))
     level = np.cumsum(np.diff(fitted[order], prepend=-np.inf) > slack)[np.argsort(order)]
     conditions = np.column_stack([level, at.model.conditions()])
     groups = np.unique(conditions, axis=0, return_inverse=True)[1].reshape(-1)
@@ -53,7 +55,8 @@ def lack_of_fit(fit: Fit, request: Request) -> TestResult:
     if (groups := repeats(fit)) is None or request.method == "press":
         raise ValueError(NO_SCALE)
     count = int(groups.max()) + 1
-    df, error_df = count - int(fit.rank), len(groups) - count
+    df = count - int(fit.rank)
+    error_df = len(groups) - count
     measure = _OverPureError(groups, error_df / df, count)
     value = to_host(compiled(_OverPureError.__call__)(measure, fit.problem, fit.theta))
     if fit.summary.exact or not value * df * epsilon(value) ** 0.7 < error_df:
@@ -66,7 +69,8 @@ def lack_of_fit(fit: Fit, request: Request) -> TestResult:
         objection = wilks_objection(fit, tuple(range(fit.space.size)), fit.theta)
     from_law = functools.partial(table, value, df, error_df, 0, 0)
     simulation = functools.partial(by_refitting, Refit.of(fit), None, measure, value, request)
-    name, scatter = "Lack-of-fit test against repeats", Scatter.of(fit, groups)
+    name = "Lack-of-fit test against repeats"
+    scatter = Scatter.of(fit, groups)
     unequal = fit.traits.robust or scatter.is_unequal
     if unequal and request.method == "auto":
         how = "Box's approximation, since the scatter may differ between the repeats"

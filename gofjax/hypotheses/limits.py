@@ -8,20 +8,21 @@ from typing import Any, Unpack
 import numpy as np
 
 from gofjax.batch.plan import Plan, RunOptions
-from gofjax.core.formatting import number, percent, rounded_like
-from gofjax.core.inputs import require_level
-from gofjax.core.records import Array, record, static
-from gofjax.core.report import Report
-from gofjax.core.result import Result
-from gofjax.core.shell import warns
+from gofjax.engine.base.records import Array, record, static
+from gofjax.engine.base.shell import warns
 from gofjax.estimation.interest import as_signal, of_interest, position
 from gofjax.estimation.result import Fit
 from gofjax.hypotheses.cls_tails import SIGMAS
 from gofjax.hypotheses.ratio_scan import RatioScan
+from gofjax.inputs.arrays import require_level
 from gofjax.numerics.roots import root_between
+from gofjax.results.formatting import number, percent, rounded_like
+from gofjax.results.report import Report
+from gofjax.results.result import Result
 from gofjax.uncertainty.profile import follow, guide
 
-_COARSE, _FINE = 21, 5
+_COARSE = 21
+_FINE = 5
 _DOUBLINGS = 8
 # Where toys are dear, a scan goes out in steps of this ratio.
 _OUTWARDS = 1.4
@@ -84,7 +85,8 @@ def feldman_cousins(
 
     Toys at each value are drawn with the other parameters profiled there.
     """
-    name, plan = of_interest(fit, name, "A limit"), Plan.of(key, run, fit)
+    name = of_interest(fit, name, "A limit")
+    plan = Plan.of(key, run, fit)
     require_level(level)
     reach = _reach(fit, name, level, plan)
     scan = RatioScan(fit, name, reach[0], method, n_resamples, plan, False)
@@ -105,7 +107,8 @@ def upper_limit(
 
     For a workspace it is by default the parameter of interest, which is taken to run from 0 up.
     """
-    name, plan = of_interest(fit, name, "A limit"), Plan.of(key, run, fit)
+    name = of_interest(fit, name, "A limit")
+    plan = Plan.of(key, run, fit)
     require_level(level)
     fit, floor = as_signal(fit, name)
     scan = RatioScan(fit, name, floor, method, n_resamples, plan, True)
@@ -126,10 +129,8 @@ def _reach(fit: Fit, name: str, level: float, plan: Plan) -> tuple[float, float]
     i = position(fit, name)
     covariance = guide(fit)[i]
     directions = np.outer([-1, 1], covariance / np.sqrt(covariance[i]))
-    chosen, levels = (
-        np.tile(np.arange(len(fit.theta)) == i, (2, 1)),
-        np.full(2, _sigmas(level) ** 2),
-    )
+    chosen = np.tile(np.arange(len(fit.theta)) == i, (2, 1))
+    levels = np.full(2, _sigmas(level) ** 2)
     ends = follow(fit, chosen, directions, levels, Plan(batch=plan.batch, executor=plan.executor))
     if not np.isfinite(ends[0][:, i]).all():
         raise ValueError(f"The profile of {name} never closes, so it has no limit. Bound it.")
@@ -147,7 +148,9 @@ class _Inversion:
 
     @warns
     def limits(self, start: float, stop: float) -> Limits:
-        scan, low, low_error = self.scan, start, 0.0
+        scan = self.scan
+        low = start
+        low_error = 0.0
         sparing = scan.toys and scan.wide and scan.cls
         few = max(scan.count // 10, min(scan.count, 2000))
         grid, curves = self._coarse(start, stop, few * (scan.toys and not sparing))
@@ -193,7 +196,8 @@ class _Inversion:
 
     def _guided(self, grid: np.ndarray, by_formulas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Toys at few values: where the formulas put each limit, and then on until it is passed."""
-        scan, floor = self.scan, self.scan.floor
+        scan = self.scan
+        floor = self.scan.floor
         rows = {floor: np.ones(by_formulas.shape[1])}
         wanted = {_crossing(grid, curve, self.alpha) for curve in by_formulas.T[1:]}
         for _ in range(2 * _DOUBLINGS):
@@ -229,7 +233,8 @@ class _Inversion:
     def _expected(self, sigmas: int, grid: Array, pvalues: Array) -> float:
         from scipy.special import ndtr, ndtri
 
-        scan, last = self.scan, np.flatnonzero(pvalues >= self.alpha).max(initial=0)
+        scan = self.scan
+        last = np.flatnonzero(pvalues >= self.alpha).max(initial=0)
         if scan.toys or last == len(grid) - 1:
             return _crossing(grid, pvalues, self.alpha)
 
@@ -247,7 +252,8 @@ class _Inversion:
 
     def _refine(self, grid: Array, pvalues: Array) -> tuple[float, float]:
         """The last crossing along the grid, from more toys near it; and its Monte Carlo error."""
-        alpha, scan = self.alpha, self.scan
+        alpha = self.alpha
+        scan = self.scan
         last = np.flatnonzero(pvalues >= alpha).max(initial=0)
         if last == len(grid) - 1:
             return float(grid[-1]), 0.0
@@ -267,7 +273,8 @@ class _Inversion:
         for _ in range(2):
             values = scan.pvalues(fine, scan.count)[:, 0]
             last = min(np.flatnonzero(values >= alpha).max(initial=0), len(fine) - 2)
-            found, near = _crossing(fine, values, alpha), fine[last]
+            found = _crossing(fine, values, alpha)
+            near = fine[last]
             slope = (values[0] - values[-1]) / (fine[-1] - fine[0])
             fine = np.linspace(fine[last], fine[last + 1], _FINE)
         wobble = alpha * scan.scatter.get(float(near), math.sqrt((1 / alpha - 1) / scan.count))

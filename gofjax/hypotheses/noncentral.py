@@ -4,15 +4,15 @@ import dataclasses
 
 import numpy as np
 
-from gofjax.core.compilation import compiled
-from gofjax.core.inputs import join
-from gofjax.core.parameters import Space
-from gofjax.core.records import Array, to_host
+from gofjax.engine.base.arrays import to_host
+from gofjax.engine.base.records import Array
+from gofjax.engine.compilation import compiled
 from gofjax.estimation.errors import invert_information
 from gofjax.estimation.information import expected_at
 from gofjax.estimation.planning import Experiment, variance_of, why_not_simulated
 from gofjax.estimation.result import Fit
 from gofjax.hypotheses.expected import expected_distance
+from gofjax.inputs.arrays import join
 from gofjax.likelihoods.capabilities.curvature import is_quadratic
 from gofjax.likelihoods.capabilities.expectation import Expectation
 from gofjax.likelihoods.capabilities.scale import FittedScatter, estimates_scale, fitted_scatter
@@ -20,6 +20,7 @@ from gofjax.likelihoods.problem import Problem
 from gofjax.likelihoods.regression.model import RegressionModel
 from gofjax.likelihoods.regression.outcomes import Exponential
 from gofjax.likelihoods.sample_model import is_normal_sample
+from gofjax.model.parameters import Space
 
 # The mean of so many simulated Hessians stands in for an information that has no formula.
 _HESSIANS = 2000
@@ -40,8 +41,10 @@ class Noncentral:
     @staticmethod
     def of(problem: Problem, null: Space, pilot: Experiment) -> "Noncentral":
         """At the start of the problem's space, with the errors of the `pilot`, if it is a fit."""
-        space, scatter = problem.space, _scatter(problem, null)
-        rows, error_df = space.tested_by(null), None
+        space = problem.space
+        scatter = _scatter(problem, null)
+        rows = space.tested_by(null)
+        error_df = None
         shift = rows @ (space.start - space.restrict(null.values))
         spent = space.size - len(scatter)
         if scatter or estimates_scale(problem):
@@ -63,7 +66,8 @@ class Noncentral:
             distance = _distance(problem, null) * wald / _wald(shift, rows, usual, pilot.names)
         if not pilot.estimator.model_based and pilot.flat_df is not None:
             each = np.broadcast_to(pilot.flat_df, pilot.theta.shape)
-            error_df, spent = float(each[rows.any(0)].min()), 1
+            error_df = float(each[rows.any(0)].min())
+            spent = 1
         return Noncentral(distance, _sign(shift), len(rows), error_df, spent)
 
     def repeated(self, times: float) -> "Noncentral":
@@ -74,7 +78,9 @@ class Noncentral:
     def power(self, alpha: float, side: int) -> float:
         from scipy import stats
 
-        df, error_df, distance = self.df, self.error_df, self.distance
+        df = self.df
+        error_df = self.error_df
+        distance = self.distance
         if error_df is not None and error_df < 1:
             return 0.0  # nothing is left to estimate the scatter from
         if side:
@@ -120,10 +126,12 @@ def _scatter(problem: Problem, null: Space) -> list[str]:
 
 def _distance(problem: Problem, null: Space) -> float:
     """The ratio on expected data, with the scatter known, as the noncentral F takes it."""
-    space, means_suffice = problem.space, _means_suffice(problem, null)
+    space = problem.space
+    means_suffice = _means_suffice(problem, null)
     if scatter := _scatter(problem, null):
         known = space.free[np.isin(space.names, scatter)]
-        problem, null = problem.within(space.holding(known)), null.holding(known)
+        problem = problem.within(space.holding(known))
+        null = null.holding(known)
     return float(expected_distance(problem, null, means_suffice=means_suffice)[0])
 
 

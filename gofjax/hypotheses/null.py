@@ -6,15 +6,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from gofjax.core.compilation import compiled
-from gofjax.core.parameters import check_start
-from gofjax.core.records import Array, record, static
-from gofjax.core.shell import holds, require_direct
+from gofjax.engine.base.records import Array, record, static
+from gofjax.engine.base.shell import holds, require_direct
+from gofjax.engine.compilation import compiled
 from gofjax.estimation.held import fitted_within
 from gofjax.estimation.requirements import require_maximum
 from gofjax.estimation.result import Fit
 from gofjax.likelihoods.capabilities.residuals import Residuals
 from gofjax.likelihoods.capabilities.scale import is_quasi, log_likelihood_at
+from gofjax.model.parameters import check_start
 
 # Two log-likelihoods that agree to this are those of the same model.
 SAME_FIT = 1e-6
@@ -92,7 +92,8 @@ def require_same_data(fit: Fit, null: Fit) -> None:
         errors = (noise, np.array(one.traits.estimates_scale))
         return jax.tree.leaves((one.problem.observations(), errors))
 
-    ours, theirs = observed(fit), observed(null)
+    ours = observed(fit)
+    theirs = observed(null)
     if len(ours) != len(theirs) or not all(
         np.shape(a) == np.shape(b) and np.allclose(a, b, 1e-12, 0)
         for a, b in zip(ours, theirs, strict=False)

@@ -2,10 +2,12 @@
 
 import jax.numpy as jnp
 
-from gofjax.batch.kernel import Job, Outcome
-from gofjax.core.compilation import compiled
-from gofjax.core.records import Array, record, replace, to_host
+from gofjax.engine.backends.job import Outcome
+from gofjax.engine.base.arrays import to_host
+from gofjax.engine.base.records import Array, record, replace
+from gofjax.engine.compilation import compiled
 from gofjax.estimation.estimators import MaximumLikelihood
+from gofjax.estimation.job import FitJob
 from gofjax.estimation.refit import Refit
 from gofjax.hypotheses.calibration import Request, by_simulation
 from gofjax.hypotheses.discrepancies import Discrepancy
@@ -42,7 +44,7 @@ def by_refitting(
 
 
 @record
-class _Replicate(Job):
+class _Replicate(FitJob):
     refit: Refit
     measure: Discrepancy
 

@@ -8,13 +8,15 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.batch.kernel import Job, Outcome
 from gofjax.batch.plan import Plan, RunOptions, for_step
 from gofjax.batch.replicate import replicate
-from gofjax.core.compilation import compiled, evaluated
-from gofjax.core.records import Array, namespace, record, to_host
-from gofjax.core.shell import holds
 from gofjax.distributions.real_line import normal_quantile
+from gofjax.engine.backends.job import Outcome
+from gofjax.engine.base.arrays import to_host, xp
+from gofjax.engine.base.records import Array, record
+from gofjax.engine.base.shell import holds
+from gofjax.engine.compilation import compiled, evaluated
+from gofjax.estimation.job import FitJob
 from gofjax.estimation.refit import Refit
 from gofjax.estimation.result import Fit
 from gofjax.hypotheses.calibration import Request, by_simulation, from_table
@@ -31,9 +33,11 @@ from gofjax.numerics.tails import chi2_log_sf, f_log_sf
 
 _PILOT = 600
 # The pilot's 5% points become this, and are taken to be at least the second from its middle.
-_FIVE_PERCENT, _NEAREST = 1.96, 0.25
+_FIVE_PERCENT = 1.96
+_NEAREST = 0.25
 # The table holds with so many events, and the second for each squared parameter.
-_MANY_EVENTS, _EVENTS_EACH = 5000, 10
+_MANY_EVENTS = 5000
+_EVENTS_EACH = 10
 NOTHING_TO_TEST = (
     "The model can match every distinct row of covariates, and its family allows no other "
     "departure, so there is nothing to test."
@@ -58,7 +62,8 @@ def regression_test(fit: Fit, request: Request, run: RunOptions) -> TestResult:
         return _simulated(fit, departures, scores, request, run, why)
     why = "which holds here" if _is_large(fit) else "unchecked, since the model cannot be simulated"
     why = "as requested" if request.method != "auto" else why
-    sizes, count = _by_table(fit, scores), len(scores.bends) + len(scores.signed)
+    sizes = _by_table(fit, scores)
+    count = len(scores.bends) + len(scores.signed)
     aspects = _aspects(
         fit,
         departures,
@@ -79,12 +84,13 @@ def _simulated(
     refit = Refit.of(fit).for_simulation().anchored()
     if refit.problem.units != fit.problem.units:
         departures = Departures.of(refit.problem.sole(RegressionModel))
-    job, xp = _Replicate(refit, departures), namespace(fit)
+    job = _Replicate(refit, departures)
     pilot, ok = replicate(job, _PILOT, Plan.of(0, for_step(run, "pilot")).part(1), "pilot toys")
     shares = np.array([0.025, 0.5, 0.95, 0.975])
     low, middle, one_sided, high = xp.nanquantile(xp.where(ok[:, None], pilot, np.nan), shares, 0)
     signed = np.arange(pilot.shape[1]) >= pilot.shape[1] - len(departures.signed)
-    middle, high = xp.where(signed, middle, 0), xp.where(signed, high, one_sided)
+    middle = xp.where(signed, middle, 0)
+    high = xp.where(signed, high, one_sided)
     largest = _Largest(low, middle, high)
     own = largest.sizes(_grouped(departures, scores.bends, scores.signed))
     value = xp.abs(own).max()
@@ -102,11 +108,11 @@ class _Largest:
     high: Array
 
     def __call__(self, values: Array) -> Array:
-        return namespace(self, values).abs(self.sizes(values)).max(-1)
+        return xp.abs(self.sizes(values)).max(-1)
 
     def sizes(self, values: Array) -> Array:
         """As normal deviates, roughly."""
-        xp, gaps = namespace(self, values), values - self.middle
+        gaps = values - self.middle
         reach = xp.where(gaps < 0, self.middle - self.low, self.high - self.middle)
         return (_FIVE_PERCENT * gaps / xp.maximum(reach, _NEAREST)).astype(values.dtype)
 
@@ -115,12 +121,12 @@ def _grouped(departures: Departures, bends: Array, signed: Array) -> Array:
     """The link, the most curved covariate, and the others."""
     first = int(departures.link)
     curve = [bends[first:].max(keepdims=True)] if departures.curved else []
-    return namespace(bends, signed).concatenate([bends[:first], *curve, signed])
+    return xp.concatenate([bends[:first], *curve, signed])
 
 
 def _by_table(fit: Fit, scores: Scores) -> Array:
     """Each score as the normal deviate with its two-sided p-value."""
-    xp, df = namespace(scores), namespace(scores).maximum(scores.df, 1)
+    df = xp.maximum(scores.df, 1)
     log_p = chi2_log_sf(scores.bends**2, df)
     if fit.traits.estimates_scale:
         rest = xp.maximum(fit.chi2 - scores.bends**2, fit.chi2 / 100)
@@ -132,7 +138,7 @@ def _by_table(fit: Fit, scores: Scores) -> Array:
 def _aspects(
     fit: Fit, departures: Departures, scores: Scores, sizes: Array, tables: int | None
 ) -> Aspects:
-    xp, first = namespace(fit), int(departures.link)
+    first = int(departures.link)
     labels = ["link"] * first
     meanings: list[tuple[str, ...]] = [("a wrong link",)] * first
     which = [xp.zeros(first, int)]
@@ -142,10 +148,8 @@ def _aspects(
         meanings.append(tuple(f"a missing curve in {name}{also}" for name in departures.curved))
         which.append(xp.argmax(scores.bends[first:])[None])
     bends = len(labels)
-    labels, meanings = (
-        labels + list(departures.signed),
-        meanings + [SIGNED[k] for k in departures.signed],
-    )
+    labels = labels + list(departures.signed)
+    meanings = meanings + [SIGNED[k] for k in departures.signed]
     which.append(1 * (sizes[bends:] > 0))
     kept = xp.ones(len(labels))
     if "zeros" in labels and fit.problem.offers(Expectation) and bends:
@@ -184,7 +188,7 @@ def _events(problem: Problem, theta: Array) -> Array:
 
 
 @record
-class _Replicate(Job):
+class _Replicate(FitJob):
     refit: Refit
     departures: Departures
 

@@ -7,31 +7,30 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.batch.kernel import Job, Outcome
 from gofjax.batch.plan import Plan, RunOptions
 from gofjax.batch.replicate import replicate
-from gofjax.core.alignment import require_aligned
-from gofjax.core.compilation import compiled
-from gofjax.core.inputs import (
-    as_column,
-    as_count,
-    as_flags,
-    as_floats,
-    as_key,
-    require_choice,
-    require_finite,
-    typed_key,
-    without_masked,
-)
-from gofjax.core.records import Array, record, replace, static, to_host
-from gofjax.core.shell import require_direct, warns
-from gofjax.core.tracing import trace
+from gofjax.engine.backends.job import Job, Outcome
+from gofjax.engine.base.arrays import epsilon, to_host
+from gofjax.engine.base.keys import as_key, typed_key
+from gofjax.engine.base.records import Array, record, replace, static
+from gofjax.engine.base.shell import require_direct, warns
+from gofjax.engine.compilation import compiled
+from gofjax.engine.snapshots.program import trace
 from gofjax.hypotheses import sample_statistics as built_in
 from gofjax.hypotheses.calibration import DRAWS_KEPT, Request, by_simulation, on_both_sides
 from gofjax.hypotheses.contrasts import SIDES
 from gofjax.hypotheses.rearrangements import Rearrangements
 from gofjax.hypotheses.result import Calibration, TestResult
-from gofjax.numerics.linalg import epsilon
+from gofjax.inputs.alignment import require_aligned
+from gofjax.inputs.arrays import (
+    as_column,
+    as_count,
+    as_flags,
+    as_floats,
+    require_choice,
+    require_finite,
+    without_masked,
+)
 
 _NAMES = {
     "mean": "studentised means",
@@ -71,7 +70,8 @@ def permutation_test(
     signed = callable(statistic) or (len(arrays) == 2 and statistic not in ("ks", "ad"))
     if (side := SIDES[alternative]) and not signed:
         raise ValueError('A distance, or a test of several samples, has no side. Use "two-sided".')
-    plan, count = Plan.of(key, run, (arrays, flags)), as_count("n_resamples", n_resamples)
+    plan = Plan.of(key, run, (arrays, flags))
+    count = as_count("n_resamples", n_resamples)
     # A user's statistic may be centred anywhere, so it gets twice its smaller tail.
     both = callable(statistic) and not side
     job = _Dealt(difference, ways, 1 if both else side, ways.count(count))
@@ -111,7 +111,8 @@ def _checked(
             raise ValueError(f"Paired samples must be equally long; got lengths {sorted(lengths)}.")
         require_aligned(samples=tuple(samples))
     pairs = list(without_masked(tuple(pairs)) if paired else map(without_masked, pairs))
-    arrays, marks = [], []
+    arrays = []
+    marks = []
     for i, (values, flags) in enumerate(pairs):
         arrays.append(np.asarray((as_floats if own else as_column)(f"samples[{i}]", values, None)))
         require_finite(f"samples[{i}]", arrays[-1])
@@ -141,7 +142,8 @@ def _difference(
         ordering = built_in.Ordering.of(pooled)
         failed = np.ones_like(pooled) if censored is None else (~censored).astype(pooled.dtype)
         failed = failed[ordering.order]
-        so_far, at_risk = np.append(0, np.cumsum(failed)), len(pooled) - ordering.first
+        so_far = np.append(0, np.cumsum(failed))
+        at_risk = len(pooled) - ordering.first
         columns = (failed, at_risk, so_far[ordering.last] - so_far[ordering.first])
         return built_in.LogRank(ordering, *np.array(columns, pooled.dtype)), _NAMES["logrank"]
     if statistic == "mean" and not ways.paired:

@@ -8,17 +8,15 @@ from typing import Any, Unpack
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.batch.kernel import Job, Outcome
 from gofjax.batch.plan import Plan, RunOptions
 from gofjax.batch.replicate import replicate
-from gofjax.core.inputs import as_count, as_floats, join, require_choice, require_level
-from gofjax.core.parameters import Space, check_start
-from gofjax.core.records import Array, PyTree, record, replace
-from gofjax.core.shell import require_direct
-from gofjax.core.status import warn
-from gofjax.core.tabular import Column, Tabular, columns_of
-from gofjax.core.tracing import Program, trace
+from gofjax.engine.backends.job import Outcome
+from gofjax.engine.base.records import Array, PyTree, record, replace
+from gofjax.engine.base.shell import require_direct
+from gofjax.engine.base.warning import warn
+from gofjax.engine.snapshots.program import Program, trace
 from gofjax.estimation.estimators import MaximumLikelihood
+from gofjax.estimation.job import FitJob
 from gofjax.estimation.misfit import misfit
 from gofjax.estimation.planning import (
     Experiment,
@@ -36,6 +34,7 @@ from gofjax.hypotheses.noncentral import Noncentral
 from gofjax.hypotheses.simple import separation
 from gofjax.hypotheses.tables import CELL_TESTS
 from gofjax.hypotheses.wilks import table
+from gofjax.inputs.arrays import as_count, as_floats, join, require_choice, require_level
 from gofjax.likelihoods.capabilities.drawing import (
     data_for_statistic,
     for_simulation,
@@ -44,6 +43,8 @@ from gofjax.likelihoods.capabilities.drawing import (
 from gofjax.likelihoods.capabilities.scale import estimates_scale
 from gofjax.likelihoods.capabilities.tabulation import binned
 from gofjax.likelihoods.problem import Problem
+from gofjax.model.parameters import Space, check_start
+from gofjax.results.tabular import Column, Tabular, columns_of
 from gofjax.solvers.solution import Effort
 
 _OF_FIT = dict.fromkeys(CELL_TESTS, CellSum) | dict.fromkeys(EDF_TESTS, EdfDistance)
@@ -176,7 +177,9 @@ _METHODS = {
 
 
 def _findings(columns: dict[str, Column], null: Mapping[str, Any], alpha: float) -> tuple[str, ...]:
-    slack, sizes, notes = 3 * np.nan_to_num(columns["power_error"]) + 1e-9, columns["size"], []
+    slack = 3 * np.nan_to_num(columns["power_error"]) + 1e-9
+    sizes = columns["size"]
+    notes = []
     known = {
         k: columns.get(v) if isinstance(v, str) else v for k, v in null.items() if k in columns
     }
@@ -188,7 +191,8 @@ def _findings(columns: dict[str, Column], null: Mapping[str, Any], alpha: float)
         if np.any(own & ~departs & (np.abs(columns["power"] - alpha) > slack)):
             notes.append(f"{label} does not have size α.")
         first, last = (own & departs & (sizes == size) for size in (sizes.min(), sizes.max()))
-        before, after = columns["power"][first], columns["power"][last]
+        before = columns["power"][first]
+        after = columns["power"][last]
         stalls = (after < before + np.hypot(slack[first], slack[last])) & (after < 0.9)
         if sizes.max() >= 2 * sizes.min() and stalls.any():
             notes.append(
@@ -283,7 +287,7 @@ class _OfFit:
 
 
 @record
-class _Tests(Job):
+class _Tests(FitJob):
     problem: Problem
     truth: Array
     tests: list[Any]

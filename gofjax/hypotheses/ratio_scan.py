@@ -7,10 +7,8 @@ import numpy as np
 
 from gofjax.batch.plan import Plan
 from gofjax.batch.replicate import replicate
-from gofjax.core.compilation import for_each
-from gofjax.core.inputs import as_count, require_choice
-from gofjax.core.records import Array
-from gofjax.core.status import Status
+from gofjax.engine.base.records import Array
+from gofjax.engine.compilation import for_each
 from gofjax.estimation.interest import position
 from gofjax.estimation.misfit import misfit
 from gofjax.estimation.result import Fit
@@ -21,15 +19,19 @@ from gofjax.hypotheses.contrasts import Ratio
 from gofjax.hypotheses.expected import expected_distances
 from gofjax.hypotheses.null import Null, holding, holding_each
 from gofjax.hypotheses.wilks import wilks_objection
+from gofjax.inputs.arrays import as_count, require_choice
 from gofjax.likelihoods.capabilities.curvature import is_low_rank
 from gofjax.likelihoods.capabilities.drawing import UNCHECKED, for_simulation
 from gofjax.likelihoods.capabilities.expectation import Expectation
 from gofjax.likelihoods.capabilities.scale import estimates_scale
+from gofjax.results.status import Status
 
 # By default each point gets about this many values' worth of toys, within these numbers of toys.
-_TOY_VALUES, _TOYS = 1_000_000, (10_000, 400_000)
+_TOY_VALUES = 1_000_000
+_TOYS = (10_000, 400_000)
 # With many constrained parameters, this many of their products with the values.
-_WIDE_VALUES, _WIDE_TOYS = 200_000_000, (2000, 10_000)
+_WIDE_VALUES = 200_000_000
+_WIDE_TOYS = (2000, 10_000)
 # A bound this many σ away has no effect, and nor has one that the model cannot come near.
 _FAR = 1e3
 # Failed toys are left out, which could move a tail of 5% once they are this share of all.
@@ -57,11 +59,13 @@ class RatioScan:
     cls: bool
 
     def __post_init__(self) -> None:
-        fit, method = self.fit, self.asked
+        fit = self.fit
+        method = self.asked
         require_choice("method", method, METHODS)
         self.i = position(fit, self.name)
         self.floor, self.ceiling = (float(end[self.i]) for end in fit.space.box)
-        self.wide, self.count = is_low_rank(fit.problem), toy_count(fit, self.n_resamples)
+        self.wide = is_low_rank(fit.problem)
+        self.count = toy_count(fit, self.n_resamples)
         self.runs = self.drawn = self.failed = 0
         # The relative Monte Carlo error of the observed CLs, at each value that has had toys.
         self.scatter: dict[float, float] = {}
@@ -109,7 +113,8 @@ class RatioScan:
 
         With a `count` of 0 they are from the formulas.
         """
-        rows, tests = np.zeros((len(grid), 1 + self.cls * len(SIGMAS))), self.tested(grid)
+        rows = np.zeros((len(grid), 1 + self.cls * len(SIGMAS)))
+        tests = self.tested(grid)
         rows[grid == self.floor] = self.cls  # which stands if the data are impossible there
         if count:
             for i, test in tests.items():
@@ -131,7 +136,8 @@ class RatioScan:
         job = Toys(for_simulation(problem, truth), truth, test.contrast)
         # The same key at every value makes the p-values vary smoothly along the grid.
         values, ok = replicate(job, count, self.plan.part(self.runs, same_key=True), "toys")
-        self.drawn, self.failed = self.drawn + count, self.failed + int(np.sum(~ok))
+        self.drawn = self.drawn + count
+        self.failed = self.failed + int(np.sum(~ok))
         if not ok.any():
             raise ValueError(
                 f"No toy at {self.name} = {truth[self.i]:g} could be fitted. Give the fit a "

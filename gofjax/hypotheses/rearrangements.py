@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gofjax.core.records import Array, record, static
+from gofjax.engine.base.records import Array, record, static
 from gofjax.numerics import random
 
 
@@ -25,7 +25,8 @@ class Rearrangements:
 
     def count(self, most: int) -> int | None:
         """How many there are, or None for more than `most`."""
-        sizes, lgamma = self.sizes, math.lgamma
+        sizes = self.sizes
+        lgamma = math.lgamma
         if self.paired:
             logarithm = sizes[0] * lgamma(len(sizes) + 1)
         else:

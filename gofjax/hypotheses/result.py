@@ -4,14 +4,15 @@ import jax
 import numpy as np
 
 from gofjax.batch.origin import Origin
-from gofjax.core import formatting
-from gofjax.core.formatting import number, plural
-from gofjax.core.records import Array, Number, namespace, record, replace, static
-from gofjax.core.report import Report, Table
-from gofjax.core.result import Result, Stored
-from gofjax.core.shell import holds
+from gofjax.engine.base.arrays import is_traced, xp
+from gofjax.engine.base.records import Array, Number, record, replace, static
+from gofjax.engine.base.shell import holds
 from gofjax.likelihoods.cells import Cells
 from gofjax.numerics.tails import chi2_log_sf
+from gofjax.results import formatting
+from gofjax.results.formatting import number, plural
+from gofjax.results.report import Report, Table
+from gofjax.results.result import Result, Stored
 
 _REJECTED = 0.05
 _TOO_GOOD = 0.001
@@ -46,7 +47,7 @@ class Calibration(Stored):
         if self.n_valid is None:
             return False
         floor = (1 + self.both_sides) / (self.n_valid + 1)
-        pvalue = namespace(self).exp(self.log_upper)
+        pvalue = xp.exp(self.log_upper)
         return (pvalue > 0) & (pvalue < 1.5 * floor)
 
 
@@ -66,7 +67,7 @@ class Aspects(Stored):
     tables: int | None = static()
 
     def log_bound(self, sizes: Array) -> Array:
-        return namespace(sizes).minimum(chi2_log_sf(sizes**2, 1) + np.log(self.tables or 1), 0)
+        return xp.minimum(chi2_log_sf(sizes**2, 1) + np.log(self.tables or 1), 0)
 
 
 @record
@@ -112,7 +113,7 @@ class TestResult(Result):
     @property
     def pvalue(self) -> Array:
         """Never 0 unless the data are impossible: it stops at the smallest float."""
-        xp, log = namespace(self), self.log_pvalue
+        log = self.log_pvalue
         return xp.maximum(xp.exp(log), (log > -np.inf) * np.finfo(log.dtype).tiny)
 
     @property
@@ -128,14 +129,15 @@ class TestResult(Result):
         from scipy import special
 
         log_tail = self.log_pvalue - self.two_sided * np.log(2)
-        if namespace(log_tail) is not np:
+        if is_traced(log_tail):
             return -jax.scipy.special.ndtri(jax.numpy.exp(log_tail))
         return 0.0 - special.ndtri_exp(log_tail)
 
     @property
     def method(self) -> str:
         """The calibration used, and why."""
-        count, reason = self.calibration.count, self.calibration.reason
+        count = self.calibration.count
+        reason = self.calibration.reason
         return reason if count is None else f"simulated, {count:,} replicates, {reason}"
 
     @property
@@ -153,9 +155,7 @@ class TestResult(Result):
         if (valid := self.calibration.n_valid) is None:
             return None
         # As at the other end, the next replicate might fall on the other side of the data.
-        rest = namespace(self).maximum(
-            1 + self.calibration.both_sides - self.pvalue, 1 / (valid + 1)
-        )
+        rest = xp.maximum(1 + self.calibration.both_sides - self.pvalue, 1 / (valid + 1))
         return (self.pvalue * rest / (valid + 1)) ** 0.5
 
     @property
@@ -214,10 +214,8 @@ class TestResult(Result):
         elif self.pvalue_stderr is not None:
             facts["p-value"] += f" ± {number(self.pvalue_stderr, 2)} (Monte Carlo)"
         if not (self.of_fit or self.aspects) and self.significance > 0:
-            bound, sides = (
-                "at least " if self.is_upper_limit else "",
-                "two" if self.two_sided else "one",
-            )
+            bound = "at least " if self.is_upper_limit else ""
+            sides = "two" if self.two_sided else "one"
             facts["significance"] = f"{bound}{self.significance:.2f}σ, {sides}-sided"
         facts["calibration"] = self.method
         verdict = "rejected" if self.pvalue <= _REJECTED else "not rejected"
@@ -274,7 +272,8 @@ class TestResult(Result):
     def _worst_cells(self) -> list[Table]:
         if self.cells is None or not self.pvalue <= _REJECTED:
             return []
-        cells, shape = self.cells, self.cell_shape or self.cells.observed.shape
+        cells = self.cells
+        shape = self.cell_shape or self.cells.observed.shape
         rows = []
         for i in np.argsort(-cells.contributions("pearson"))[:_CELLS_SHOWN]:
             index = np.unravel_index(i, shape)

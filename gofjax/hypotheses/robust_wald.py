@@ -4,10 +4,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.batch.kernel import Job, Outcome
-from gofjax.core.compilation import compiled
-from gofjax.core.records import Array, namespace, record, static
-from gofjax.core.shell import holds
+from gofjax.batch.provenance import Observed
+from gofjax.engine.backends.job import Job, Outcome
+from gofjax.engine.base.arrays import epsilon, xp
+from gofjax.engine.base.records import Array, record, static
+from gofjax.engine.base.shell import holds
+from gofjax.engine.compilation import compiled
 from gofjax.estimation.leverage import Leverage
 from gofjax.estimation.result import Fit
 from gofjax.estimation.robust import Sandwich
@@ -19,7 +21,7 @@ from gofjax.hypotheses.wilks import bounds_tested, table
 from gofjax.likelihoods.capabilities.cases import case_weights
 from gofjax.likelihoods.problem import Problem, total
 from gofjax.numerics import random, samplers
-from gofjax.numerics.linalg import epsilon, solve_definite
+from gofjax.numerics.linalg import solve_definite
 
 # Signs alone give few clusters too few outcomes, so those get Webb's six weights.
 _FEW_CLUSTERS = 12
@@ -27,13 +29,15 @@ _WEBB = np.sqrt([0.5, 1.0, 1.5])
 
 
 def robust_wald(fit: Fit, null: Null, side: int, request: Request, name: str) -> TestResult:
-    theta, gradients = null.theta(fit), null.rows(fit)
+    theta = null.theta(fit)
+    gradients = null.rows(fit)
     shifts = gradients @ (fit.theta - theta)
     if holds((fit.errors.unavailable | np.isin(fit.names, _aliased(fit)))[gradients.any(0)]):
         raise ValueError("A tested parameter has no standard error. Use gj.lr_test.")
-    (value, df, error_df), xp = joint_test(fit, gradients, shifts), namespace(fit, theta)
+    value, df, error_df = joint_test(fit, gradients, shifts)
     cautions = _cautions(value, df, len(null.tested), shifts)
-    df, on_bound = xp.maximum(df, 1), bounds_tested(fit, null.tested, theta)
+    df = xp.maximum(df, 1)
+    on_bound = bounds_tested(fit, null.tested, theta)
     if side:
         value = side * xp.sign(shifts[0]) * xp.sqrt(value)
     elif error_df is None:
@@ -42,7 +46,8 @@ def robust_wald(fit: Fit, null: Null, side: int, request: Request, name: str) ->
         job, value = _prepared(fit, null, gradients, side)
         units = "clusters" if fit.traits.error_df else "rows"
         why = f"by the wild bootstrap of the {units} under the null, as requested"
-        calibration, error_df = by_simulation(job, value, request, why), None
+        calibration = by_simulation(job, value, request, why)
+        error_df = None
     else:
         law = "with the sandwich's own degrees of freedom" if fit.traits.own_df else "unchecked"
         calibration = table(value, df, error_df, side, on_bound, law)
@@ -82,7 +87,8 @@ def _linearised(
     leverage = Leverage.of(problem, null, estimator.clusters, jnp.zeros_like(null))
     change = estimable(leverage, gradients)
     change = jnp.abs(change) if side else change
-    contrasts, parts = change @ gradients @ leverage.whitener, []
+    contrasts = change @ gradients @ leverage.whitener
+    parts = []
     for block in leverage.blocks:
         scores = block.scores @ leverage.whitener
         pulls = (scores + block.restored(scores, estimator.power)) @ contrasts.T
@@ -106,7 +112,7 @@ class _Part:
 
 
 @record
-class _Wild(Job):
+class _Wild(Job, Observed):
     """Each cluster's score is given a random weight. The refit is one step, so needs no search."""
 
     parts: list[_Part]
@@ -152,7 +158,7 @@ class _Wild(Job):
         weights = (jnp.where(u < 0.5, -1, 1) * sizes).astype(times.dtype)
         return weights, weights**2
 
-    def inputs(self) -> list[Array]:
+    def observations(self) -> list[Array]:
         return [part.times for part in self.parts]
 
     @property

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from gofjax.core.inputs import require_level
 from gofjax.estimation.planning import (
     Experiment,
     design,
@@ -15,11 +14,13 @@ from gofjax.estimation.result import Fit
 from gofjax.hypotheses.composite import CONTRASTS
 from gofjax.hypotheses.noncentral import has_expected_data, is_exact
 from gofjax.hypotheses.power import power
+from gofjax.inputs.arrays import require_level
 from gofjax.likelihoods.capabilities.drawing import (
     Drawing,
 )
 
-_FIRST_SIZE, _LARGEST_SAMPLE = 32, 10_000_000
+_FIRST_SIZE = 32
+_LARGEST_SAMPLE = 10_000_000
 # Below this size the noncentral law can miss a power of 80% by 2%, and for a variance by far more.
 _LARGE_SAMPLE = 500
 # About the Monte Carlo error of a size that is found with the default number of toys.
@@ -97,7 +98,8 @@ def _least_size(
     """By a search from `size`. `short` is known to be too few, and `precision` is relative."""
     from scipy.special import ndtri
 
-    floor, enough = ndtri(alpha), np.inf
+    floor = ndtri(alpha)
+    enough = np.inf
     while enough - short > max(1, precision * short):
         if size > _LARGEST_SAMPLE:
             raise ValueError(

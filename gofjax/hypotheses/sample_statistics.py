@@ -9,10 +9,11 @@ import abc
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.records import Array, record, static
-from gofjax.core.tracing import Program
+from gofjax.engine.base.arrays import epsilon
+from gofjax.engine.base.records import Array, record, static
+from gofjax.engine.snapshots.program import Program
 from gofjax.hypotheses.rearrangements import Rearrangements
-from gofjax.numerics.linalg import epsilon, solve_definite
+from gofjax.numerics.linalg import solve_definite
 
 
 class Difference(abc.ABC):
@@ -40,17 +41,16 @@ class Means(Difference):
     pooled: Array
 
     def __call__(self, ways: Rearrangements, places: Array) -> Array:
-        members, sizes = (
-            _members(ways, places, self.pooled),
-            np.array(ways.sizes, self.pooled.dtype),
-        )
+        members = _members(ways, places, self.pooled)
+        sizes = np.array(ways.sizes, self.pooled.dtype)
         means = self.pooled @ members / sizes
         squares = (self.pooled - members @ means) ** 2 @ members
         # A single value shows no scatter of its own, so it is given that of them all.
         variances = jnp.where(sizes > 1, squares / np.maximum(sizes - 1, 1), 1) / sizes + _floor(
             means
         )
-        shares, count = 1 / variances / jnp.sum(1 / variances), len(sizes)
+        shares = 1 / variances / jnp.sum(1 / variances)
+        count = len(sizes)
         doubt = jnp.sum((1 - shares) ** 2 / np.maximum(sizes - 1, 1)) / (count**2 - 1)
         total = jnp.sum((means - shares @ means) ** 2 / variances) / (1 + 2 * (count - 2) * doubt)
         df = 1 / (3 * doubt)
@@ -65,7 +65,8 @@ class PairedMeans(Difference):
     pooled: Array
 
     def __call__(self, ways: Rearrangements, places: Array) -> Array:
-        count, rows = len(ways.sizes), ways.sizes[0]
+        count = len(ways.sizes)
+        rows = ways.sizes[0]
         table = jnp.zeros_like(self.pooled).at[places].set(self.pooled).reshape(count, rows)
         means = table.mean(1)
         gaps = table - means[:, None]
@@ -107,10 +108,12 @@ class OfRanks(Difference):
 
     def __call__(self, ways: Rearrangements, places: Array) -> Array:
         members, below, up_to = self.ordering.counts(_members(ways, places, jnp.zeros(())))
-        sizes, total = np.array(ways.sizes, members.dtype), sum(ways.sizes)
+        sizes = np.array(ways.sizes, members.dtype)
+        total = sum(ways.sizes)
         if self.name == "ks":
             return jnp.max(jnp.ptp(up_to / sizes, 1))
-        each, pooled = (below + up_to) / 2 / sizes, (below + up_to).sum(1) / 2 / total
+        each = (below + up_to) / 2 / sizes
+        pooled = (below + up_to).sum(1) / 2 / total
         if self.name == "ad":
             spread = pooled * (1 - pooled) - (up_to - below).sum(1) / (4 * total)
             squares = (each - pooled[:, None]) ** 2 @ sizes
@@ -152,7 +155,8 @@ def _members(ways: Rearrangements, places: Array, like: Array) -> Array:
 
 def _studentised(effects: Array, covariance: Array) -> Array:
     """Of effects that are tied by one constraint, so that the last says nothing new."""
-    effects, covariance = effects[:-1], covariance[:-1, :-1]
+    effects = effects[:-1]
+    covariance = covariance[:-1, :-1]
     covariance += _floor(effects) * jnp.eye(len(effects), dtype=effects.dtype)
     if len(effects) == 1:
         return effects[0] / jnp.sqrt(covariance[0, 0])

@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gofjax.core.compilation import compiled
-from gofjax.core.records import Array, record, replace, static, to_host
+from gofjax.engine.base.arrays import to_host
+from gofjax.engine.base.records import Array, record, replace, static
+from gofjax.engine.compilation import compiled
 from gofjax.hypotheses.filters import MOST_ENTRIES, Filters, filters_for
 from gofjax.likelihoods.capabilities.curvature import expand
 from gofjax.likelihoods.capabilities.expectation import expected_information
@@ -25,7 +26,8 @@ from gofjax.solvers.newton import predicted_fall
 from gofjax.solvers.solution import Effort
 
 # Filters rank a grid far sooner than Newton's steps do, so it can then have more points.
-_MOST_POINTS, _MOST_FILTERED = 2048, 2**17
+_MOST_POINTS = 2048
+_MOST_FILTERED = 2**17
 _PEAKS = 5
 # With no bounds, the search covers wherever a signal would be at least this visible.
 _VISIBLE = 0.1
@@ -107,7 +109,8 @@ def plan_search(
 
     room = MOST_ENTRIES // (len(tested) * problem.units)
     filtered = problem.offers(Response) and room >= _MOST_POINTS
-    counts, most = [], min(room, _MOST_FILTERED) if filtered else _MOST_POINTS
+    counts = []
+    most = min(room, _MOST_FILTERED) if filtered else _MOST_POINTS
     for i in lost:
         if not np.isfinite([lower[i], upper[i]]).all():
             offsets = (abs(best[i]) or 1.0) * 1.15 ** np.arange(-100, 60)
@@ -132,7 +135,8 @@ def plan_search(
         for i, count, step in zip(lost, counts, spacing, strict=True)
     ]
     grid = np.stack(np.meshgrid(*axes, indexing="ij"), -1).reshape(-1, len(lost))
-    grid, spacing = grid.astype(best.dtype), spacing.astype(best.dtype)
+    grid = grid.astype(best.dtype)
+    spacing = spacing.astype(best.dtype)
     filters = filters_for(problem, null_theta, grid, tested=tested, lost=lost) if filtered else None
     return Search(grid, spacing, lower, upper, filters, lost, tuple(counts))
 

@@ -8,19 +8,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.batch.kernel import Job, Outcome
 from gofjax.batch.plan import Plan, RunOptions
 from gofjax.batch.replicate import replicate
-from gofjax.core.compilation import compiled
-from gofjax.core.formatting import number
-from gofjax.core.inputs import as_count, as_floats, refuse_rows, require_level
-from gofjax.core.records import Array, PyTree, record, static
-from gofjax.core.report import Report
-from gofjax.core.result import Result
-from gofjax.core.shell import require_direct
-from gofjax.core.tracing import Program, trace
+from gofjax.engine.backends.job import Outcome
+from gofjax.engine.base.records import Array, PyTree, record, static
+from gofjax.engine.base.shell import require_direct
+from gofjax.engine.compilation import compiled
+from gofjax.engine.snapshots.program import Program, trace
+from gofjax.estimation.job import FitJob
 from gofjax.estimation.requirements import require_usable
 from gofjax.estimation.result import Fit
+from gofjax.inputs.arrays import as_count, as_floats, refuse_rows, require_level
 from gofjax.likelihoods.capabilities.drawing import (
     Drawing,
     data_for_statistic,
@@ -29,6 +27,9 @@ from gofjax.likelihoods.capabilities.drawing import (
     redrawn,
 )
 from gofjax.likelihoods.problem import Problem
+from gofjax.results.formatting import number
+from gofjax.results.report import Report
+from gofjax.results.result import Result
 
 # Discrete data are enumerated exactly while the statistic takes no more values than this.
 _MOST_VALUES = 200_000
@@ -54,7 +55,8 @@ class ErrorCurve(Result):
         require_level(alpha, "alpha")
         i = np.searchsorted(self.alpha, alpha, side="right") - 1
         chance = (alpha - self.alpha[i]) / (self.alpha[i + 1] - self.alpha[i])
-        beta, error = self._beta(alpha), 0.0
+        beta = self._beta(alpha)
+        error = 0.0
         if self.counts is not None:
             wobble = np.sqrt(alpha * (1 - alpha) / self.counts[0])
             from_cut = (self._beta(alpha - 2 * wobble) - self._beta(alpha + 2 * wobble)) / 4
@@ -241,7 +243,7 @@ def _tabulate(problem: Problem, values: Array) -> Array:
 
 
 @record
-class _Statistic(Job):
+class _Statistic(FitJob):
     truth: Problem
     null: Problem
     alternative: Problem

@@ -7,13 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gofjax.batch.kernel import Job, Outcome
 from gofjax.batch.plan import Plan, RunOptions
-from gofjax.core.alignment import require_aligned
-from gofjax.core.compilation import compiled
-from gofjax.core.inputs import NOT_COUNTS, as_count, require_choice, require_whole
-from gofjax.core.records import Array, record, replace, static, to_host
-from gofjax.core.shell import holds, inspects, warns
+from gofjax.engine.backends.job import Outcome
+from gofjax.engine.base.arrays import to_host
+from gofjax.engine.base.records import Array, record, replace, static
+from gofjax.engine.base.shell import holds, inspects, warns
+from gofjax.engine.compilation import compiled
+from gofjax.estimation.job import FitJob
 from gofjax.hypotheses.calibration import (
     HIDDEN,
     METHODS,
@@ -24,6 +24,8 @@ from gofjax.hypotheses.calibration import (
     from_table,
 )
 from gofjax.hypotheses.result import Calibration, TestResult
+from gofjax.inputs.alignment import require_aligned
+from gofjax.inputs.arrays import NOT_COUNTS, as_count, require_choice, require_whole
 from gofjax.likelihoods.cells import Cells, merging_groups
 from gofjax.likelihoods.tally import as_counts, total_of
 from gofjax.numerics import samplers
@@ -61,10 +63,12 @@ def chisquare(
     require_aligned(observed=observed, expected=expected)
     if hasattr(observed, "columns") and hasattr(expected, "columns"):
         require_aligned(**{"observed.T": observed.T, "expected.T": expected.T})
-    observed, expected = as_counts("observed", observed), as_counts("expected", expected)
+    observed = as_counts("observed", observed)
+    expected = as_counts("expected", expected)
     require_whole("observed", observed, NOT_COUNTS)
     request = Request(method, n_resamples, Plan.of(key, run, (observed, expected)))
-    shape, held = observed.shape, sampling != "poisson"
+    shape = observed.shape
+    held = sampling != "poisson"
     if expected.shape != shape:
         raise ValueError(f"observed has shape {shape} but expected has {expected.shape}.")
     wanted = total_of("expected", expected)
@@ -77,14 +81,17 @@ def chisquare(
                 "expected and test only the shape."
             )
         expected = expected * (total / wanted)
-    observed, expected = observed.reshape(-1), expected.reshape(-1)
+    observed = observed.reshape(-1)
+    expected = expected.reshape(-1)
     if min_expected is not None:
         groups = merging_groups(expected, min_expected)
-        observed, expected = np.bincount(groups, observed), np.bincount(groups, expected)
+        observed = np.bincount(groups, observed)
+        expected = np.bincount(groups, expected)
         shape = observed.shape
     extra = as_count("constraints", constraints, 0)
     cells = to_host(_cells(observed, expected, constraints=held + extra))
-    value, df = cells.contributions(statistic).sum(), cells.freedom.astype(int)
+    value = cells.contributions(statistic).sum()
+    df = cells.freedom.astype(int)
 
     def simulation(why: str) -> Calibration:
         if extra:
@@ -96,7 +103,8 @@ def chisquare(
 
     cautions: tuple[str, ...]
     if method == "press":
-        calibration, cautions = press(statistic, value, cells), ()
+        calibration = press(statistic, value, cells)
+        cautions = ()
     else:
         objection = _objection(cells, statistic, df)
         calibration, cautions = calibrate(
@@ -111,7 +119,8 @@ class ContingencyResult(TestResult):
     @property
     def standardized_residuals(self) -> Array:
         """Residuals over their standard deviations given the margins, so near standard normal."""
-        expected, residuals = self.expected, self.residuals
+        expected = self.expected
+        residuals = self.residuals
         assert expected is not None and residuals is not None
         rows, columns = (expected.sum(axis, keepdims=True) / expected.sum() for axis in (1, 0))
         return residuals / ((1 - rows) * (1 - columns)) ** 0.5
@@ -139,7 +148,8 @@ def contingency(
     require_whole("table", counts, NOT_COUNTS)
     _refuse_margins(table, counts)
     request = Request(method, n_resamples, Plan.of(key, run, counts))
-    rows, columns = counts.sum(1), counts.sum(0)
+    rows = counts.sum(1)
+    columns = counts.sum(0)
     expected = rows[:, None] * columns / total_of("table", counts)
     cells = to_host(_cells(counts.reshape(-1), expected.reshape(-1), constraints=0))
     value = cells.contributions(statistic).sum()
@@ -175,7 +185,8 @@ def press(statistic: str, value: Array, cells: Cells) -> Calibration:
     """Pearson's sum against a χ² scaled to its exact mean and small-count variance."""
     if statistic != "pearson" or holds(cells.constraints > 1):
         raise ValueError('method="press" is for Pearson\'s sum with no further constraints.')
-    df, variance = cells.freedom, 2 * cells.freedom + cells.sparsity.sum()
+    df = cells.freedom
+    variance = 2 * cells.freedom + cells.sparsity.sum()
     variance -= cells.constraints * ((df + 1) ** 2 + 2 * df) / cells.expected.sum()  # multinomial
     stretch = variance / (2 * df)
     shown = f" ({variance:.6g}, not {2 * df:g})" if holds(variance > 0) else ""
@@ -196,7 +207,7 @@ def _cells(observed: Array, expected: Array, *, constraints: int) -> Cells:
     return replace(Cells.of_counts(observed, expected), constraints=constraints)
 
 
-class _Table(Job):
+class _Table(FitJob):
     statistic: str
     retries = False
 
@@ -235,7 +246,8 @@ class _GivenMargins(_Table):
         """Each row takes its total from what the columns have left, one cell at a time."""
 
         def fill_cell(state: tuple[Array, Array], cell: tuple[Array, Array]) -> tuple[Any, Array]:
-            (wanted, pool), (key, available) = state, cell
+            wanted, pool = state
+            key, available = cell
             count = samplers.hypergeometric(key, available, pool - available, wanted, self.wide)
             return (wanted - count, pool - available), count
 

@@ -6,12 +6,13 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.batch.kernel import Job, Outcome
-from gofjax.core.compilation import compiled, for_each
-from gofjax.core.records import Array, Number, PyTree, record, replace, static
-from gofjax.core.status import Status
+from gofjax.engine.backends.job import Outcome
+from gofjax.engine.base.arrays import epsilon
+from gofjax.engine.base.records import Array, Number, PyTree, record, replace, static
+from gofjax.engine.compilation import compiled, for_each
 from gofjax.estimation.alternatives import Mismatch, theta_of
 from gofjax.estimation.estimators import MaximumLikelihood
+from gofjax.estimation.job import FitJob
 from gofjax.estimation.misfit import misfit
 from gofjax.estimation.refit import Refit
 from gofjax.estimation.result import Fit
@@ -27,7 +28,7 @@ from gofjax.likelihoods.model import Point
 from gofjax.likelihoods.observations import weigh
 from gofjax.likelihoods.problem import Problem
 from gofjax.likelihoods.response import Response
-from gofjax.numerics.linalg import epsilon
+from gofjax.results.status import Status
 from gofjax.solvers.solution import THOROUGH, Solution
 
 # A search that is still closing on the null, as on a limit, counts as there within this χ².
@@ -47,7 +48,8 @@ def between_models(fit: Fit, null: Fit, request: Request) -> TestResult:
         )
     if nested:
         require_worse(fit, null)
-    df, estimated = max(int(fit.rank - null.rank), 1), estimates_scale(fit.problem)
+    df = max(int(fit.rank - null.rank), 1)
+    estimated = estimates_scale(fit.problem)
     gain = (
         2 * (null.summary.cost - fit.summary.cost) / df
         if estimated
@@ -164,7 +166,7 @@ class _TermGaps(Mismatch):
 
 
 @record
-class _TwoModels(Job):
+class _TwoModels(FitJob):
     null: Refit
     wider: Refit
     df: Number
@@ -173,7 +175,8 @@ class _TwoModels(Job):
     def run(self, key: Array, index: Array, careful: bool) -> Outcome:
         narrow = redrawn(self.null.problem, key, self.null.theta)
         wide = self.wider.problem.with_data_of(narrow)
-        first, second = self.null.solve(narrow, careful), self.wider.solve(wide, careful)
+        first = self.null.solve(narrow, careful)
+        second = self.wider.solve(wide, careful)
         if estimates_scale(wide):
             variance = dispersion_of(wide, second.cost, self.wider.rank)
             value = 2 * (first.cost - second.cost) / self.df / variance

@@ -10,18 +10,20 @@ import functools
 
 import numpy as np
 
-from gofjax.core.compilation import compiled
-from gofjax.core.records import Array
+from gofjax.engine.base.arrays import epsilon
+from gofjax.engine.base.records import Array
+from gofjax.engine.compilation import compiled
 from gofjax.estimation.result import Fit
 from gofjax.likelihoods.capabilities.residuals import Residuals, residuals_at
 from gofjax.likelihoods.problem import Problem
 from gofjax.numerics.jacobians import jacobian
-from gofjax.numerics.linalg import column_basis, epsilon
+from gofjax.numerics.linalg import column_basis
 from gofjax.numerics.tails import chi2_log_sf, f_log_sf
 
 # The scatter is taken to differ if the p-value of Bartlett's test, or of a trend, is below these.
 # The first is the usual level for pooling, since that test is weak in small groups.
-_DOUBT, _DOUBT_OF_TREND = 0.25, 0.05
+_DOUBT = 0.25
+_DOUBT_OF_TREND = 0.05
 # Or if, as it stands, it would inflate the usual F by this factor. Small groups decide that, and
 # no test has the power to show their scatter to differ.
 _INFLATION = 1.2
@@ -53,7 +55,8 @@ class Scatter:
             return totals
 
         shares = weights / np.sqrt(by_group(weights**2))[groups]
-        departures, counts = by_group(shares * residuals), np.bincount(groups)
+        departures = by_group(shares * residuals)
+        counts = np.bincount(groups)
         squares = by_group((residuals - shares * departures[groups]) ** 2)
         slopes = by_group(shares[:, None] * slopes.T)
         return Scatter(departures, slopes, squares, counts - 1, by_group(fitted) / counts)
@@ -85,7 +88,9 @@ class Scatter:
         return np.minimum(np.log(2) + np.minimum(self._log_tail(), apart._log_tail()), 0)
 
     def _log_tail(self) -> Array:
-        basis, variances, repeated = self._basis, self._variances, self.df > 0
+        basis = self._basis
+        variances = self._variances
+        repeated = self.df > 0
         left = self.departures - basis @ (basis.T @ self.departures)
         shares = (1 - self._leverage) * variances
         mean = shares.sum()

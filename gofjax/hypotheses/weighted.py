@@ -4,9 +4,10 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from gofjax.core.compilation import compiled
-from gofjax.core.records import Array, Number, to_host
-from gofjax.core.shell import require_direct
+from gofjax.engine.base.arrays import epsilon, to_host
+from gofjax.engine.base.records import Array, Number
+from gofjax.engine.base.shell import require_direct
+from gofjax.engine.compilation import compiled
 from gofjax.estimation.result import Fit
 from gofjax.hypotheses.calibration import from_chi2
 from gofjax.hypotheses.result import TestResult
@@ -15,7 +16,7 @@ from gofjax.likelihoods.capabilities.tabulation import binned, cells_at
 from gofjax.likelihoods.cells import Cells
 from gofjax.likelihoods.problem import Problem
 from gofjax.numerics.jacobians import jacobian
-from gofjax.numerics.linalg import column_basis, epsilon
+from gofjax.numerics.linalg import column_basis
 
 # Plain counts in the same sum must expect this many in each cell.
 _LEAST_EXPECTED = 5.0

@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.compilation import compiled
-from gofjax.core.records import Array, Number, namespace
-from gofjax.core.shell import holds, inspects
-from gofjax.core.status import Status
+from gofjax.engine.base.arrays import xp
+from gofjax.engine.base.records import Array, Number
+from gofjax.engine.base.shell import holds, inspects
+from gofjax.engine.compilation import compiled
 from gofjax.estimation import bartlett
 from gofjax.estimation.asymptotics import Asymptotics
 from gofjax.estimation.result import Fit
@@ -21,6 +21,7 @@ from gofjax.likelihoods.capabilities.support import edge_parameters
 from gofjax.likelihoods.capabilities.tabulation import Tabulation
 from gofjax.likelihoods.problem import Problem, total
 from gofjax.numerics.tails import chi2_log_sf, f_log_sf
+from gofjax.results.status import Status
 
 # With this many counts behind a test, skewness moves a 5% size by about a third of a percent.
 ENOUGH_COUNTS = 30.0
@@ -28,14 +29,14 @@ ENOUGH_COUNTS = 30.0
 _MORE_FOR_ONE_CELL = 170.0
 # A mean that is too high by this share, over the root of the degrees of freedom, moves a 5% size
 # by half a percent; and by the second, to about 8%.
-EXCESS_ALLOWED, _GROSS_EXCESS = 0.04, 0.25
+EXCESS_ALLOWED = 0.04
+_GROSS_EXCESS = 0.25
 
 
 def table(
     value: Array, df: Number, error_df: Number | None, side: int, on_bound: Number, why: str
 ) -> Calibration:
     """The large-sample p-value of a `Contrast`."""
-    xp = namespace(value, on_bound)
 
     def log_tail(chi2: Array, df: Number) -> Array:
         return chi2_log_sf(chi2, df) if error_df is None else f_log_sf(chi2 / df, df, error_df)
@@ -73,7 +74,8 @@ def wilks_objection(
 ) -> str | None:
     """Why no table holds at `null_theta`, or None. `rows` are for a null that ties parameters."""
     nuisance = ~np.isin(np.arange(len(null_theta)), tested)
-    problem, gradients = fit.problem, np.eye(len(null_theta))[~nuisance] if rows is None else rows
+    problem = fit.problem
+    gradients = np.eye(len(null_theta))[~nuisance] if rows is None else rows
     if fit.status == Status.NO_FINITE_OPTIMUM:
         return "an estimate runs to infinity"
     if bounds_tested(fit, tested, null_theta) > 1:

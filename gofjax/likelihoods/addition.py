@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from gofjax.core.inputs import join
-from gofjax.core.layout import Layout
-from gofjax.core.parameters import Space
-from gofjax.core.records import PyTree, record, replace, static
 from gofjax.distributions.family import Limits
+from gofjax.engine.base.records import PyTree, record, replace, static
+from gofjax.inputs.arrays import join
+from gofjax.inputs.layout import Layout
 from gofjax.likelihoods.base import Likelihood, Specification
 from gofjax.likelihoods.capabilities.scale import estimates_scale
 from gofjax.likelihoods.custom import specified
 from gofjax.likelihoods.problem import AsVector, Problem, Renaming, total
+from gofjax.model.parameters import Space
 
 
 @record
@@ -53,7 +53,8 @@ class Sum(Specification):
         for part, names in zip(self.parts, self.names, strict=True):
             for name, (low, high) in part.limits.items():
                 old = found.get(names.outer(name), (-np.inf, np.inf))
-                low, high = -np.inf if low is None else low, np.inf if high is None else high
+                low = -np.inf if low is None else low
+                high = np.inf if high is None else high
                 found[names.outer(name)] = max(old[0], low), min(old[1], high)
         return found
 
@@ -61,7 +62,8 @@ class Sum(Specification):
         if not (named := self._named):
             return super().arrange(p0, fixed)
         if type(p0) is not dict and len(self._taking_data) == 1:
-            (part, names), by_name = self._taking_data[0], isinstance(fixed, dict)
+            part, names = self._taking_data[0]
+            by_name = isinstance(fixed, dict)
             p0 = part.arrange(p0, names.view(fixed) if by_name else fixed)
             p0 = {names.outer(k): v for k, v in p0.items()} if type(p0) is dict else p0
         if type(p0) is not dict:
@@ -96,7 +98,8 @@ class Sum(Specification):
         return self._bound(space, data if count > 1 else [data])
 
     def _bound(self, space: Space, datasets: Sequence[Any]) -> Problem:
-        supply, terms = iter(datasets), []
+        supply = iter(datasets)
+        terms = []
         for part, names in zip(self.parts, self.names, strict=True):
             if len(datasets) > 1 and not part.auxiliary:
                 names = _narrowed(names, part, space.layout)

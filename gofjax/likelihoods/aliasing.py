@@ -4,14 +4,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.records import Array, PyTree, record, replace
+from gofjax.engine.base.arrays import epsilon
+from gofjax.engine.base.records import Array, PyTree, record, replace
 from gofjax.likelihoods.curve_model import CurveModel
 from gofjax.likelihoods.problem import Problem
-from gofjax.numerics.linalg import epsilon
 
 # The points miss a wiggle if, at over this share of them, the tangent rises so many times as much
 # in one spacing as the curve does. A sine passes if it has 2.2 points in a period.
-_MOST_POINTS, _STEEPER = 1 / 3, 2.0
+_MOST_POINTS = 1 / 3
+_STEEPER = 2.0
 
 
 @record

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from gofjax.core.records import Array, namespace, record, replace, static
+from gofjax.engine.base.arrays import xp
+from gofjax.engine.base.records import Array, record, replace, static
 from gofjax.likelihoods.formula import Terms
 from gofjax.likelihoods.table import select
 
@@ -47,7 +48,6 @@ class Axis:
         return Axis(frame[along[0]].to_numpy(float), groups, along[0], tuple(levels))
 
     def take(self, rows: Array) -> "Axis":
-        xp = namespace(self, rows)
         return replace(self, values=xp.take(self.values, rows), groups=xp.take(self.groups, rows))
 
     def each(self, span: Any) -> Iterator[tuple[str, np.ndarray, dict[str, Any]]]:

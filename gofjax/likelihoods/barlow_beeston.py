@@ -12,13 +12,15 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from gofjax.core.records import Array, PyTree
+from gofjax.engine.base.arrays import epsilon
+from gofjax.engine.base.records import Array, PyTree
 from gofjax.numerics.elementary import log1p
-from gofjax.numerics.linalg import epsilon, solve_definite
+from gofjax.numerics.linalg import solve_definite
 
 _MOST_STEPS = 200
 # A step's effect is judged from this share of it. One more finishes a search that is so many σ off.
-_NUDGE, _CLOSE = 1e-3, 0.01
+_NUDGE = 1e-3
+_CLOSE = 0.01
 
 
 class Bins(NamedTuple):
@@ -38,7 +40,9 @@ def half_deviances(bins: Bins) -> Array:
 
 def fitted_contents(bins: Bins) -> Array:
     """The true contents of the templates that best explain the counts."""
-    n, a, p = bins.observed, bins.simulated, bins.strengths
+    n = bins.observed
+    a = bins.simulated
+    p = bins.strengths
     base = 1 + _holding_totals(bins) * bins.shares
     t = _multipliers(n, a, p, base)
     contents = a / jnp.where(a > 0, base + p * t[:, None], 1)
@@ -50,7 +54,10 @@ def fitted_contents(bins: Bins) -> Array:
 
 
 def _terms(bins: Bins, held: Array) -> Array:
-    n, a, p, moved = bins.observed, bins.simulated, bins.strengths, held * bins.shares
+    n = bins.observed
+    a = bins.simulated
+    p = bins.strengths
+    moved = held * bins.shares
     t = _multipliers(n, a, p, 1 + moved)
     own = a * (log1p(jnp.where(a > 0, moved + p * t[:, None], 0)) - moved)
     return n * log1p(jnp.where(n > 0, -t, 0)) + own.sum(1)
@@ -96,7 +103,8 @@ def _holding_totals(bins: Bins) -> Array:
     def slope(held: Array, bins: Bins) -> Array:
         return jax.grad(lambda h: _terms(bins, h).sum())(held)
 
-    still, count = lax.stop_gradient(bins), bins.shares.shape[1]
+    still = lax.stop_gradient(bins)
+    count = bins.shares.shape[1]
     n, a, shares, p = still
 
     def arguments(held: Array) -> Array:
@@ -126,7 +134,8 @@ def _holding_totals(bins: Bins) -> Array:
 def _first_totals(bins: Bins) -> Array:
     """The multipliers that would be right if the data had the templates' own shape."""
     n, a, shares, p = bins
-    expected, weighs = jnp.sum(a * p), shares > 0
+    expected = jnp.sum(a * p)
+    weighs = shares > 0
     t = 1 - n.sum() / jnp.where(expected > 0, expected, 1)
     each = 1 / jnp.where(weighs, shares, 1)
     least = -jnp.min(jnp.where(weighs, (1 / 2 + p) * each, jnp.inf), 0)

@@ -5,13 +5,13 @@ from typing import Any, ClassVar
 
 import jax.numpy as jnp
 
-from gofjax.core.parameters import Space, make_space
-from gofjax.core.records import Array, PyTree
-from gofjax.core.signatures import Arguments
 from gofjax.distributions.family import Limits
+from gofjax.engine.base.records import Array, PyTree
+from gofjax.inputs.signatures import Arguments
 from gofjax.likelihoods.capabilities.drawing import Drawing, redrawn
 from gofjax.likelihoods.cells import Cells
 from gofjax.likelihoods.problem import Problem
+from gofjax.model.parameters import Space, make_space
 
 
 class Likelihood(abc.ABC):

@@ -6,15 +6,16 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.compilation import evaluated
-from gofjax.core.formatting import plural
-from gofjax.core.inputs import as_count, as_floats, refuse_rows
-from gofjax.core.records import Array, is_traced, namespace, record, static
 from gofjax.distributions.family import Family, Params
+from gofjax.engine.base.arrays import is_traced, xp
+from gofjax.engine.base.records import Array, record, static
+from gofjax.engine.compilation import evaluated
+from gofjax.inputs.arrays import as_count, as_floats, refuse_rows
 from gofjax.likelihoods.capabilities.display import Panel, View, counts_panel
 from gofjax.likelihoods.cells import Cells, merging_groups
 from gofjax.likelihoods.effective_events import Totals, testable_groups
 from gofjax.likelihoods.observations import Observations, weigh
+from gofjax.results.formatting import plural
 
 _LEAST_EXPECTED = 5.0
 _MOST_CELLS = 100_000
@@ -51,7 +52,9 @@ class Bins:
         self, family: Family, p: Params, observed: Observations, total: Array | None = None
     ) -> Cells:
         """The sample in these cells. With no expected `total`, only their shares are tested."""
-        x, factor, events = observed.values, observed.factor, observed.events
+        x = observed.values
+        factor = observed.factor
+        events = observed.events
         seen, shares = self.tally(family, p, x, factor)
         expected = (seen.sum() if total is None else total) * shares
         if factor is None or events is None:
@@ -62,7 +65,8 @@ class Bins:
 
 def choose(bins: Any, family: Family, p: Params, observed: Observations) -> Bins:
     """The cells for `bins`: edges, a number of equiprobable cells, or None for the default."""
-    x, counts = observed.values, observed.count
+    x = observed.values
+    counts = observed.count
     if bins is not None and not isinstance(bins, numbers.Real):
         return _with_edges(_covering(as_edges("bins", bins, x.dtype), x))
     hidden = is_traced(p, observed)
@@ -90,7 +94,9 @@ def choose(bins: Any, family: Family, p: Params, observed: Observations) -> Bins
 def choose_for_events(bins: Any, family: Family, p: Params, observed: Observations) -> Bins:
     """Fixed cells, merged until each holds enough weighted events."""
     fine = choose(_FINE if bins is None and not family.discrete else bins, family, p, observed)
-    x, factor, events = observed.values, observed.factor, observed.events
+    x = observed.values
+    factor = observed.factor
+    events = observed.events
     assert factor is not None and events is not None
     edges: Any = family.quantile(np.linspace(0, 1, fine.count + 1), p) if fine.count else fine.edges
     edges = np.concatenate([[-np.inf], np.unique(edges)[1:-1], [np.inf]]).astype(x.dtype)
@@ -106,19 +112,24 @@ def histogram_panel(
     view: View, family: Family, p: Params, observed: Observations, total: float
 ) -> Panel:
     """A sample's density in cells, with the family's. `total` is how many values it expects."""
-    x, factor, events = observed.values, observed.factor, observed.events
+    x = observed.values
+    factor = observed.factor
+    events = observed.events
     edges = drawn_edges(view, x, total, family.discrete)
-    seen, per = np.histogram(x, edges, weights=factor)[0], total * np.diff(edges)
+    seen = np.histogram(x, edges, weights=factor)[0]
+    per = total * np.diff(edges)
     squares = None
     if events is not None:
         squares = np.histogram(x, edges, weights=evaluated(lambda: weigh(events, factor)))[0]
     expected = total * np.exp(evaluated(lambda: family.log_cells(edges, p)))
-    low, high = edges[:-1], edges[1:]
+    low = edges[:-1]
+    high = edges[1:]
     middles = np.sqrt(low * high) if view.logarithmic and edges[0] > 0 else (low + high) / 2
     line: tuple[Array, Array] = (edges, expected / per)
     unit = "probability"
     if not family.discrete:
-        line, unit = (smooth := view.span(edges, 300), family.pdf(smooth, p)), "density"
+        line = (smooth := view.span(edges, 300), family.pdf(smooth, p))
+        unit = "density"
     name = family.name + beyond_view(x, edges)
     rest = {"line": line, "labels": ("x", unit), "name": name, "floor": 0.1 / per.max()}
     return counts_panel(middles, seen, expected, squares, per, **rest)
@@ -162,4 +173,4 @@ def _covering(edges: Array, x: Array) -> Array:
 
 def _with_edges(edges: Array) -> Bins:
     padding = -len(edges) % _PADDED_TO
-    return Bins(namespace(edges).pad(edges, (0, padding), mode="edge"))
+    return Bins(xp.pad(edges, (0, padding), mode="edge"))

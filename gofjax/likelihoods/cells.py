@@ -3,9 +3,10 @@
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.records import Array, Number, namespace, record, replace
-from gofjax.core.result import Stored
+from gofjax.engine.base.arrays import xp
+from gofjax.engine.base.records import Array, Number, record, replace
 from gofjax.numerics.counting import half_deviance
+from gofjax.results.result import Stored
 
 # The χ² table is trusted where its error in a 5% test stays near a fifth of a percent.
 _LEAST_EXPECTED = 20.0
@@ -61,7 +62,8 @@ class Cells(Stored):
 
     @staticmethod
     def of_pulls(observed: Array, expected: Array, pulls: Array) -> "Cells":
-        weight, sparsity = jnp.ones_like(pulls), jnp.zeros_like(pulls)
+        weight = jnp.ones_like(pulls)
+        sparsity = jnp.zeros_like(pulls)
         return Cells(observed, expected, pulls, pulls**2, weight, sparsity)
 
     @staticmethod
@@ -113,7 +115,7 @@ class Cells(Stored):
     def contributions(self, statistic: str) -> Array:
         """Each cell's share of "pearson" or "deviance"."""
         terms = self.residuals**2 if statistic == "pearson" else self.deviances
-        return namespace(self).where(self.weight > 0, terms, 0) * self.weight
+        return xp.where(self.weight > 0, terms, 0) * self.weight
 
     @property
     def freedom(self) -> Array:
@@ -133,16 +135,21 @@ class Cells(Stored):
 
 def merging_groups(expected: Array, least: float) -> Array:
     """From the left, close a group once it expects `least`; what is left joins the last one."""
-    groups, group, total = np.zeros(len(expected), np.int32), 0, 0.0
+    groups = np.zeros(len(expected), np.int32)
+    group = 0
+    total = 0.0
     for i, count in enumerate(expected.tolist()):
-        groups[i], total = group, total + count
+        groups[i] = group
+        total = total + count
         if total >= least:
-            group, total = group + 1, 0.0
+            group = group + 1
+            total = 0.0
     return np.minimum(groups, max(group - 1, 0))
 
 
 def _alike(observed: Array, expected: Array) -> tuple[Array, Array]:
-    seen, wanted = np.shape(observed), np.shape(expected)
+    seen = np.shape(observed)
+    wanted = np.shape(expected)
     sizes = zip(wanted[::-1], seen[::-1], strict=False)
     if len(wanted) > len(seen) or any(n not in (1, m) for n, m in sizes):
         raise ValueError(f"In cells, observed have shape {seen} but expected have {wanted}.")

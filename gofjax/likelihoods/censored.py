@@ -7,10 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.inputs import as_flags, refuse_rows, require_finite
-from gofjax.core.records import Array, Number, is_traced, namespace, record, replace, static
-from gofjax.core.shell import inspects, require_direct
 from gofjax.distributions.family import Family, Params
+from gofjax.engine.base.arrays import is_traced, xp
+from gofjax.engine.base.records import Array, Number, record, replace, static
+from gofjax.engine.base.shell import inspects, require_direct
+from gofjax.inputs.arrays import as_flags, refuse_rows, require_finite
 from gofjax.likelihoods import expansion, recording
 from gofjax.likelihoods.capabilities.cdf import Cdf, Staircase, steps_of
 from gofjax.likelihoods.capabilities.display import Display
@@ -80,7 +81,8 @@ class CensoredModel(Unbinned, Drawing, Cdf, LargeSample):
 
     def effective_count(self, at: Point) -> Number:
         """A censored value says little, unless others are censored on the other side of it."""
-        (low, high), count = at.values, at.observed.count
+        low, high = at.values
+        count = at.observed.count
         above, below = (
             jnp.sum(weigh(1.0 * side, count)) for side in (high == jnp.inf, low == -jnp.inf)
         )
@@ -97,7 +99,8 @@ class CensoredModel(Unbinned, Drawing, Cdf, LargeSample):
 
     def redraw(self, key: Array, at: Point) -> Observations:
         values, limits = jax.random.split(key)
-        x, rows = self.sample(values, at.params), Ordered.of(at.values, self.discrete)
+        x = self.sample(values, at.params)
+        rows = Ordered.of(at.values, self.discrete)
         return Observations(cut(self.family, x, *_limits(limits, rows)))
 
     def for_simulation(self, at: Point, raw: bool) -> Bound:
@@ -122,8 +125,10 @@ class CensoredModel(Unbinned, Drawing, Cdf, LargeSample):
         return replace(self, rounding=found), f"{found} and {how}"
 
     def staircase(self, at: Point) -> Staircase:
-        rows, tails = Ordered.of(at.values, self.discrete), self.family.masked_tails
-        (shares, watched), size = rows.shares(), jnp.asarray(self.size, rows.times.dtype)
+        rows = Ordered.of(at.values, self.discrete)
+        tails = self.family.masked_tails
+        shares, watched = rows.shares()
+        size = jnp.asarray(self.size, rows.times.dtype)
         if not self.discrete:
             return Staircase(
                 size, tails(rows.times, at.params), shares[1:], None, watched, shares[0]
@@ -212,8 +217,9 @@ def composition(observed: Observations) -> str:
 
 def opened(low: Array, high: Array, least: Number, most: Number) -> tuple[Array, Array]:
     """An interval that reaches one end of the support is censoring on that side."""
-    xp, ranges = namespace(low, high, least, most), low < high
-    left, right = ranges & (low <= least), ranges & (high >= most)
+    ranges = low < high
+    left = ranges & (low <= least)
+    right = ranges & (high >= most)
     return (
         xp.where(left & ~right, -np.inf, low).astype(low.dtype),
         xp.where(right & ~left, np.inf, high).astype(low.dtype),
@@ -222,7 +228,8 @@ def opened(low: Array, high: Array, least: Number, most: Number) -> tuple[Array,
 
 @inspects(otherwise=False)
 def is_one_sided(low: Array, high: Array) -> bool:
-    left, right = low == -np.inf, high == np.inf
+    left = low == -np.inf
+    right = high == np.inf
     apart = np.max(high[left], initial=-np.inf) < np.min(low[right], initial=np.inf)
     return bool(np.all((low == high) | left | right) and apart)
 
@@ -236,9 +243,7 @@ def as_intervals(x: Array, lower: Array | None, censored: Array | None) -> Inter
         refuse_rows((abs(lower) == np.inf) & (abs(x) == np.inf), "both ends are infinite", remedy)
     high = x
     if censored is not None:
-        high = (
-            namespace(x, censored).where(as_flags("censored", censored), np.inf, x).astype(x.dtype)
-        )
+        high = xp.where(as_flags("censored", censored), np.inf, x).astype(x.dtype)
     return x if lower is None else lower, high
 
 

@@ -10,10 +10,10 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.alignment import require_in_order
-from gofjax.core.inputs import as_floats, join, refuse_rows, require_choice, require_finite
-from gofjax.core.parameters import Space, spread
-from gofjax.core.records import Array, namespace, record, static
+from gofjax.engine.base.arrays import xp
+from gofjax.engine.base.records import Array, record, static
+from gofjax.inputs.alignment import require_in_order
+from gofjax.inputs.arrays import as_floats, join, refuse_rows, require_choice, require_finite
 from gofjax.likelihoods.base import Likelihood, Specification
 from gofjax.likelihoods.capabilities.display import Display
 from gofjax.likelihoods.expansion import Expansion
@@ -24,6 +24,7 @@ from gofjax.likelihoods.observations import Observations
 from gofjax.likelihoods.problem import AsVector, Problem, Term
 from gofjax.likelihoods.response import Response
 from gofjax.likelihoods.tally import Tally
+from gofjax.model.parameters import Space, spread
 from gofjax.numerics.low_rank import LowRank
 
 # The curvature that a solver gives a count of 0, whose cost has none, against that of a count of 1.
@@ -47,7 +48,7 @@ class Constraint(Specification):
         return {name: True for name in self.names if "[" not in name and "." not in name}
 
     def bind(self, space: Space, data: None) -> Problem:
-        layout, xp = space.layout, namespace(self)
+        layout = space.layout
         found = {name: layout.locate(name) for name in self.names}
         if unknown := [name for name, where in found.items() if where is None]:
             known = join(leaf.name for leaf in layout.leaves)
@@ -61,7 +62,8 @@ class Constraint(Specification):
             require_finite(label, flat)
             return flat
 
-        values, where = joined("value", self.values), np.concatenate(places)
+        values = joined("value", self.values)
+        where = np.concatenate(places)
         if self.poisson:
             return Problem((counted(where, values, joined("scale", self.widths)),), space)
         if self.cov is None:
@@ -110,7 +112,8 @@ class Constraining(Response):
         return Expansion(value, gradient, curvature)
 
     def _by_entry(self, at: Point) -> tuple[Array, Array, Array]:
-        predicted, gains = self.linear_predictor(at.params), self.gains
+        predicted = self.linear_predictor(at.params)
+        gains = self.gains
         assert gains is not None
         first = self.loss_slope(predicted, at.values) * gains
         weights = self.step_weights(predicted, at.values)
@@ -185,7 +188,7 @@ def merged(terms: Sequence[Term]) -> list[Term]:
     found = [term for term, kind in zip(terms, kinds, strict=True) if kind is None]
     for kind in dict.fromkeys(filter(None, kinds)):
         own = [i for i, other in enumerate(kinds) if other is kind]
-        places, xp = np.concatenate([models[i].places for i in own]), namespace(terms)
+        places = np.concatenate([models[i].places for i in own])
         values = xp.concatenate([terms[i].observed.values for i in own])
         gains = xp.concatenate([models[i].gains for i in own])
         if len(own) == 1:

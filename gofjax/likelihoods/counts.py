@@ -7,11 +7,10 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.inputs import masks_of, require_choice
-from gofjax.core.parameters import Space
-from gofjax.core.records import Array, PyTree, length, record, static
-from gofjax.core.signatures import Arguments, Converted
-from gofjax.core.tracing import Program, trace
+from gofjax.engine.base.records import Array, PyTree, length, record, static
+from gofjax.engine.snapshots.program import Program, trace
+from gofjax.inputs.arrays import masks_of, require_choice
+from gofjax.inputs.signatures import Arguments, Converted
 from gofjax.likelihoods.base import Likelihood, OfFunction
 from gofjax.likelihoods.capabilities.display import Image, View
 from gofjax.likelihoods.images import by_place, on_grid
@@ -20,6 +19,7 @@ from gofjax.likelihoods.observations import Observations
 from gofjax.likelihoods.problem import Problem
 from gofjax.likelihoods.tally import Tally, as_counts, planned, total_of
 from gofjax.likelihoods.weighted_cells import bind_cells
+from gofjax.model.parameters import Space
 
 
 @record

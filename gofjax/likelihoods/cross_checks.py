@@ -7,20 +7,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gofjax.core import rowwise
-from gofjax.core.compilation import compiled
-from gofjax.core.inputs import as_key, typed_key
-from gofjax.core.parameters import Space
-from gofjax.core.records import Array, PyTree, replace, to_host
-from gofjax.core.shell import check
-from gofjax.core.status import warn
-from gofjax.core.tracing import Program
+from gofjax.engine.base.arrays import epsilon, to_host
+from gofjax.engine.base.keys import as_key, typed_key
+from gofjax.engine.base.records import Array, PyTree, replace
+from gofjax.engine.base.shell import check
+from gofjax.engine.base.warning import warn
+from gofjax.engine.compilation import compiled
+from gofjax.engine.snapshots import rowwise
+from gofjax.engine.snapshots.program import Program
 from gofjax.likelihoods.capabilities.drawing import UNCHECKED, Drawing
 from gofjax.likelihoods.capabilities.tabulation import NOT_FROM_CELLS
 from gofjax.likelihoods.model import Point
 from gofjax.likelihoods.observations import Observations
+from gofjax.model.parameters import Space
 from gofjax.numerics.jacobians import jacobian
-from gofjax.numerics.linalg import epsilon
 
 _DRAWS = 256
 
@@ -30,7 +30,8 @@ def require_totals(tabulate: Program, space: Space, data: PyTree) -> None:
     """Totals that match at any parameters are fixed, and cost a degree of freedom each."""
     params = space.unpack(np.clip(rowwise.nudged(space.start), *space.box))
     cells = to_host(compiled(Program.__call__)(tabulate, params, data))
-    seen, expected = cells.observed.sum(-1), cells.expected.sum(-1)
+    seen = cells.observed.sum(-1)
+    expected = cells.expected.sum(-1)
     match = np.isclose(seen, expected, epsilon(expected) ** 0.6, 0).all()
     are_counts = cells.sparsity.any() and np.isfinite(seen + expected).all()
     if are_counts and match != bool(cells.constraints):
@@ -79,7 +80,8 @@ def _compare_draws(
     keys = jax.random.split(typed_key(as_key(0)), _DRAWS)
     drawn = lax.map(lambda key: model.cells(replace(at, observed=model.redraw(key, at))), keys)
     pulls = jnp.sign(drawn.residuals) * jnp.sqrt(jnp.maximum(drawn.deviances, 0))
-    totals, wanted = drawn.observed.sum(1), model.cells(at).expected.sum()
+    totals = drawn.observed.sum(1)
+    wanted = model.cells(at).expected.sum()
     astray = jnp.abs(totals.mean() - wanted) > 8 * totals.std() + 1e-3 * jnp.abs(wanted)
     excess = drawn.contributions("pearson").sum(1) - drawn.freedom
     misses = jnp.abs(excess.mean()) > 4 * excess.std() / _DRAWS**0.5

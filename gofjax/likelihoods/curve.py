@@ -7,10 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.alignment import require_aligned, require_in_order
-from gofjax.core.compilation import compiled
-from gofjax.core.groups import grouped, name_of, spelled
-from gofjax.core.inputs import (
+from gofjax.engine.base.arrays import epsilon, is_traced, select, to_host, xp
+from gofjax.engine.base.records import Array, PyTree, record, replace, static
+from gofjax.engine.compilation import compiled
+from gofjax.engine.snapshots.program import Program, arrays_in, trace
+from gofjax.inputs.alignment import require_aligned, require_in_order
+from gofjax.inputs.arrays import (
     as_floats,
     as_tree,
     join,
@@ -19,20 +21,8 @@ from gofjax.core.inputs import (
     require_choice,
     with_promoted,
 )
-from gofjax.core.parameters import Space
-from gofjax.core.records import (
-    Array,
-    PyTree,
-    is_traced,
-    namespace,
-    record,
-    replace,
-    select,
-    static,
-    to_host,
-)
-from gofjax.core.signatures import Arguments
-from gofjax.core.tracing import Program, arrays_in, trace
+from gofjax.inputs.groups import grouped, name_of, spelled
+from gofjax.inputs.signatures import Arguments
 from gofjax.likelihoods.base import Likelihood, OfFunction
 from gofjax.likelihoods.curve_groups import ByGroup, Groups
 from gofjax.likelihoods.curve_model import CurveModel
@@ -42,7 +32,7 @@ from gofjax.likelihoods.observations import Observations
 from gofjax.likelihoods.problem import Problem
 from gofjax.likelihoods.rows import Rows, leave_out
 from gofjax.likelihoods.varying_sigma import VaryingSigma
-from gofjax.numerics.linalg import epsilon
+from gofjax.model.parameters import Space
 
 
 @record
@@ -68,7 +58,8 @@ class Curve(OfFunction):
 
     def arrange(self, p0: PyTree, fixed: PyTree) -> PyTree:
         """A parameter of `sigma` starts at 1 unless it is given."""
-        held, scatter = fixed if isinstance(fixed, dict) else {}, {}
+        held = fixed if isinstance(fixed, dict) else {}
+        scatter = {}
         if self._scatter and p0 is not None:
             given = dict(p0) if hasattr(p0, "keys") else {}
             scatter = {name: given.pop(name, held.get(name, 1.0)) for name in self._scatter}
@@ -86,11 +77,12 @@ class Curve(OfFunction):
             raise ValueError("y must be an array of measurements, not one number.")
         require_aligned(x=self.x, y=data, sigma=self.sigma, sigma_x=self.sigma_x)
         require_in_order("sigma", self.sigma)
-        rows, x = Rows(y.shape), as_tree("x", self.x)
+        rows = Rows(y.shape)
+        x = as_tree("x", self.x)
         sigma, is_matrix = _shaped_sigma(
             1.0 if callable(self.sigma) else self.sigma, y, space.dtype
         )
-        columns = {"y": y, "x": x, "sigma": namespace(sigma).diag(sigma) if is_matrix else sigma}
+        columns = {"y": y, "x": x, "sigma": xp.diag(sigma) if is_matrix else sigma}
         if self.groups is not None:
             if self.groups.codes.shape != y.shape:
                 raise ValueError(
@@ -161,7 +153,8 @@ class Curve(OfFunction):
         return with_promoted("x", x, space.dtype, snapshot)
 
     def _varying(self, model: CurveModel, space: Space) -> VaryingSigma:
-        params, one = space.unpack(space.start), np.ones((), space.dtype)
+        params = space.unpack(space.start)
+        one = np.ones((), space.dtype)
         sigma = trace(
             Arguments(self.sigma, 1, "sigma").spread(params),
             params,
@@ -182,7 +175,8 @@ class Curve(OfFunction):
         present: Array | None,
     ) -> Problem:
         """Each point moves by itself, so rows that are missing can be dropped beforehand."""
-        given, own = jax.tree.map(lambda a: a.astype(space.dtype), given), self
+        given = jax.tree.map(lambda a: a.astype(space.dtype), given)
+        own = self
         if (kept := observed.cases) is not None:
             given = jax.tree.map(lambda a: a[..., kept], given)
             own = replace(
@@ -190,7 +184,8 @@ class Curve(OfFunction):
             )
         elif present is not None:
             given = Rows(present.shape).filled(given, ~present, present)
-        (x, sigma_x), shape = given, observed.values.shape
+        x, sigma_x = given
+        shape = observed.values.shape
         model = own._model(space, x, noise, None, shape, None)
         if model.combines_rows(space.unpack(space.start)):
             raise ValueError(
@@ -229,7 +224,8 @@ def curve(
             "sigma_x needs numbers for sigma too, since the fit depends on their ratio. If only "
             "that is known, pass absolute_sigma=False."
         )
-    groups, shared = None, (shared,) if isinstance(shared, str) else tuple(shared)
+    groups = None
+    shared = (shared,) if isinstance(shared, str) else tuple(shared)
     if by is not None:
         require_aligned(x=x, by=by)
         codes, labels = grouped(by, None, nan_policy == "omit")
@@ -249,7 +245,7 @@ def _shaped_sigma_x(given: PyTree, x: PyTree, y: Array, correlated: bool, dtype:
         refuse_rows(sigma < 0, "sigma_x is negative", "Give 0 for an x that is known exactly.")
         if sigma.shape not in ((), values.shape, (*values.shape[:-1], 1)):
             raise ValueError(f"sigma_x has shape {sigma.shape} but x has shape {values.shape}.")
-        return namespace(sigma).broadcast_to(sigma, values.shape)
+        return xp.broadcast_to(sigma, values.shape)
 
     if jax.tree.leaves(x)[0] is x or np.isscalar(given):
         return jax.tree.map(lambda values: shaped(values, given), x)
@@ -281,7 +277,6 @@ def _shaped_sigma(given: Any, y: Array, dtype: Any) -> tuple[Array, bool]:
     """Sigma shaped like y, or a covariance matrix; and whether it is the matrix."""
     sigma = as_floats("sigma", given, dtype if is_traced(given) else np.float64).astype(dtype)
     if sigma.size == 1 or sigma.shape == y.shape:
-        xp = namespace(sigma)
         return xp.broadcast_to(sigma.reshape(()) if sigma.size == 1 else sigma, y.shape), False
     if y.ndim == 1 and sigma.shape == (y.size, y.size):
         return sigma, True

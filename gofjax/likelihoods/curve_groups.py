@@ -7,9 +7,9 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.groups import spelled
-from gofjax.core.inputs import join
-from gofjax.core.records import Array, PyTree, record, static
+from gofjax.engine.base.records import Array, PyTree, record, static
+from gofjax.inputs.arrays import join
+from gofjax.inputs.groups import spelled
 from gofjax.likelihoods.rows import Rows
 
 
@@ -63,9 +63,11 @@ class ByGroup:
     groups: Groups
 
     def __call__(self, params: dict[str, Any], x: PyTree) -> Array:
-        codes, parts = np.asarray(self.groups.codes), []
+        codes = np.asarray(self.groups.codes)
+        parts = []
         for code in np.unique(codes):
-            label, rows = self.groups.labels[code], np.flatnonzero(codes == code)
+            label = self.groups.labels[code]
+            rows = np.flatnonzero(codes == code)
             own = self.groups.own(params, code)
             values = jnp.ravel(self.function(own, Rows(codes.shape).take(x, rows)))
             if values.size not in (1, len(rows)):

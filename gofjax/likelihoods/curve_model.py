@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core import rowwise
-from gofjax.core.compilation import evaluated
-from gofjax.core.inputs import as_tree, describe_rows, join, with_promoted
-from gofjax.core.records import Array, PyTree, length, record, replace, static
-from gofjax.core.tracing import Program, trace
+from gofjax.engine.base.records import Array, PyTree, length, record, replace, static
+from gofjax.engine.compilation import evaluated
+from gofjax.engine.snapshots import rowwise
+from gofjax.engine.snapshots.program import Program, trace
+from gofjax.inputs.arrays import as_tree, describe_rows, join, with_promoted
 from gofjax.likelihoods.capabilities.display import Image, View
 from gofjax.likelihoods.capabilities.prediction import NO_GROUPS, NOT_A_TABLE, Predicting, Predictor
 from gofjax.likelihoods.curve_groups import ByGroup, Groups
@@ -51,7 +51,8 @@ class CurveModel(Gaussian, Predicting):
     def minibatch(self, at: Point, picks: Array, like: Any) -> Bound:
         if self.groups is not None:
             return self, at.observed
-        along, params = self._along(), at.params
+        along = self._along()
+        params = at.params
         if like is None:
             alone = along.shape == (self._size,) and along.stand_alone(self.f, params, self.x)
             whole = not (alone and self.noise.is_independent)
@@ -105,9 +106,11 @@ class CurveModel(Gaussian, Predicting):
     def stretches(self, view: View) -> list[Stretch]:
         if self.groups is None or (variable := self.variable()) is None:
             return super().stretches(view)
-        codes, found = self.groups.codes[slice(None) if self.kept is None else self.kept], []
+        codes = self.groups.codes[slice(None) if self.kept is None else self.kept]
+        found = []
         for code in np.unique(codes):
-            label, x = self.groups.labels[code], variable[0][codes == code]
+            label = self.groups.labels[code]
+            x = variable[0][codes == code]
             smooth = view.span(x, 300)
             found.append(Stretch(label, codes == code, x, smooth, smooth, label))
         return found
@@ -115,7 +118,8 @@ class CurveModel(Gaussian, Predicting):
     def image(self, at: Point) -> Image | None:
         if self.groups is not None or self.variable() is not None:
             return None
-        cells, places = evaluated(lambda: self.cells(at)), self.conditions()
+        cells = evaluated(lambda: self.cells(at))
+        places = self.conditions()
         scale = np.sqrt(self.variance) if self.variance > 0 else np.nan
         layers = (cells.observed, cells.expected, cells.residuals / scale)
         found = on_grid(places[:, 0], places[:, 1], *layers) if places.shape[1] == 2 else None
@@ -207,9 +211,11 @@ def _same_on_grids(
     if len(x) not in y.shape or len(new_x) not in new_y.shape:
         return False
     y, new_y = (np.moveaxis(v, v.shape.index(len(g)), 0) for g, v in ((x, y), (new_x, new_y)))
-    new_x, new_y = np.sort(new_x), new_y[np.argsort(new_x)]
+    new_y = new_y[np.argsort(new_x)]
+    new_x = np.sort(new_x)
     inside = (x >= new_x[0]) & (x <= new_x[-1])
-    left, right = np.searchsorted(new_x, x[inside], "right") - 1, np.searchsorted(new_x, x[inside])
+    left = np.searchsorted(new_x, x[inside], "right") - 1
+    right = np.searchsorted(new_x, x[inside])
     if not (left == right).any() and len(new_x) < 2 * len(x):  # nothing pins it down
         return False
     ends = np.stack([new_y[left], new_y[right]])

@@ -9,23 +9,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core import rowwise
-from gofjax.core.compilation import evaluated
-from gofjax.core.inputs import as_key, describe_rows, refuse_rows, typed_key, with_promoted
-from gofjax.core.parameters import Space
-from gofjax.core.records import (
-    Array,
-    Number,
-    PyTree,
-    length,
-    namespace,
-    record,
-    replace,
-    static,
-)
-from gofjax.core.rowwise import BLOCK
-from gofjax.core.tracing import Program, trace
 from gofjax.distributions.family import Limits
+from gofjax.engine.base.arrays import xp
+from gofjax.engine.base.keys import as_key, typed_key
+from gofjax.engine.base.records import Array, Number, PyTree, length, record, replace, static
+from gofjax.engine.compilation import evaluated
+from gofjax.engine.snapshots import rowwise
+from gofjax.engine.snapshots.program import Program, trace
+from gofjax.engine.snapshots.rowwise import BLOCK
+from gofjax.inputs.arrays import describe_rows, refuse_rows, with_promoted
 from gofjax.likelihoods.base import Likelihood, Specification
 from gofjax.likelihoods.capabilities.cases import Cases
 from gofjax.likelihoods.capabilities.curvature import Curvature, by_blocks
@@ -51,6 +43,7 @@ from gofjax.likelihoods.model import Bound, Model, Point, float_dtype
 from gofjax.likelihoods.observations import Observations
 from gofjax.likelihoods.problem import Problem
 from gofjax.likelihoods.rows import Rows
+from gofjax.model.parameters import Space
 
 Sampler = Callable[[Array, PyTree], PyTree]
 
@@ -77,7 +70,8 @@ class Custom(Specification):
         return self.sampler(typed_key(as_key(0)), params)
 
     def bind(self, space: Space, data: Any) -> Problem:
-        params, own = space.unpack(space.start), self.own
+        params = space.unpack(space.start)
+        own = self.own
 
         def snapshot(data: PyTree) -> tuple[Program, PyTree]:
             def traced(data: PyTree) -> tuple[Program, PyTree]:
@@ -89,7 +83,7 @@ class Custom(Specification):
         # A subclass may give missing values a meaning.
         for path, leaf in jax.tree.leaves_with_path(data) if own is None else ():
             refuse_rows(
-                namespace(leaf).isnan(leaf).any(tuple(range(1, leaf.ndim))),
+                xp.isnan(leaf).any(tuple(range(1, leaf.ndim))),
                 f"data{jax.tree_util.keystr(path)} is missing (NaN)",
                 "Remove or correct those rows.",
             )
@@ -175,7 +169,8 @@ class CustomModel(Curvature, Cases, Drawing, Tabulation, Reporting, Display):
 
     def cells(self, at: Point) -> Cells | None:
         assert self.tabulate is not None
-        cells, count = self.tabulate(at.params, at.values), at.observed.count
+        cells = self.tabulate(at.params, at.values)
+        count = at.observed.count
         # Cells that do not run along the rows cannot follow a mask.
         return cells.counted(count) if count is None or len(cells.weight) == len(count) else None
 

@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.compilation import compiled
-from gofjax.core.records import Array, to_host
+from gofjax.engine.base.arrays import to_host
+from gofjax.engine.base.records import Array
+from gofjax.engine.compilation import compiled
 from gofjax.likelihoods.cells import merging_groups
 
 # A cell's scale comes from neighbours that hold at least this many effective events, (Σw)² / Σw².
@@ -76,9 +77,13 @@ def _neighbours(columns: Array, enough: Any) -> Array:
     def shifted(rows: Array, by: int) -> Array:
         return jnp.pad(rows, ((0, 0), (size, size)))[:, size - by : 2 * size - by]
 
-    left, right, reach = shifted(columns, 1), shifted(columns, -1), 1
+    left = shifted(columns, 1)
+    right = shifted(columns, -1)
+    reach = 1
     near = left + right
     while reach < size - 1:
-        left, right, reach = left + shifted(left, reach), right + shifted(right, -reach), 2 * reach
+        left = left + shifted(left, reach)
+        right = right + shifted(right, -reach)
+        reach = 2 * reach
         near = jnp.where(enough(near), near, left + right)
     return near

@@ -7,16 +7,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gofjax.core.compilation import compiled
-from gofjax.core.records import Array, PyTree, record, replace, select, to_host
+from gofjax.engine.base.arrays import epsilon, select, to_host
+from gofjax.engine.base.records import Array, PyTree, record, replace
+from gofjax.engine.compilation import compiled
 from gofjax.likelihoods.capabilities.display import Panel, View
 from gofjax.likelihoods.curve_model import CurveModel
 from gofjax.likelihoods.model import Bound, Point
 from gofjax.likelihoods.observations import Observations
 from gofjax.numerics import random
-from gofjax.numerics.linalg import epsilon
 
-_MOST_STEPS, _LAST_STEPS = 60, 2
+_MOST_STEPS = 60
+_LAST_STEPS = 2
 _SLOWEST = 0.1
 Measured = tuple[Array, PyTree]
 
@@ -45,7 +46,8 @@ class BothErrors(CurveModel):
         return values[0]
 
     def with_departures(self, at: Point, pulls: Array) -> Measured:
-        params, measured = at.params, at.values[1]
+        params = at.params
+        measured = at.values[1]
         shifts = self._shifts(params, at.values)
         _, along, sigma = self._tangent(params, at.values, shifts)
         x = jax.tree.map(jnp.add, measured, shifts)

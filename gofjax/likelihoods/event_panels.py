@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gofjax.core.compilation import evaluated
-from gofjax.core.formatting import number
-from gofjax.core.records import Array, Number
 from gofjax.distributions.family import Family, Params
+from gofjax.engine.base.records import Array, Number
+from gofjax.engine.compilation import evaluated
 from gofjax.likelihoods.binning import beyond_view, drawn_edges
 from gofjax.likelihoods.capabilities.display import Panel, View, counts_panel
 from gofjax.likelihoods.observations import Observations
+from gofjax.results.formatting import number
 
 
 class Source(NamedTuple):
@@ -25,15 +25,19 @@ def events_panel(
     view: View, sources: Sequence[Source], observed: Observations, unit: Number
 ) -> Panel:
     """Any event weights are in this `unit`."""
-    x, factor, discrete = observed.values, observed.factor, sources[0].family.discrete
+    x = observed.values
+    factor = observed.factor
+    discrete = sources[0].family.discrete
     ends = np.array(evaluated(lambda: [s.family.support(s.params) for s in sources]), float)
     window = [end for end in (ends[:, 0].min(), ends[:, 1].max()) if np.isfinite(end)]
     reach = np.append(x, window) if len(window) == 2 and not view.logarithmic else x
     edges = drawn_edges(view, reach, len(x), discrete)
-    seen, squares = np.histogram(x, edges, weights=factor)[0] * unit, None
+    seen = np.histogram(x, edges, weights=factor)[0] * unit
+    squares = None
     if factor is not None and observed.events is not None:
         squares = np.histogram(x, edges, weights=factor * observed.events)[0] * unit**2
-    smooth, widths = edges if discrete else view.span(edges, 400), np.diff(edges)
+    smooth = edges if discrete else view.span(edges, 400)
+    widths = np.diff(edges)
 
     def by_source() -> tuple[list[Array], list[Array]]:
         cells = [s.family.log_cells(edges, s.params) for s in sources]

@@ -9,11 +9,12 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from gofjax.core.records import Array, PyTree, record, replace
-from gofjax.core.rowwise import BLOCK
+from gofjax.engine.backends.xla.pools import UNROLLED
+from gofjax.engine.base.records import Array, PyTree, record, replace
+from gofjax.engine.snapshots.rowwise import BLOCK
 from gofjax.likelihoods.observations import weigh
 from gofjax.numerics.jacobians import in_batches
-from gofjax.numerics.linalg import LARGE, UNROLLED, triangle, well_conditioned
+from gofjax.numerics.linalg import LARGE, triangle, well_conditioned
 
 # Data with this many rows are expanded a block at a time.
 MANY_ROWS = 8 * BLOCK
@@ -97,7 +98,8 @@ def in_blocks(
 
 def _entry_by_entry(total: OfTheta, theta: Array) -> Expansion:
     """`exact`, with each derivative a sum of its own that skips the terms which are zero."""
-    entries, size = list(theta), range(len(theta))
+    entries = list(theta)
+    size = range(len(theta))
     slopes = [along(total, i) for i in size]
     lower = [[along(slopes[i], j)(entries) for j in range(i + 1)] for i in size]
     return Expansion(total(entries), jnp.stack([f(entries) for f in slopes]), _symmetric(lower))

@@ -4,10 +4,10 @@ import collections
 from collections.abc import Mapping
 from typing import Any
 
-from gofjax.core.records import Array, PyTree, record, static
 from gofjax.distributions import catalogue
 from gofjax.distributions.family import POSITIVE, Family, Limits, Params
 from gofjax.distributions.mixture import Mixture, log_mix
+from gofjax.engine.base.records import Array, PyTree, record, static
 from gofjax.likelihoods.base import Likelihood
 from gofjax.likelihoods.capabilities.cdf import Cdf
 from gofjax.likelihoods.capabilities.display import Panel, View

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import hashlib
 import itertools
 import re
 from collections.abc import Iterator, Sequence
@@ -10,10 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gofjax.core import description
-from gofjax.core.inputs import join, refuse_rows
-from gofjax.core.memory import aligned_empty
-from gofjax.host.collector import collector_paused
+from gofjax.engine.base.collector import collector_paused
+from gofjax.engine.graph.description import Describer
+from gofjax.inputs.arrays import join, refuse_rows
+from gofjax.inputs.memory import aligned_empty
 from gofjax.likelihoods import formula_checks
 from gofjax.likelihoods.formula_rows import mixing_terms
 from gofjax.likelihoods.table import as_frame, complete_rows, is_flag, select
@@ -136,13 +137,14 @@ def materialise(
         formula,
         tuple(map(str, spec.column_names)),
         terms,
-        description.described((spec.transform_state, spec.encoder_state)).digest,
+        _digest_of_state(spec),
         spec,
         tuple((name, frame[name].dtype.kind == "O") for name in _columns_read(factors[-1], frame)),
         tuple(exact),
         tuple(map(str, mixing[-1])),
     )
-    some, y = kept if len(kept) < len(whole) else None, values[0][:, 0] if among is None else None
+    some = kept if len(kept) < len(whole) else None
+    y = values[0][:, 0] if among is None else None
     to_sum = _to_sum(described, frame, values[-1], flags)
     return Materialised(described, values[-1], y, len(whole), some, to_sum)
 
@@ -154,7 +156,8 @@ def materialise_together(
     while True:
         if not among.any():
             raise ValueError("No row is complete, so there is nothing to fit.")
-        made, usable = [materialise(text, frame, nan_policy, among) for text in formulas], among
+        made = [materialise(text, frame, nan_policy, among) for text in formulas]
+        usable = among
         for own in made:
             finite = np.zeros(len(among), bool)
             finite[slice(None) if own.kept is None else own.kept] = _finite(own, nan_policy)
@@ -201,7 +204,8 @@ def _sides(formula: str, needs_response: bool) -> tuple[Any, Any]:
     parsed: Any = formulaic.Formula(formula)
     if needs_response and not hasattr(parsed, "lhs"):
         raise ValueError(f'formula needs a response, as in "y ~ x"; got {formula!r}.')
-    left, right = getattr(parsed, "lhs", None), getattr(parsed, "rhs", parsed)
+    left = getattr(parsed, "lhs", None)
+    right = getattr(parsed, "rhs", parsed)
     formula_checks.refuse_foreign(formula, right)
     return left, right
 
@@ -273,7 +277,8 @@ def _hints(formula: str, frame: Any) -> str:
 
 def _columns_read(factors: list[Any], frame: Any) -> list[str]:
     """formulaic's own list leaves out a column that is named like a function, as Treatment is."""
-    looked_up, mentioned = [], set()
+    looked_up = []
+    mentioned = set()
     for factor in factors:
         if factor.eval_method.value == "lookup":
             looked_up.append(factor.expr)
@@ -304,7 +309,8 @@ def _among_all_rows(spec: Any, frame: Any, rows: np.ndarray) -> np.ndarray:
     """The matrix for some `rows` of a table, whose others may lack a label that was fitted."""
     factors = [factor for term in spec.formula for factor in term.factors]
     computed = _columns_read([f for f in factors if f.eval_method.value == "python"], frame)
-    frame, wanted = frame.copy(deep=False), np.isin(np.arange(len(frame)), rows)
+    wanted = np.isin(np.arange(len(frame)), rows)
+    frame = frame.copy(deep=False)
     for name in _categorical(spec).intersection(frame.columns).difference(computed):
         frame[name] = frame[name].where(wanted, frame[name].iloc[rows[0]])
     return np.array(spec.get_model_matrix(frame, context={}), float)[rows]
@@ -373,3 +379,19 @@ def _to_sum(
     if two_levels and not same:
         return _to_sum(terms, frame, matrix, None)
     return change
+
+
+def _digest_of_state(spec: Any) -> str:
+    """Of what the formula's transforms learnt from the table, such as knots and levels."""
+    describer = _StateDescriber()
+    describer.add((spec.transform_state, spec.encoder_state))
+    return describer.finished().digest
+
+
+class _StateDescriber(Describer):
+    """A level may be a date or any other object, and nothing will compare those by `==`."""
+
+    def add_object(self, value: Any) -> None:
+        import cloudpickle
+
+        self.write(hashlib.sha256(cloudpickle.dumps(value)).hexdigest())

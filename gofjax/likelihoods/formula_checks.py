@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gofjax.core.inputs import join
-from gofjax.core.memory import require_room
+from gofjax.inputs.arrays import join
+from gofjax.inputs.memory import require_room
 from gofjax.likelihoods.table import is_time
 
 # Up to this many columns a design is quick to build, and the fit itself says if it is too wide.
@@ -171,7 +171,8 @@ def refuse_too_wide(terms: Any, frame: Any) -> None:
 
     widths = {f: width(f) for f in {factor for term in terms for factor in term.factors}}
     least = {str(t): math.prod(max(widths[f] - 1, 1) for f in t.factors) for t in terms}
-    total, widest = sum(least.values()), max(least, key=least.__getitem__, default="")
+    total = sum(least.values())
+    widest = max(least, key=least.__getitem__, default="")
     remedy = f"Most come from {widest}: drop that term, or merge its levels."
     if total > max(len(frame), _NARROW):
         raise ValueError(

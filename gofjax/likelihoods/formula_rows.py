@@ -24,7 +24,8 @@ def mixing_terms(
     spec: Any, frame: Any, matrix: np.ndarray, evaluate: Callable[[Any], np.ndarray]
 ) -> list[Any]:
     """The terms that depend on other rows. `evaluate` gives the `matrix` for any table."""
-    mixing, in_doubt = [], []
+    mixing = []
+    in_doubt = []
     for term in spec.term_indices:
         computed = (f.expr for f in term.factors if f.eval_method.value == "python")
         verdicts = set(map(_reads_other_rows, computed))

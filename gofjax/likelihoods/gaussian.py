@@ -6,9 +6,9 @@ from typing import NamedTuple, Self
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.compilation import evaluated
-from gofjax.core.inputs import describe_rows
-from gofjax.core.records import Array, PyTree, replace
+from gofjax.engine.base.records import Array, PyTree, replace
+from gofjax.engine.compilation import evaluated
+from gofjax.inputs.arrays import describe_rows
 from gofjax.likelihoods.capabilities.display import Display, Panel, View, agreement_panel
 from gofjax.likelihoods.capabilities.drawing import Drawing
 from gofjax.likelihoods.capabilities.prediction import Predicting
@@ -77,8 +77,10 @@ class Gaussian(Response, Residuals, Drawing, Tabulation, Reporting, Display):
 
     def total_squares(self, observed: Observations) -> Array:
         """The weighted sum of squares about the weighted mean."""
-        y, factor = observed.values, observed.factor
-        ones, shifted = self.noise.whiten(jnp.ones_like(y)), self.noise.whiten(y - y[0])
+        y = observed.values
+        factor = observed.factor
+        ones = self.noise.whiten(jnp.ones_like(y))
+        shifted = self.noise.whiten(y - y[0])
         level = jnp.sum(weigh(ones * shifted, factor)) / jnp.sum(weigh(ones**2, factor))
         return jnp.sum(weigh((shifted - level * ones) ** 2, factor))
 
@@ -121,7 +123,8 @@ class Gaussian(Response, Residuals, Drawing, Tabulation, Reporting, Display):
 
         def of_stretch(own: Stretch) -> Panel:
             assert isinstance(self, Predicting)
-            rows, order = own.rows, np.argsort(own.x)
+            rows = own.rows
+            order = np.argsort(own.x)
             bars = None if whole.bars is None else whole.bars[rows]
             line = own.x[order], whole.x[rows][order]
             panel = Panel(own.x, whole.y[rows], bars, whole.pulls[rows], line, own.labels, own.name)

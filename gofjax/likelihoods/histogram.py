@@ -7,12 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.compilation import evaluated
-from gofjax.core.inputs import as_floats
-from gofjax.core.parameters import Space
-from gofjax.core.records import Array, record, static
 from gofjax.distributions import catalogue
 from gofjax.distributions.family import Family, Params
+from gofjax.engine.base.records import Array, record, static
+from gofjax.engine.compilation import evaluated
+from gofjax.inputs.arrays import as_floats
 from gofjax.likelihoods.base import Likelihood
 from gofjax.likelihoods.binning import as_edges
 from gofjax.likelihoods.capabilities.display import Panel, View, counts_panel
@@ -23,6 +22,7 @@ from gofjax.likelihoods.of_family import FamilyModel, OfFamily
 from gofjax.likelihoods.problem import Problem
 from gofjax.likelihoods.tally import Tally, as_counts, planned, total_of
 from gofjax.likelihoods.weighted_cells import bind_cells
+from gofjax.model.parameters import Space
 from gofjax.numerics import weighted
 
 
@@ -48,7 +48,8 @@ class Histogram(OfFamily):
         return bind_cells(bind_counts, space, data, self.variances)
 
     def typical_data(self, params: Params) -> Array:
-        edges, trials = as_edges("edges", self.edges, None), as_floats("size", planned(self.size))
+        edges = as_edges("edges", self.edges, None)
+        trials = as_floats("size", planned(self.size))
         return evaluated(lambda: HistogramModel(self.family, edges, trials).mean(params))
 
 
@@ -84,7 +85,8 @@ class HistogramModel(FamilyModel, Tally, SampleMoments):
 
     def points(self, observed: Observations) -> tuple[Array, Array]:
         # An empty cell may lie outside the support, where starting formulas are not finite.
-        middles, counts = midpoints(self.edges, self.family.discrete), observed.values
+        middles = midpoints(self.edges, self.family.discrete)
+        counts = observed.values
         return jnp.where(counts > 0, middles, middles[jnp.argmax(counts)]), counts
 
     def moments(self, at: Point) -> tuple[Sequence[Array], Observations]:
@@ -98,11 +100,13 @@ class HistogramModel(FamilyModel, Tally, SampleMoments):
         edges = np.ceil(self.edges) - 0.5 if self.family.discrete else np.array(self.edges)
         edges[0], edges[-1] = 2 * middles[0] - edges[1], 2 * middles[-1] - edges[-2]
         even = np.allclose(np.diff(edges), edges[1] - edges[0])
-        per, closed = 1.0 if even else np.diff(edges), np.isfinite(self.edges).all()
+        per = 1.0 if even else np.diff(edges)
+        closed = np.isfinite(self.edges).all()
         x = "x" if closed else "x (an open cell is drawn at its neighbour's width)"
         y = "count" if even else "count per unit"
         rest = {"line": (edges, expected / per), "labels": (x, y)}
-        seen, variances = observed.values, observed.variances
+        seen = observed.values
+        variances = observed.variances
         return counts_panel(middles, seen, expected, variances, per, name=self.family.name, **rest)
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gofjax.core.records import Array
+from gofjax.engine.base.records import Array
 from gofjax.likelihoods.capabilities.display import Image
 
 _FEWEST_PIXELS = 4

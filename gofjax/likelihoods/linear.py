@@ -6,10 +6,10 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.inputs import as_floats, join, masks_of, refuse_rows, require_choice
-from gofjax.core.parameters import Space
-from gofjax.core.records import Array, PyTree, namespace, record, replace, static
-from gofjax.core.shell import holds
+from gofjax.engine.base.arrays import xp
+from gofjax.engine.base.records import Array, PyTree, record, replace, static
+from gofjax.engine.base.shell import holds
+from gofjax.inputs.arrays import as_floats, join, masks_of, refuse_rows, require_choice
 from gofjax.likelihoods.axis import Axis
 from gofjax.likelihoods.base import Specification
 from gofjax.likelihoods.capabilities.display import View
@@ -28,6 +28,7 @@ from gofjax.likelihoods.observations import Observations, weigh
 from gofjax.likelihoods.problem import Problem
 from gofjax.likelihoods.rows import Rows, leave_out
 from gofjax.likelihoods.table import as_frame, require_columns
+from gofjax.model.parameters import Space
 
 BINARY = (
     "The response is always 0 or 1, so its scatter is neither normal nor alike in every row. For "
@@ -65,7 +66,8 @@ class Linear(Specification):
                     f"{name} has shape {columns[name].shape}, but X has {len(self.matrix)} rows."
                 )
         refuse_rows(columns["weights"] < 0, "weights is negative", "Weights are inverse variances.")
-        rows, formula = Rows(y.shape), self.formula
+        rows = Rows(y.shape)
+        formula = self.formula
         masks = masks_of((data, self.matrix, self.weights))
         present = rows.present(columns, self.nan_policy, masks)
         if not holds((carries := columns["weights"] > 0).all()):
@@ -75,7 +77,8 @@ class Linear(Specification):
         observed = leave_out(columns["y"], present)
         axis = self.axis
         if (kept := observed.cases) is not None:
-            columns, axis = rows.take(columns, kept), axis and axis.take(kept)
+            columns = rows.take(columns, kept)
+            axis = axis and axis.take(kept)
         if formula is not None and formula.kept is not None:
             kept = formula.kept if kept is None else formula.kept[kept]
             observed = replace(observed, cases=kept, given=formula.rows)
@@ -115,7 +118,7 @@ class LinearModel(Gaussian, Regressors, Predicting):
             return self, at.observed
         rows = (picks * at.units).astype(int)
         noise, y = Rows((at.units,)).take((self.noise, at.values), rows)
-        matrix = namespace(self, rows).take(self.matrix, rows, 0)
+        matrix = xp.take(self.matrix, rows, 0)
         model = replace(self, matrix=matrix, noise=noise, axis=self.axis and self.axis.take(rows))
         return model, at.observed.share(y, rows, at.units, y.dtype)
 
@@ -157,10 +160,8 @@ class LinearModel(Gaussian, Regressors, Predicting):
     def stretches(self, view: View) -> list[Stretch]:
         if self.axis is None or self.terms_of is None:
             return super().stretches(view)
-        axis, labels = (
-            self.axis,
-            (self.axis.name, self.terms_of.formula.partition("~")[0].strip("` ")),
-        )
+        axis = self.axis
+        labels = (self.axis.name, self.terms_of.formula.partition("~")[0].strip("` "))
         return [
             Stretch(name, rows, axis.values[rows], table[axis.name], table, None, labels)
             for name, rows, table in axis.each(view.span)

@@ -6,10 +6,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from gofjax.core import rowwise
-from gofjax.core.inputs import as_tree, describe_rows, is_column, masks_of, without_masked
-from gofjax.core.records import PyTree
-from gofjax.core.tracing import Program
+from gofjax.engine.base.records import PyTree
+from gofjax.engine.snapshots import rowwise
+from gofjax.engine.snapshots.program import Program
+from gofjax.inputs.arrays import as_tree, describe_rows, is_column, masks_of, without_masked
 
 
 def unmasked(

@@ -9,15 +9,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.parameters import Space
-from gofjax.core.records import Array, Number, PyTree
+from gofjax.batch.provenance import Stated
+from gofjax.engine.base.records import Array, Number, PyTree
 from gofjax.likelihoods.observations import Observations, weigh
+from gofjax.model.parameters import Space
 
 # What a model becomes, with its data, for some purpose such as simulation.
 Bound: TypeAlias = tuple["Model", Observations]
 
 
-class Model(abc.ABC):
+class Model(Stated):
     """An immutable pytree. Each class in `capabilities/` is something more that it may know."""
 
     # For a capability: what to tell a user whose model does not have it.
@@ -40,6 +41,10 @@ class Model(abc.ABC):
     def units(self, values: PyTree) -> int:
         """The number of terms in `log_prob`."""
         return jax.tree.leaves(values)[0].shape[0]
+
+    def stated(self) -> PyTree:
+        """All that it holds."""
+        return jax.tree.leaves(self, is_leaf=lambda node: node is not self)
 
     @property
     def title(self) -> str:

@@ -1,14 +1,13 @@
 """Gaussian measurement errors: independent, or with a full covariance."""
 
-from typing import Any
-
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.compilation import in_full_precision
-from gofjax.core.inputs import refuse_rows, require_finite
-from gofjax.core.records import Array, namespace, record
-from gofjax.core.shell import holds
+from gofjax.engine.base.arrays import xp
+from gofjax.engine.base.promotion import in_full_precision
+from gofjax.engine.base.records import Array, record
+from gofjax.engine.base.shell import holds
+from gofjax.inputs.arrays import refuse_rows, require_finite
 
 # In a correlation. A matrix that was read from text may have as few as four digits.
 _ASYMMETRY_ALLOWED = 1e-3
@@ -37,7 +36,6 @@ class Noise:
     @staticmethod
     @in_full_precision
     def correlated(covariance: Array, name: str = "sigma") -> "Noise":
-        xp: Any = namespace(covariance)
         require_finite(name, covariance)
         variances = xp.diag(covariance)
         refuse_rows(variances <= 0, f"{name} has a variance that is not positive", "Correct it.")

@@ -5,7 +5,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from gofjax.core.records import Array, PyTree, by_row, length, namespace, record, replace
+from gofjax.engine.base.arrays import xp
+from gofjax.engine.base.records import Array, PyTree, by_row, length, record, replace
 
 
 @record
@@ -48,8 +49,7 @@ class Observations:
     def share(self, values: PyTree, rows: Array, size: int, dtype: Any) -> "Observations":
         """The `values` at some `rows`, standing for all `size` of them."""
         weights = (self.mask, self.frequencies, self.events)
-        xp = namespace(weights, rows)
-        mask, frequencies, events = jax.tree.map(lambda w: xp.asarray(w)[rows], weights)
+        mask, frequencies, events = jax.tree.map(lambda w: xp.take(w, rows, 0), weights)
         times = xp.full(len(rows), size / len(rows), dtype)
         return Observations(values, mask, frequencies, events, resampled=times)
 

@@ -6,11 +6,10 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.inputs import join
-from gofjax.core.parameters import Space
-from gofjax.core.records import Array, Number, PyTree, replace
-from gofjax.core.shell import holds
 from gofjax.distributions.family import AT_INFINITY, Family, Limits, Params, Settle
+from gofjax.engine.base.records import Array, Number, PyTree, replace
+from gofjax.engine.base.shell import holds
+from gofjax.inputs.arrays import join
 from gofjax.likelihoods.base import Specification
 from gofjax.likelihoods.capabilities.reporting import Reporting
 from gofjax.likelihoods.capabilities.shortcuts import Restated, Shortcuts
@@ -18,6 +17,7 @@ from gofjax.likelihoods.capabilities.support import Support
 from gofjax.likelihoods.model import Point
 from gofjax.likelihoods.observations import Observations
 from gofjax.likelihoods.problem import Problem
+from gofjax.model.parameters import Space
 from gofjax.numerics import weighted
 
 
@@ -35,7 +35,8 @@ class OfFamily(Specification):
         return dict.fromkeys(self.family.limits, True)
 
     def arrange(self, p0: PyTree, fixed: PyTree) -> dict[str, Any]:
-        family, names = self.family, list(self.family.limits)
+        family = self.family
+        names = list(self.family.limits)
         held = dict(fixed) if isinstance(fixed, Mapping) else {}
         for name in family.known:
             value = held.get(name)
@@ -75,7 +76,8 @@ class FamilyModel(Shortcuts, Support, Reporting):
 
     def restate(self, at: Point) -> Restated | None:
         space = at.space
-        easier, names = self.family.easier(), space.layout.names
+        easier = self.family.easier()
+        names = space.layout.names
         if easier is None or space.narrowed or names != tuple(self.family.limits):
             return None
         if any(names.index(name) in space.held for name in easier.changes):
@@ -126,7 +128,9 @@ def settler(space: Space) -> Settle:
         i = space.layout.names.index(name)
         if i in space.held:
             return space.values[i]
-        value, low, high = jnp.asarray(value, space.dtype), space.lower[i], space.upper[i]
+        value = jnp.asarray(value, space.dtype)
+        low = space.lower[i]
+        high = space.upper[i]
         return jnp.where(value <= low, low, jnp.where(value >= high, high, value))
 
     return settle

@@ -7,10 +7,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from gofjax.core.parameters import Space
-from gofjax.core.records import Array, PyTree, record
-from gofjax.core.signatures import Converted
-from gofjax.core.tracing import Program, trace
+from gofjax.engine.base.records import Array, PyTree, record
+from gofjax.engine.snapshots.program import Program, trace
+from gofjax.inputs.signatures import Converted
 from gofjax.likelihoods.base import Likelihood, Specification
 from gofjax.likelihoods.capabilities.curvature import information_in
 from gofjax.likelihoods.capabilities.drawing import Drawing
@@ -21,6 +20,7 @@ from gofjax.likelihoods.cells import Cells
 from gofjax.likelihoods.model import Bound, Point, float_dtype
 from gofjax.likelihoods.observations import Observations
 from gofjax.likelihoods.problem import Problem
+from gofjax.model.parameters import Space
 
 
 @record

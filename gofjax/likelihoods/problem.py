@@ -11,13 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gofjax.core.compilation import compiled
-from gofjax.core.layout import Layout
-from gofjax.core.parameters import Space
-from gofjax.core.records import Array, PyTree, record, replace, static
-from gofjax.core.tracing import may_not_return
+from gofjax.batch.provenance import Observed
+from gofjax.engine.base.records import Array, PyTree, record, replace, static
+from gofjax.engine.compilation import compiled
+from gofjax.engine.snapshots.program import may_not_return
+from gofjax.inputs.layout import Layout
 from gofjax.likelihoods.model import Bound, C, Model, Point, offers
 from gofjax.likelihoods.observations import Observations
+from gofjax.model.parameters import Space
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,7 +69,7 @@ class Term:
 
 
 @record
-class Problem:
+class Problem(Observed):
     """The cost as a function of the free vector `theta`. A lone likelihood is a sum of one term."""
 
     terms: tuple[Term, ...]
@@ -193,14 +194,3 @@ Summand = TypeVar("Summand")
 def total(parts: Iterable[Summand]) -> Summand:
     """A sum that does not start from 0."""
     return functools.reduce(operator.add, parts)
-
-
-def problems_in(tree: PyTree) -> list[Problem]:
-    nodes = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, Problem))
-    return [node for node in nodes if isinstance(node, Problem)]
-
-
-def observations_in(tree: PyTree) -> list[Array]:
-    """The observations of the problems in a tree, or if it has none, all its arrays."""
-    own = [array for problem in problems_in(tree) for array in problem.observations()]
-    return own if problems_in(tree) else jax.tree.leaves(tree)

@@ -10,9 +10,11 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from gofjax.core.records import Array
+from gofjax.engine.base.records import Array
 
-LEFT, EXACT, RIGHT = -1, 0, 1
+LEFT = -1
+EXACT = 0
+RIGHT = 1
 
 
 class Ordered(NamedTuple):

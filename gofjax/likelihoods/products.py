@@ -10,9 +10,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.alignment import require_aligned
-from gofjax.core.compilation import evaluated
-from gofjax.core.inputs import (
+from gofjax.distributions import catalogue
+from gofjax.distributions.family import POSITIVE, Family, Limits, Params
+from gofjax.distributions.mixture import log_mix
+from gofjax.engine.base.arrays import xp
+from gofjax.engine.base.records import Array, PyTree, length, record, replace, static
+from gofjax.engine.base.shell import require_direct
+from gofjax.engine.compilation import evaluated
+from gofjax.inputs.alignment import require_aligned
+from gofjax.inputs.arrays import (
     as_column,
     as_count,
     join,
@@ -21,12 +27,6 @@ from gofjax.core.inputs import (
     require_finite,
     without_masked,
 )
-from gofjax.core.parameters import Space
-from gofjax.core.records import Array, PyTree, length, namespace, record, replace, static
-from gofjax.core.shell import require_direct
-from gofjax.distributions import catalogue
-from gofjax.distributions.family import POSITIVE, Family, Limits, Params
-from gofjax.distributions.mixture import log_mix
 from gofjax.likelihoods.base import Specification
 from gofjax.likelihoods.capabilities.curvature import Curvature, by_blocks
 from gofjax.likelihoods.capabilities.display import Display, Panel, View
@@ -40,6 +40,7 @@ from gofjax.likelihoods.model import Model, Point, float_dtype
 from gofjax.likelihoods.problem import Problem, total
 from gofjax.likelihoods.random_size import RandomSize
 from gofjax.likelihoods.sample import with_weights
+from gofjax.model.parameters import Space
 from gofjax.numerics import random
 
 _MOST_CELLS = 100_000
@@ -118,7 +119,7 @@ class Products(Specification):
         weights = (
             None if weights is None else as_column("event_weights", weights, space.dtype, size)
         )
-        observed, unit = with_weights(namespace(columns).stack(columns, 1), None, weights)
+        observed, unit = with_weights(xp.stack(columns, 1), None, weights)
         observed = replace(observed, cases=kept, given=rows) if rows else observed
         return Problem.of(self._model(size, unit), observed, space)
 
@@ -201,7 +202,8 @@ class ProductsModel(RandomSize, Curvature, Tabulation, Reporting, Display):
     def cells(self, at: Point) -> Cells | None:
         if self.edges is None:
             return None
-        params, edges = at.params, self.edges
+        params = at.params
+        edges = self.edges
 
         def expected(name: str, row: list[Factor]) -> Array:
             logs = (f.family.log_cells(e, f.own(params)) for f, e in zip(row, edges, strict=True))
@@ -218,7 +220,8 @@ class ProductsModel(RandomSize, Curvature, Tabulation, Reporting, Display):
 
     def panels(self, at: Point, view: View) -> list[Panel]:
         """The projection on one variable."""
-        params, j = at.params, view.which
+        params = at.params
+        j = view.which
         own = zip(self.sources, (row[j] for row in self.factors), strict=True)
         sources = [Source(name, params[name], f.family, f.own(params)) for name, f in own]
         unit = 1 if self.event_unit is None else self.event_unit
@@ -238,9 +241,11 @@ def of_several_variables(
         if not (ends is None or (isinstance(ends, Mapping) and set(ends) <= set(variables))):
             raise ValueError(f"low and high must be dicts by variable, among {join(variables)}.")
     window = {v: ((low or {}).get(v), (high or {}).get(v)) for v in variables}
-    families, labels = {}, {}
+    families = {}
+    labels = {}
     for place in ((source, v) for source in components for v in variables):
-        given, ends = components[place[0]][place[1]], window[place[1]]
+        given = components[place[0]][place[1]]
+        ends = window[place[1]]
         given, labels[place] = given if isinstance(given, tuple) else (given, None)
         family = catalogue.family(given)
         families[place] = family if ends == (None, None) else catalogue.truncated(family, *ends)

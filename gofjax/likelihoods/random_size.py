@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.records import Array, PyTree, namespace, replace
-from gofjax.core.shell import holds
+from gofjax.engine.base.arrays import xp
+from gofjax.engine.base.records import Array, PyTree, replace
+from gofjax.engine.base.shell import holds
 from gofjax.likelihoods.capabilities.cases import Cases
 from gofjax.likelihoods.capabilities.drawing import Drawing
 from gofjax.likelihoods.capabilities.large_sample import LargeSample
@@ -36,7 +37,8 @@ class RandomSize(Cases, Drawing, LargeSample):
         return self.events(at.params) / 10  # a yield rests on the events under its own peak
 
     def for_simulation(self, at: Point, raw: bool) -> Bound:
-        events, count, xp = self.events(at.params), at.observed.count, namespace(at.observed)
+        events = self.events(at.params)
+        count = at.observed.count
         usual = float(events) if holds(events > self.size) else self.size
         size = 64 * int((usual + 9 * np.sqrt(usual) + 20) // 64 + 1)
         present = xp.ones(self.size, at.values.dtype) if count is None else count

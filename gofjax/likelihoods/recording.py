@@ -7,9 +7,9 @@ replicates are tied in the same way.
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.records import Array, record
-from gofjax.core.shell import inspects
 from gofjax.distributions.family import Family, Params
+from gofjax.engine.base.records import Array, record
+from gofjax.engine.base.shell import inspects
 from gofjax.numerics.elementary import sort
 
 _FINEST_DIVISION = 20
@@ -57,7 +57,8 @@ def detect(family: Family, p: Params, x: np.ndarray) -> Rounding | None:
 
 def _step(values: np.ndarray) -> float | None:
     """The coarsest grid that all the values lie on."""
-    offsets, gap = values - values[0], np.diff(values).min()
+    offsets = values - values[0]
+    gap = np.diff(values).min()
     for division in range(1, _FINEST_DIVISION + 1):
         step = offsets[-1] / np.round(offsets[-1] / gap * division)
         if np.abs(offsets / step - np.round(offsets / step)).max() < 1e-3:

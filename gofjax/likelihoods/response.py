@@ -7,7 +7,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from gofjax.core.records import Array, PyTree, replace
+from gofjax.engine.backends.xla.pools import UNROLLED
+from gofjax.engine.base.records import Array, PyTree, replace
 from gofjax.likelihoods import expansion
 from gofjax.likelihoods.capabilities.cases import Cases
 from gofjax.likelihoods.capabilities.curvature import Summed
@@ -16,7 +17,6 @@ from gofjax.likelihoods.expansion import Expansion
 from gofjax.likelihoods.model import Bound, Point
 from gofjax.likelihoods.observations import weigh
 from gofjax.numerics.jacobians import jacobian
-from gofjax.numerics.linalg import UNROLLED
 from gofjax.numerics.low_rank import LowRank
 
 
@@ -88,7 +88,8 @@ class Response(Summed, Expectation, Cases):
 
     def expected_product(self, at: Point, vector: Array) -> Array:
         predicted, forward = jax.linearize(self._predict(at), at.theta)
-        weights, change = self._weights(at, predicted), forward(vector)
+        weights = self._weights(at, predicted)
+        change = forward(vector)
         backward = jax.linear_transpose(forward, at.theta)
         return backward(change if weights is None else change * weights)[0]
 
@@ -104,7 +105,8 @@ class Response(Summed, Expectation, Cases):
     def pulls(self, at: Point) -> Array:
         """Pearson's residuals, which `information_roots` turn into the score."""
         predicted = self._predict(at)(at.theta)
-        weights, slopes = self.working_weights(predicted), self.loss_slope(predicted, at.values)
+        weights = self.working_weights(predicted)
+        slopes = self.loss_slope(predicted, at.values)
         if weights is not None:
             slopes = jnp.where(weights > 0, slopes / jnp.sqrt(weights), 0)
         return -weigh(slopes, at.observed.factor)
@@ -113,7 +115,8 @@ class Response(Summed, Expectation, Cases):
         """A masked unit is made a constant, since the model need not be finite there."""
 
         def predict(theta: Array) -> Array:
-            predicted, mask = self.predicted(at.space.unpack(theta), at.values), at.observed.mask
+            predicted = self.predicted(at.space.unpack(theta), at.values)
+            mask = at.observed.mask
             return predicted if mask is None else jnp.where(mask > 0, predicted, 1)
 
         return predict

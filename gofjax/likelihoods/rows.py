@@ -9,11 +9,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from gofjax.core import rowwise
-from gofjax.core.inputs import describe_rows
-from gofjax.core.records import Array, PyTree, is_traced, namespace
-from gofjax.core.shell import holds
-from gofjax.core.tracing import Program
+from gofjax.engine.base.arrays import is_traced, xp
+from gofjax.engine.base.records import Array, PyTree
+from gofjax.engine.base.shell import holds
+from gofjax.engine.snapshots import rowwise
+from gofjax.engine.snapshots.program import Program
+from gofjax.inputs.arrays import describe_rows
 from gofjax.likelihoods.observations import Observations
 
 
@@ -32,7 +33,7 @@ class Rows:
         masked = self.any(masks, np.asarray)
         faults = ("NaN", "infinite") if nan_policy == "raise" else ("infinite",)
         self._refuse({k: v for k, v in columns.items() if not is_traced(v)}, faults, masked)
-        present = ~(self.any(columns, namespace(columns).isnan) if nan_policy == "omit" else masked)
+        present = ~(self.any(columns, xp.isnan) if nan_policy == "omit" else masked)
         return None if holds(present.all()) else present
 
     def any(self, tree: PyTree, test: Any) -> Array:
@@ -49,7 +50,7 @@ class Rows:
         def fill(leaf: Array) -> Array:
             if not (axes := self._shared(leaf)):
                 return leaf
-            xp, (own, ours) = namespace(leaf, wanted, present), axes
+            own, ours = axes
             kept, usable = (_carried(rows, ours, own, leaf.shape) for rows in (~wanted, present))
             first = xp.unravel_index(xp.argmax(usable), usable.shape)
             donor = tuple(first[i] if i in own else slice(None) for i in range(leaf.ndim))
@@ -62,7 +63,7 @@ class Rows:
 
         def take(leaf: Array) -> Array:
             axes = self._shared(leaf)
-            return namespace(rows, leaf).take(leaf, rows, axes[0][0]) if axes else leaf
+            return xp.take(leaf, rows, axes[0][0]) if axes else leaf
 
         return jax.tree.map(take, tree)
 

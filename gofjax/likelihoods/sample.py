@@ -4,9 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from gofjax.core.alignment import require_aligned
-from gofjax.core.groups import name_of
-from gofjax.core.inputs import (
+from gofjax.distributions import catalogue
+from gofjax.distributions.family import Family, Params
+from gofjax.engine.base.arrays import is_traced, xp
+from gofjax.engine.base.records import Array, Number, record, replace, static
+from gofjax.engine.base.shell import check, holds
+from gofjax.inputs.alignment import require_aligned
+from gofjax.inputs.arrays import (
     NOT_FREQUENCIES,
     as_column,
     masks_of,
@@ -14,11 +18,7 @@ from gofjax.core.inputs import (
     require_finite,
     without_masked,
 )
-from gofjax.core.parameters import Space
-from gofjax.core.records import Array, Number, namespace, record, replace, static
-from gofjax.core.shell import check, holds
-from gofjax.distributions import catalogue
-from gofjax.distributions.family import Family, Params
+from gofjax.inputs.groups import name_of
 from gofjax.likelihoods.base import Likelihood
 from gofjax.likelihoods.censored import CensoredModel, as_intervals, is_one_sided, opened
 from gofjax.likelihoods.observations import Observations
@@ -26,6 +26,7 @@ from gofjax.likelihoods.of_family import OfFamily
 from gofjax.likelihoods.problem import Problem
 from gofjax.likelihoods.sample_model import SampleModel
 from gofjax.likelihoods.tally import planned
+from gofjax.model.parameters import Space
 
 
 @record
@@ -45,14 +46,15 @@ class Sample(OfFamily):
         columns = {name: as_column(name, v, x.dtype, len(x)) for name, v in given.items()}
         observed, unit = with_weights(x, columns.get("weights"), columns.get("event_weights"))
         observed = replace(observed, cases=kept, given=rows) if rows else observed
-        lower, flags = columns.get("lower"), columns.get("censored")
+        lower = columns.get("lower")
+        flags = columns.get("censored")
         if lower is None and (flags is None or holds(~flags.any())):
             require_finite("data", x)
             seen = x if observed.factor is None else _without_unseen(x, observed.factor)
             _require_support(self.family, seen, space)
             return Problem.of(self.model(len(x), unit), replace(observed, values=seen), space)
         low, high = as_intervals(x, lower, flags)
-        _require_support(self.family, namespace(low, high).where(low == high, x, np.inf), space)
+        _require_support(self.family, xp.where(low == high, x, np.inf), space)
         if lower is not None:
             low, high = opened(low, high, *_known_support(self.family, space))
         model = CensoredModel(self.family, len(x), unit, lower is None or is_one_sided(low, high))
@@ -70,7 +72,8 @@ class Sample(OfFamily):
                 "A plan cannot use censored= or lower=, which describe data already seen. "
                 "Write the censoring into a likelihood of your own, with a sampler."
             )
-        size, own = planned(self.size), {name: params[name] for name in self.family.limits}
+        size = planned(self.size)
+        own = {name: params[name] for name in self.family.limits}
         return self.family.quantile((np.arange(size) + 0.5) / size, own)
 
 
@@ -107,13 +110,13 @@ def with_weights(
     refuse_rows(
         factor.sum() <= 0, "event_weights do not have a positive sum", "There is nothing to fit."
     )
-    unit = namespace(factor).asarray((factor * events).sum() / factor.sum())
+    unit = xp.asarray((factor * events).sum() / factor.sum())
     return Observations(x, frequencies=frequencies, events=events / unit), unit
 
 
 def _without_unseen(x: Array, factor: Array) -> Array:
     """A value that was never seen may be anything, so another stands in for it."""
-    return np.where(factor != 0, x, x[np.argmax(factor)]) if namespace(x, factor) is np else x
+    return np.where(factor != 0, x, x[np.argmax(factor)]) if not is_traced(x, factor) else x
 
 
 def _known_support(family: Family, space: Space) -> tuple[Number, Number]:
@@ -127,7 +130,8 @@ def _known_support(family: Family, space: Space) -> tuple[Number, Number]:
 
 @check
 def _require_support(family: Family, x: Array, space: Space) -> None:
-    names, (low, high) = space.layout.names, map(float, _known_support(family, space))
+    names = space.layout.names
+    low, high = map(float, _known_support(family, space))
     if family.edges[0] and np.isnan(low):
         low = float(space.lower[names.index(family.edges[0])])
     remedy = "Choose another family, or correct those rows."

@@ -6,12 +6,12 @@ from typing import Any, Self
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.compilation import evaluated
-from gofjax.core.records import Array, Number, record, replace
-from gofjax.core.shell import inspects
 from gofjax.distributions import numerical
 from gofjax.distributions.family import Params
 from gofjax.distributions.real_line import Normal
+from gofjax.engine.base.records import Array, Number, record, replace
+from gofjax.engine.base.shell import inspects
+from gofjax.engine.compilation import evaluated
 from gofjax.likelihoods import binning, expansion, recording
 from gofjax.likelihoods.capabilities.cdf import Cdf, Staircase, of_exact_values, steps_of
 from gofjax.likelihoods.capabilities.display import Display, Panel, View
@@ -67,7 +67,8 @@ class SampleModel(
     def expand(self, at: Point, stable: bool) -> Expansion:
         if not self.family.pools:
             return super().expand(at, stable)
-        size, factor = self.expected_size(at), at.observed.factor
+        size = self.expected_size(at)
+        factor = at.observed.factor
         shares = weighted.shares(at.values, None if factor is None else factor + (size == 0))
 
         def pooled(theta: Array) -> Array:
@@ -94,13 +95,15 @@ class SampleModel(
     def asimov(self, at: Point) -> Bound:
         x, chance = numerical.nodes(self.family, self.own(at.params))
         usable = (chance > 0) & jnp.isfinite(self.log_prob(at.params, x))
-        size, nothing = self.expected_size(at), jnp.where(usable.any(), 0, jnp.nan)
+        size = self.expected_size(at)
+        nothing = jnp.where(usable.any(), 0, jnp.nan)
         counts = jnp.where(size == 0, 0, jnp.where(usable, chance, nothing) * size)
         values = jnp.where(usable, x, x[jnp.argmax(counts)])
         return replace(self, size=len(x)), Observations(values, frequencies=counts)
 
     def effective_count(self, at: Point) -> Number:
-        own, family = self.own(at.params), self.family
+        own = self.own(at.params)
+        family = self.family
         each = family.shape_moments(own)[1] if family.discrete else COUNT_PER_VALUE
         return at.rows * family.least_share(own) * jnp.minimum(each, COUNT_PER_VALUE)
 
@@ -118,7 +121,8 @@ class SampleModel(
         return self.bins.cells(self.family, at.params, at.observed) if self.bins else None
 
     def staircase(self, at: Point) -> Staircase:
-        tails, count = self.family.masked_tails, at.observed.count
+        tails = self.family.masked_tails
+        count = at.observed.count
         x = sort(at.values) if self.grid is None else self.grid
         if not self.discrete:
             return of_exact_values(tails(x, at.params))
@@ -178,7 +182,8 @@ class SampleModel(
         total = int(counts.sum())
         if self.family.discrete and not raw:
             first, last = (self.family.quantile(1e-16, params, upper=u) for u in (False, True))
-            first, last = min(first, x.min()), max(last, x.max())
+            first = min(first, x.min())
+            last = max(last, x.max())
             if last - first < min(total, 1e6):
                 size = _GRID_STEP * int((last - first) // _GRID_STEP + 1)
                 table = np.bincount((x - first).astype(int), counts, size).astype(x.dtype)

@@ -12,10 +12,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.layout import Layout
-from gofjax.core.parameters import Space
-from gofjax.core.program_cache import signature
-from gofjax.core.records import Array, Number, PyTree, length, namespace, record, replace, static
+from gofjax.engine.base.arrays import xp
+from gofjax.engine.base.program_cache import signature
+from gofjax.engine.base.records import Array, Number, PyTree, length, record, replace, static
+from gofjax.inputs.layout import Layout
 from gofjax.likelihoods.capabilities import cases, curvature, reporting, support, tabulation
 from gofjax.likelihoods.cells import Cells
 from gofjax.likelihoods.constraints import merged
@@ -23,6 +23,7 @@ from gofjax.likelihoods.expansion import Expansion
 from gofjax.likelihoods.model import Model, Point
 from gofjax.likelihoods.observations import Observations
 from gofjax.likelihoods.problem import AsVector, Problem, Term
+from gofjax.model.parameters import Space
 
 _FEWEST = 3
 
@@ -154,7 +155,7 @@ def _kind(term: Term, space: Space) -> Hashable | None:
 
 def _stack(terms: list[Term], space: Space) -> Term:
     def stack(*leaves: Array) -> Array:
-        return namespace(leaves).stack(leaves)
+        return xp.stack(leaves)
 
     model, observed = jax.tree.map(stack, *((term.model, term.observed) for term in terms))
     layout, _, held = _own(first := terms[0], space)

@@ -4,11 +4,10 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from gofjax.core.inputs import as_floats, join, refuse_rows, require_finite, require_whole
-from gofjax.core.parameters import Space
-from gofjax.core.records import Array, record
 from gofjax.distributions import catalogue
 from gofjax.distributions.family import Family, Params
+from gofjax.engine.base.records import Array, record
+from gofjax.inputs.arrays import as_floats, join, refuse_rows, require_finite, require_whole
 from gofjax.likelihoods.capabilities.cases import Cases
 from gofjax.likelihoods.capabilities.cdf import Cdf
 from gofjax.likelihoods.capabilities.drawing import Drawing
@@ -20,6 +19,7 @@ from gofjax.likelihoods.observations import Observations
 from gofjax.likelihoods.of_family import FamilyModel, OfFamily, flat, settler
 from gofjax.likelihoods.problem import Problem
 from gofjax.likelihoods.sample_model import SampleModel
+from gofjax.model.parameters import Space
 
 _NO_VALUES = (
     "This needs the individual values, and the fit has only their sufficient statistics. Use "

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gofjax.core.inputs import describe_rows, is_blank, join
+from gofjax.inputs.arrays import describe_rows, is_blank, join
 
 
 def as_frame(table: Any) -> Any:

@@ -5,8 +5,11 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.compilation import evaluated
-from gofjax.core.inputs import (
+from gofjax.engine.base.arrays import xp
+from gofjax.engine.base.records import Array, Number, PyTree, replace
+from gofjax.engine.base.shell import holds
+from gofjax.engine.compilation import evaluated
+from gofjax.inputs.arrays import (
     NOT_COUNTS,
     as_floats,
     describe_rows,
@@ -14,8 +17,6 @@ from gofjax.core.inputs import (
     require_finite,
     require_whole,
 )
-from gofjax.core.records import Array, Number, PyTree, namespace, replace
-from gofjax.core.shell import holds
 from gofjax.likelihoods.capabilities.cases import equal_roots
 from gofjax.likelihoods.capabilities.display import Display, Panel, View, cells_panel
 from gofjax.likelihoods.capabilities.drawing import Drawing
@@ -73,14 +74,16 @@ class Tally(Response, Drawing, Tabulation, Reporting, Display):
         return jnp.sum(observed.values) + observed.values.size
 
     def information(self, at: Point) -> Array:
-        predict, factor = self._predict(at), at.observed.factor
+        predict = self._predict(at)
+        factor = at.observed.factor
         return hessian(lambda t: jnp.sum(weigh(self.loss(predict(t), at.values), factor)), at.theta)
 
     def scores(self, at: Point) -> tuple[Array, Array | None]:
         if self.trials is None:
             return super().scores(at)
         # The observations are the trials: each cell's score occurs as often as its count.
-        (predicted, slopes), counts = self.slopes(at), at.values
+        predicted, slopes = self.slopes(at)
+        counts = at.values
         gain = self.loss_slope(predicted, 0 * counts) - self.loss_slope(predicted, 0 * counts + 1)
         return jnp.where(counts > 0, slopes * gain, 0).T, counts
 
@@ -154,4 +157,4 @@ def total_of(name: str, counts: Array) -> Array:
     total = counts.sum()
     if holds(total == 0):
         raise ValueError(f"{name} are all zero, so there are no observations to fit.")
-    return namespace(total).asarray(total)
+    return xp.asarray(total)

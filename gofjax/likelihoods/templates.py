@@ -8,9 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gofjax.core.alignment import require_aligned
-from gofjax.core.compilation import evaluated
-from gofjax.core.inputs import (
+from gofjax.distributions.family import POSITIVE, Limits
+from gofjax.engine.base.arrays import xp
+from gofjax.engine.base.records import Array, PyTree, record, replace, static
+from gofjax.engine.compilation import evaluated
+from gofjax.inputs.alignment import require_aligned
+from gofjax.inputs.arrays import (
     NOT_COUNTS,
     as_floats,
     join,
@@ -19,9 +22,6 @@ from gofjax.core.inputs import (
     require_finite,
     require_whole,
 )
-from gofjax.core.parameters import Space
-from gofjax.core.records import Array, PyTree, namespace, record, replace, static
-from gofjax.distributions.family import POSITIVE, Limits
 from gofjax.likelihoods import barlow_beeston, expansion
 from gofjax.likelihoods.base import Likelihood, Specification
 from gofjax.likelihoods.capabilities.cases import Cases
@@ -38,6 +38,7 @@ from gofjax.likelihoods.model import Bound, Point
 from gofjax.likelihoods.observations import Observations
 from gofjax.likelihoods.problem import Problem, total
 from gofjax.likelihoods.tally import as_counts
+from gofjax.model.parameters import Space
 from gofjax.numerics import samplers
 from gofjax.numerics.counting import saturated_poisson
 
@@ -78,9 +79,7 @@ class Templates(Specification):
         counts = as_counts("counts", np.ma.filled(data, 0) if masks else data, space.dtype)
         given = zip(self.names, self.sums, self.variances, strict=True)
         columns = [_effective(*own, counts) for own in given]
-        simulated, weights = (
-            namespace(columns).stack(own, 1) for own in zip(*columns, strict=True)
-        )
+        simulated, weights = (xp.stack(own, 1) for own in zip(*columns, strict=True))
         seen = ~masks[0].reshape(-1) if masks else np.ones(counts.size, bool)
         model = TemplatesModel(simulated, weights, seen.astype(space.dtype), self.names)
         return Problem.of(model, Observations((counts.reshape(-1), simulated)), space)
@@ -106,7 +105,7 @@ def _effective(name: str, sums: Any, variances: Any, counts: Array) -> tuple[Arr
     refuse_rows(
         (squares <= 0) & (sums > 0), f"the variance of {name} is not positive", remedy, "bin"
     )
-    xp, filled = namespace(sums, squares), sums > 0
+    filled = sums > 0
     weights = xp.where(
         filled, squares / xp.where(filled, sums, 1), xp.abs(squares).sum() / sums.sum()
     )
@@ -179,11 +178,13 @@ class TemplatesModel(
         return np.where(self.seen > 0, values[0], np.nan)
 
     def cells(self, at: Point) -> Cells:
-        counts, params = at.values[0], at.params
+        counts = at.values[0]
+        params = at.params
         mean, spread = (
             f(params, at.values).sum(1) * self.seen for f in (self.by_sample, self.own_variances)
         )
-        some, deviances = mean > 0, 2 * self.costs(params, at.values)
+        some = mean > 0
+        deviances = 2 * self.costs(params, at.values)
         safe = jnp.where(some, mean, 1)
         # A bin with no simulated events is judged by its deviance, which is finite.
         unexplained = jnp.sqrt(jnp.maximum(lax.stop_gradient(deviances), 0))

@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.compilation import evaluated
-from gofjax.core.inputs import describe_rows
-from gofjax.core.parameters import Space
-from gofjax.core.records import Array, PyTree, length, namespace, record, replace
 from gofjax.distributions.family import Family
+from gofjax.engine.base.arrays import xp
+from gofjax.engine.base.records import Array, PyTree, length, record, replace
+from gofjax.engine.compilation import evaluated
+from gofjax.inputs.arrays import describe_rows
 from gofjax.likelihoods.capabilities.cases import Cases, equal_roots
 from gofjax.likelihoods.capabilities.curvature import Curvature, by_blocks
 from gofjax.likelihoods.capabilities.display import Empirical
@@ -19,6 +19,7 @@ from gofjax.likelihoods.expansion import Expansion
 from gofjax.likelihoods.model import Bound, Point
 from gofjax.likelihoods.observations import Observations
 from gofjax.likelihoods.of_family import FamilyModel
+from gofjax.model.parameters import Space
 
 # A table of frequencies is written out in full to simulate it, up to this many values.
 _MOST_EXPANDED = 50_000_000
@@ -49,7 +50,7 @@ class Unbinned(FamilyModel, Curvature, Cases, Empirical):
         if not self.separable:
             return self, at.observed
         rows = (picks * self.size).astype(int)
-        values = jax.tree.map(lambda x: namespace(x, rows).take(x, rows), at.values)
+        values = jax.tree.map(lambda x: xp.take(x, rows), at.values)
         shared = at.observed.share(values, rows, self.size, at.space.dtype)
         return replace(self, size=len(rows)), shared
 

@@ -7,10 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.compilation import evaluated
-from gofjax.core.inputs import describe_rows
-from gofjax.core.records import Array, PyTree, record, static
-from gofjax.core.tracing import Program
+from gofjax.engine.backends.xla.vector_math import log
+from gofjax.engine.base.records import Array, PyTree, record, static
+from gofjax.engine.compilation import evaluated
+from gofjax.engine.snapshots.program import Program
+from gofjax.inputs.arrays import describe_rows
 from gofjax.likelihoods import expansion
 from gofjax.likelihoods.capabilities.cdf import Cdf, Staircase, of_exact_values
 from gofjax.likelihoods.capabilities.expectation import Expectation
@@ -24,7 +25,7 @@ from gofjax.likelihoods.model import Bound, Model, Point
 from gofjax.likelihoods.noise import Noise
 from gofjax.likelihoods.observations import weigh
 from gofjax.numerics.counting import LOG_2PI
-from gofjax.numerics.elementary import log, sort
+from gofjax.numerics.elementary import sort
 from gofjax.numerics.jacobians import jacobian
 from gofjax.numerics.special import normal_tails
 
@@ -64,7 +65,8 @@ class VaryingSigma(CurveModel, FittedScatter, Cdf, Piecewise):
     def expand(self, at: Point, stable: bool) -> Expansion:
         roots, pulls = self._scoring(at)
         factor = None if at.observed.factor is None else jnp.tile(at.observed.factor, 2)
-        slopes, first = roots.reshape(len(at.theta), -1), -weigh(pulls.ravel(), factor)
+        slopes = roots.reshape(len(at.theta), -1)
+        first = -weigh(pulls.ravel(), factor)
         return expansion.gauss_newton(at.cost(at.theta), slopes, first, factor, stable)
 
     def scores(self, at: Point) -> tuple[Array, Array | None]:

@@ -10,12 +10,12 @@ from typing import Any, Self
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.alignment import require_aligned
-from gofjax.core.compilation import compiled, evaluated
-from gofjax.core.inputs import as_floats, masks_of, refuse_rows, require_finite
-from gofjax.core.parameters import Space
-from gofjax.core.records import Array, PyTree, namespace, record, replace, to_host
-from gofjax.core.shell import holds
+from gofjax.engine.base.arrays import to_host, xp
+from gofjax.engine.base.records import Array, PyTree, record, replace
+from gofjax.engine.base.shell import holds
+from gofjax.engine.compilation import compiled, evaluated
+from gofjax.inputs.alignment import require_aligned
+from gofjax.inputs.arrays import as_floats, masks_of, refuse_rows, require_finite
 from gofjax.likelihoods import expansion
 from gofjax.likelihoods.capabilities.cases import Cases
 from gofjax.likelihoods.capabilities.curvature import Curvature
@@ -38,6 +38,7 @@ from gofjax.likelihoods.model import Point
 from gofjax.likelihoods.observations import Observations, weigh
 from gofjax.likelihoods.problem import Problem
 from gofjax.likelihoods.tally import Tally
+from gofjax.model.parameters import Space
 from gofjax.numerics import samplers
 from gofjax.numerics.counting import half_deviance
 from gofjax.numerics.jacobians import hessian, jacobian
@@ -61,7 +62,8 @@ def bind_cells(
         )
     require_finite("sums", sums)
     require_finite("variances", variances)
-    masks, positive = masks_of((data, given)), namespace(sums).maximum(sums, 0)
+    masks = masks_of((data, given))
+    positive = xp.maximum(sums, 0)
     absent = np.any(masks, 0)
     counts, observed = bind_counts(np.ma.array(positive, mask=absent) if masks else positive)
     sums, variances = ((values * ~absent).reshape(-1) for values in (sums, variances))
@@ -107,7 +109,8 @@ class WeightedCells(Curvature, Cases, Tabulation, Shortcuts, Support, Reporting,
         return -self._terms(self.fitted(params, values), values)
 
     def expand(self, at: Point, stable: bool) -> Expansion:
-        (fitted, slopes), factor = self._slopes(at), at.observed.factor
+        fitted, slopes = self._slopes(at)
+        factor = at.observed.factor
         precision = weigh(self._precision(fitted), factor)
         first = jnp.where(
             precision > 0, (fitted - at.values) * precision, weigh(1 / self.scale, factor)
@@ -126,7 +129,8 @@ class WeightedCells(Curvature, Cases, Tabulation, Shortcuts, Support, Reporting,
         return jnp.sum(effective_events(*_totals(observed))) + observed.values.size
 
     def score_variance(self, at: Point) -> Array:
-        (fitted, slopes), variances = self._slopes(at), _totals(at.observed).variances
+        fitted, slopes = self._slopes(at)
+        variances = _totals(at.observed).variances
         gains = (slopes * self._precision(fitted)).T
         return expansion.outer_sum(gains, weigh(variances, at.observed.count))
 
@@ -136,7 +140,8 @@ class WeightedCells(Curvature, Cases, Tabulation, Shortcuts, Support, Reporting,
         size = jnp.where(variances > 0, variances / jnp.maximum(jnp.abs(sums), variances**0.5), 1)
         rates = (variances / size**2 + jnp.stack([sums, -sums]) / size) / 2
         plus, minus = samplers.poisson(key, jnp.maximum(rates, 0)).astype(sums.dtype)
-        sums, variances = size * (plus - minus), size**2 * (plus + minus)
+        sums = size * (plus - minus)
+        variances = size**2 * (plus + minus)
         return replace(at.observed, values=sums, variances=variances)
 
     def binned(self, at: Point, bins: Any) -> Self:
@@ -184,7 +189,8 @@ class WeightedCells(Curvature, Cases, Tabulation, Shortcuts, Support, Reporting,
         return [panel._replace(labels=(x, y.replace("count", "sum of weights")))]
 
     def _slopes(self, at: Point) -> tuple[Array, Array]:
-        unpack, reverse = at.space.unpack, at.observed.mask is None
+        unpack = at.space.unpack
+        reverse = at.observed.mask is None
         return jacobian(lambda t: self.fitted(unpack(t), at.values), at.theta, reverse)
 
     def _terms(self, fitted: Array, sums: Array) -> Array:

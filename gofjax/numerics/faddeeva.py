@@ -11,7 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.records import Array
+from gofjax.engine.base.records import Array
+from gofjax.engine.graph.intrinsics import intrinsic
 
 _TERMS = 40
 _LENGTH = math.sqrt(_TERMS / math.sqrt(2))
@@ -49,10 +50,12 @@ def _coefficients() -> tuple[float, ...]:
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+@intrinsic("complex_polynomial")
 @functools.partial(jax.jit, static_argnums=0)
 def _polynomial(coefficients: tuple[float, ...], re: Array, im: Array) -> tuple[Array, Array]:
     """A real polynomial at a complex point, by dividing out the point's own quadratic."""
-    twice, square = 2 * re, re**2 + im**2
+    twice = 2 * re
+    square = re**2 + im**2
     linear, constant = (jnp.full_like(re, c) for c in coefficients[:-3:-1])
     for coefficient in coefficients[-3::-1]:
         linear, constant = constant + twice * linear, coefficient - square * linear

@@ -11,8 +11,8 @@ import numpy as np
 from jax import lax
 from jax.extend.core import jaxprs_in_params
 
-from gofjax.core.records import Array, PyTree
-from gofjax.numerics.linalg import UNROLLED
+from gofjax.engine.backends.xla.pools import UNROLLED
+from gofjax.engine.base.records import Array, PyTree
 
 # Directions are taken together until a value would have this many elements.
 _ELEMENTS = 2**21

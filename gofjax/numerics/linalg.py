@@ -4,20 +4,16 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from gofjax.core.records import Array, PyTree, namespace, record
+from gofjax.engine.backends.xla.pools import UNROLLED
+from gofjax.engine.base.arrays import epsilon, xp
+from gofjax.engine.base.records import Array, PyTree, record
+from gofjax.engine.graph.intrinsics import intrinsic
 
-# Up to this size, unrolled arithmetic beats one LAPACK call for each lane.
-UNROLLED = 8
 # From this size, a matrix is tried for a cheap factorisation before it is given a stable one.
 LARGE = 32
 # Beyond this many parameters, no square matrix is formed unless it is asked for.
 MOST_DENSE = 1000
-
-
-def epsilon(array: Array) -> float:
-    return float(np.finfo(array.dtype).eps)
 
 
 @jax.jit
@@ -59,6 +55,7 @@ def well_conditioned(matrix: Array) -> tuple[Array, Array]:
 
 
 @jax.jit
+@intrinsic("qr_triangle")
 def triangle(tall: Array) -> Array:
     """The square R of a QR factorisation."""
     rows, size = tall.shape
@@ -68,6 +65,7 @@ def triangle(tall: Array) -> Array:
 
 
 @jax.jit
+@intrinsic("singular_pairs")
 def singular_pairs(tall: Array) -> tuple[Array, Array]:
     """The singular values, and the right singular vectors as rows."""
     _, sizes, rows = jnp.linalg.svd(tall, full_matrices=False)
@@ -97,10 +95,13 @@ class Spectrum:
         if root is None:
             scaled = _finite(matrix * unit * unit[:, None])
             values, vectors = jnp.linalg.eigh(scaled)
-            sizes, cut = jnp.abs(values), epsilon(scale) ** 0.72
+            sizes = jnp.abs(values)
+            cut = epsilon(scale) ** 0.72
         else:
             sizes, rows = singular_pairs(_finite(root * unit))
-            values, vectors, cut = sizes**2, rows.T, epsilon(scale) ** 0.8
+            values = sizes**2
+            vectors = rows.T
+            cut = epsilon(scale) ** 0.8
         return Spectrum(values, vectors, scale, sizes > cut * jnp.max(sizes, initial=0))
 
     @property
@@ -140,7 +141,8 @@ def conjugate_gradients(
         length = jnp.where(curvature > 0, size / curvature, 0)
         residual = residual - length * image
         new = residual @ residual
-        x, direction = x + length * direction, residual + new / size * direction
+        x = x + length * direction
+        direction = residual + new / size * direction
         return count + 1, x, residual, direction, new, curvature > 0
 
     start = (0, jnp.zeros_like(vector), vector, vector, vector @ vector, jnp.ones((), bool))
@@ -159,7 +161,6 @@ def covariance_root(covariance: Array) -> Array:
 
 def column_basis(matrix: Array, rounding: float) -> Array:
     """Orthonormal columns that span the matrix's, in any units, then zeros past its rank."""
-    xp = namespace(matrix)
     norms = xp.linalg.norm(matrix, axis=0)
     basis, sizes, _ = xp.linalg.svd(matrix / xp.where(norms > 0, norms, 1), full_matrices=False)
     return basis * (sizes > rounding**0.8 * sizes.max(initial=0))

@@ -6,7 +6,7 @@ With k rows and p parameters, Woodbury's identity solves it in k²p operations, 
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.records import Array, record, replace, static
+from gofjax.engine.base.records import Array, record, replace, static
 from gofjax.numerics.linalg import by_cholesky, solve_definite
 
 # Where one term curves downwards, a sum keeps this share of the other's weight, to stay definite.
@@ -22,7 +22,8 @@ class LowRank:
     loose: tuple[int, ...] = static()
 
     def __add__(self, other: "LowRank") -> "LowRank":
-        rows, loose = jnp.concatenate([self.rows, other.rows]), {*self.loose} & {*other.loose}
+        rows = jnp.concatenate([self.rows, other.rows])
+        loose = {*self.loose} & {*other.loose}
         least = _LEAST_SHARE * jnp.maximum(self.weights, other.weights).clip(0)
         return LowRank(jnp.maximum(self.weights + other.weights, least), rows, tuple(sorted(loose)))
 
@@ -38,7 +39,8 @@ class LowRank:
 
     def solve(self, vector: Array) -> tuple[Array, Array]:
         """As `solve_definite`: the constrained entries are eliminated, and then the loose found."""
-        loose, rows = np.array(self.loose, int), self.rows
+        loose = np.array(self.loose, int)
+        rows = self.rows
         if len(rows) + len(loose) >= len(vector):
             return solve_definite(rows.T @ rows + jnp.diag(self.weights), vector)
         is_loose = np.isin(np.arange(len(vector)), loose)
@@ -47,12 +49,14 @@ class LowRank:
         inner = jnp.eye(len(rows), dtype=rows.dtype) + spread @ rows.T
         reach = rows[:, loose]
         solved, _ = by_cholesky(inner, jnp.column_stack([jnp.sum(spread * vector, 1), reach]))
-        change, found = solved[:, 0], jnp.zeros_like(vector)
+        change = solved[:, 0]
+        found = jnp.zeros_like(vector)
         # A constraint that is far weaker than the data leaves the solution to cancellation.
         pivot = jnp.min(jnp.where(is_loose, 1, self.weights))
         if self.loose:
             complement = reach.T @ solved[:, 1:] + jnp.diag(self.weights[loose])
             own, least = solve_definite(complement, vector[loose] - change @ reach)
-            change, found = change + solved[:, 1:] @ own, found.at[loose].set(own)
+            change = change + solved[:, 1:] @ own
+            found = found.at[loose].set(own)
             pivot = jnp.minimum(pivot, least)
         return found + variances * (vector - jnp.sum(rows.T * change, 1)), pivot

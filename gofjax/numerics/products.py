@@ -3,11 +3,13 @@
 import jax.numpy as jnp
 from jax import lax
 
-from gofjax.core.records import Array
+from gofjax.engine.base.records import Array
 
 _MOST_PAIRS = 400
 # Long columns are taken a block at a time, which stays in the cache, and few of them in strips.
-_BLOCK, _STRIP, _FEW_COLUMNS = 16_000, 125, 64
+_BLOCK = 16_000
+_STRIP = 125
+_FEW_COLUMNS = 64
 
 
 def weighted_products(left: Array, right: Array, weights: Array, alone: bool = False) -> Array:

@@ -12,8 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gofjax.core.records import Array, Number, widest_float
-from gofjax.numerics.elementary import log, sin_pi
+from gofjax.engine.backends.xla.vector_math import log, sin_pi
+from gofjax.engine.base.arrays import widest_float
+from gofjax.engine.base.records import Array, Number
 
 Shape = tuple[int, ...]
 

@@ -16,7 +16,8 @@ def root_between(
 
     It is the method of false position, with Anderson and Björck's (1973) weights.
     """
-    (kept, last), (at_kept, at_last) = ends, values
+    kept, last = ends
+    at_kept, at_last = values
     close = tolerance * abs(last - kept)
     for step in range(_MOST_STEPS):
         if at_last == 0 or at_kept == 0 or abs(last - kept) <= close:
@@ -29,9 +30,11 @@ def root_between(
             return new
         at_new = function(new)
         if (at_new > 0) != (at_last > 0):
-            kept, at_kept = last, at_last
+            kept = last
+            at_kept = at_last
         else:
             weight = 1 - at_new / at_last
             at_kept *= weight if weight > 0 else 0.5
-        last, at_last = new, at_new
+        last = new
+        at_last = at_new
     return kept if at_kept == 0 else last

@@ -14,15 +14,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gofjax.core.records import Array, Number, PyTree, widest_float
+from gofjax.engine.backends.xla.vector_math import log
+from gofjax.engine.base.arrays import widest_float
+from gofjax.engine.base.records import Array, Number, PyTree
 from gofjax.numerics import random
 from gofjax.numerics.counting import log_binomial, log_poisson
-from gofjax.numerics.elementary import log
 
 _INVERT_POISSON_BELOW = 64.0
 _INVERT_BINOMIAL_BELOW = 16.0
 _TERMS_PER_PASS = 4
-_CELLS_IN_TURN, _ONE_BY_ONE = 47, 32
+_CELLS_IN_TURN = 47
+_ONE_BY_ONE = 32
 # A hypergeometric count is found by a search up to this variance.
 SEARCHED_VARIANCE = 1e4
 _STREAMS_PER_ROUND = 4
@@ -166,7 +168,8 @@ def hypergeometric(key: Array, good: Array, bad: Array, taken: Array, wide: bool
 
     def widen(state: PyTree) -> PyTree:
         step, above, below, left, _ = state
-        high, low = mode + step, mode - step
+        high = mode + step
+        low = mode - step
         above *= (good - high) * (taken - high) / ((high + 1) * (bad - taken + high + 1))
         below *= low * (bad - taken + low) / ((good - low + 1) * (taken - low + 1))
         found = jnp.where(left <= above, high + 1, jnp.where(left <= above + below, low - 1, mode))
@@ -218,7 +221,8 @@ def _invert(
         for _ in range(_TERMS_PER_PASS):
             count += (u > below) & (below + term > below)
             term = term * ratio(k)
-            k, below = k + 1, below + term
+            k = k + 1
+            below = below + term
         return k, term, below, count
 
     def unfinished(state: tuple[Array, ...]) -> Array:

@@ -14,11 +14,12 @@ import numpy as np
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
-from gofjax.core.derivatives import jvp_of_perturbed
-from gofjax.core.records import Array, Number, PyTree
-from gofjax.host.elementwise import same_as
+from gofjax.engine.backends.xla.vector_math import log, polynomial
+from gofjax.engine.base.derivatives import jvp_of_perturbed
+from gofjax.engine.base.records import Array, Number, PyTree
+from gofjax.engine.graph.intrinsics import intrinsic
 from gofjax.numerics.counting import LOG_2PI, log_beta_kernel, log_poisson, log_rising_excess
-from gofjax.numerics.elementary import both_tails, log, log1p, log1p_ratio, polynomial
+from gofjax.numerics.elementary import both_tails, log1p, log1p_ratio
 
 Tails = tuple[Array, Array]
 
@@ -43,7 +44,7 @@ def elementwise(
     `known` has formulas `partial(value, *args)` for some arguments, which spare the loop.
     """
     formulas = known or {}
-    wrapped = jax.custom_jvp(jax.jit(function))
+    wrapped = jax.custom_jvp(intrinsic("special_function")(jax.jit(function)))
 
     @functools.cache
     def partials(moved: tuple[int, ...]) -> Callable[..., Array]:
@@ -58,7 +59,8 @@ def elementwise(
 
     def rule(primals: tuple[Array, ...], tangents: tuple[Any, ...]) -> tuple[Array, Number]:
         moved = [i for i, t in enumerate(tangents) if not isinstance(t, SymbolicZero)]
-        value, looped = wrapped(*primals), tuple(i for i in moved if i not in formulas)
+        value = wrapped(*primals)
+        looped = tuple(i for i in moved if i not in formulas)
         slopes = {i: formulas[i](value, *primals) for i in moved if i in formulas}
         if looped:
             slopes.update(zip(looped, partials(looped)(*primals), strict=True))
@@ -96,7 +98,8 @@ def gamma_tails(a: Array, x: Array) -> Tails:
 def beta_tails(a: Array, b: Array, x: Array, y: Array) -> Tails:
     """The regularised incomplete beta function. y is 1 - x, given in full precision."""
     a, b, x, y = _floats(a, b, x, y)
-    at_zero, at_one = x <= 0, y <= 0
+    at_zero = x <= 0
+    at_one = y <= 0
     x, y = (jnp.where(at_zero | at_one, 0.5, v) for v in (x, y))
     is_lower = (a + 1) * y > (b + 1) * x
     swapped = [jnp.where(is_lower, u, v) for u, v in ((a, b), (b, a), (x, y), (y, x))]
@@ -114,7 +117,8 @@ def log_zeta(a: Array, first: Array) -> Array:
     a, first = _floats(a, first)
     *terms, last = (jnp.exp(-a * log1p(k / first)) for k in range(1, _ZETA_TERMS + 1))
     end = first + _ZETA_TERMS
-    rest, factor = end / (a - 1) + 0.5, a / end
+    rest = end / (a - 1) + 0.5
+    factor = a / end
     for k, coefficient in enumerate(_BERNOULLI):
         rest += coefficient * factor
         factor *= (a + 2 * k + 1) * (a + 2 * k + 2) / end**2
@@ -131,7 +135,8 @@ def student_log_pdf(inverse_df: Array, z: Array) -> Array:
 def student_tails(inverse_df: Array, z: Array) -> Tails:
     u, z = _floats(inverse_df, z)
     # Hill's (1970) transformation to a normal deviate is exact to rounding at large df.
-    nearly_normal, central = u < 1e-5, z**2 * (1 + u) < 1e-6
+    nearly_normal = u < 1e-5
+    central = z**2 * (1 + u) < 1e-6
     tiny = jnp.where(nearly_normal, u, 0)
     s = z * jnp.sqrt(log1p_ratio(tiny * z**2) * (1 - tiny / 2))
     normal = normal_tails(s + (s**3 + 3 * s) * (tiny / (1 - tiny / 2)) ** 2 / 48)
@@ -154,10 +159,12 @@ def _gamma_is_lower(a: Array, x: Array) -> Array:
 
 def _gamma_series(a: Array, x: Array) -> Array:
     """The log of the directly computed tail, over the Poisson probability of a at mean x."""
-    large, is_lower = a > _LARGE, _gamma_is_lower(a, x)
+    large = a > _LARGE
+    is_lower = _gamma_is_lower(a, x)
     ones = jnp.ones_like(a * x)
     small = jnp.where(large, 1, a)
-    near, far = jnp.where(is_lower & ~large, x, 0), jnp.where(is_lower, small + 9, x)
+    near = jnp.where(is_lower & ~large, x, 0)
+    far = jnp.where(is_lower, small + 9, x)
     count = jnp.max(jnp.where(large, 0, 12 * jnp.sqrt(small) + 30))
     series = _count_down(count, lambda k, total: 1 + total * near * (1 / (small + k)), ones)
     fraction = _count_down(
@@ -193,7 +200,7 @@ def _gamma_tail_by_scipy(a: np.ndarray, x: np.ndarray) -> np.ndarray | None:
 
 
 @jax.custom_jvp
-@same_as(_gamma_tail_by_scipy)
+@intrinsic("gamma_tail", _gamma_tail_by_scipy)
 def _gamma_tail(a: Array, x: Array) -> Array:
     """The log of the tail that `_gamma_is_lower` picks."""
     return log_poisson(a, x) + _gamma_ratio(a, x)
@@ -206,7 +213,8 @@ def _gamma_tail_jvp(primals: tuple[Array, ...], tangents: tuple[Any, ...]) -> tu
 
 def _beta_fraction(a: Array, b: Array, x: Array, y: Array) -> Array:
     """log(I_x(a, b) B(a, b) / (x^a y^b)) below the mean, by DiDonato and Morris's fraction."""
-    least, gap = jnp.minimum(a, b), a * y - b * x
+    least = jnp.minimum(a, b)
+    gap = a * y - b * x
     large = least > _LARGE
     needed = 8 + 3 * jnp.sqrt(least) + jnp.minimum(10 * jnp.sqrt((a + b + 2) / (least + 1)), 100)
 
@@ -256,7 +264,8 @@ def _count_down(count: Array, step: Callable[[Array, PyTree], PyTree], start: Ar
     def several(state: PyTree) -> PyTree:
         k, value = state
         for _ in range(_TERMS_PER_PASS):
-            k, value = k - 1, step(k, value)
+            value = step(k, value)
+            k = k - 1
         return k, value
 
     return lax.while_loop(lambda state: state[0] > 0, several, (top.astype(start.dtype), start))[1]

@@ -4,20 +4,22 @@ import math
 
 import numpy as np
 
-from gofjax.core.records import Array, Number, namespace, to_host
+from gofjax.engine.base.arrays import is_traced, to_host
+from gofjax.engine.base.records import Array, Number
 from gofjax.numerics.special import beta_tails, gamma_tails
 
 
 def chi2_log_sf(statistic: Number, df: Number) -> Array:
     """log P(χ² on `df` degrees of freedom ≥ statistic)."""
-    if namespace(statistic, df) is not np:
+    if is_traced(statistic, df):
         return gamma_tails(df / 2, statistic / 2)[1]
     few = np.size(statistic) <= 100 and not np.any(np.asarray(statistic) > 1000)
     if few and np.ndim(df) == 0 and df in range(1, 41):
         return _chi2_log_sf_by_sum(np.maximum(np.asarray(statistic, float), 0) / 2, int(df))
     from scipy import special
 
-    a, x = np.asarray(df, float) / 2, np.asarray(statistic, float) / 2
+    a = np.asarray(df, float) / 2
+    x = np.asarray(statistic, float) / 2
     with np.errstate(all="ignore"):
         tail = special.gammaincc(a, x)
         fraction = x + 1 - a + 0 * x
@@ -37,7 +39,7 @@ def _chi2_log_sf_by_sum(half: np.ndarray, df: int) -> Array:
 
 def f_log_sf(statistic: Number, df: Number, error_df: Number) -> Array:
     """log P(F on `df` and `error_df` degrees of freedom ≥ statistic)."""
-    if namespace(statistic, df, error_df) is np:
+    if not is_traced(statistic, df, error_df):
         from scipy import special
 
         tail = special.fdtrc(df, error_df, statistic)

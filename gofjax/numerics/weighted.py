@@ -5,9 +5,9 @@ from fractions import Fraction
 import jax.numpy as jnp
 from jax import lax
 
-from gofjax.core.records import Array
+from gofjax.engine.base.arrays import epsilon
+from gofjax.engine.base.records import Array
 from gofjax.numerics.elementary import sort
-from gofjax.numerics.linalg import epsilon
 
 
 def shares(x: Array, weights: Array | None) -> Array:
@@ -40,7 +40,8 @@ def quantile(x: Array, w: Array, share: float) -> Array:
         place = top * jnp.asarray(x.size)
         return jnp.mean(sort(x)[jnp.stack([place - 1, place]) // bottom])
     order = jnp.argsort(x)
-    below, slack = jnp.cumsum(w[order]), 64 * epsilon(x)
+    below = jnp.cumsum(w[order])
+    slack = 64 * epsilon(x)
     sides = jnp.array([jnp.argmax(below >= share - slack), jnp.argmax(below > share + slack)])
     return jnp.mean(x[order][sides])
 

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from gofjax.core.compilation import evaluated
-from gofjax.core.inputs import as_count, refuse_rows
-from gofjax.core.shell import require_direct
+from gofjax.engine.base.shell import require_direct
+from gofjax.engine.compilation import evaluated
 from gofjax.estimation.requirements import require_usable
 from gofjax.estimation.result import Fit
+from gofjax.inputs.arrays import as_count, refuse_rows
 from gofjax.likelihoods.formula import response_of
 from gofjax.likelihoods.regression.model import RegressionModel
 from gofjax.likelihoods.regression.new_rows import for_table
@@ -33,9 +33,12 @@ def plot_calibration(fit: Fit, ax: Axes = None, *, table: Any = None, bins: int 
         raise ValueError(
             'A calibration plot is for the "binomial" family. Use gj.plot_diagnostics.'
         )
-    model, hits, count = at.model, at.values, at.observed.count
+    model = at.model
+    hits = at.values
+    count = at.observed.count
     if table is not None:
-        model, count = for_table(model, table)[0], None
+        model = for_table(model, table)[0]
+        count = None
         hits = _successes(model, as_frame(table))
     chances = evaluated(lambda: model.outcome.params(model.inputs(at.params))["p"])
     count = np.ones(len(hits)) if count is None else count
@@ -48,7 +51,8 @@ def plot_calibration(fit: Fit, ax: Axes = None, *, table: Any = None, bins: int 
         np.bincount(groups, v) for v in (trials, trials * chances, count * hits)
     )
 
-    ax, expected = canvas.axes_or_new(ax, (4.6, 4.4)), expected / sizes
+    ax = canvas.axes_or_new(ax, (4.6, 4.4))
+    expected = expected / sizes
     ends = binom.ppf([[0.025], [0.975]], sizes, expected) / sizes
     ax.vlines(expected, *ends, color=GREY, alpha=0.35, linewidth=5, label="95% range if calibrated")
     ax.plot(expected, seen / sizes, "o", label="data", **canvas.marks(len(sizes)))
@@ -63,7 +67,8 @@ def _successes(model: RegressionModel, frame: Any) -> np.ndarray:
     if column is None:
         raise ValueError("The fit's formula names no response to read from the table. Use gj.glm.")
     refuse_rows(column.isna().to_numpy(), f"{name} is missing", "Correct or remove those rows.")
-    event, trials = model.described.event, 1 if model.trials is None else model.trials
+    event = model.described.event
+    trials = 1 if model.trials is None else model.trials
     if (event is None) == (column.dtype.kind == "O") or (event and len(set(column) | {event}) > 2):
         raise ValueError(f"{name} is not coded in this table as it was in the fitted one.")
     hits = np.asarray(

@@ -6,19 +6,24 @@ from typing import Any
 
 import numpy as np
 
-from gofjax.core.records import Array, Number
-from gofjax.core.result import Result
+from gofjax.engine.base.records import Array, Number
+from gofjax.results.result import Result
 
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
-BLUE, RED, GREEN = "#0072B2", "#D55E00", "#009E73"
-ORANGE, PURPLE, SKY = "#E69F00", "#CC79A7", "#56B4E9"
+BLUE = "#0072B2"
+RED = "#D55E00"
+GREEN = "#009E73"
+ORANGE = "#E69F00"
+PURPLE = "#CC79A7"
+SKY = "#56B4E9"
 COLOURS = (BLUE, RED, GREEN, ORANGE, PURPLE, SKY)
 GREY = "0.45"
 # Series differ in line style too, for print without colour.
 DASHES = ("-", "--", "-.", ":")
 
 MOST_GROUPS = 12
-_MOST_POINTS, _SPECKS = 20_000, 600
+_MOST_POINTS = 20_000
+_SPECKS = 600
 Axes = Any
 Style = dict[str, Any]
 WALD: Style = {"color": RED, "linestyle": "--", "linewidth": 1.2}
@@ -29,7 +34,8 @@ ESTIMATE: Style = {"color": "black", "marker": "+", "markersize": 9, "linestyle"
 
 def series(i: int, name: Any) -> Style:
     """The style of the i-th of several lines. The space keeps a name with "_" in the legend."""
-    colour, dashes = COLOURS[i % len(COLOURS)], DASHES[i % len(DASHES)]
+    colour = COLOURS[i % len(COLOURS)]
+    dashes = DASHES[i % len(DASHES)]
     return {"color": colour, "linestyle": dashes, "label": " " + as_text(name, 30)}
 
 
@@ -126,7 +132,8 @@ def visible(ax: Axes, x: Array, y: Array) -> np.ndarray:
     for axis, values in ((ax.xaxis, x), (ax.yaxis, y)):
         shown = axis.get_transform().transform(np.asarray(values, float))
         finite = np.isfinite(shown)
-        low, high = shown[finite].min(initial=np.inf), shown[finite].max(initial=-np.inf)
+        low = shown[finite].min(initial=np.inf)
+        high = shown[finite].max(initial=-np.inf)
         place = (np.where(finite, shown, low) - low) / (high - low if high > low else 1)
         speck = speck * (_SPECKS + 2) + np.where(finite, place * _SPECKS + 1, 0).astype(int)
     first = np.full((_SPECKS + 2) ** 2, -1)

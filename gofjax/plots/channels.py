@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gofjax.core.inputs import require_choice
+from gofjax.inputs.arrays import require_choice
 from gofjax.likelihoods.capabilities.display import counts_panel
 from gofjax.plots import canvas
 from gofjax.plots.canvas import GUIDE, Axes
@@ -43,9 +43,11 @@ def plot_yields(
     require_choice("when", when, ("before", "after"))
     ends = np.flatnonzero(table["sample"] == "total")
     ends = ends[~np.isin(ends + 1, ends)]  # a sample may have that name too
-    shown, fills = _panels(table, ends), _fills(table, ends)
+    shown = _panels(table, ends)
+    fills = _fills(table, ends)
     columns = 1 if any(len(panel.ticks) > 12 for panel in shown) else min(len(shown), _COLUMNS)
-    rows, width = math.ceil(len(shown) / columns), max(4.4, *(0.3 * len(p.ticks) for p in shown))
+    rows = math.ceil(len(shown) / columns)
+    width = max(4.4, *(0.3 * len(p.ticks) for p in shown))
     size = (width + 1.8 / columns, 2.2 + 0.8 * any(panel.ticks for panel in shown))
     grid = canvas.panels(ax, 2 * rows, columns, size, height_ratios=[3, 1] * rows, hspace=0.04)
     pairs = [grid[i : i + 2, j] for i in range(0, 2 * rows, 2) for j in range(columns)]
@@ -123,7 +125,8 @@ def _stack(
 
 
 def _compare(main: Axes, ratio: Axes, edges: Any, total: Any, error: Any, seen: Any) -> None:
-    middles, per = (edges[1:] + edges[:-1]) / 2, np.where(total > 0, total, np.nan)
+    middles = (edges[1:] + edges[:-1]) / 2
+    per = np.where(total > 0, total, np.nan)
     bars = counts_panel(middles, seen, total, None, 1.0, line=None, labels=None).bars
     marks = canvas.marks(len(seen)) | {"marker": "o", "linestyle": "none", "linewidth": 0.8}
     for panel, unit in ((main, 1.0), (ratio, per)):

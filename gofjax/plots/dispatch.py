@@ -2,16 +2,16 @@
 
 from typing import Any
 
-from gofjax.core.groups import spelled
-from gofjax.core.result import Result
-from gofjax.core.shell import require_direct
+from gofjax.engine.base.shell import require_direct
 from gofjax.estimation.result import Fit
+from gofjax.inputs.groups import spelled
 from gofjax.likelihoods.capabilities.display import Display, Empirical
 from gofjax.likelihoods.capabilities.prediction import Regressors
 from gofjax.likelihoods.regression.model import RegressionModel
 from gofjax.plots import exclusions, fits, hypotheses, nuisances, samples, tables, uncertainty  # noqa: F401 (each registers its own)
 from gofjax.plots.canvas import MOST_GROUPS, Axes, picture
 from gofjax.plots.regression import plot_diagnostics
+from gofjax.results.result import Result
 from gofjax.uncertainty.interval_table import unwrapped
 
 

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from gofjax.core.formatting import number, percent
 from gofjax.hypotheses.cls import CLs, band_name
 from gofjax.hypotheses.discovery import Discovery
 from gofjax.hypotheses.exclusion import Exclusion
 from gofjax.plots import canvas
 from gofjax.plots.canvas import BLUE, GREY, RED, Axes
 from gofjax.plots.hypotheses import plot_test
+from gofjax.results.formatting import number, percent
 
 _BANDS = ((2, 0.2), (1, 0.45))
 
@@ -19,10 +19,8 @@ _BANDS = ((2, 0.2), (1, 0.45))
 def plot_cls(result: CLs, ax: Axes = None) -> Axes:
     """The statistic of the toys under each hypothesis; with no toys, CLs among its bands."""
     ax = canvas.axes_or_new(ax, (6.0, 2.0 if result.toys is None else 4.0))
-    seen, signal = (
-        f"observed, CLs = {number(result.observed, 3)}",
-        f"{result.name} = {result.value:g}",
-    )
+    seen = f"observed, CLs = {number(result.observed, 3)}"
+    signal = f"{result.name} = {result.value:g}"
     if result.toys is None:
         for k, alpha in _BANDS:
             ends = (result.expected[-k], result.expected[k])
@@ -42,7 +40,8 @@ def plot_cls(result: CLs, ax: Axes = None) -> Axes:
 def plot_discovery(result: Discovery, ax: Axes = None) -> Axes:
     if (draws := result.test.null_distribution) is None:
         return plot_test(result.test, ax)
-    toys, seen = {"background alone": draws[~np.isnan(draws)]}, f"observed, {result.observed:.2f} σ"
+    toys = {"background alone": draws[~np.isnan(draws)]}
+    seen = f"observed, {result.observed:.2f} σ"
     return _plot_toys(canvas.axes_or_new(ax), toys, float(result.test.statistic), seen)
 
 
@@ -62,7 +61,8 @@ def _plot_toys(ax: Axes, toys: dict[str, Any], statistic: float, label: str) -> 
 @canvas.picture.register
 def plot_exclusion(table: Exclusion, ax: Axes = None, *, axes: tuple[str, ...] = ()) -> Axes:
     """The contour, over the two values that vary or two named `axes`; otherwise CLs by patch."""
-    ax, usable = canvas.axes_or_new(ax, (7.6, 4.8)), ~np.isnan(table["observed"])
+    ax = canvas.axes_or_new(ax, (7.6, 4.8))
+    usable = ~np.isnan(table["observed"])
     varying = list(axes) or [k for k in table.labels if len(set(table[k][usable])) > 1]
     numeric = all(table[name].dtype.kind in "iuf" for name in varying)
     points = np.array([table[name][usable] for name in varying], float) if numeric else None
@@ -94,7 +94,8 @@ def _contours(ax: Axes, table: Exclusion, points: np.ndarray, usable: np.ndarray
     def beyond(column: str) -> np.ndarray:
         return ndtri(1 - table.level) - ndtri(table[column][usable].clip(1e-9, 1 - 1e-3))
 
-    inner, outer = beyond(band_name(1)), beyond(band_name(-1))
+    inner = beyond(band_name(1))
+    outer = beyond(band_name(-1))
     # This is between 0 and 1 where the more hopeful of the two excludes, and the other does not.
     within = outer / np.maximum(outer - inner, 1e-9)
     band = canvas.band("expected ± 1σ", 0.3)

@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from gofjax.core.formatting import percent
-from gofjax.core.inputs import as_floats, refuse_rows
-from gofjax.core.records import Array
 from gofjax.distributions.family import Params
+from gofjax.engine.base.records import Array
 from gofjax.estimation.result import Fit
+from gofjax.inputs.arrays import as_floats, refuse_rows
 from gofjax.plots import canvas
 from gofjax.plots.canvas import BLUE, Axes
 from gofjax.plots.samples import ranked
+from gofjax.results.formatting import percent
 from gofjax.uncertainty.propagation import propagate
 
 _BAND_POINTS = 16
@@ -32,7 +32,8 @@ def plot_return_levels(
     `threshold` is added to them.
     """
     law, x, share, _ = ranked(fit)
-    rate, threshold = float(as_floats("rate", rate)), float(as_floats("threshold", threshold))
+    rate = float(as_floats("rate", rate))
+    threshold = float(as_floats("threshold", threshold))
     refuse_rows(not 0 < rate < np.inf, "rate is not positive", "Give the values in one period.")
     seen = 1 / (1 - share)
     # Even steps in log(period - 1) follow the bend at the left, where every value passes.

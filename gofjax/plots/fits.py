@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from gofjax.core.formatting import percent
-from gofjax.core.records import Array
-from gofjax.core.shell import require_direct
+from gofjax.engine.base.records import Array
+from gofjax.engine.base.shell import require_direct
 from gofjax.estimation.requirements import require_single
 from gofjax.estimation.result import Fit
 from gofjax.likelihoods.capabilities.composition import Composed
@@ -17,6 +16,7 @@ from gofjax.plots import canvas
 from gofjax.plots.canvas import BLUE, Axes
 from gofjax.plots.channels import plot_yields
 from gofjax.plots.samples import is_long_tailed
+from gofjax.results.formatting import percent
 from gofjax.uncertainty.prediction import predict
 from gofjax.uncertainty.yields import yields
 
@@ -76,7 +76,8 @@ def plot_together(
     """Fits of one kind on the same axes, by their labels."""
     require_direct("A plot")
     terms = [fit.problem.each(Display, fit.theta, auxiliary=False) for fit in fits.values()]
-    names, count = next(iter(fits.values())).axis_names, len(terms[0])
+    names = next(iter(fits.values())).axis_names
+    count = len(terms[0])
     views = [(i, j) for i, at in enumerate(terms[0]) for j in range(at.model.views)]
     grid = canvas.panels(ax, 2, len(views), (6.0, 2.3), height_ratios=[3, 1], hspace=0.04)
     for (i, j), (main, pulls) in zip(views, grid.T, strict=True):
@@ -116,7 +117,8 @@ def plot_together(
 def plot_image(image: Image, ax: Axes, xlabel: str | None, ylabel: str | None) -> Axes:
     """The data and the model on one colour scale, and the pulls. Returns the first axes."""
     grid = canvas.panels(ax, 1, 3, (4.0, 3.4))
-    both, pulls = np.stack([image.observed, image.expected]), np.abs(image.pulls)
+    both = np.stack([image.observed, image.expected])
+    pulls = np.abs(image.pulls)
     shared = {"vmin": np.nanmin(both), "vmax": np.nanmax(both), "cmap": "viridis"}
     reach = np.max(pulls[np.isfinite(pulls)], initial=3)
     layers = {"data": (both[0], shared), "fit": (both[1], shared)}
@@ -141,7 +143,8 @@ def _span(main: Axes, pulls: Axes, values: Array, count: int) -> np.ndarray:
 
 def _draw(panel: Panel, main: Axes, pulls: Axes, place: int | None) -> str:
     """A panel that has a `place` among several takes that style. Returns its colour."""
-    x, y = panel.x, panel.y
+    x = panel.x
+    y = panel.y
     line: dict[str, Any] = {"color": BLUE, "label": canvas.as_text(panel.name, 30)}
     marks = canvas.marks(len(x)) | {"marker": "o", "linestyle": "none"}
     if place is not None:

@@ -5,9 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gofjax.core import formatting
-from gofjax.core.formatting import number, percent
-from gofjax.core.records import Array
+from gofjax.engine.base.records import Array
 from gofjax.hypotheses.bayes import BayesFactor
 from gofjax.hypotheses.limits import Limits
 from gofjax.hypotheses.power import Power
@@ -16,12 +14,16 @@ from gofjax.hypotheses.simple import Decision, ErrorCurve
 from gofjax.numerics import tails
 from gofjax.plots import canvas
 from gofjax.plots.canvas import BLUE, DASHES, GUIDE, RED, SKY, Axes
+from gofjax.results import formatting
+from gofjax.results.formatting import number, percent
 
 
 @canvas.picture.register
 def plot_test(test: TestResult, ax: Axes = None) -> Axes:
     """The null distribution, the law that a table would assume, and the observed statistic."""
-    ax, value, (name, tail) = canvas.axes_or_new(ax), float(test.statistic), _reference(test)
+    ax = canvas.axes_or_new(ax)
+    value = float(test.statistic)
+    name, tail = _reference(test)
     draws = None if (found := test.null_distribution) is None else found[np.isfinite(found)]
     signed = test.reference == "signed"
     draws = draws if draws is None or not test.side else draws * test.side
@@ -31,7 +33,8 @@ def plot_test(test: TestResult, ax: Axes = None) -> Axes:
             np.linspace(-6, 6, 500) if signed else np.geomspace(1e-3, 50 + 3 * (test.df or 0), 1500)
         )
         ends += [wide[np.argmax(tail(wide) < share)] for share in (0.999, 0.002)]
-    low, high = min(ends), max(ends)
+    low = min(ends)
+    high = max(ends)
     near = low - (high - low) < value < high + (high - low)
     low, high = (min(low, value), max(high, value) + 0.05 * (high - low)) if near else (low, high)
     if draws is not None:
@@ -40,7 +43,8 @@ def plot_test(test: TestResult, ax: Axes = None) -> Axes:
         ax.stairs(density, edges, fill=True, color=SKY, label=f"{len(draws):,} simulated")
     if tail is not None:
         x = np.linspace(low, high, 121)
-        middles, density = (x[1:] + x[:-1]) / 2, -np.diff(tail(x)) / np.diff(x)
+        middles = (x[1:] + x[:-1]) / 2
+        density = -np.diff(tail(x)) / np.diff(x)
         ax.plot(middles, density, "-" if draws is None else "--", color=RED, label=name)
     seen = f"observed {number(value)}, p = {formatting.exponential(test.log_pvalue, 2)}"
     if near:
@@ -57,7 +61,8 @@ def plot_test(test: TestResult, ax: Axes = None) -> Axes:
 
 def _edges(draws: Array, low: float, high: float) -> np.ndarray:
     """About 50 cells. A statistic of counts may lie on a lattice, which uneven cells would comb."""
-    values, width = np.unique(draws.round(6)), (high - low) / 50
+    values = np.unique(draws.round(6))
+    width = (high - low) / 50
     step = np.median(np.diff(values)) if 1 < len(values) < len(draws) / 20 else 1e-6 * width
     width = step * np.ceil(width / step)
     first = values[0] - step / 2
@@ -68,7 +73,8 @@ def _reference(test: TestResult) -> tuple[str, Any]:
     """The name and upper tail of the tabulated law."""
     from scipy import stats
 
-    df, error_df = test.df, test.error_df
+    df = test.df
+    error_df = test.error_df
     if test.reference == "signed":
         if error_df is None:
             return ("normal table", stats.norm.sf)
@@ -95,14 +101,17 @@ def plot_power(power: Power, ax: Axes = None) -> Axes:
     along = next((name for name in settings if name not in ("size", "test")), "size")
     others = [name for name in settings if name != along]
     keys = [tuple(power[name][i] for name in others) for i in range(len(power["power"]))]
-    tests, drawn = list(dict.fromkeys(power["test"])), collections.Counter[str]()
+    tests = list(dict.fromkeys(power["test"]))
+    drawn = collections.Counter[str]()
     for key in dict.fromkeys(keys):
         own = np.array([other == key for other in keys])
-        test, errors = power["test"][own][0], power["power_error"][own]
+        test = power["test"][own][0]
+        errors = power["power_error"][own]
         parts = zip(["n" if k == "size" else k for k in others], key, strict=True)
         text = ", ".join(str(v) if k == "test" else f"{k} = {v:g}" for k, v in parts) or test
         style = canvas.series(i := tests.index(test), text) | {"marker": "os^dv*"[i % 6]}
-        style["linestyle"], drawn[test] = DASHES[drawn[test] % len(DASHES)], drawn[test] + 1
+        style["linestyle"] = DASHES[drawn[test] % len(DASHES)]
+        drawn[test] = drawn[test] + 1
         errors = None if np.isnan(errors).all() else errors
         ax.errorbar(power[along][own], power["power"][own], errors, markersize=3, **style)
     ax.axhline(power.alpha, label=" α", **GUIDE)
@@ -119,7 +128,8 @@ def plot_error_curve(curve: ErrorCurve | Decision, ax: Axes = None) -> Axes:
     line = curve.curve if isinstance(curve, Decision) else curve
     drawn = sum(other.get_gid() == "error curve" for other in ax.lines)
     places = [space(1, len(line.alpha), 600) for space in (np.geomspace, np.linspace)]
-    every, style = np.unique(np.round(places).astype(int)) - 1, canvas.series(drawn, line.name)
+    every = np.unique(np.round(places).astype(int)) - 1
+    style = canvas.series(drawn, line.name)
     ax.plot(line.alpha[every], line.beta[every], gid="error curve", **style)
     if isinstance(curve, Decision):
         ax.plot(curve.alpha, curve.beta, "o", color=style["color"])
@@ -131,14 +141,16 @@ def plot_error_curve(curve: ErrorCurve | Decision, ax: Axes = None) -> Axes:
 @canvas.picture.register
 def plot_limits(limits: Limits, ax: Axes = None) -> Axes:
     """The p-value along the scan; for CLs, with what background alone would give."""
-    ax, grid = canvas.axes_or_new(ax), limits.grid
+    ax = canvas.axes_or_new(ax)
+    grid = limits.grid
     if limits.expected:
         bands = limits.expected_pvalues.T
         for k, alpha in ((2, 0.2), (1, 0.45)):
             ax.fill_between(grid, *bands[[2 - k, 2 + k]], **canvas.band(f"expected ± {k}σ", alpha))
         ax.plot(grid, bands[2], "--", color=BLUE, label="expected")
     ax.plot(grid, limits.pvalues, "o-", color="black", markersize=3, label="observed")
-    low, high = number(limits.low, 3), number(limits.high, 3)
+    low = number(limits.low, 3)
+    high = number(limits.high, 3)
     ends = f" limit at {high}" if limits.expected else f": {low} to {high}"
     ax.axhline(1 - limits.level, color=RED, linewidth=1, label=percent(limits.level) + ends)
     ax.set_ylim(0, 1.02)

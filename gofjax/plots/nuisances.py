@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from gofjax.core.inputs import as_count
-from gofjax.core.tabular import Tabular
+from gofjax.inputs.arrays import as_count
 from gofjax.plots import canvas
 from gofjax.plots.canvas import BLUE, GUIDE, SKY, Axes
+from gofjax.results.tabular import Tabular
 from gofjax.uncertainty.nuisances import Budget, Impacts, Pulls
 
 _PULL = "pull, in σ of the constraint"
@@ -30,7 +30,8 @@ def plot_impacts(table: Impacts, ax: Axes = None, *, most: int = 20) -> Axes:
     from matplotlib.transforms import offset_copy
 
     rows = np.arange(min(as_count("most", most), len(table["up"])))
-    ax, reach = _with_rows(ax, table, "parameter", rows, 2.4), 0.0
+    ax = _with_rows(ax, table, "parameter", rows, 2.4)
+    reach = 0.0
     for side, sign, colour in (("up", "+", BLUE), ("down", "−", SKY)):
         before, after = (np.nan_to_num(table[name][rows]) for name in (f"{side}_before", side))
         # Half a row each, since both shifts may go the same way.
@@ -79,7 +80,8 @@ def _with_rows(
 
 
 def _draw_pulls(ax: Axes, table: Tabular, rows: np.ndarray) -> None:
-    pull, error = table["pull"][rows], np.nan_to_num(table["pull_error"][rows], posinf=0)
+    pull = table["pull"][rows]
+    error = np.nan_to_num(table["pull_error"][rows], posinf=0)
     style = {"fmt": "o", "color": "black", "markersize": 3.5, "linewidth": 1}
     ax.errorbar(pull, np.arange(len(rows)), xerr=error, **style)
     reach = 1.05 * np.fmax.reduce(np.abs(pull) + error, initial=2.1)

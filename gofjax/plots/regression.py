@@ -6,13 +6,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.batch.kernel import Job, Outcome
 from gofjax.batch.plan import Plan, RunOptions
 from gofjax.batch.replicate import replicate
-from gofjax.core.compilation import compiled, evaluated
-from gofjax.core.inputs import as_key, typed_key
-from gofjax.core.records import Array, record, static
-from gofjax.core.tabular import Tabular
+from gofjax.engine.backends.job import Outcome
+from gofjax.engine.base.keys import as_key, typed_key
+from gofjax.engine.base.records import Array, record, static
+from gofjax.engine.compilation import compiled, evaluated
+from gofjax.estimation.job import FitJob
 from gofjax.estimation.refit import Refit
 from gofjax.estimation.residuals import influence
 from gofjax.estimation.result import Fit
@@ -26,11 +26,14 @@ from gofjax.numerics.elementary import sort
 from gofjax.plots import canvas
 from gofjax.plots.canvas import BLUE, GREY, RED, Axes
 from gofjax.plots.samples import normal_qq
+from gofjax.results.tabular import Tabular
 
 _LABELLED = 3
 # An envelope takes as many refits as make so many rows in all, within these limits.
-_ROWS_REFITTED, _REFITS = 5_000_000, (39, 399)
-_MOST_RANKS, _MOST_BINS = 400, 10
+_ROWS_REFITTED = 5_000_000
+_REFITS = (39, 399)
+_MOST_RANKS = 400
+_MOST_BINS = 10
 _ENVELOPE: dict[str, Any] = {"color": GREY, "alpha": 0.25, "linewidth": 0, "zorder": 0}
 
 
@@ -43,7 +46,8 @@ def plot_diagnostics(
     pointwise 95% envelopes from refits to simulated data. The most influential rows are named by
     their `labels`, one for each row that was given, or else by their places from 0.
     """
-    rows, problem = influence(fit), fit.problem
+    rows = influence(fit)
+    problem = fit.problem
     grid = canvas.panels(ax, 2, 2, (3.6, 3.0))
     (trend, normal), (spread, levers) = grid
     if problem.sole_offers(RegressionModel) and problem.offers(Drawing):
@@ -77,9 +81,11 @@ def _name_influential(ax: Axes, rows: Tabular, labels: Any) -> None:
 
 def _plain(fit: Fit, rows: Tabular, trend: Axes, normal: Axes, spread: Axes) -> None:
     if fit.problem.sole_offers(RegressionModel):
-        fitted, name = _predictor(fit.problem, fit.theta), "linear predictor"
+        fitted = _predictor(fit.problem, fit.theta)
+        name = "linear predictor"
     else:
-        points, name = fit.problem.each(Residuals, fit.theta, False), "fitted value"
+        points = fit.problem.each(Residuals, fit.theta, False)
+        name = "fitted value"
         fitted = np.concatenate(evaluated(lambda: [at.model.mean(at.params) for at in points]))
     residuals = rows["standardized"]
     canvas.scatter(trend, fitted, rows["residual"])
@@ -95,9 +101,11 @@ def _with_envelopes(fit: Fit, trend: Axes, normal: Axes, spread: Axes, plan: Pla
 
     refit = Refit.of(fit).for_simulation()
     eta = _predictor(refit.problem, fit.theta)
-    count, across = len(eta), "linear predictor"
+    count = len(eta)
+    across = "linear predictor"
     if not np.ptp(eta):  # their own order would show a trend in any sorted table
-        eta, across = np.random.default_rng(0).permutation(count), "rows, in random order"
+        eta = np.random.default_rng(0).permutation(count)
+        across = "rows, in random order"
     shares = np.linspace(0, 1, int(np.clip(count // 12, 2, _MOST_BINS)) + 1)[1:-1]
     bins = np.unique(np.searchsorted(np.quantile(eta, shares), eta), return_inverse=True)[1]
     ends = ndtri(0.5 / count) * np.linspace(1, -1, _MOST_RANKS)
@@ -110,7 +118,8 @@ def _with_envelopes(fit: Fit, trend: Axes, normal: Axes, spread: Axes, plan: Pla
     drawn, ok = replicate(job, int(np.clip(_ROWS_REFITTED // count, *_REFITS)), plan, "refits")
     order, level, width = (np.quantile(own[ok], [0.025, 0.975], 0) for own in drawn)
 
-    expected, middles = ndtri((ranks + 0.5) / count), np.bincount(bins, eta) / np.bincount(bins)
+    expected = ndtri((ranks + 0.5) / count)
+    middles = np.bincount(bins, eta) / np.bincount(bins)
     normal.plot(expected, ordered, "o", **canvas.marks(len(ranks)))
     normal.plot(expected, expected, color=BLUE, linewidth=1)
     normal.fill_between(expected, *order, label="95% envelope", **_ENVELOPE)
@@ -142,7 +151,7 @@ def _residuals(problem: Problem, theta: Array, words: Array) -> Array:
 
 
 @record
-class _Summaries(Job):
+class _Summaries(FitJob):
     """The residuals at some `ranks`, and their mean and root mean square in each of the `bins`."""
 
     refit: Refit

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from gofjax.core.records import Array
-from gofjax.core.shell import require_direct
 from gofjax.distributions.frozen import Distribution
+from gofjax.engine.base.records import Array
+from gofjax.engine.base.shell import require_direct
 from gofjax.estimation.requirements import require_single
 from gofjax.estimation.result import Fit
 from gofjax.estimation.summaries import Ecdf, ecdf
@@ -24,8 +24,10 @@ def plot_cdf(fit: Fit, ax: Axes = None, *, upper: bool = False, xlabel: str | No
     Censored data get the Kaplan-Meier estimate, with its 95% band if all limits are lower ones.
     """
     at, law = fitted_law(fit)
-    ax, (x, below, name) = canvas.axes_or_new(ax), at.model.empirical(at.observed)
-    x, below = x[_telling(len(x))], below[_telling(len(x))]
+    ax = canvas.axes_or_new(ax)
+    x, below, name = at.model.empirical(at.observed)
+    below = below[_telling(len(x))]
+    x = x[_telling(len(x))]
     canvas.keep_in_view(ax, x, x[:0])
     first = 0 if at.model.ranked or at.values[0].min() > -np.inf else below[0]
     ax.step(np.append(x[0], x), np.abs(upper - np.append(first, below)), label=name, **STEPS)
@@ -56,8 +58,10 @@ def plot_survivals(
     ax.set(xscale=xscale, yscale=yscale)
     for i, (label, fit) in enumerate(fits.items()):
         at, law = fitted_law(fit)
-        (x, below, _), style = at.model.empirical(at.observed), canvas.series(i, label)
-        x, below = x[_telling(len(x))], below[_telling(len(x))]
+        x, below, _ = at.model.empirical(at.observed)
+        style = canvas.series(i, label)
+        below = below[_telling(len(x))]
+        x = x[_telling(len(x))]
         canvas.keep_in_view(ax, x, x[:0])
         ax.step(np.append(x[0], x), 1 - np.append(0, below), **STEPS | {"color": style["color"]})
         smooth = canvas.span(ax, x[0], x[-1])
@@ -92,7 +96,8 @@ def plot_pp(fit: Fit, ax: Axes = None) -> Axes:
 
 @canvas.picture.register
 def plot_ecdf(table: Ecdf, ax: Axes = None, *, xlabel: str = "x") -> Axes:
-    ax, shown = canvas.axes_or_new(ax), _telling(len(table["x"]))
+    ax = canvas.axes_or_new(ax)
+    shown = _telling(len(table["x"]))
     x, cdf, low, high = (table[name][shown] for name in ("x", "cdf", "low", "high"))
     ax.fill_between(x, low, high, step="post", **canvas.band("confidence band"))
     ax.step(
@@ -119,7 +124,8 @@ def normal_qq(values: Array, ax: Axes) -> None:
     from scipy.special import ndtri
 
     values = np.sort(values[np.isfinite(values)])
-    ranks, n = _telling(len(values)) + 1, len(values)
+    ranks = _telling(len(values)) + 1
+    n = len(values)
     _against_diagonal(ax, ndtri((ranks - 0.5) / n), values[ranks - 1], ndtri(_band(ranks, n)))
 
 
@@ -140,7 +146,8 @@ def ranked(fit: Fit) -> tuple[Distribution, Array, Array, Array]:
     steps = np.diff(below, prepend=0)
     share = np.clip(below - steps / 2, 0.1 / n, 1 - 0.1 / n)
     if at.model.ranked:
-        x, share = x[_telling(len(x))], share[_telling(len(x))]
+        share = share[_telling(len(x))]
+        x = x[_telling(len(x))]
         return law, x, share, _band(share * n + 0.5, n)
     low, high = at.values
     exact = (low == high) * (1 if at.observed.factor is None else at.observed.factor)
@@ -149,7 +156,8 @@ def ranked(fit: Fit) -> tuple[Distribution, Array, Array, Array]:
         raise ValueError("Every value is censored, so there is none to plot. Use gj.plot_cdf(fit).")
     # Each step stands for as many values as a whole sample of this size would have there.
     shown = np.flatnonzero(shown)[_telling(int(shown.sum()))]
-    sizes, share = np.minimum(seen[shown] / steps[shown], n), share[shown]
+    sizes = np.minimum(seen[shown] / steps[shown], n)
+    share = share[shown]
     return law, x[shown], share, _band(share * sizes + 0.5, sizes)
 
 

@@ -5,19 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from gofjax.core.formatting import percent
-from gofjax.core.groups import spelled
-from gofjax.core.records import Array
-from gofjax.core.tabular import Tabular
+from gofjax.engine.base.records import Array
 from gofjax.estimation.regression import Regression
 from gofjax.estimation.result import Fit
 from gofjax.estimation.study import Study
 from gofjax.hypotheses.coefficients import Coefficients
 from gofjax.hypotheses.comparison import Comparison
+from gofjax.inputs.groups import spelled
 from gofjax.plots import canvas
 from gofjax.plots.canvas import BLUE, GUIDE, RED, Axes
 from gofjax.plots.samples import fitted_law, is_long_tailed, plot_cdf
 from gofjax.plots.uncertainty import MOST_PANELS, chosen_names
+from gofjax.results.formatting import percent
+from gofjax.results.tabular import Tabular
 from gofjax.uncertainty.interval_table import Intervals
 from gofjax.uncertainty.linearised import Linearised
 from gofjax.uncertainty.prediction import Prediction
@@ -36,7 +36,8 @@ def plot_comparison(result: Comparison, ax: Axes = None, *, xlabel: str | None =
         ax = canvas.axes_or_new(None)
         ax.set(xscale="log", yscale="log")
     ax = plot_cdf(result.best, ax, upper=True, xlabel=xlabel)
-    x, lowest = ax.lines[-1].get_xdata(), ax.get_ylim()[0]
+    x = ax.lines[-1].get_xdata()
+    lowest = ax.get_ylim()[0]
     for i, name in enumerate(result["family"][1:_FAMILIES_DRAWN], 1):
         tail = np.exp(fitted_law(result.fits[name])[1].log_sf(x))
         ax.plot(x, tail, linewidth=1.2, **canvas.series(i, name))
@@ -144,7 +145,8 @@ def plot_estimates(fits: Fit, ax: Axes = None, *, names: Sequence[str] | None = 
     if not fits.batch_shape:
         return _with_errors(ax, fits.names, fits.theta, fits.flat_stderr)
     names = chosen_names(names, list(fits.names[:MOST_PANELS]), fits.names)
-    grid, good = canvas.panels(ax, len(names), 1, (6.0, 1.8)), np.ravel(fits.success)
+    grid = canvas.panels(ax, len(names), 1, (6.0, 1.8))
+    good = np.ravel(fits.success)
     for name, panel in zip(names, grid.flat, strict=True):
         values, errors = (
             np.ravel(a[..., fits.names.index(name)])[good] for a in (fits.theta, fits.flat_stderr)
@@ -156,7 +158,8 @@ def plot_estimates(fits: Fit, ax: Axes = None, *, names: Sequence[str] | None = 
         if fits.groups and len(good) <= _MOST_LABELS:
             labels = [canvas.as_text(spelled(label), 12) for label in fits.groups.each]
             panel.set_xticks(range(len(good)), labels, rotation=90 * (len(good) > 6))
-        failed, along = np.flatnonzero(~good), panel.get_xaxis_transform()
+        failed = np.flatnonzero(~good)
+        along = panel.get_xaxis_transform()
         panel.plot(failed, 0 * failed + 0.04, "x", color=RED, label="failed", transform=along)
         canvas.label(
             panel,

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gofjax.core.formatting import percent
-from gofjax.core.inputs import join
-from gofjax.core.records import Array
-from gofjax.core.shell import require_direct
+from gofjax.engine.base.records import Array
+from gofjax.engine.base.shell import require_direct
 from gofjax.estimation.requirements import require_likelihood
 from gofjax.estimation.result import Fit
+from gofjax.inputs.arrays import join
 from gofjax.plots import canvas
 from gofjax.plots.canvas import BLUE, ESTIMATE, GREY, GUIDE, SKY, WALD, Axes, Style
+from gofjax.results.formatting import percent
 from gofjax.uncertainty.draws import Draws
 from gofjax.uncertainty.profile import guide
 from gofjax.uncertainty.regions import Region
@@ -27,8 +27,10 @@ def plot_corner(draws: Draws, ax: Axes = None, *, names: Sequence[str] | None = 
     """Each quantity's draws and each pair's, with the fit's Wald curves where it has them."""
     varying = [k for k, error in zip(draws.names, draws.flat_stderr, strict=True) if error > 0]
     names = chosen_names(names, varying or list(draws.names), draws.names)
-    where, size = [draws.names.index(name) for name in names], len(names)
-    values, centre = draws.values[draws.success][:, where], draws.centre[where]
+    where = [draws.names.index(name) for name in names]
+    size = len(names)
+    values = draws.values[draws.success][:, where]
+    centre = draws.centre[where]
     wald = None if draws.wald is None else draws.wald[np.ix_(where, where)]
     wald = wald if wald is not None and np.isfinite(wald).all() and np.diag(wald).all() else None
     grid = canvas.panels(
@@ -52,7 +54,8 @@ def plot_corner(draws: Draws, ax: Axes = None, *, names: Sequence[str] | None = 
         panel.tick_params(labelbottom=i == size - 1, labelleft=j == 0 < i, labelsize="small")
         panel.xaxis.get_offset_text().set_visible(i == size - 1)
         panel.yaxis.get_offset_text().set_visible(j == 0 < i)
-        below, beside = names[j] if i == size - 1 else None, names[i] if j == 0 < i else None
+        below = names[j] if i == size - 1 else None
+        beside = names[i] if j == 0 < i else None
         canvas.label(panel, below, beside, 27 if size > 1 else 60)
     handles, texts = grid[-1, 0].get_legend_handles_labels()
     canvas.legend(grid[0, -1], handles=handles, labels=texts, loc="upper right")
@@ -94,7 +97,8 @@ def plot_profiles(fit: Fit, ax: Axes = None, *, names: Sequence[str] | None = No
     grid = canvas.panels(ax, -(-len(names) // columns), columns, (3.4, 2.9))
     for name, panel in zip(names, grid.flat, strict=False):
         i = fit.names.index(name)
-        error, (lower, upper) = np.sqrt(guide(fit)[i, i]), fit.space.box
+        error = np.sqrt(guide(fit)[i, i])
+        lower, upper = fit.space.box
         values = np.linspace(
             max(fit.theta[i] - 3.3 * error, lower[i]), min(fit.theta[i] + 3.3 * error, upper[i]), 81
         )
@@ -116,8 +120,10 @@ def plot_scan(result: Scan, ax: Axes = None, *, coverage: Sequence[float] = _COV
         raise ValueError(
             "Only a scan of one or two parameters can be drawn. Scan a pair; the rest are profiled."
         )
-    ax, coverage = canvas.axes_or_new(ax, (5.4, 4.2)), sorted(coverage)
-    levels, delta = result.levels(coverage), np.ma.masked_invalid(result.delta_chi2)
+    ax = canvas.axes_or_new(ax, (5.4, 4.2))
+    coverage = sorted(coverage)
+    levels = result.levels(coverage)
+    delta = np.ma.masked_invalid(result.delta_chi2)
     texts = [f"{100 * share:.4g}%" for share in coverage]
     if len(result.names) == 1:
         order = np.argsort(result.axes[0])
@@ -132,7 +138,8 @@ def plot_scan(result: Scan, ax: Axes = None, *, coverage: Sequence[float] = _COV
     shades = [(0, 0.447, 0.698, alpha) for alpha in np.linspace(0.55, 0.2, len(levels))]
     floor = min(delta.min(), 0) - 1
     if delta.ndim == 2:
-        filled, points = ax.contourf, (*result.axes, delta.T)
+        filled = ax.contourf
+        points = (*result.axes, delta.T)
     else:
         filled = ax.tricontourf
         points = (*(axis[~delta.mask] for axis in result.axes), delta.compressed())

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 
-from gofjax.core.records import Array, Number, select
+from gofjax.engine.base.arrays import select
+from gofjax.engine.base.records import Array, Number
 from gofjax.likelihoods.capabilities.scale import dispersion_of
 from gofjax.likelihoods.expansion import Expansion
 from gofjax.likelihoods.problem import Problem
@@ -18,7 +19,8 @@ from gofjax.likelihoods.problem import Problem
 _STEPS = 8
 # The cost falls by less than this many variances as the determinant's root falls by a factor e,
 # and by less than the second share of what was promised.
-_GAIN, _KEPT = 2e-2, 0.1
+_GAIN = 2e-2
+_KEPT = 0.1
 # Fading faster than this, a search reaches the limit itself, where the verdict is certain.
 _FAST = 2.0
 # Once one search has run off, a later one counts as fading at least this fast.
@@ -53,7 +55,8 @@ def judged(
     """The latest milestone. `suspicion` is 1 if an earlier search ran off, and else 0 or `NONE`."""
     assert local.root is not None
     log_volume = jnp.sum(jnp.log(jnp.abs(jnp.diag(local.root)) + jnp.finfo(theta.dtype).tiny))
-    fall, fade = last.cost - local.value, last.log_volume - log_volume
+    fall = last.cost - local.value
+    fade = last.log_volume - log_volume
     # A score test: on a plateau far from the data, what is promised is more than noise could give.
     variance = dispersion_of(problem, local.value - decrement / 2, len(theta))
     noise = (decrement < (2 * len(theta) + 8) * variance) & (decrement > 1e-6 * variance)

@@ -9,9 +9,10 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from gofjax.core.inputs import as_count, as_key, typed_key
-from gofjax.core.records import Array, record, replace, static
-from gofjax.core.status import Status
+from gofjax.engine.base.arrays import epsilon
+from gofjax.engine.base.keys import as_key, typed_key
+from gofjax.engine.base.records import Array, record, replace, static
+from gofjax.inputs.arrays import as_count
 from gofjax.likelihoods.capabilities.cases import minibatch
 from gofjax.likelihoods.capabilities.expectation import curvature_product
 from gofjax.likelihoods.capabilities.residuals import residuals_at
@@ -19,7 +20,8 @@ from gofjax.likelihoods.capabilities.scale import dispersion_of
 from gofjax.likelihoods.model import Model
 from gofjax.likelihoods.problem import Problem
 from gofjax.numerics import random
-from gofjax.numerics.linalg import conjugate_gradients, epsilon
+from gofjax.numerics.linalg import conjugate_gradients
+from gofjax.results.status import Status
 from gofjax.solvers.solution import Solution
 
 _STEPS = 5000
@@ -49,7 +51,8 @@ class Optax:
     def __call__(self, problem: Problem, start: Array) -> tuple[Array, Array]:
         import optax
 
-        training, box = self.training, problem.space.box
+        training = self.training
+        box = problem.space.box
         optimizer = optax.with_extra_args_support(training.optimizer)
         per_row = 1 / max(problem.units, 1)  # optimisers are tuned for a mean loss
 
@@ -93,7 +96,8 @@ class Jaxopt:
     solver: Any = static()
 
     def __call__(self, problem: Problem, start: Array) -> tuple[Array, Array]:
-        given, box = self.solver.value, problem.space.box
+        given = self.solver.value
+        box = problem.space.box
         is_class = isinstance(given, type | functools.partial)
         make = given if is_class else functools.partial(dataclasses.replace, given)
         kind = getattr(given, "func", given)

@@ -7,18 +7,21 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from gofjax.core.compilation import in_full_precision
-from gofjax.core.derivatives import jvp_of_perturbed
-from gofjax.core.records import Array
+from gofjax.engine.base.arrays import epsilon
+from gofjax.engine.base.derivatives import jvp_of_perturbed
+from gofjax.engine.base.promotion import in_full_precision
+from gofjax.engine.base.records import Array
+from gofjax.engine.graph.intrinsics import intrinsic
 from gofjax.likelihoods.capabilities.cases import scores_at
 from gofjax.likelihoods.capabilities.curvature import has_kinks
 from gofjax.likelihoods.capabilities.scale import dispersion_of
 from gofjax.likelihoods.expansion import exact
 from gofjax.likelihoods.problem import Problem
-from gofjax.numerics.linalg import MOST_DENSE, Spectrum, conjugate_gradients, epsilon
+from gofjax.numerics.linalg import MOST_DENSE, Spectrum, conjugate_gradients
 
 
 @jax.custom_jvp
+@intrinsic("as_optimum")
 def as_optimum(problem: Problem, theta: Array) -> Array:
     """`theta`, moving as the problem's optimum does when anything in the problem changes.
 
@@ -29,9 +32,11 @@ def as_optimum(problem: Problem, theta: Array) -> Array:
 
 @in_full_precision
 def _optimum_jvp(primals: tuple[Any, Any], tangents: tuple[Any, Any]) -> tuple[Array, Array]:
-    problem, theta = primals[0], as_optimum(*primals)
+    problem = primals[0]
+    theta = as_optimum(*primals)
     lower, upper = problem.space.box
-    at_lower, at_upper = theta <= lower, theta >= upper
+    at_lower = theta <= lower
+    at_upper = theta >= upper
 
     def pinned(problem: Problem) -> tuple[Array, Array]:
         """A parameter on a bound follows that bound, and the others feel it do so."""
@@ -70,7 +75,8 @@ def _dense_solve(problem: Problem, theta: Array, free: Array, vector: Array) -> 
     still = lax.stop_gradient(hessian)
     spectrum = Spectrum.of(still, None, jnp.sqrt(jnp.abs(jnp.diag(still))), free)
     # Filling in the null space leaves what the data determine with its true derivative.
-    null, scale = spectrum.null_vectors, spectrum.scale
+    null = spectrum.null_vectors
+    scale = spectrum.scale
     inverse = jnp.linalg.inv(hessian / scale / scale[:, None] + null @ null.T)
     return inverse @ (vector / scale) / scale
 

@@ -8,15 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gofjax.core.records import Array
+from gofjax.engine.base.arrays import epsilon
+from gofjax.engine.base.records import Array
 from gofjax.likelihoods.problem import Problem
-from gofjax.numerics.linalg import epsilon
 
 # Simpson's rule takes so many steps over one standard error, and half as many to judge its error.
 _STEPS = 8
 # A jump counts if it is this much in χ², which would move an error by 5%, beyond so many times the
 # rule's own error.
-_NOTICEABLE, _MARGIN = 0.1, 4
+_NOTICEABLE = 0.1
+_MARGIN = 4
 _MOST_DIRECTIONS = 16
 
 
@@ -37,7 +38,8 @@ def jumps_nearby(problem: Problem, theta: Array, covariance: Array, dispersion: 
             return jax.jvp(problem.cost, (theta + place * (end - theta),), (end - theta,))
 
         costs, slopes = lax.map(with_slope, places)
-        fine, coarse = _simpson(slopes), _simpson(slopes[::2])
+        fine = _simpson(slopes)
+        coarse = _simpson(slopes[::2])
         # At a kink the rule errs by up to a step times the jump in slope, which these measure.
         kinks = jnp.sum(jnp.abs(jnp.diff(slopes, 2))) / _STEPS / 2
         rounding = _STEPS * epsilon(theta) * jnp.abs(costs[0])

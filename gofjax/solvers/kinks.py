@@ -9,12 +9,12 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import lax
 
-from gofjax.core.records import Array, PyTree, replace, select
+from gofjax.engine.base.arrays import epsilon, select
+from gofjax.engine.base.records import Array, PyTree, replace
 from gofjax.likelihoods.capabilities.cases import scores_at
 from gofjax.likelihoods.capabilities.curvature import expand, is_factored
 from gofjax.likelihoods.expansion import Expansion, outer_sum
 from gofjax.likelihoods.problem import Problem
-from gofjax.numerics.linalg import epsilon
 from gofjax.solvers import steps
 from gofjax.solvers.newton import Descent, Resolution
 
@@ -43,7 +43,8 @@ class _Bundle(NamedTuple):
 
 def follow_kinks(problem: Problem, end: Descent, resolution: Resolution) -> tuple[Descent, Array]:
     """The descent, carried on if it stuck; and whether it is now at an optimum on a kink."""
-    local, space = end.local, problem.space
+    local = end.local
+    space = problem.space
     metric = replace(local, curvature=stand_in_curvature(problem, end.theta, local))
     scale = steps.natural_scale(metric)
     moving = steps.movable(space, end.theta, local, scale)
@@ -57,7 +58,8 @@ def follow_kinks(problem: Problem, end: Descent, resolution: Resolution) -> tupl
     curvature = jnp.where(
         jnp.all(bends | ~moving), whitener.T @ local.curvature @ whitener / unit, 0
     )
-    enough, eps = resolution.close_enough / resolution.variance, epsilon(end.theta)
+    enough = resolution.close_enough / resolution.variance
+    eps = epsilon(end.theta)
     kept = min(len(scale) + 3, _MOST_KEPT)
 
     def measured(local: Expansion) -> tuple[Array, Array]:
@@ -66,12 +68,14 @@ def follow_kinks(problem: Problem, end: Descent, resolution: Resolution) -> tupl
 
     def iterate(now: _Bundle) -> _Bundle:
         # Each side is taken for a quadratic, which carries its gradient to the centre.
-        gaps, value = now.centre - now.points, measured(now.local)[0]
+        gaps = now.centre - now.points
+        value = measured(now.local)[0]
         gradients = now.gradients + gaps @ curvature
         carried = now.values + jnp.sum((now.gradients + gradients) * gaps, 1) / 2
         errors = jnp.maximum(jnp.abs(value - carried), _LOCALITY * jnp.sum(gaps**2, 1))
         shares = _least_mixture(now.reach * gradients @ gradients.T, errors)
-        mixed, error = shares @ gradients, shares @ errors
+        mixed = shares @ gradients
+        error = shares @ errors
         left = mixed @ mixed + error
         point = now.centre - now.reach * mixed
         theta = end.theta + whitener @ point
@@ -87,11 +91,13 @@ def follow_kinks(problem: Problem, end: Descent, resolution: Resolution) -> tupl
         best = select(gain > 0.05, (point, theta, tried), (now.centre, now.theta, now.local))
         grades = [gain > 0.7, gain > 0.05, usable]
         stretch = jnp.select(grades, [2, 1, 0.6], 0.25).astype(theta.dtype)
-        polished, count = now.polished + (left <= enough), now.steps + 1
+        polished = now.polished + (left <= enough)
+        count = now.steps + 1
         done = (left <= 100 * eps) | (polished > _POLISH) | (count > _STEPS_PER_GRADIENT * kept)
         return _Bundle(points, values, gradients, *best, now.reach * stretch, polished, count, done)
 
-    gradient, zero = measured(end.local)[1], jnp.zeros((), jnp.int32)
+    gradient = measured(end.local)[1]
+    zero = jnp.zeros((), jnp.int32)
     smooth = end.converged & jnp.all(bends | ~moving)
     stuck = end.local.finite & (gradient @ gradient > enough) & ~smooth
     origin = jnp.zeros_like(gradient)
@@ -118,7 +124,8 @@ def stand_in_curvature(problem: Problem, theta: Array, local: Expansion) -> Arra
 
 def _least_mixture(products: Array, errors: Array) -> Array:
     """Shares s that sum to 1 and minimise sᵀ products s / 2 + sᵀ errors, by an active set."""
-    size, eps = len(errors), epsilon(errors)
+    size = len(errors)
+    eps = epsilon(errors)
     products = products + jnp.diag(16 * eps * jnp.diag(products) + jnp.finfo(errors.dtype).tiny)
 
     def improve(state: PyTree) -> PyTree:

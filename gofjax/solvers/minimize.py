@@ -3,16 +3,16 @@
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.loops import uneven_loop
-from gofjax.core.parameters import make_space
-from gofjax.core.records import Array, PyTree, replace, select
-from gofjax.core.status import Status
+from gofjax.engine.base.arrays import epsilon, select
+from gofjax.engine.base.records import Array, PyTree, replace
+from gofjax.engine.graph.marks import uneven_loop
 from gofjax.likelihoods.capabilities.curvature import is_low_rank, is_quadratic
 from gofjax.likelihoods.capabilities.scale import dispersion_of
 from gofjax.likelihoods.model import Model
 from gofjax.likelihoods.observations import Observations
 from gofjax.likelihoods.problem import Problem
-from gofjax.numerics.linalg import epsilon
+from gofjax.model.parameters import make_space
+from gofjax.results.status import Status
 from gofjax.solvers import drift, newton, steps
 from gofjax.solvers.solution import Effort, Solution
 from gofjax.solvers.verdict import careful_verdict, quick_verdict
@@ -31,7 +31,8 @@ _ATTEMPTS = np.array(
     ]
 )
 # The attempt that keeps signs, and the one that follows a runaway to its end.
-_SIGNS, _TO_THE_END = 5, 6
+_SIGNS = 5
+_TO_THE_END = 6
 _NUDGE = 1e-2
 # Up to this many rows times parameters, a second descent takes no time to speak of.
 _CHEAP = 50_000
@@ -63,7 +64,8 @@ def minimize(problem: Problem, start: Array, effort: Effort) -> Solution:
     if is_low_rank(problem):  # such steps go most of the way, for a small part of the work
         cheap = Effort(False, effort.tolerance, _CHEAP_STEPS, common_start=False)
         first = newton.descend(problem, start, cheap, newton.Strategy(_ATTEMPTS[0, 1]))
-        near, spent = first.theta, first.iterations
+        near = first.theta
+        spent = first.iterations
     checks_signs = (len(attempts) > _SIGNS) & (jnp.asarray(problem.units) <= _CHEAP // len(start))
 
     def settled(best: Solution) -> Array:
@@ -71,7 +73,8 @@ def minimize(problem: Problem, start: Array, effort: Effort) -> Solution:
 
     def following(last: Array, best: Solution) -> Array:
         """The next attempt that may help, or their number if none does."""
-        places, afresh = np.arange(len(attempts)), attempts[:, 0] == 0
+        places = np.arange(len(attempts))
+        afresh = attempts[:, 0] == 0
         after_runaway = afresh & (places != _SIGNS) | (places == _TO_THE_END)
         helps = jnp.where(best.status == Status.RUNAWAY, after_runaway, places != _TO_THE_END)
         # A change of sign may have been a leap over a pole.
@@ -102,7 +105,8 @@ def minimize(problem: Problem, start: Array, effort: Effort) -> Solution:
 def _nudged(problem: Problem, best: Solution) -> Array:
     """The best point, moved a little if it is degenerate, since symmetry can hide a way down."""
     assert best.expansion is not None
-    theta, scale = best.theta, steps.natural_scale(best.expansion)
+    theta = best.theta
+    scale = steps.natural_scale(best.expansion)
     degenerate = (best.rank < len(theta)) | (best.status == Status.SADDLE)
     reach = jnp.where(scale > 0, jnp.sqrt(dispersion_of(problem, best.cost, 0)) / scale, 1)
     uneven = np.cos(np.arange(len(theta)) * 2.4).astype(theta.dtype)

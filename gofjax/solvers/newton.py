@@ -7,8 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gofjax.core.loops import uneven_loop
-from gofjax.core.records import Array, Number, replace, select
+from gofjax.engine.backends.xla.pools import UNROLLED
+from gofjax.engine.base.arrays import epsilon, select
+from gofjax.engine.base.records import Array, Number, replace
+from gofjax.engine.graph.marks import uneven_loop
 from gofjax.likelihoods.capabilities.curvature import (
     expand,
     expand_low_rank,
@@ -22,7 +24,6 @@ from gofjax.likelihoods.capabilities.curvature import (
 from gofjax.likelihoods.capabilities.scale import dispersion_of, estimates_scale
 from gofjax.likelihoods.expansion import Expansion
 from gofjax.likelihoods.problem import Problem
-from gofjax.numerics.linalg import UNROLLED, epsilon
 from gofjax.numerics.low_rank import LowRank
 from gofjax.solvers import drift, secant, steps
 from gofjax.solvers.solution import Effort
@@ -111,7 +112,8 @@ def blank(problem: Problem, theta: Array, careful: bool) -> Expansion:
 
 def descend(problem: Problem, start: Array, effort: Effort, strategy: Strategy) -> Descent:
     """Iterate from `start` until the optimum is near enough, or nothing more can be done."""
-    magnitude, low_rank = magnitude_of(problem), not effort.careful and is_low_rank(problem)
+    magnitude = magnitude_of(problem)
+    low_rank = not effort.careful and is_low_rank(problem)
     if low_rank:
         effort = replace(effort, iterations=_MORE_STEPS * effort.iterations)
 
@@ -122,8 +124,11 @@ def descend(problem: Problem, start: Array, effort: Effort, strategy: Strategy) 
             tried = expand(problem, now.trial, stable=effort.careful)
         return advance(problem, start, magnitude, effort, strategy, now, tried)
 
-    zeros, count, no = jnp.zeros_like(start), jnp.zeros((), jnp.int32), jnp.zeros((), bool)
-    damping, far = jnp.asarray(strategy.damping, start.dtype), jnp.full((), jnp.inf, start.dtype)
+    zeros = jnp.zeros_like(start)
+    count = jnp.zeros((), jnp.int32)
+    no = jnp.zeros((), bool)
+    damping = jnp.asarray(strategy.damping, start.dtype)
+    far = jnp.full((), jnp.inf, start.dtype)
     local = blank(problem, start, effort.careful)
     state = Descent(
         start, local, start, zeros[0], zeros, zeros, damping, damping, far, count, count, no, no
@@ -148,7 +153,9 @@ def advance(
 ) -> Descent:
     """One step, given the expansion at `now.trial`. It never evaluates the model."""
     _, memory, boldness, keeps_signs, suspicion = strategy
-    eps, careful, first = epsilon(start), effort.careful, now.iterations == 0
+    eps = epsilon(start)
+    careful = effort.careful
+    first = now.iterations == 0
     tolerance = max(effort.tolerance or 0.0, eps**0.75)
     before = Resolution.at(problem, now.theta, now.local, magnitude)
     ratio = _gain_ratio(now, tried, before)
@@ -183,7 +190,8 @@ def advance(
     waiting = (step.decrement <= resolution.close_enough) & (step.decrement >= now.decrement)
     idle = now.idle + waiting
     stuck = jnp.all(trial == theta) | (damping > eps**-2) | (idle >= _PATIENCE)
-    iterations, milestone = now.iterations + 1, now.milestone
+    iterations = now.iterations + 1
+    milestone = now.milestone
     if milestone is not None:
         progress = (theta, local, step.decrement, now.iterations, suspicion)
         milestone = drift.judged(problem, milestone, *progress)

@@ -8,11 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gofjax.core.loops import uneven_loop
-from gofjax.core.records import Array, Number, PyTree
+from gofjax.engine.base.arrays import epsilon
+from gofjax.engine.base.records import Array, Number, PyTree
+from gofjax.engine.graph.marks import uneven_loop
 from gofjax.likelihoods.capabilities.curvature import is_quadratic
 from gofjax.likelihoods.problem import Problem
-from gofjax.numerics.linalg import Spectrum, epsilon
+from gofjax.numerics.linalg import Spectrum
 from gofjax.solvers.newton import Descent, Resolution
 
 # Probes further downhill, in standard errors. A weak optimum may have a deeper one within any one
@@ -40,7 +41,10 @@ def way_to_infinity(
 
     `pulls` is the gradient in the coordinates of the spectrum's whitener.
     """
-    theta, local, unit, space = end.theta, end.local, resolution.variance, problem.space
+    theta = end.theta
+    local = end.local
+    unit = resolution.variance
+    space = problem.space
     if is_quadratic(problem):
         return jnp.zeros((), bool), theta
     onward = -(spectrum.whitener @ pulls) * jnp.sqrt(unit / jnp.sum(pulls**2))
@@ -49,7 +53,8 @@ def way_to_infinity(
     ways = jnp.stack([theta - start, jnp.where(end.first_scale > 0, theta, 0)])
     directions = jnp.concatenate([onward[None], _collapsed(ways, end, spectrum, unit)])
     rounding = 1e3 * (resolution.rounding + epsilon(theta) * jnp.abs(local.value))
-    level, count = resolution.close_enough + rounding, _PROBES.shape[1]
+    level = resolution.close_enough + rounding
+    count = _PROBES.shape[1]
 
     def reach(direction: Array) -> tuple[Array, Number]:
         """The direction less what is on a bound, and how often it can be added before one."""
@@ -62,7 +67,8 @@ def way_to_infinity(
 
     def probe(step: PyTree) -> PyTree:
         """The next probe of this row if this one passes, and otherwise the first of the next."""
-        row, j = step // count, step % count
+        row = step // count
+        j = step % count
         direction, room = reach(directions[(row + 1) // 2])
         length = jnp.asarray(_PROBES.ravel(), theta.dtype)[step]
         point = theta + jnp.minimum(length, room) * direction

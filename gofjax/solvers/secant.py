@@ -7,7 +7,7 @@ anchor, which have no curvature of their own, always do.
 
 import jax.numpy as jnp
 
-from gofjax.core.records import Array, replace
+from gofjax.engine.base.records import Array, replace
 from gofjax.likelihoods.expansion import Expansion
 
 # A curvature mispredicts if it is out by this share along the last step.
@@ -18,8 +18,10 @@ def corrected(
     old: Expansion, new: Expansion, step: Array, near: Array, misfit: float = _MISFIT
 ) -> Expansion:
     """`new`, with the curvature to step by. `step` led to it, and was taken by `old`'s."""
-    change, image = new.gradient - old.gradient, jnp.sum(old.curvature * step, 1)
-    seen, own = jnp.sum(change * step), jnp.sum(new.curvature * step * step[:, None])
+    change = new.gradient - old.gradient
+    image = jnp.sum(old.curvature * step, 1)
+    seen = jnp.sum(change * step)
+    own = jnp.sum(new.curvature * step * step[:, None])
     learnt = old.curvature - image * (image / jnp.sum(image * step))[:, None]
     learnt += change * (change / seen)[:, None]
     wrong = near & (seen > 0) & (jnp.abs(own - seen) > misfit * seen)

@@ -4,10 +4,10 @@ import dataclasses
 
 import jax.numpy as jnp
 
-from gofjax.core.parameters import Space
-from gofjax.core.records import Array, record
-from gofjax.core.status import Status
+from gofjax.engine.base.records import Array, record
 from gofjax.likelihoods.expansion import Expansion
+from gofjax.model.parameters import Space
+from gofjax.results.status import Status
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,5 +78,6 @@ class Solution:
         lower, upper = space.box
         gaps = jnp.stack([self.theta, jnp.minimum(self.theta - lower, upper - self.theta)])
         idle, bound = jnp.any(jnp.abs(jnp.diag(self.expansion.curvature)) * gaps**2 < _FAINT, 1)
-        merged, collapsed = self.status == Status.SADDLE, self.status == Status.STALLED
+        merged = self.status == Status.SADDLE
+        collapsed = self.status == Status.STALLED
         return self.stationary | merged & idle | collapsed & bound

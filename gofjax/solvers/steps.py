@@ -10,10 +10,11 @@ import jax.numpy as jnp
 from jax import lax
 from jax.scipy.linalg import solve_triangular
 
-from gofjax.core.parameters import Space
-from gofjax.core.records import Array, Number
+from gofjax.engine.base.arrays import epsilon
+from gofjax.engine.base.records import Array, Number
 from gofjax.likelihoods.expansion import Expansion
-from gofjax.numerics.linalg import LARGE, Spectrum, epsilon, solve_definite, well_conditioned
+from gofjax.model.parameters import Space
+from gofjax.numerics.linalg import LARGE, Spectrum, solve_definite, well_conditioned
 from gofjax.numerics.low_rank import LowRank
 
 # A step that ends this close to a bound, as a fraction of its length, goes all the way.
@@ -97,7 +98,8 @@ def _checked(
 ) -> Step:
     """By Cholesky factorisations where those are seen to be accurate, and otherwise `_stable`."""
     unit = jnp.where(moving, 1 / scale, 0)
-    matrix, pulls = local.curvature * unit * unit[:, None] + jnp.diag(~moving), gradient * unit
+    matrix = local.curvature * unit * unit[:, None] + jnp.diag(~moving)
+    pulls = gradient * unit
     accurate, factor = well_conditioned(matrix)
 
     def cheaply() -> Step:
@@ -114,7 +116,8 @@ def _checked(
 def _direct(local: Expansion, gradient: Array, scale: Array, moving: Array, damping: Array) -> Step:
     """By a Cholesky factorisation. Anything near singular gives NaN, and so a rejected step."""
     unit = jnp.where(moving, 1 / scale, 0)
-    matrix, pulls = local.curvature, gradient * unit
+    matrix = local.curvature
+    pulls = gradient * unit
 
     def solution(damping: Number) -> Array:
         added = jnp.where(moving, damping, 1)

@@ -2,9 +2,9 @@
 
 import jax.numpy as jnp
 
-from gofjax.core.records import Array
-from gofjax.core.status import Status
-from gofjax.core.tracing import may_have_kinks
+from gofjax.engine.base.arrays import epsilon
+from gofjax.engine.base.records import Array
+from gofjax.engine.snapshots.program import may_have_kinks
 from gofjax.likelihoods.capabilities.curvature import (
     is_endless,
     is_factored,
@@ -12,7 +12,7 @@ from gofjax.likelihoods.capabilities.curvature import (
     magnitude_of,
 )
 from gofjax.likelihoods.problem import Problem
-from gofjax.numerics.linalg import epsilon
+from gofjax.results.status import Status
 from gofjax.solvers import steps
 from gofjax.solvers.kinks import follow_kinks, stand_in_curvature
 from gofjax.solvers.newton import Descent, Resolution, predicted_fall
@@ -30,9 +30,12 @@ def careful_verdict(problem: Problem, start: Array, end: Descent, effort: Effort
     if may_have_kinks(problem):
         resolution = Resolution.at(problem, end.theta, end.local, magnitude)
         end, on_kink = follow_kinks(problem, end, resolution)
-    theta, local, space = end.theta, end.local, problem.space
+    theta = end.theta
+    local = end.local
+    space = problem.space
     scale = steps.natural_scale(local)
-    moving, responds = steps.movable(space, theta, local, scale), scale
+    moving = steps.movable(space, theta, local, scale)
+    responds = scale
     if may_have_kinks(problem):  # the rows' slopes may cancel exactly, as they do at a median
         responds = scale + jnp.abs(jnp.diag(stand_in_curvature(problem, theta, local)))
     spectrum = steps.spectral(local, scale, moving)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gofjax.batch.origin import Origin
-from gofjax.core.records import replace
+from gofjax.engine.base.records import replace
 from gofjax.hypotheses.calibration import DRAWS_KEPT, from_counts, on_both_sides
 from gofjax.hypotheses.result import TestResult
 from gofjax.likelihoods.problem import total
@@ -63,7 +63,8 @@ def _merge_draws(parts: list[Draws]) -> Draws:
                 np.allclose(np.diag(part.wald), np.diag(first.wald), 1e-4, 0, equal_nan=True)
             )
     sources: list[Any] = [part.saved().source for part in parts]
-    origin, behaved = _common_origin([s.made_from for s in sources]), sources[0].behaved
+    origin = _common_origin([s.made_from for s in sources])
+    behaved = sources[0].behaved
     if behaved is not None and behaved.each is not None:
         each = [source.behaved and source.behaved.each for source in sources]
         whole = all(own is not None for own in each)
@@ -89,7 +90,8 @@ def _merge_tests(parts: list[TestResult]) -> TestResult:
     origin = _common_origin([calibration.origin for calibration in calibrations])
     draws = np.concatenate([c.null_distribution for c in calibrations])[:DRAWS_KEPT]
     extreme, valid = (total(getattr(c, k) for c in calibrations) for k in ("n_extreme", "n_valid"))
-    count, ranges = total(c.count for c in calibrations), [c.ranges for c in calibrations]
+    count = total(c.count for c in calibrations)
+    ranges = [c.ranges for c in calibrations]
     joined = from_counts(first.statistic, extreme, valid, count, first.calibration.reason)
     joined = replace(joined, null_distribution=draws, ranges=np.concatenate(ranges), origin=origin)
     return replace(

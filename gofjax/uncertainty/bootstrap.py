@@ -6,15 +6,16 @@ from typing import Any, Unpack
 import numpy as np
 
 from gofjax.batch.plan import Plan, RunOptions
-from gofjax.core.formatting import percent
-from gofjax.core.inputs import require_choice
-from gofjax.core.memory import require_room
-from gofjax.core.records import Array, PyTree, namespace, record, replace
-from gofjax.core.shell import holds, require_direct, warns
+from gofjax.engine.base.arrays import xp
+from gofjax.engine.base.records import Array, PyTree, record, replace
+from gofjax.engine.base.shell import holds, require_direct, warns
 from gofjax.estimation.misfit import misfit
 from gofjax.estimation.requirements import require_observations, require_usable
 from gofjax.estimation.result import Fit
+from gofjax.inputs.arrays import require_choice
+from gofjax.inputs.memory import require_room
 from gofjax.likelihoods.capabilities.cases import case_count, case_weights, is_separable
+from gofjax.results.formatting import percent
 from gofjax.uncertainty.degenerate import with_degenerate
 from gofjax.uncertainty.designs import Design
 from gofjax.uncertainty.draws import Draws
@@ -32,10 +33,11 @@ class Jackknife(Draws):
     def intervals(self, level: float, method: str = "auto", **run: Unpack[RunOptions]) -> Intervals:
         """Leave-one-out estimates give no other method than "t"."""
         require_choice("method", method, ("auto", "t"))
-        xp, half = namespace(self), reach(level, self.success.sum() - 1) * self.flat_stderr
+        half = reach(level, self.success.sum() - 1) * self.flat_stderr
         ends = self.centre + half * np.array([[-1], [1]])
         if self.limits is not None:  # a bound that no estimate reaches may be no value at all
-            walls, values = self.limits.T, self.values[:, None]
+            walls = self.limits.T
+            values = self.values[:, None]
             passed = xp.stack([ends[0] < walls[0], ends[1] > walls[1]])
             ends = Fence(self.centre, walls, passed & ~(values == walls).any(0))(ends)
         return Intervals(
@@ -77,7 +79,8 @@ def bootstrap(
         plain, arrays = Statistic.of(statistic, fit, True, clusters, strata, block)
         return resample(plain, n_resamples, Plan.of(key, run, arrays), run)
     require_usable(fit)
-    plan, design = Plan.of(key, run, fit.problem), design_for(fit, clusters, strata, block)
+    plan = Plan.of(key, run, fit.problem)
+    design = design_for(fit, clusters, strata, block)
     if kind in ("parametric", "residuals") and clusters is None and design.clusters is not None:
         design = Design(case_count(fit.problem))  # those were a robust fit's own
     wald = None if statistic else fit.full_cov
@@ -131,7 +134,8 @@ def jackknife(
             raise ValueError("The jackknife needs independent rows to leave out. Use gj.bootstrap.")
         job = Refits.of(fit, "cases", statistic, design_for(fit, clusters, None, None), False)
         held = case_weights(fit.problem) if job.samples[0].clusters is None else None
-    if holds(~namespace(smooth := job.smooth(run)).all(smooth)):
+    smooth = job.smooth(run)
+    if holds(~xp.all(smooth)):
         raise ValueError(
             "The jackknife's errors do not hold for an estimate that jumps from row to row, as a "
             "median, a quantile or an extreme does. Use gj.bootstrap."

@@ -7,12 +7,12 @@ from typing import Any, Unpack
 import numpy as np
 
 from gofjax.batch.plan import RunOptions, for_step
-from gofjax.core.formatting import percent
-from gofjax.core.inputs import join, require_choice
-from gofjax.core.records import Array, PyTree, replace
-from gofjax.core.shell import require_direct
-from gofjax.core.tabular import Tabular, columns_of
+from gofjax.engine.base.records import Array, PyTree, replace
+from gofjax.engine.base.shell import require_direct
 from gofjax.estimation.result import Fit
+from gofjax.inputs.arrays import join, require_choice
+from gofjax.results.formatting import percent
+from gofjax.results.tabular import Tabular, columns_of
 from gofjax.uncertainty.bootstrap import bootstrap
 from gofjax.uncertainty.critical import threshold
 from gofjax.uncertainty.intervals import METHODS, intervals_of

@@ -2,11 +2,10 @@
 
 from statistics import NormalDist
 
-import numpy as np
-
-from gofjax.core.inputs import require_level
-from gofjax.core.records import Number, namespace
 from gofjax.distributions.positive import Beta
+from gofjax.engine.base.arrays import is_traced, xp
+from gofjax.engine.base.records import Number
+from gofjax.inputs.arrays import require_level
 
 
 def threshold(level: float, dimensions: int, df: Number | None) -> Number:
@@ -18,8 +17,8 @@ def threshold(level: float, dimensions: int, df: Number | None) -> Number:
 
     if df is None:
         return float(special.chdtri(dimensions, 1 - level))
-    df = namespace(df).where(df > 0, df, float("nan"))
-    if namespace(df) is not np:
+    df = xp.where(df > 0, df, float("nan"))
+    if is_traced(df):
         share = Beta().quantile(level, {"a": dimensions / 2, "b": df / 2})
         return df * share / (1 - share)
     return dimensions * special.fdtri(dimensions, df, level)

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from gofjax.core.records import Array, Number, namespace
-from gofjax.core.shell import holds
+from gofjax.engine.base.arrays import xp
+from gofjax.engine.base.records import Array, Number
+from gofjax.engine.base.shell import holds
 from gofjax.uncertainty import quantiles
 from gofjax.uncertainty.critical import threshold
 from gofjax.uncertainty.sources import Behaviour
@@ -38,7 +39,6 @@ def best_interval(
 
     `limits` has a row of the least and the most that each quantity can be, where that is known.
     """
-    xp = namespace(values, behaviour)
     present = ~xp.isnan(values)
 
     def share(chosen: Array) -> Array:
@@ -47,21 +47,21 @@ def best_interval(
     # Hesterberg's (2015) expansion: a resample's variance divides by n, and its error is itself
     # uncertain, which only studentising allows for.
     studentized_level, wider = (_expanded(level, behaviour, t) for t in (False, True))
-    found, code = quantiles.percentile(values, wider), xp.zeros(len(centre), int)
+    found = quantiles.percentile(values, wider)
+    code = xp.zeros(len(centre), int)
     regular = behaviour.smooth & xp.isfinite(found[0]).all(1) & (found[0][:, 0] < found[0][:, 1])
     if limits is not None:
         regular &= share((values == limits[:, 0]) | (values == limits[:, 1])) < _SPOILT
         # The data rule out where the replicates fall, as for the end of a support.
         reflected = share((values < limits[:, 0]) | (values > limits[:, 1])) > 0.5 * _SPOILT
         basic = (2 * centre[:, None] - found[0][:, ::-1], found[1][:, ::-1])
-        found, code, regular = (
-            _either(reflected[:, None], basic, found),
-            1 * reflected,
-            regular & ~reflected,
-        )
+        found = _either(reflected[:, None], basic, found)
+        code = 1 * reflected
+        regular = regular & ~reflected
     walls = _guessed(values, centre, behaviour) if limits is None else limits
 
-    pivoted, usable = found, xp.zeros_like(found[0], bool)
+    pivoted = found
+    usable = xp.zeros_like(found[0], bool)
     if behaviour.stderr is not None and behaviour.each is not None:
         missing = ((0, len(values) - len(behaviour.each)), (0, 0))  # for those at infinity
         each = xp.pad(behaviour.each, missing, constant_values=np.nan)
@@ -78,7 +78,8 @@ def best_interval(
     if not holds((usable | ~regular[:, None]).all()):
         corrected = quantiles.bca(values, centre, acceleration(), wider)
         defined = regular & xp.isfinite(corrected[0]).all(1)
-        found, code = _either(defined[:, None], corrected, found), xp.where(defined, 2, code)
+        found = _either(defined[:, None], corrected, found)
+        code = xp.where(defined, 2, code)
     ends, errors = _either(usable, pivoted, found)
     if behaviour.stderr is not None and behaviour.each is None:
         ends = _as_wide_as_t(ends, centre, level, behaviour, walls)
@@ -95,17 +96,19 @@ def _as_wide_as_t(
 ) -> Array:
     """Small strata have so few distinct resamples that none lies as far out as the truth may."""
     assert behaviour.stderr is not None
-    xp = namespace(ends, behaviour)
     half = threshold(level, 1, xp.maximum(behaviour.df, 1)) ** 0.5 * behaviour.stderr
-    low, high = xp.maximum(centre - half, walls[:, 0]), xp.minimum(centre + half, walls[:, 1])
+    low = xp.maximum(centre - half, walls[:, 0])
+    high = xp.minimum(centre + half, walls[:, 1])
     wide = xp.stack([xp.fmin(ends[:, 0], low), xp.fmax(ends[:, 1], high)], 1)
     return xp.where(behaviour.df < _FEW_DF, wide, ends)
 
 
 def _expanded(level: float, behaviour: Behaviour, by_t: bool) -> Number:
-    units, df, xp = behaviour.units, behaviour.df, namespace(behaviour)
+    units = behaviour.units
+    df = behaviour.df
     finite = xp.asarray(units < np.inf)
-    units, df = xp.where(finite, units, 1.0), xp.where(finite, xp.maximum(df, 1), 1.0)
+    units = xp.where(finite, units, 1.0)
+    df = xp.where(finite, xp.maximum(df, 1), 1.0)
     error_df = xp.minimum(df, xp.reshape(behaviour.error_df, (-1, 1)))
     squared = threshold(level, 1, error_df if by_t else None) * units / df
     wider = quantiles.special_for(squared).erf(xp.sqrt(squared / 2))
@@ -116,15 +119,16 @@ def _studentized(
     values: Array, centre: Array, stderr: Array, each: Array, level: Number, walls: Array
 ) -> Ends:
     """An end that would pass a wall which no replicate reaches is found on a log scale from it."""
-    xp = namespace(values, each)
     found = quantiles.studentized(values, centre, stderr, each, level)
     for side, sign in enumerate((1, -1)):
-        wall, own = walls[:, side], np.arange(2) == side
+        wall = walls[:, side]
+        own = np.arange(2) == side
         passes = sign * (found[0][:, side] - wall) <= 0
         if holds(~passes.any()):
             continue
         with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
-            gaps, gap = sign * (values - wall), sign * (centre - wall)
+            gaps = sign * (values - wall)
+            gap = sign * (centre - wall)
             logs = (sign * xp.log(gaps), sign * xp.log(gap), stderr / gap, each / gaps)
             ends, errors = quantiles.studentized(*logs, level)
             away = xp.exp(sign * ends)
@@ -137,7 +141,6 @@ def _studentized(
 
 def _guessed(values: Array, centre: Array, behaviour: Behaviour) -> Array:
     """The limits of a variance, a share or a correlation, where every replicate keeps to them."""
-    xp = namespace(values, behaviour.units)
 
     def lower(values: Array) -> Array:
         inside = xp.where((xp.abs(values) > 1).any(0), -np.inf, -1.0)
@@ -149,5 +152,4 @@ def _guessed(values: Array, centre: Array, behaviour: Behaviour) -> Array:
 
 
 def _either(chosen: Any, first: Ends, second: Ends) -> Ends:
-    xp = namespace(chosen, first, second)
     return xp.where(chosen, first[0], second[0]), xp.where(chosen, first[1], second[1])

@@ -8,15 +8,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.batch.kernel import Job, Outcome
 from gofjax.batch.plan import Plan, RunOptions, for_step
 from gofjax.batch.replicate import replicate
-from gofjax.core.inputs import as_key, typed_key
-from gofjax.core.records import Array, record, replace
-from gofjax.core.shell import holds
-from gofjax.core.status import Status
+from gofjax.engine.backends.job import Outcome
+from gofjax.engine.base.keys import as_key, typed_key
+from gofjax.engine.base.records import Array, record, replace
+from gofjax.engine.base.shell import holds
 from gofjax.estimation.errors import invert_information
+from gofjax.estimation.job import FitJob
 from gofjax.likelihoods.capabilities.curvature import is_quadratic
+from gofjax.results.status import Status
 from gofjax.solvers.solution import Effort
 from gofjax.uncertainty.draws import Draws
 from gofjax.uncertainty.refits import Refits
@@ -31,14 +32,16 @@ def with_degenerate(draws: Draws, job: Refits, plan: Plan, run: RunOptions) -> D
     failed = np.flatnonzero(~draws.success)
     again = _Again(job, as_key(plan.key), (plan.first + failed).astype(np.int32))
     (found, ran), answered = replicate(again, len(failed), Plan.of(0, for_step(run)), "failures")
-    values, success = draws.values.copy(), draws.success.copy()
-    values[failed[answered & ~ran]], success[failed[answered & ~ran]] = found[answered & ~ran], True
+    values = draws.values.copy()
+    success = draws.success.copy()
+    values[failed[answered & ~ran]] = found[answered & ~ran]
+    success[failed[answered & ~ran]] = True
     runaways = found[answered & ran] if (answered & ran).any() and success.any() else None
     return replace(draws, values=values, success=success, runaways=runaways)
 
 
 @record
-class _Again(Job):
+class _Again(FitJob):
     job: Refits
     words: Array
     indices: Array
@@ -46,7 +49,8 @@ class _Again(Job):
     random = retries = False
 
     def run(self, key: Array, index: Array, careful: bool) -> Outcome:
-        job, refit = self.job, self.job.refit
+        job = self.job
+        refit = self.job.refit
         key = jax.random.fold_in(typed_key(self.words), self.indices[index])
         problem = job.scheme(key, refit.problem, refit.theta)
         informative = invert_information(problem, refit.theta, observed=False).rank >= refit.rank

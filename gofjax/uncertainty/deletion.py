@@ -3,8 +3,9 @@
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.compilation import compiled
-from gofjax.core.records import Array, namespace
+from gofjax.engine.base.arrays import xp
+from gofjax.engine.base.records import Array
+from gofjax.engine.compilation import compiled
 from gofjax.estimation.leverage import Clusters, Leverage
 from gofjax.likelihoods.problem import Problem
 
@@ -13,7 +14,8 @@ from gofjax.likelihoods.problem import Problem
 def of_linear_fit(problem: Problem, theta: Array, clusters: Clusters | None) -> tuple[Array, Array]:
     """By Woodbury's identity. Also whether the others still determine as much."""
     leverage = Leverage.of(problem, theta, clusters, jnp.zeros_like(theta))
-    blocks, whitener = leverage.blocks, leverage.whitener
+    blocks = leverage.blocks
+    whitener = leverage.whitener
     pulls = [block.scores @ whitener for block in blocks]
     pulls = [own + block.restored(own, 1) for own, block in zip(pulls, blocks, strict=True)]
     thetas = theta - jnp.concatenate(pulls) @ whitener.T
@@ -28,7 +30,7 @@ def of_total(groups: Array, deletions: np.ndarray, mean: bool) -> Array:
     """The sum or the mean. `groups` has an axis for them, and one for the rows within each."""
     sums = groups.sum(1).reshape(len(groups), -1) * 1.0
     # Subtracting from the whole would lose the others' digits to an outlier.
-    xp, rest = namespace(groups), np.setdiff1d(np.arange(len(sums)), deletions)
+    rest = np.setdiff1d(np.arange(len(sums)), deletions)
     parts = sums[deletions].sum(1)
     none = xp.zeros_like(parts[:1])
     before = xp.concatenate([none, xp.cumsum(parts[:-1], 0)])
@@ -39,7 +41,7 @@ def of_total(groups: Array, deletions: np.ndarray, mean: bool) -> Array:
 
 def of_order_statistic(name: str, values: Array, left_out: np.ndarray) -> Array:
     """The median, min or max of some `values`, without each of those rows in turn."""
-    xp, last = namespace(values), len(values) - 2
+    last = len(values) - 2
     order = xp.argsort(values)
     places = np.array({"min": [0], "max": [last], "median": [last // 2, (last + 1) // 2]}[name])
     return values[order][places + (xp.argsort(order)[left_out, None] <= places)].mean(

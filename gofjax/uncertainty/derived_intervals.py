@@ -7,18 +7,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.batch.plan import Plan, RunOptions, Venue
+from gofjax.batch.plan import Plan, RunOptions, RunSite
 from gofjax.batch.replicate import replicate
-from gofjax.core.compilation import compiled
-from gofjax.core.formatting import percent
-from gofjax.core.inputs import join, require_level
-from gofjax.core.records import Array, namespace, record, replace, static
-from gofjax.core.shell import for_derivatives, holds, kept_in
 from gofjax.distributions.family import AT_INFINITY
+from gofjax.engine.base.arrays import xp
+from gofjax.engine.base.records import Array, record, replace, static
+from gofjax.engine.base.shell import for_derivatives, holds, kept_in
+from gofjax.engine.compilation import compiled
 from gofjax.estimation.misfit import misfit
 from gofjax.estimation.refit import Refit
 from gofjax.estimation.result import Fit
+from gofjax.inputs.arrays import join, require_level
 from gofjax.likelihoods.capabilities.support import at_infinity
+from gofjax.results.formatting import percent
 from gofjax.uncertainty.derived_profile import DerivedRays, Reached, first_steps
 from gofjax.uncertainty.interval_table import Intervals
 from gofjax.uncertainty.intervals import end_notes, of_each, why_not_profile
@@ -49,7 +50,7 @@ class Propagated(Linearised):
     asked: str = static()
     fit: Fit | None
     quantity: Quantity | None
-    venue: Venue | None = static()
+    venue: RunSite | None = static()
     # Once it is saved it has no function, and keeps the fields of some `Intervals`.
     kept: tuple[dict[str, Any], ...] = ()
 
@@ -80,12 +81,14 @@ class Propagated(Linearised):
         return replace(self, fit=None, quantity=None, venue=None, kept=kept)
 
     def _found(self, level: float) -> Intervals:
-        fit, count = self.fit, self.layout.size
+        fit = self.fit
+        count = self.layout.size
         assert fit is not None and self.venue is not None
         why = None if self.asked == "profile" else why_not_profile(fit, count, linear=False)
         if self.asked == "auto" and count > _MOST_ENTRIES:
             why = why or "there are so many quantities"
-        facts, run = (("method", f"Wald, since {why}"),), self.venue.still_open()
+        facts = (("method", f"Wald, since {why}"),)
+        run = self.venue.usable_options()
         if why and (not (fit.traits.dense and fit.space.size) or count > _MOST_ENTRIES):
             return replace(super().intervals(level), facts=facts, notes=misfit(fit))
         if self.batch_shape:
@@ -94,7 +97,7 @@ class Propagated(Linearised):
         if not why:
             return _profiled(self, level, run)
         ends = _carried(self, level)
-        states = namespace(ends).isinf(ends) * End.OPEN.value
+        states = xp.isinf(ends) * End.OPEN.value
         notes = (*(end_notes(self.names, level, ("Wald",), states, 0.0) or ()), *misfit(fit))
         return Intervals(ends, self.centre, self.layout, level, ("Wald",), facts, notes)
 
@@ -105,7 +108,7 @@ def _one_of_batch(of: Propagated, level: float, wald: bool) -> Array:
 
 def _carried(of: Propagated, level: float) -> Array:
     """Wald's region for the parameters, carried through the function."""
-    fit, xp = of.fit, namespace(of)
+    fit = of.fit
     assert fit is not None and of.quantity is not None
     fence = Fence.of(fit, plain_ends(fit, level), True)
     radii = (reach(level, of.reach_df) * xp.ones_like(of.centre)).astype(of.centre.dtype)
@@ -118,11 +121,14 @@ def _carried(of: Propagated, level: float) -> Array:
 
 
 def _profiled(of: Propagated, level: float, run: RunOptions) -> Intervals:
-    fit, quantity, xp, count = of.fit, of.quantity, namespace(of), of.layout.size
+    fit = of.fit
+    quantity = of.quantity
+    count = of.layout.size
     assert fit is not None and quantity is not None
     calibrated = Calibrated(quantity, np.arange(count), of.flat_stderr)
     levels = levels_for(fit, level, of.right, calibrated if of.asked == "auto" else None, run)
-    values, refit = levels.values.astype(fit.theta.dtype), Refit.of(fit, finite=False)
+    values = levels.values.astype(fit.theta.dtype)
+    refit = Refit.of(fit, finite=False)
     steps = compiled(first_steps)(quantity, fit.theta, xp.sqrt(xp.diag(guide(fit))), of.flat_stderr)
     job = without_derivatives(DerivedRays(refit, fit.summary.dispersion, quantity, values, *steps))
     runaway = holds(~fit.success)
@@ -132,7 +138,8 @@ def _profiled(of: Propagated, level: float, run: RunOptions) -> Intervals:
     found, _ = replicate(job, 2 * count, Plan.of(0, run), "profiles")
     if holds(infinite):
         found = _past_the_stand_in(found, quantity, infinite)
-    ends, crossed = _following(found.value, quantity, found.theta), found.end == End.CROSSED
+    ends = _following(found.value, quantity, found.theta)
+    crossed = found.end == End.CROSSED
     ends = with_derivatives(
         ends, fit, found.theta, crossed, xp.repeat(values, 2), lambda _: found.slope
     )

@@ -11,16 +11,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gofjax.batch.kernel import Job, Outcome
-from gofjax.core.records import Array, PyTree, record, replace, select, static
+from gofjax.engine.backends.job import Outcome
+from gofjax.engine.base.arrays import epsilon, select
+from gofjax.engine.base.records import Array, PyTree, record, replace, static
 from gofjax.estimation.alternatives import Mismatch
+from gofjax.estimation.job import FitJob
 from gofjax.estimation.refit import Refit
 from gofjax.likelihoods import expansion
 from gofjax.likelihoods.capabilities.curvature import is_factored
 from gofjax.likelihoods.expansion import Expansion
 from gofjax.likelihoods.model import Point
 from gofjax.likelihoods.problem import Problem
-from gofjax.numerics.linalg import epsilon
 from gofjax.uncertainty.profile import FAR, MOST_STEPS, PLATEAU, STRIDE, End
 from gofjax.uncertainty.quantity import Quantity
 
@@ -28,7 +29,8 @@ from gofjax.uncertainty.quantity import Quantity
 _STIFFNESS = 25.0
 # However far out, a ray goes on while its root of Δχ² grows as this power of the distance.
 _LEAST_RISE = 0.1
-_STALLS, _NEARLY = 2, 0.7
+_STALLS = 2
+_NEARLY = 0.7
 # A function has no slope if its linear error is this small a share of how far it really moves.
 _NO_SLOPE = 1e-6
 # How many standard errors away it is then probed, for the nearest place where it moves.
@@ -92,7 +94,7 @@ class Reached(NamedTuple):
 
 
 @record
-class DerivedRays(Job):
+class DerivedRays(FitJob):
     """Ray i follows the entry i // 2 down, or if i is odd up, from `starts[i]`.
 
     Its distances are from `origins[i]`, a point inside, where `errors[i]` is a rough standard
@@ -112,10 +114,16 @@ class DerivedRays(Job):
     random = retries = False
 
     def run(self, key: Array, index: Array, careful: bool) -> Outcome:
-        problem, best, entry = self.refit.problem, self.refit.theta, index // 2
-        sign, eps = jnp.where(index % 2, 1, -1).astype(best.dtype), epsilon(best)
-        centre, error = self.quantity(self.origins[index])[entry], self.errors[index]
-        goal, least, start = jnp.sqrt(self.levels[entry]), problem.cost(best), self.starts[index]
+        problem = self.refit.problem
+        best = self.refit.theta
+        entry = index // 2
+        sign = jnp.where(index % 2, 1, -1).astype(best.dtype)
+        eps = epsilon(best)
+        centre = self.quantity(self.origins[index])[entry]
+        error = self.errors[index]
+        goal = jnp.sqrt(self.levels[entry])
+        least = problem.cost(best)
+        start = self.starts[index]
 
         def measured(theta: Array) -> tuple[Array, Array]:
             rise = 2 * (problem.cost(theta) - least) / self.dispersion
@@ -137,13 +145,15 @@ class DerivedRays(Job):
             outside = jnp.where(within, now.outside, jnp.fmin(at, now.outside))
 
             wanted = jnp.minimum(goal, root + STRIDE)
-            newton, farthest = at + (wanted - root) * scale, 3 * jnp.maximum(inside, error)
+            newton = at + (wanted - root) * scale
+            farthest = 3 * jnp.maximum(inside, error)
             usable = (newton > inside) & (newton < jnp.minimum(outside, farthest))
             fallback = jnp.where(outside < jnp.inf, (inside + outside) / 2, farthest)
             crossed = found.stationary & (jnp.abs(root - goal) < eps**0.33) & (scale > 0)
             idle = within & ~crossed & (at - now.inside <= eps**0.6 * (now.inside + error))
             # The profile may only be steep here, so stiffer springs are tried before giving up.
-            stalled, again = idle & (now.stalls >= _STALLS), idle & (now.stalls < _STALLS)
+            stalled = idle & (now.stalls >= _STALLS)
+            again = idle & (now.stalls < _STALLS)
             rising = (scale > 0) & (at > _LEAST_RISE * root * scale) & (now.steps < MOST_STEPS // 2)
             end = jnp.select(
                 [crossed, within & (at > FAR * error) & ~rising, stalled & found.stationary],
@@ -167,7 +177,8 @@ class DerivedRays(Job):
             )
             return select(again, now._replace(scale=now.scale / 30, stalls=now.stalls + 1), moved)
 
-        zero, count = jnp.zeros_like(centre), jnp.zeros((), jnp.int32)
+        zero = jnp.zeros_like(centre)
+        count = jnp.zeros((), jnp.int32)
         root = jnp.minimum(goal, STRIDE)
         distances = (root * error, root, error, zero, zero + jnp.inf)
         first = _Search(*distances, start, start, zero, zero, count, count, count, count > 0)
@@ -176,7 +187,8 @@ class DerivedRays(Job):
             faded = (last.end == End.LOST) & (measured(last.theta)[1] < PLATEAU**2)
             limit = self._at_infinity(last.theta, entry, error)
             last = last._replace(end=jnp.where(faded, limit, last.end))
-        endless, crossed = last.end == End.OPEN, last.end == End.CROSSED
+        endless = last.end == End.OPEN
+        crossed = last.end == End.CROSSED
         beyond, rise = measured(jnp.clip(3 * last.theta - 2 * last.before, *problem.space.box))
         stopped = jnp.where(last.inside > 0, self.quantity(last.theta)[entry], centre)
         value = jnp.where(crossed, centre + sign * last.value, stopped)
@@ -205,7 +217,8 @@ def first_steps(
 ) -> tuple[Array, Array, Array]:
     """For each ray an origin, a rough error and a start, even where there is no slope."""
     nudges = jnp.concatenate([jnp.diag(stderr), stderr[None]])
-    nudges, reach = jnp.concatenate([nudges, -nudges]), np.array(_PROBES, theta.dtype)
+    nudges = jnp.concatenate([nudges, -nudges])
+    reach = np.array(_PROBES, theta.dtype)
     probes = jnp.clip(theta + (reach[:, None, None] * nudges), *quantity.space.box)
     values = lax.map(jax.vmap(quantity), probes)
     moves = jnp.nan_to_num(values - quantity(theta), posinf=0, neginf=0)

@@ -1,23 +1,14 @@
 """How rows are resampled: singly, in clusters, within strata, or in blocks."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gofjax.core.inputs import as_count
-from gofjax.core.records import (
-    Array,
-    Number,
-    PyTree,
-    length,
-    record,
-    static,
-    widest_float,
-)
-from gofjax.core.shell import check
+from gofjax.engine.base.arrays import widest_float, xp
+from gofjax.engine.base.records import Array, Number, PyTree, length, record, static
+from gofjax.engine.base.shell import check
+from gofjax.inputs.arrays import as_count
 from gofjax.numerics import random, samplers
 
 # With more groups than this, the jackknife leaves out several at a time.
@@ -126,7 +117,8 @@ class Design:
         order, first, size = self.lookup
         ordered = jnp.asarray(counts, widest_float())[order]
         before = jnp.append(0, jnp.cumsum(ordered))
-        start, end = before[first[order]], before[(first + size)[order]]
+        start = before[first[order]]
+        end = before[(first + size)[order]]
         key, knife = jax.random.split(key)
         lost = start + random.uniform(knife, (self.count,))[first[order]] * (end - start)
         loses = (before[:-1] <= lost) & (lost < before[1:]) & (end - start > 1)
@@ -162,11 +154,12 @@ class Design:
             order = order[np.argsort(self.strata[order], kind="stable")]
         return order[: self.count - self.count % width].reshape(-1, width).astype(np.int32)
 
-    def influence(self, left_out: Array, deletions: np.ndarray, xp: Any) -> Array:
+    def influence(self, left_out: Array, deletions: np.ndarray) -> Array:
         """Influence values from the estimates with each of `deletions` left out."""
         strata = 0 * deletions[:, 0] if self.strata is None else self.strata[deletions[:, 0]]
         good = ~xp.isnan(left_out)
-        left_out, influence = xp.where(good, left_out, 0), xp.zeros(())
+        left_out = xp.where(good, left_out, 0)
+        influence = xp.zeros(())
         for stratum in np.unique(strata):
             own = good & (strata == stratum)[:, None]
             size = xp.maximum(own.sum(0), 1)

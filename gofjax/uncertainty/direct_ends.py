@@ -11,13 +11,14 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from gofjax.core.records import Array
+from gofjax.engine.base.arrays import epsilon
+from gofjax.engine.base.records import Array
 from gofjax.likelihoods.problem import Problem
-from gofjax.numerics.linalg import epsilon
 
 _MOST_STEPS = 40
 # A step goes at most this many σ, and the end is within this factor of where Wald's would be.
-_LONGEST, _SKEW = 1.0, 3.0
+_LONGEST = 1.0
+_SKEW = 3.0
 
 
 class _State(NamedTuple):
@@ -45,7 +46,8 @@ def direct_end(
     tolerance = epsilon(best) ** 0.4
 
     def planned(value: Array, gradient: Array, covariance: Array) -> tuple[Array, Array]:
-        back, along = covariance @ gradient, covariance @ towards
+        back = covariance @ gradient
+        along = covariance @ towards
         room = jnp.maximum(2 * (rise - value) + gradient @ back, 0)
         pull = jnp.sqrt(room / (towards @ along)) * towards - gradient
         length = jnp.sqrt(pull @ covariance @ pull)
@@ -64,7 +66,8 @@ def direct_end(
         lowest = jnp.fmin(now.lowest, cost - least)
         return _State(theta, gradient, step, covariance, lowest, length, now.steps + 1)
 
-    zero, level = jnp.zeros((), best.dtype), jnp.zeros_like(best)
+    zero = jnp.zeros((), best.dtype)
+    level = jnp.zeros_like(best)
     step, sigmas = planned(zero, level, covariance)
     first = _State(best, level, step, covariance, zero, sigmas, jnp.zeros((), jnp.int32))
     last = lax.while_loop(

@@ -5,13 +5,14 @@ from typing import Any, Self, Unpack
 import numpy as np
 
 from gofjax.batch.plan import Plan, RunOptions
-from gofjax.core.export import by_name
-from gofjax.core.formatting import percent, plural, rounded_like
-from gofjax.core.inputs import join, require_choice, require_level
-from gofjax.core.layout import Layout
-from gofjax.core.records import Array, PyTree, namespace, record, replace, static
-from gofjax.core.report import ROWS_SHOWN, Report, Table
-from gofjax.core.shell import holds, inspects, kept_in
+from gofjax.engine.base.arrays import xp
+from gofjax.engine.base.records import Array, PyTree, record, replace, static
+from gofjax.engine.base.shell import holds, inspects, kept_in
+from gofjax.inputs.arrays import join, require_choice, require_level
+from gofjax.inputs.layout import Layout
+from gofjax.results.export import by_name
+from gofjax.results.formatting import percent, plural, rounded_like
+from gofjax.results.report import ROWS_SHOWN, Report, Table
 from gofjax.uncertainty import quantiles
 from gofjax.uncertainty.default_interval import METHODS, best_interval
 from gofjax.uncertainty.interval_table import Intervals
@@ -98,13 +99,14 @@ class Draws(Quantities):
         require_choice("method", method, ("auto", *METHODS))
         if self.batch_shape:
             raise ValueError("These are draws for a batch of fits. Take one, as in draws[0].")
-        values, xp = self.values, namespace(self)
+        values = self.values
         values = values if self.runaways is None else xp.concatenate([values, self.runaways])
         notes: tuple[str, ...]
         if method == "auto" and self.source is not None:
             known = (self.limits, self._behaviour(run), lambda: self._acceleration(run))
             ends, errors, codes = best_interval(values, self.centre, level, *known)
-            methods, notes = self._chosen(codes) or ("auto",), ()
+            methods = self._chosen(codes) or ("auto",)
+            notes = ()
         else:
             method = "percentile" if method == "auto" else method
             ends, errors, notes = self._by_name(method, values, level, run)
@@ -122,7 +124,8 @@ class Draws(Quantities):
     def _by_name(
         self, method: str, values: Array, level: float, run: RunOptions
     ) -> tuple[Array, Array, tuple[str, ...]]:
-        centre, percentile = self.centre, quantiles.percentile(values, level)
+        centre = self.centre
+        percentile = quantiles.percentile(values, level)
         if method == "percentile":
             return *percentile, ()
         if method == "basic":
@@ -137,7 +140,6 @@ class Draws(Quantities):
             )
             stderr = self.flat_stderr if own is None else own
             ends, errors = quantiles.studentized(self.values, centre, stderr, each, level)
-        xp = namespace(ends)
         undefined = ~xp.isfinite(ends).all(1, keepdims=True)
         ends = xp.where(undefined, percentile[0], ends)
         errors = xp.where(undefined, percentile[1], errors)
@@ -158,7 +160,8 @@ class Draws(Quantities):
         )
 
     def exported(self) -> dict[str, Any]:
-        (bias, stderr), found = self._moments(), self.intervals(0.95)
+        bias, stderr = self._moments()
+        found = self.intervals(0.95)
         low, high = found.ends.T
         figures = {"value": self.centre, "stderr": stderr, "bias": bias, "low": low, "high": high}
         counts = {"n_resamples": len(self.success), "n_failed": self.n_failed} | self._facts(found)
@@ -169,11 +172,14 @@ class Draws(Quantities):
         return by_name(self.names, self.values)
 
     def report(self) -> Report:
-        (bias, stderr), found = self._moments(), self.intervals(0.95)
+        bias, stderr = self._moments()
+        found = self.intervals(0.95)
         assert found.errors is not None
-        rows, figures = [], np.column_stack([self.centre, stderr, bias])
+        rows = []
+        figures = np.column_stack([self.centre, stderr, bias])
         for i, name in enumerate(self.names[:ROWS_SHOWN]):
-            shown, error = [rounded_like(v, stderr[i]) for v in figures[i]], found.errors[i].max()
+            shown = [rounded_like(v, stderr[i]) for v in figures[i]]
+            error = found.errors[i].max()
             shown += [rounded_like(v, min(stderr[i], abs(v))) for v in found.ends[i]]
             rows.append([name, *shown, f"{error:.1g}" if error > 0 else "", found.method_of(i)])
         header = ["", "estimate", "std. error", "bias", "low", "high", "± on ends"]
@@ -197,7 +203,8 @@ class Draws(Quantities):
             )
         if self.source and self.source.repeats_rows and self.success.sum() > _ENOUGH_TO_JUDGE:
             some = self.values[: 10 * _ENOUGH_TO_JUDGE]
-            bias, stderr = np.nanmean(some - self.centre, 0), np.nanstd(some - self.centre, 0)
+            bias = np.nanmean(some - self.centre, 0)
+            stderr = np.nanstd(some - self.centre, 0)
             piled = (some == self.centre).mean(0) > _ATOM
             # A held parameter has no variance by the fit's account either.
             free = False if self.wald is None else np.diag(self.wald) != 0
@@ -241,7 +248,6 @@ class Draws(Quantities):
         return [self.names[i] for i in np.flatnonzero(chosen)]
 
     def _moments(self) -> tuple[Array, Array]:
-        xp = namespace(self)
         offsets = xp.where(self.success[..., None], self.values - self.centre[..., None, :], 0)
         count = self.success.sum(-1)[..., None].astype(offsets.dtype)
         with np.errstate(invalid="ignore", divide="ignore"):

@@ -4,17 +4,18 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from gofjax.batch.kernel import Job, Outcome
-from gofjax.core.compilation import compiled
-from gofjax.core.parameters import Space
-from gofjax.core.records import Array, PyTree, record, select, static
-from gofjax.core.tracing import Program
 from gofjax.distributions.family import log_difference
 from gofjax.distributions.real_line import normal_quantile
+from gofjax.engine.backends.job import Job, Outcome
+from gofjax.engine.base.arrays import select
+from gofjax.engine.base.records import Array, PyTree, record, static
+from gofjax.engine.compilation import compiled
+from gofjax.engine.snapshots.program import Program
 from gofjax.estimation.errors import Errors
 from gofjax.likelihoods.capabilities.support import confined
 from gofjax.likelihoods.model import Model
 from gofjax.likelihoods.problem import Problem
+from gofjax.model.parameters import Space
 from gofjax.numerics import random, special
 from gofjax.numerics.linalg import Spectrum, covariance_root
 from gofjax.solvers.minimize import mode_of
@@ -61,7 +62,9 @@ class GaussianDraws(Job):
     retries = False
 
     def run(self, key: Array, index: Array, careful: bool) -> Outcome:
-        size, dtype, box = len(self.mean), self.mean.dtype, self.target.space.box
+        size = len(self.mean)
+        dtype = self.mean.dtype
+        box = self.target.space.box
         if self.candidates == 1:
             theta = self.mean + self.factor @ random.normal(key, (size,)).astype(dtype)
             return (jnp.clip(theta, *box), jnp.ones((), dtype)), jnp.ones((), bool)

@@ -6,15 +6,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from gofjax.core.export import by_name
-from gofjax.core.formatting import percent, plural, rounded_like
-from gofjax.core.inputs import join
-from gofjax.core.layout import Layout
-from gofjax.core.records import Array, PyTree, record, static
-from gofjax.core.report import ROWS_SHOWN, Report, Table
-from gofjax.core.result import Result
-from gofjax.core.shell import inspects
-from gofjax.core.status import warn
+from gofjax.engine.base.records import Array, PyTree, record, static
+from gofjax.engine.base.shell import inspects
+from gofjax.engine.base.warning import warn
+from gofjax.inputs.arrays import join
+from gofjax.inputs.layout import Layout
+from gofjax.results.export import by_name
+from gofjax.results.formatting import percent, plural, rounded_like
+from gofjax.results.report import ROWS_SHOWN, Report, Table
+from gofjax.results.result import Result
 
 _QUANTITIES_SHOWN = 4
 
@@ -66,7 +66,8 @@ class Intervals(Result):
 
     def _columns(self) -> dict[str, Any]:
         """A row for each quantity; for a batch, a row for each fit."""
-        names, (low, high) = self.layout.names, (self.ends[..., 0], self.ends[..., 1])
+        names = self.layout.names
+        low, high = (self.ends[..., 0], self.ends[..., 1])
         if low.ndim == 1:
             figures = {"estimate": self.centre, "low": low, "high": high}
             return {"quantity": names} | figures | {"method": np.resize(self.methods, len(names))}
@@ -95,7 +96,8 @@ class Intervals(Result):
             ]
             header = ["", "estimate", "low", "high", "method" * any(row[-1] for row in rows)]
             return Table(header, rows, len(names))
-        places, rows = list(np.ndindex(self.centre.shape[:-1])), []
+        places = list(np.ndindex(self.centre.shape[:-1]))
+        rows = []
         for place in places[:ROWS_SHOWN]:
             pairs = zip(self.ends[place][:_QUANTITIES_SHOWN], self.centre[place], strict=False)
             cells = [" to ".join(_shown(*pair)[1:]) for pair in pairs]

@@ -7,20 +7,21 @@ from typing import Any, Unpack
 import jax
 import numpy as np
 
-from gofjax.batch.kernel import Job, Outcome
 from gofjax.batch.plan import Plan, RunOptions
 from gofjax.batch.replicate import replicate
-from gofjax.core.formatting import percent
-from gofjax.core.inputs import join, require_choice
-from gofjax.core.layout import Layout
-from gofjax.core.records import Array, Number, PyTree, namespace, record, static
-from gofjax.core.shell import holds, inspects
-from gofjax.core.status import Status
 from gofjax.distributions.family import AT_INFINITY
+from gofjax.engine.backends.job import Job, Outcome
+from gofjax.engine.base.arrays import xp
+from gofjax.engine.base.records import Array, Number, PyTree, record, static
+from gofjax.engine.base.shell import holds, inspects
 from gofjax.estimation.misfit import misfit
 from gofjax.estimation.requirements import require_likelihood, require_single, require_usable
 from gofjax.estimation.result import Fit
+from gofjax.inputs.arrays import join, require_choice
+from gofjax.inputs.layout import Layout
 from gofjax.likelihoods.capabilities.support import at_infinity
+from gofjax.results.formatting import percent
+from gofjax.results.status import Status
 from gofjax.uncertainty.interval_table import Intervals
 from gofjax.uncertainty.profile import (
     ENDINGS,
@@ -38,7 +39,8 @@ from gofjax.uncertainty.wald import Fence, plain_ends
 METHODS = ("auto", "wald", "profile")
 # The default profiles while the intervals, times the work of one step, are below this. A step's
 # work is its rows times its squared parameters, and what any step costs.
-_MOST_WORK, _ANY_STEP = 5e8, 5e3
+_MOST_WORK = 5e8
+_ANY_STEP = 5e3
 # More ends than this that stop in one way share a note.
 _NAMED_SINGLY = 2
 
@@ -68,7 +70,8 @@ def intervals_of(
     Plan.of(0, run)
     if not getattr(fit, "batch_shape", ()):
         require_single(fit, data=False)
-    space, names = fit.space, [names] if isinstance(names, str) else names
+    space = fit.space
+    names = [names] if isinstance(names, str) else names
     if names is not None and not len(names := list(dict.fromkeys(names))):
         raise ValueError("names is empty. Name some parameters, or leave it out for them all.")
     where = np.arange(space.size) if names is None else space.positions("names", names)
@@ -79,7 +82,8 @@ def intervals_of(
         levels = Levels(lowest, ("Wald",), (("method", f"Wald, since {why}"),) * bool(why))
     elif fit.batch_shape:
         ends = of_each(_batch_profile, fit, fit.batch_shape, (level, tuple(where), method), run)
-        states, levels = np.zeros(0), Levels(lowest, ("profile",))
+        states = np.zeros(0)
+        levels = Levels(lowest, ("profile",))
     else:
         ends, states, lowest, levels = _profile(fit, level, where, method == "auto", run)
     named = tuple(fit.names[i] for i in where)
@@ -92,13 +96,14 @@ def intervals_of(
     if len(methods) > 1 or space.held:
         each = dict(zip(space.free, np.resize(methods, space.size).tolist(), strict=True))
         methods = tuple(each.get(i, "") for i in range(space.layout.size))
-    ends = namespace(ends).stack([space.fill(ends[..., side]) for side in (0, 1)], -1)
+    ends = xp.stack([space.fill(ends[..., side]) for side in (0, 1)], -1)
     return Intervals(ends, space.fill(fit.theta), space.layout, level, methods, *said)
 
 
 def why_not_profile(fit: Fit, count: int, linear: bool) -> str | None:
     """Why the default is Wald's for so many quantities, which may be `linear` in the parameters."""
-    traits, size = fit.traits, fit.space.size
+    traits = fit.traits
+    size = fit.space.size
     if traits.robust or traits.weighted:
         return "the errors are a sandwich"
     if not size:
@@ -128,7 +133,7 @@ def _wald(fit: Fit, level: float, careful: bool) -> tuple[Array, Array]:
     if not fit.batch_shape:
         require_usable(fit, data=False)
     free = plain_ends(fit, level)
-    fence, xp = Fence.of(fit, free, careful), namespace(fit)
+    fence = Fence.of(fit, free, careful)
     ends = fence(free)
     stopped = (ends != free) & (ends == fence.walls)
     states = xp.where(xp.isinf(ends), End.OPEN.value, stopped * End.ON_BOUND.value)
@@ -139,15 +144,14 @@ def _profile(
     fit: Fit, level: float, where: np.ndarray, calibrated: bool, run: RunOptions
 ) -> tuple[Array, Array, Array, Levels]:
     require_likelihood(fit, finite=False)
-    xp, rows = namespace(fit), np.arange(fit.space.size) == where[:, None]
+    rows = np.arange(fit.space.size) == where[:, None]
     of = Calibrated(Quantity.of(None, fit.space, ""), fit.space.free[where], fit.flat_stderr[where])
     levels = levels_for(fit, level, 1.0 * rows, of if calibrated else None, run)
-    chosen, covariance = np.repeat(rows, 2, axis=0), guide(fit)
+    chosen = np.repeat(rows, 2, axis=0)
+    covariance = guide(fit)
     directions = xp.repeat((covariance / xp.sqrt(xp.diag(covariance))[:, None])[where], 2, 0)
-    directions, each = (
-        directions * np.tile([[-1.0], [1]], (len(where), 1)),
-        xp.repeat(levels.values, 2),
-    )
+    directions = directions * np.tile([[-1.0], [1]], (len(where), 1))
+    each = xp.repeat(levels.values, 2)
     thetas, states, lowest = follow(fit, chosen, directions, each, Plan.of(0, run))
 
     def slopes(thetas: Array) -> Array:

@@ -6,17 +6,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.compilation import compiled, in_full_precision
-from gofjax.core.export import by_name
-from gofjax.core.formatting import number, rounded_like
-from gofjax.core.layout import Layout
-from gofjax.core.records import Array, Number, PyTree, namespace, record, static, to_host
-from gofjax.core.report import ROWS_SHOWN, Report, Table
+from gofjax.engine.base.arrays import to_host, xp
+from gofjax.engine.base.promotion import in_full_precision
+from gofjax.engine.base.records import Array, Number, PyTree, record, static
+from gofjax.engine.compilation import compiled
 from gofjax.estimation import matrix_free
 from gofjax.estimation.errors import Errors
 from gofjax.estimation.result import Fit
 from gofjax.estimation.robust import error_df_of
 from gofjax.estimation.separated import is_separated
+from gofjax.inputs.layout import Layout
+from gofjax.results.export import by_name
+from gofjax.results.formatting import number, rounded_like
+from gofjax.results.report import ROWS_SHOWN, Report, Table
 from gofjax.uncertainty.interval_table import Intervals
 from gofjax.uncertainty.quantity import Quantities, Quantity
 from gofjax.uncertainty.wald import reach
@@ -40,7 +42,6 @@ class Linearised(Quantities):
     @property
     @in_full_precision
     def cov(self) -> Array:
-        xp = namespace(self)
         known = xp.isfinite(self.flat_stderr)
         return xp.where(
             known[..., None] & known[..., None, :], self.left @ self.right.swapaxes(-1, -2), np.nan
@@ -51,7 +52,7 @@ class Linearised(Quantities):
         """`df` for each quantity. Only robust errors have their own."""
         if self.df is None or np.ndim(self.df) == self.centre.ndim:
             return self.df
-        return namespace(self).asarray(self.df)[..., None]
+        return xp.asarray(self.df)[..., None]
 
     def conf_int(self, level: float = 0.95) -> PyTree:
         """[low, high] for each quantity. It prints as a table."""
@@ -59,7 +60,7 @@ class Linearised(Quantities):
 
     def intervals(self, level: float) -> Intervals:
         half = reach(level, self.reach_df) * self.flat_stderr
-        ends = namespace(self).stack([self.centre - half, self.centre + half], -1)
+        ends = xp.stack([self.centre - half, self.centre + half], -1)
         return Intervals(ends, self.centre, self.layout, level, ("delta method",))
 
     def exported(self) -> dict[str, Any]:
@@ -76,7 +77,8 @@ class Linearised(Quantities):
         found = self.intervals(0.95)
         rows = []
         for i, name in enumerate(self.names[:ROWS_SHOWN]):
-            error, (value, *ends) = self.flat_stderr[i], found.shown(i)
+            error = self.flat_stderr[i]
+            value, *ends = found.shown(i)
             rows.append([name, value, rounded_like(error, error), *ends, found.method_of(i)])
         header = ["", "value", "std. error", "low", "high", "method" * any(r[-1] for r in rows)]
         facts = {"errors": "by linearisation", "intervals": f"95%, {found.method}"}
@@ -95,7 +97,7 @@ def linearise(fit: Fit, quantity: Quantity) -> Linearised:
         left, solved = to_host(matrix_free.solve_rows(fit.problem, fit.theta, right))
         matrix_free.warn_unless(solved)
         state = np.ones(())
-    left, xp = left * fit.summary.dispersion, namespace(left)
+    left = left * fit.summary.dispersion
     stderr = xp.sqrt(xp.maximum((left * right).sum(1), 0))
     has_errors = fit.success | is_separated(fit)
     stderr = xp.where(has_errors, xp.where(state == 1, stderr, state), np.inf).astype(stderr.dtype)

@@ -9,8 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gofjax.core.inputs import require_choice
-from gofjax.core.records import Array, namespace, record, static
+from gofjax.engine.base.arrays import is_traced, xp
+from gofjax.engine.base.records import Array, record, static
+from gofjax.inputs.arrays import require_choice
 
 _MOMENTS = ("var", "std", "correlation")
 _NAMES = (*_MOMENTS, "mean", "sum", "median", "min", "max")
@@ -26,7 +27,8 @@ class MedianOfRanks:
     ordered: Array
 
     def __call__(self, ranks: Array) -> Array:
-        needed, bits = (len(ranks) + 1) // 2, len(self.ordered).bit_length()
+        needed = (len(ranks) + 1) // 2
+        bits = len(self.ordered).bit_length()
         ranks = ranks.astype(np.float32)  # which sums in the widest vectors
 
         def narrow(bit: Array, low: Array) -> Array:
@@ -71,8 +73,8 @@ class FromMoments:
         return counts.at[rows].add(1, mode="promise_in_bounds", wrap_negative_indices=False)
 
     def _finish(self, sums: Array, count: int) -> Array:
-        xp = namespace(sums)
-        mean, square = sums[:, 0] / count, sums[:, 1] / count
+        mean = sums[:, 0] / count
+        square = sums[:, 1] / count
         variance = square - mean**2
         variance = xp.where(variance > 64 * np.finfo(mean.dtype).eps * square, variance, 0)
         if self.name != "correlation":
@@ -94,19 +96,19 @@ def prepared(statistic: Any, arrays: list[Array]) -> tuple[Callable[..., Any], l
     """The function to trace, and the arrays to resample for it."""
     if not name_of(statistic, arrays):
         return statistic, arrays
-    statistic, one_column = name_of(statistic, arrays), [a.ndim for a in arrays] == [1]
+    statistic = name_of(statistic, arrays)
+    one_column = [a.ndim for a in arrays] == [1]
     pair = [a.ndim for a in arrays] == [1, 1] or [a.shape[1:] for a in arrays] == [(2,)]
     if not (pair if statistic == "correlation" else len(arrays) == 1):
         wanted = (
             "two columns" if statistic == "correlation" else "one array; for more, pass a function"
         )
         raise ValueError(f"The {statistic} takes {wanted}.")
-    if statistic == "median" and one_column and namespace(arrays) is np and len(arrays[0]) < 2**24:
+    if statistic == "median" and one_column and not is_traced(arrays) and len(arrays[0]) < 2**24:
         order = np.argsort(arrays[0])
         return MedianOfRanks(arrays[0][order]), [np.argsort(order).astype(np.float32)]
     if statistic not in _MOMENTS:
         return functools.partial(getattr(jnp, statistic), axis=0), arrays
-    xp = namespace(arrays)
     values = xp.column_stack(arrays) if statistic == "correlation" else arrays[0]
     # About the median, a resample that lacks an outlier keeps its digits.
     gaps = values - xp.median(values, axis=0)

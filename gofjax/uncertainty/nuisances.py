@@ -8,19 +8,20 @@ from typing import Any, Unpack
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.batch.kernel import Job, Outcome
 from gofjax.batch.plan import Plan, RunOptions
 from gofjax.batch.replicate import replicate
-from gofjax.core.formatting import number, plural, rounded_like
-from gofjax.core.records import Array, record, static
-from gofjax.core.shell import require_direct, warns
-from gofjax.core.tabular import Tabular
+from gofjax.engine.backends.job import Outcome
+from gofjax.engine.base.records import Array, record, static
+from gofjax.engine.base.shell import require_direct, warns
 from gofjax.estimation.interest import of_interest, position, rebounded
+from gofjax.estimation.job import FitJob
 from gofjax.estimation.refit import Refit
 from gofjax.estimation.requirements import require_usable
 from gofjax.estimation.result import Fit
 from gofjax.likelihoods.capabilities.reporting import remarks_at
 from gofjax.likelihoods.constraints import Constraining
+from gofjax.results.formatting import number, plural, rounded_like
+from gofjax.results.tabular import Tabular
 from gofjax.uncertainty.profile import guide
 
 _SHIFTS = ("up", "down", "up_before", "down_before")
@@ -46,7 +47,8 @@ def before_the_fit(fit: Fit) -> tuple[np.ndarray, np.ndarray]:
     """What constraints alone say of each free parameter, and to what error; NaN if it has none."""
     sums, precision = np.zeros((2, fit.space.size + 1))  # the last is for those that are held
     for at in fit.problem.offering(Constraining):
-        (value, sigma), places = at.model.nominal(at.values), list(at.model.places)
+        value, sigma = at.model.nominal(at.values)
+        places = list(at.model.places)
         np.add.at(sums, fit.space.sources[places], value / sigma**2)
         np.add.at(precision, fit.space.sources[places], sigma**-2)
     precision = np.where(precision > 0, precision, np.nan)
@@ -72,7 +74,8 @@ def pulls(fit: Fit) -> Pulls:
 
 
 def _pulled(fit: Fit) -> dict[str, Any]:
-    (value, sigma), errors = before_the_fit(fit), fit.flat_stderr
+    value, sigma = before_the_fit(fit)
+    errors = fit.flat_stderr
     columns = {"parameter": np.array(fit.names), "estimate": fit.theta, "estimate_error": errors}
     return columns | {"pull": (fit.theta - value) / sigma, "pull_error": errors / sigma}
 
@@ -85,7 +88,8 @@ def impacts(fit: Fit, name: str | None = None, **run: Unpack[RunOptions]) -> Imp
     constraint's. If the estimate is within two errors of a bound, that bound is lifted.
     """
     name = of_interest(fit, name, "A table of impacts")
-    i, plan = position(fit, name), Plan.of(0, run)
+    i = position(fit, name)
+    plan = Plan.of(0, run)
     if fit.space.size < 2:
         raise ValueError(f"{name} is the only free parameter, so nothing has an impact on it.")
     fit, facts, notes = _unbounded(fit, name)
@@ -109,7 +113,7 @@ def impacts(fit: Fit, name: str | None = None, **run: Unpack[RunOptions]) -> Imp
 
 
 @record
-class _Held(Job):
+class _Held(FitJob):
     """The entry `wanted` of the fit that holds `places[i]` at `steps[i]` from its estimate."""
 
     refit: Refit
@@ -120,8 +124,11 @@ class _Held(Job):
     random = False
 
     def run(self, key: Array, index: Array, careful: bool) -> Outcome:
-        problem, best, place = self.refit.problem, self.refit.theta, self.places[index]
-        chosen, row = jnp.arange(len(best)) == place, self.covariance[place]
+        problem = self.refit.problem
+        best = self.refit.theta
+        place = self.places[index]
+        chosen = jnp.arange(len(best)) == place
+        row = self.covariance[place]
         along = jnp.clip(best + row * self.steps[index] / row[place], *problem.space.box)
         alone = jnp.where(chosen, along, best)
         start = jnp.where(problem.cost(along) < problem.cost(alone), along, alone)
@@ -150,7 +157,8 @@ def error_budget(
     """
     name = of_interest(fit, name, "An error budget")
     fit, facts, notes = _unbounded(fit, name)
-    i, known = position(fit, name), np.isfinite(fit.flat_stderr) & (fit.flat_stderr > 0)
+    i = position(fit, name)
+    known = np.isfinite(fit.flat_stderr) & (fit.flat_stderr > 0)
     constrained = ~np.isnan(before_the_fit(fit)[1])
     if not known[i]:
         raise ValueError(f"{name} has no standard error to divide up.")
@@ -178,7 +186,8 @@ def _matching(fit: Fit, label: str, given: str | Sequence[str]) -> np.ndarray:
         where = fit.space.layout.locate(pattern)
         if where is None:
             # A bracket is part of a name here, and an entry also goes by its label alone.
-            literal, names = pattern.replace("[", "[[]"), fit.space.layout.names
+            literal = pattern.replace("[", "[[]")
+            names = fit.space.layout.names
             spellings = ((name, name.partition("[")[2][:-1] or name) for name in names)
             where = np.flatnonzero([bool(fnmatch.filter(own, literal)) for own in spellings])
         if not len(where):
@@ -189,21 +198,25 @@ def _matching(fit: Fit, label: str, given: str | Sequence[str]) -> np.ndarray:
 
 def _unbounded(fit: Fit, name: str) -> tuple[Fit, dict[str, str], tuple[str, ...]]:
     """A bound would hide every shift towards it. Also what to say of the estimate."""
-    i, how = position(fit, name), ""
+    i = position(fit, name)
+    how = ""
     notes: tuple[str, ...] = ()
-    (value, error), (low, high) = (fit.theta[i], fit.flat_stderr[i]), (e[i] for e in fit.space.box)
+    value, error = (fit.theta[i], fit.flat_stderr[i])
+    low, high = (e[i] for e in fit.space.box)
     if fit.flat_at_bound[i] or min(value - low, high - value) < 2 * error:
         lifted = rebounded(fit, i, -np.inf, np.inf)
         if lifted.success and remarks_at(lifted.problem, lifted.theta) == remarks_at(
             fit.problem, fit.theta
         ):
-            fit, how = lifted, ", with its bounds lifted"
+            fit = lifted
+            how = ", with its bounds lifted"
         else:
             notes = (
                 f"{name} is at or near a bound, past which the model fails, so its shifts are cut "
                 f"short. Use the fit that a signal would give: gj.assume(fit, {{{name!r}: 1}}).",
             )
-    value, error = fit.theta[i], fit.flat_stderr[i]
+    value = fit.theta[i]
+    error = fit.flat_stderr[i]
     shown = (
         f"{rounded_like(value, error)} ± {rounded_like(error, error)}"
         if error > 0

@@ -5,11 +5,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gofjax.batch.kernel import Job, Outcome
-from gofjax.core.compilation import compiled
-from gofjax.core.extras import require
-from gofjax.core.records import Array, record, static
-from gofjax.core.tracing import Program
+from gofjax.engine.backends.job import Outcome
+from gofjax.engine.base.records import Array, record, static
+from gofjax.engine.compilation import compiled
+from gofjax.engine.snapshots.program import Program
+from gofjax.estimation.job import FitJob
+from gofjax.inputs.extras import require
 from gofjax.likelihoods.capabilities.scale import NO_LIKELIHOOD, estimates_scale, is_quasi
 from gofjax.likelihoods.capabilities.support import confined
 from gofjax.likelihoods.problem import Problem
@@ -20,7 +21,7 @@ _ACCEPTANCE = 0.9
 
 
 @record
-class Chains(Job):
+class Chains(FitJob):
     """Chain i starts from `starts[i]`, in coordinates z where the posterior is nearly standard."""
 
     problem: Problem
@@ -55,7 +56,8 @@ class Chains(Job):
         )
 
     def _log_density(self, z: Array) -> Array:
-        problem, u = self.problem, (self.centre + self.root @ z).astype(self.centre.dtype)
+        problem = self.problem
+        u = (self.centre + self.root @ z).astype(self.centre.dtype)
         box = problem.space.box
         theta, stretch = jax.jvp(lambda u: constrain(u, *box), (u,), (jnp.ones_like(u),))
         cost = problem.cost(theta)
@@ -77,7 +79,8 @@ def chains_from(
     u = unconstrain(rough, *problem.space.box)
     good = jnp.isfinite(u).all(1) & jnp.isfinite(lax.map(problem.cost, rough))
     u = u[jnp.nonzero(good, size=len(u), fill_value=jnp.argmax(good))[0]]
-    centre, root = u.mean(0), covariance_root(jnp.atleast_2d(jnp.cov(u.T)))
+    centre = u.mean(0)
+    root = covariance_root(jnp.atleast_2d(jnp.cov(u.T)))
     starts = jnp.linalg.solve(root, (u - centre).T).T
     return Chains(problem, prior, centre, root, starts.astype(float), warmup, length)
 

@@ -5,20 +5,21 @@ from typing import Any, Self, Unpack
 
 import numpy as np
 
-from gofjax.batch import resources
 from gofjax.batch.plan import Plan, RunOptions, for_step
 from gofjax.batch.replicate import replicate
-from gofjax.core.formatting import number
-from gofjax.core.inputs import as_count, join, require_choice
-from gofjax.core.layout import Layout
-from gofjax.core.parameters import Space
-from gofjax.core.records import Array, PyTree, record, replace, static, to_host
-from gofjax.core.shell import check, holds, inspects, require_direct, warns
-from gofjax.core.tracing import Program
+from gofjax.engine.base.arrays import to_host
+from gofjax.engine.base.machine import thread_count
+from gofjax.engine.base.records import Array, PyTree, record, replace, static
+from gofjax.engine.base.shell import check, holds, inspects, require_direct, warns
+from gofjax.engine.snapshots.program import Program
 from gofjax.estimation.misfit import misfit
 from gofjax.estimation.requirements import require_unweighted, require_usable
 from gofjax.estimation.result import Fit
+from gofjax.inputs.arrays import as_count, join, require_choice
+from gofjax.inputs.layout import Layout
 from gofjax.likelihoods.priors import trace_prior
+from gofjax.model.parameters import Space
+from gofjax.results.formatting import number
 from gofjax.uncertainty import nuts
 from gofjax.uncertainty.draws import Draws
 from gofjax.uncertainty.gaussian_draws import approximate
@@ -118,7 +119,9 @@ def posterior(
     if method == "nuts":
         require_unweighted(fit)
         require_direct("NUTS", fit)
-    count, plan, space = as_count("n_draws", n_draws, 2), Plan.of(key, run, fit.problem), fit.space
+    count = as_count("n_draws", n_draws, 2)
+    plan = Plan.of(key, run, fit.problem)
+    space = fit.space
     prior = None if log_prior is None else trace_prior(log_prior, space)
     _require_proper(fit, method, prior)
     job = to_host(approximate(fit.problem, fit.theta, fit.errors, fit.summary.dispersion, prior))
@@ -148,7 +151,7 @@ def posterior(
     length = -(-count // chains)
     warmup = as_count("warmup", warmup, 20)
     sampler = to_host(nuts.chains_from(fit.problem, prior, thetas, warmup=warmup, length=length))
-    lanes = plan.batch or -(-chains // resources.thread_count())
+    lanes = plan.batch or -(-chains // thread_count())
     (thetas, diverged), ok = replicate(sampler, chains, replace(plan, batch=lanes), "chains")
     r_hat, ess = (space.fill(figure, np.nan) for figure in nuts.diagnose(thetas))
     values = space.fill(thetas.reshape(chains * length, -1)[:count])

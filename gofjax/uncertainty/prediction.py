@@ -4,16 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from gofjax.core.formatting import percent
-from gofjax.core.inputs import as_floats, require_choice
-from gofjax.core.records import Array, PyTree, namespace, record
-from gofjax.core.tabular import Tabular
+from gofjax.engine.base.arrays import xp
+from gofjax.engine.base.records import Array, PyTree, record
 from gofjax.estimation.misfit import misfit
 from gofjax.estimation.requirements import require_errors
 from gofjax.estimation.result import Fit
+from gofjax.inputs.arrays import as_floats, require_choice
 from gofjax.likelihoods.capabilities.prediction import predictor_at
 from gofjax.likelihoods.capabilities.scale import fitted_scatter
 from gofjax.likelihoods.regression.model import RegressionModel
+from gofjax.results.formatting import percent
+from gofjax.results.tabular import Tabular
 from gofjax.uncertainty.critical import threshold
 from gofjax.uncertainty.linearised import linearise
 from gofjax.uncertainty.propagation import propagate
@@ -80,7 +81,8 @@ def predict(
         return predictor.mean(params, predictor.inputs).reshape(-1)
 
     line = linearise(fit, Quantity.of(curve, fit.space, "the model"))
-    value, stderr, xp = line.centre, line.flat_stderr, namespace(line)
+    value = line.centre
+    stderr = line.flat_stderr
     half = threshold(level, int(fit.rank) if simultaneous else 1, line.df) ** 0.5 * stderr
     columns = {"value": value, "stderr": stderr, "low": value - half, "high": value + half}
     if getattr(predictor.inputs, "shape", None) == value.shape:
@@ -89,13 +91,17 @@ def predict(
     notes = misfit(fit)
     if method == "profile":
         found = propagate(fit, curve).intervals(level)
-        (columns["low"], columns["high"]), kind, notes = found.ends.T, found.method, found.notes
+        columns["low"], columns["high"] = found.ends.T
+        kind = found.method
+        notes = found.notes
     facts = {"low, high": f"{percent(level)} confidence band, {kind}"}
     sigma = predictor.sigma if sigma is None else as_floats("sigma", sigma)
     if sigma is not None:
-        df, scale = fit.error_df, fit.scale
+        df = fit.error_df
+        scale = fit.scale
         if fit.traits.own_df and not fit.traits.robust and fitted_scatter(fit.problem):
-            df, scale = fit.df, (fit.n / fit.df) ** 0.5
+            df = fit.df
+            scale = (fit.n / fit.df) ** 0.5
         half = threshold(level, 1, df) ** 0.5 * xp.hypot(stderr, sigma * scale)
         columns |= {"new_low": value - half, "new_high": value + half}
         facts["new_low, new_high"] = f"{percent(level)} prediction band for one new measurement"

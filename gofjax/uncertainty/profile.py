@@ -9,19 +9,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gofjax.batch.kernel import Job, Outcome
 from gofjax.batch.plan import Plan
 from gofjax.batch.replicate import replicate
-from gofjax.core.parameters import Space
-from gofjax.core.records import Array, Number, PyTree, namespace, record, replace, select
-from gofjax.core.shell import for_derivatives, inspects
-from gofjax.core.status import Status
-from gofjax.core.tracing import unguarded
+from gofjax.engine.backends.job import Outcome
+from gofjax.engine.base.arrays import epsilon, select, xp
+from gofjax.engine.base.records import Array, Number, PyTree, record, replace
+from gofjax.engine.base.shell import for_derivatives, inspects
+from gofjax.engine.snapshots.program import unguarded
 from gofjax.estimation.errors import Quality
+from gofjax.estimation.job import FitJob
 from gofjax.estimation.refit import Refit
 from gofjax.estimation.result import Fit
 from gofjax.likelihoods.capabilities.support import confined, edge_parameters
-from gofjax.numerics.linalg import epsilon
+from gofjax.model.parameters import Space
+from gofjax.results.status import Status
 from gofjax.solvers.solution import Solution
 from gofjax.uncertainty.direct_ends import direct_end
 
@@ -36,8 +37,10 @@ FAR = 1e7
 _LEVELLED = 1e-3
 # Coming in from an estimate near infinity, the root of Δχ² stays below the first of these for
 # orders of magnitude. Steps then cover the second's share of what is left, and not a half.
-PLATEAU, _LONG_STEP = 0.05, 0.9
-_MANY_ROWS, _ROWS_EACH = 1000, 100
+PLATEAU = 0.05
+_LONG_STEP = 0.9
+_MANY_ROWS = 1000
+_ROWS_EACH = 100
 
 
 class End(enum.IntEnum):
@@ -64,7 +67,6 @@ def better_optimum(lowest: Number) -> list[str]:
 
 def guide(fit: Fit) -> Array:
     """The covariance, with a rough variance standing in wherever there is none."""
-    xp = namespace(fit)
     known = xp.isfinite(fit.flat_stderr) & (fit.flat_stderr > 0)
     rough = xp.where(known, 0, xp.where(fit.theta != 0, fit.theta / 10, 1))
     # Estimates that run to infinity do so together, in proportion.
@@ -77,7 +79,8 @@ def follow(
     fit: Fit, chosen: Array, directions: Array, levels: Array, plan: Plan
 ) -> tuple[Array, Array, Array]:
     """Where each ray ends, how, and the lowest Δχ² on its way."""
-    directions, levels = directions.astype(fit.theta.dtype), levels.astype(fit.theta.dtype)
+    directions = directions.astype(fit.theta.dtype)
+    levels = levels.astype(fit.theta.dtype)
     job = Rays(Refit.of(fit, finite=False), fit.summary.dispersion, chosen, directions, levels)
     if (covariance := _if_regular(fit, chosen)) is not None:
         job = replace(job, covariance=covariance, least=fit.summary.cost)
@@ -96,7 +99,7 @@ def _if_regular(fit: Fit, chosen: Array) -> Array | None:
 
 def where_known(ends: Array, states: Array) -> Array:
     """NaN for each end that was lost, since how far a search got is no end of an interval."""
-    return namespace(ends, states).where(states == End.LOST.value, np.nan, ends).astype(ends.dtype)
+    return xp.where(states == End.LOST.value, np.nan, ends).astype(ends.dtype)
 
 
 @for_derivatives
@@ -162,7 +165,7 @@ def profiled(refit: Refit, chosen: Array, start: Array) -> Solution:
 
 
 @record
-class Rays(Job):
+class Rays(FitJob):
     """Ray i moves the entries `chosen[i]` along `directions[i]`, until Δχ² is `levels[i]`.
 
     The rest of a direction says how the other parameters are expected to follow.
@@ -187,7 +190,8 @@ class Rays(Job):
         if careful or self.covariance is None or self.least is None:
             return self._followed(index)
         towards = jnp.where(self.chosen[index], jnp.sign(self.directions[index]), 0)
-        rise, refit = self.levels[index] * self.dispersion / 2, self.refit
+        rise = self.levels[index] * self.dispersion / 2
+        refit = self.refit
         problem = unguarded(refit.problem) if refit.unguarded else refit.problem
         theta, lowest, found = direct_end(
             problem, refit.theta, self.least, self.covariance, towards, rise
@@ -196,10 +200,13 @@ class Rays(Job):
 
     def _followed(self, index: Array) -> Outcome:
         """Newton's method on the root of Δχ², safeguarded by bisection."""
-        problem, best = self.refit.problem, self.refit.theta
-        chosen, direction = self.chosen[index], self.directions[index]
+        problem = self.refit.problem
+        best = self.refit.theta
+        chosen = self.chosen[index]
+        direction = self.directions[index]
         moving = chosen & (direction != 0)
-        goal, least = jnp.sqrt(self.levels[index]), problem.cost(best)
+        goal = jnp.sqrt(self.levels[index])
+        least = problem.cost(best)
         lower, upper = confined(problem).space.box
         wall = jnp.where(direction > 0, upper, lower)
         nowhere = jnp.where(direction > 0, jnp.inf, -jnp.inf).astype(best.dtype)
@@ -244,7 +251,8 @@ class Rays(Job):
                 rechecked=overturned,
             )
             known = select(within | crossed, inner, outer)
-            gap, room = distance(known.theta, known.outside), distance(known.theta, wall)
+            gap = distance(known.theta, known.outside)
+            room = distance(known.theta, wall)
 
             newton = jnp.minimum(goal - root, STRIDE) * root * self.dispersion / slope
             newton += jnp.where(within, 0, now.ahead)
@@ -278,7 +286,9 @@ class Rays(Job):
                 done=(end != End.LOST) | closed | exhausted | ~jnp.isfinite(least),
             )
 
-        zero, count, no = jnp.zeros((), best.dtype), jnp.zeros((), jnp.int32), jnp.zeros((), bool)
+        zero = jnp.zeros((), best.dtype)
+        count = jnp.zeros((), jnp.int32)
+        no = jnp.zeros((), bool)
         first = jnp.minimum(jnp.minimum(goal, STRIDE / 2), distance(best, wall))
         start = _Search(
             theta=best,

@@ -6,14 +6,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.batch.kernel import Job, Outcome
 from gofjax.batch.plan import Plan, RunOptions, for_step
 from gofjax.batch.replicate import replicate
-from gofjax.core.compilation import compiled
-from gofjax.core.records import Array, namespace, record, to_host
-from gofjax.core.shell import holds, inspects
+from gofjax.engine.backends.job import Outcome
+from gofjax.engine.base.arrays import to_host, xp
+from gofjax.engine.base.records import Array, record
+from gofjax.engine.base.shell import holds, inspects
+from gofjax.engine.compilation import compiled
 from gofjax.estimation import bartlett
 from gofjax.estimation.asymptotics import Asymptotics
+from gofjax.estimation.job import FitJob
 from gofjax.estimation.refit import Refit
 from gofjax.estimation.result import Fit
 from gofjax.likelihoods.capabilities.drawing import Drawing, redrawn
@@ -31,9 +33,11 @@ from gofjax.uncertainty.quantity import Quantity
 
 # A ratio whose mean is too high by this share covers 93% for 95%. Toys are asked for beyond that,
 # and heeded beyond the second, so that the interval is the usual one wherever that will do.
-_DOUBTED, _HEEDED = 1 / 6 + 1e-9, 0.12
+_DOUBTED = 1 / 6 + 1e-9
+_HEEDED = 0.12
 # As many toys as these products of fits, rows and squared parameters allow.
-_TOYS, _WORK = (400, 1000), 2e9
+_TOYS = (400, 1000)
+_WORK = 2e9
 # The spring that draws a quantity to its true value gives way by this many standard errors. A
 # stiffer one would make a narrow valley, which is slow to follow.
 _SLACK = 0.3
@@ -60,7 +64,7 @@ def levels_for(
     fit: Fit, level: float, gradients: Array, calibrated: Calibrated | None, run: RunOptions
 ) -> Levels:
     """For quantities with these gradients; with `calibrated`, the default's and not the table's."""
-    xp, usual = namespace(fit, gradients), threshold(level, 1, fit.error_df)
+    usual = threshold(level, 1, fit.error_df)
     # Where the likelihood falls away exponentially, twice its log ratio is χ² on 2 degrees.
     sides = _edge_sides(fit.problem, fit.theta) if edge_parameters(fit.problem) else np.zeros(1)
     irregular = sides != 0
@@ -81,7 +85,8 @@ def levels_for(
     values = xp.where(exponential, steep, usual)
     if calibrated and fit.traits.own_df and (scatter := fitted_scatter(fit.problem)):
         # This is the ratio at which t is crossed, for a normal family's mean.
-        exact, df = ~xp.any(gradients[:, np.isin(fit.names, scatter)] != 0, 1), fit.errors.df.min()  # type: ignore[union-attr]
+        exact = ~xp.any(gradients[:, np.isin(fit.names, scatter)] != 0, 1)
+        df = fit.errors.df.min()
         values = xp.where(exact, fit.n * xp.log1p(threshold(level, 1, df) / df), values)
         calibrated = calibrated._replace(stderr=xp.where(exact, 0, calibrated.stderr))
     facts = []
@@ -158,7 +163,7 @@ def _bartlett(fit: Fit, gradients: Array, of: Calibrated, run: RunOptions) -> Ar
 
 
 @record
-class _Ratios(Job):
+class _Ratios(FitJob):
     """The likelihood ratio at each quantity's true value, on data drawn from the fit."""
 
     refit: Refit
@@ -168,7 +173,8 @@ class _Ratios(Job):
 
     def run(self, key: Array, index: Array, careful: bool) -> Outcome:
         truth = self.refit.theta
-        problem, values = redrawn(self.refit.problem, key, truth), self.quantity(truth)
+        problem = redrawn(self.refit.problem, key, truth)
+        values = self.quantity(truth)
 
         effort = Effort.for_replicate(True, 1.0) if careful else _QUICK
 

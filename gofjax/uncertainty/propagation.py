@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Any, Unpack
 
-from gofjax.batch.plan import Plan, RunOptions, Venue, for_step
-from gofjax.core.inputs import require_choice
-from gofjax.core.records import PyTree
+from gofjax.batch.plan import Plan, RunOptions, RunSite, for_step
+from gofjax.engine.base.records import PyTree
 from gofjax.estimation.requirements import require_likelihood, require_single, require_usable
 from gofjax.estimation.result import Fit
+from gofjax.inputs.arrays import require_choice
 from gofjax.uncertainty.bootstrap import bootstrap
 from gofjax.uncertainty.derived_intervals import Propagated
 from gofjax.uncertainty.draws import Draws
@@ -51,4 +51,4 @@ def propagate(
     line = linearise(fit, quantity := Quantity.of(g, fit.space, "g"))
     if method == "delta":
         return line
-    return Propagated(**vars(line), asked=method, fit=fit, quantity=quantity, venue=Venue(run))
+    return Propagated(**vars(line), asked=method, fit=fit, quantity=quantity, venue=RunSite(run))

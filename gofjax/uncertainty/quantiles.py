@@ -5,7 +5,8 @@ from typing import Any
 import jax.scipy.special
 import numpy as np
 
-from gofjax.core.records import Array, Number, namespace
+from gofjax.engine.base.arrays import is_traced, xp
+from gofjax.engine.base.records import Array, Number
 
 
 def percentile(values: Array, level: Number) -> tuple[Array, Array]:
@@ -14,7 +15,7 @@ def percentile(values: Array, level: Number) -> tuple[Array, Array]:
 
 def bca(values: Array, centre: Array, acceleration: Array, level: Number) -> tuple[Array, Array]:
     """Efron's (1987) bias-corrected and accelerated interval. Ties count half to each side."""
-    special, xp = special_for(values, acceleration), namespace(values, acceleration)
+    special = special_for(values, acceleration)
     count = (~xp.isnan(values)).sum(0)[:, None]
     margin = 64 * np.finfo(values.dtype).eps * abs(centre)
     below = (values < centre - margin).sum(0) + (values <= centre + margin).sum(0)
@@ -40,7 +41,6 @@ def studentized(
 
 def skew_over_six(influence: Array) -> Array:
     """The acceleration for rows of influence values."""
-    xp = namespace(influence)
     influence = xp.nan_to_num(influence)
     with np.errstate(invalid="ignore", divide="ignore"):
         scaled = influence / abs(influence).max(0)
@@ -53,8 +53,8 @@ def _tails(level: Number) -> Array:
 
 def _at(values: Array, shares: Array, extra_variance: Number) -> tuple[Array, Array]:
     """Each column's quantiles at its row of `shares`, ignoring NaN."""
-    xp = namespace(values, shares)
-    ordered, count = xp.sort(values.T, axis=1), (~xp.isnan(values)).sum(0)[:, None]
+    ordered = xp.sort(values.T, axis=1)
+    count = (~xp.isnan(values)).sum(0)[:, None]
 
     def quantile(shares: Array) -> Array:
         last = xp.maximum(count - 1, 0)
@@ -72,4 +72,4 @@ def _at(values: Array, shares: Array, extra_variance: Number) -> tuple[Array, Ar
 def special_for(*arrays: Array) -> Any:
     from scipy import special
 
-    return special if namespace(arrays) is np else jax.scipy.special
+    return special if not is_traced(arrays) else jax.scipy.special

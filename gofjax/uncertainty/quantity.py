@@ -7,13 +7,13 @@ import jax
 import jax.numpy as jnp
 from jax.tree_util import keystr
 
-from gofjax.core.inputs import join
-from gofjax.core.layout import Layout
-from gofjax.core.parameters import Space
-from gofjax.core.records import Array, PyTree, record, static
-from gofjax.core.result import Result
-from gofjax.core.tracing import Program, trace
+from gofjax.engine.base.records import Array, PyTree, record, static
+from gofjax.engine.snapshots.program import Program, trace
 from gofjax.estimation.errors import Errors
+from gofjax.inputs.arrays import join
+from gofjax.inputs.layout import Layout
+from gofjax.model.parameters import Space
+from gofjax.results.result import Result
 
 
 @record
@@ -72,7 +72,9 @@ class _Flattened:
     layout: Layout
 
     def __init__(self, function: Callable[..., PyTree], dtype: object, name: str) -> None:
-        self.function, self.dtype, self.name = function, dtype, name
+        self.function = function
+        self.dtype = dtype
+        self.name = name
 
     def __call__(self, *args: PyTree) -> Array:
         result = self.function(*args)

@@ -6,20 +6,24 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.batch.kernel import Job, Outcome
 from gofjax.batch.plan import Plan, RunOptions, for_step
 from gofjax.batch.replicate import replicate
-from gofjax.core.compilation import compiled, in_full_precision
-from gofjax.core.inputs import require_choice
-from gofjax.core.layout import Layout
-from gofjax.core.records import Array, Number, namespace, record, replace, static, to_host
-from gofjax.core.shell import holds
+from gofjax.engine.backends.job import Outcome
+from gofjax.engine.backends.xla.pools import UNROLLED
+from gofjax.engine.base.arrays import to_host, xp
+from gofjax.engine.base.promotion import in_full_precision
+from gofjax.engine.base.records import Array, Number, record, replace, static
+from gofjax.engine.base.shell import holds
+from gofjax.engine.compilation import compiled
 from gofjax.estimation.errors import assess_quickly
+from gofjax.estimation.job import FitJob
 from gofjax.estimation.leverage import Clusters
 from gofjax.estimation.refit import Refit
 from gofjax.estimation.requirements import require_observations
 from gofjax.estimation.result import Fit
 from gofjax.estimation.robust import Sandwich, case_codes, spare
+from gofjax.inputs.arrays import require_choice
+from gofjax.inputs.layout import Layout
 from gofjax.likelihoods.capabilities.cases import (
     Cases,
     case_count,
@@ -38,7 +42,6 @@ from gofjax.likelihoods.capabilities.scale import dispersion_of
 from gofjax.likelihoods.capabilities.support import confined, edge_parameters
 from gofjax.likelihoods.expansion import Expansion
 from gofjax.likelihoods.problem import Problem
-from gofjax.numerics.linalg import UNROLLED
 from gofjax.solvers.implicit import is_on_a_kink
 from gofjax.uncertainty.deletion import of_linear_fit
 from gofjax.uncertainty.designs import Design
@@ -59,7 +62,8 @@ class Scheme:
     residuals: Array | None = None
 
     def __call__(self, key: Array, problem: Problem, theta: Array) -> Problem:
-        design, residuals = self.design, self.residuals
+        design = self.design
+        residuals = self.residuals
         if self.kind == "parametric":
             return redrawn(problem, key, theta)
         if residuals is not None and self.kind == "wild":
@@ -141,18 +145,21 @@ class Refits(Resampling):
             if edge_parameters(problem)
             else problem.space
         )
-        return namespace(space).stack([space.lower, space.upper], 1)
+        return xp.stack([space.lower, space.upper], 1)
 
     def smooth(self, run: RunOptions) -> Array | bool:
         """Not where the estimate is a row's own value: the end of a support, or on a kink."""
-        problem, theta = self.refit.problem, self.refit.theta
+        problem = self.refit.problem
+        theta = self.refit.theta
         if edge_parameters(problem) & set(problem.space.names):
             return False
         on_a_kink = self.refit.estimator.maximises and has_kinks(problem)
         return not (on_a_kink and holds(compiled(is_on_a_kink)(problem, theta)))
 
     def behaviour(self, values: Array, plan: Plan, run: RunOptions) -> Behaviour:
-        problem, design, estimator = self.refit.problem, self.scheme.design, self.refit.estimator
+        problem = self.refit.problem
+        design = self.scheme.design
+        estimator = self.refit.estimator
         found = Behaviour()
         if self.scheme.kind in ("cases", "wild"):
             plain = design.clusters is None and design.block == 1
@@ -173,7 +180,8 @@ class Refits(Resampling):
         )
 
     def left_out(self, sample: int, deletions: np.ndarray, plan: Plan) -> Outcome:
-        refit, codes = self.refit, self.scheme.design.clusters
+        refit = self.refit
+        codes = self.scheme.design.clusters
         linear = is_quadratic(refit.problem) and not refit.problem.space.bounded
         if not (linear and refit.estimator.maximises and deletions.shape[1] == 1):
             return replicate(_LeftOut(self, deletions), len(deletions), plan, "deletions")
@@ -181,7 +189,7 @@ class Refits(Resampling):
             refit.problem, refit.theta, None if codes is None else Clusters.of(np.asarray(codes))
         )
         thetas, ok = (part[deletions[:, 0]] for part in found)
-        values, xp = _of_each(self.quantity, thetas), namespace(found)
+        values = _of_each(self.quantity, thetas)
         ok = ok & xp.isfinite(values).all(1)
         return xp.where(ok[:, None] & self.known, values, np.nan), ok
 
@@ -214,7 +222,7 @@ class Refits(Resampling):
 
 
 @record
-class _Studentizing(Job):
+class _Studentizing(FitJob):
     job: Refits
     thetas: Array | None
     first: Number
@@ -229,7 +237,8 @@ class _Studentizing(Job):
         problem = self.job.scheme(key, refit.problem, refit.theta)
         if self.thetas is None:
             found = refit.solve(problem, careful)
-            theta, ok = found.theta, found.success
+            theta = found.theta
+            ok = found.success
         else:
             theta = jnp.asarray(self.thetas)[index - self.first]
         return jnp.where(ok, _own_errors(self.job, problem, theta), jnp.nan), ok
@@ -238,7 +247,8 @@ class _Studentizing(Job):
 @compiled
 def _own_errors(job: Refits, problem: Problem, theta: Array) -> Array:
     """Errors that assume no more than the resampling does, so that they make a pivot."""
-    refit, design = job.refit, job.scheme.design
+    refit = job.refit
+    design = job.scheme.design
     if not refit.estimator.maximises:
         return job.errors_of(problem, theta)
     if len(theta) <= UNROLLED:  # with so few, each replicate can afford its own curvature
@@ -249,7 +259,8 @@ def _own_errors(job: Refits, problem: Problem, theta: Array) -> Array:
     if job.scheme.kind not in ("cases", "wild") or problem.weighted:
         variance *= dispersion_of(problem, problem.cost(theta), refit.rank, theta)
         return jnp.where(regular, jnp.sqrt(variance), jnp.nan)
-    (scores, drawn), cases = scores_at(problem, theta), case_count(problem)
+    scores, drawn = scores_at(problem, theta)
+    cases = case_count(problem)
     drawn = jnp.ones(cases, theta.dtype) if drawn is None else drawn[:cases]
     moves = jnp.where(drawn[:, None] > 0, scores[:cases], 0) @ left.T
     if design.clusters is not None:  # a cluster that is drawn twice is two clusters
@@ -271,14 +282,15 @@ def _of_each(quantity: Quantity, thetas: Array) -> Array:
 
 
 @record
-class _LeftOut(Job):
+class _LeftOut(FitJob):
     job: Refits
     deletions: Array
 
     random = False
 
     def run(self, key: Array, index: Array, careful: bool) -> Outcome:
-        problem, design = self.job.refit.problem, self.job.samples[0]
+        problem = self.job.refit.problem
+        design = self.job.samples[0]
         kept = design.to_rows(jnp.ones(design.count).at[self.deletions[index]].set(0))
         if design.clusters is None and (held := case_weights(problem)) is not None:
             kept = jnp.where(kept > 0, 1, 1 - 1 / jnp.maximum(held, 1))  # one of the row's several
@@ -318,7 +330,7 @@ def _quantity(fit: Fit, statistic: Any) -> tuple[Quantity, Array]:
 
 
 @record
-class _Scores(Job):
+class _Scores(FitJob):
     """A replicate's estimate to first order, which needs no refit."""
 
     job: Refits
@@ -334,6 +346,7 @@ class _Scores(Job):
 @compiled
 def _original(job: Refits) -> tuple[Array, Array]:
     """The estimate's standard errors, and how the quantity responds to the score."""
-    problem, theta = job.refit.problem, job.refit.theta
+    problem = job.refit.problem
+    theta = job.refit.theta
     errors = job.refit.estimator.errors(problem, theta)
     return job.errors_of(problem, theta), job.quantity.covariance_factors(theta, errors)[0]

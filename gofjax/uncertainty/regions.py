@@ -6,14 +6,9 @@ from typing import Any, Unpack
 import numpy as np
 
 from gofjax.batch.plan import Plan, RunOptions
-from gofjax.core.compilation import compiled
-from gofjax.core.export import by_name
-from gofjax.core.formatting import percent, rounded_like
-from gofjax.core.inputs import as_count, join, require_choice
-from gofjax.core.records import Array, Number, record, static
-from gofjax.core.report import Report, Table
-from gofjax.core.result import Result
-from gofjax.core.shell import require_direct, warns
+from gofjax.engine.base.records import Array, Number, record, static
+from gofjax.engine.base.shell import require_direct, warns
+from gofjax.engine.compilation import compiled
 from gofjax.estimation.information import point
 from gofjax.estimation.misfit import misfit
 from gofjax.estimation.refit import Refit
@@ -21,6 +16,11 @@ from gofjax.estimation.requirements import require_likelihood, require_usable
 from gofjax.estimation.result import Fit
 from gofjax.estimation.robust import Sandwich
 from gofjax.estimation.robust_contrasts import joint_test
+from gofjax.inputs.arrays import as_count, join, require_choice
+from gofjax.results.export import by_name
+from gofjax.results.formatting import percent, rounded_like
+from gofjax.results.report import Report, Table
+from gofjax.results.result import Result
 from gofjax.uncertainty.critical import threshold
 from gofjax.uncertainty.profile import (
     ENDINGS,
@@ -54,7 +54,8 @@ class Region(Result):
 
     def delta_chi2(self, values: Mapping[str, Any]) -> float:
         """How far `values`, a dict of the region's parameters, are from the estimate."""
-        fit, where = self.fit, self.fit.space.positions("names", self.names)
+        fit = self.fit
+        where = self.fit.space.positions("names", self.names)
         if set(fit.space.positions("values", list(values))) != set(where):
             raise ValueError(f"values must give {join(self.names)}.")
         theta = point(fit, values)
@@ -107,8 +108,10 @@ def region(
         )
     require_direct("A region", fit)
     plan = Plan.of(0, run)
-    where, count = fit.space.positions("names", names), as_count("points", points, 2)
-    limit, covariance = _threshold(fit, where, level), guide(fit)
+    where = fit.space.positions("names", names)
+    count = as_count("points", points, 2)
+    limit = _threshold(fit, where, level)
+    covariance = guide(fit)
     angles: Any = np.linspace(0, 2 * np.pi, count)
     units = _circle(angles)
     if len(where) != 2:
@@ -120,7 +123,8 @@ def region(
     if method == "wald":
         if not np.isfinite(fit.flat_stderr[where]).all():
             raise ValueError('A parameter has no standard error. Use method="profile".')
-        thetas, notes = fit.theta + np.sqrt(limit) * units @ axes, []
+        thetas = fit.theta + np.sqrt(limit) * units @ axes
+        notes = []
     else:
         require_likelihood(fit)
         chosen = np.tile(np.isin(np.arange(fit.space.size), where), (count, 1))

@@ -4,21 +4,24 @@ import abc
 
 import numpy as np
 
-from gofjax.batch.kernel import Job, Outcome
 from gofjax.batch.origin import Origin
-from gofjax.batch.plan import Plan, RunOptions, Venue, for_step
+from gofjax.batch.plan import Plan, RunOptions, RunSite, for_step
 from gofjax.batch.replicate import replicate
-from gofjax.core.inputs import as_count, as_key
-from gofjax.core.layout import Layout
-from gofjax.core.records import Array, namespace, record, replace, static
-from gofjax.core.shell import inspects
+from gofjax.engine.backends.job import Outcome
+from gofjax.engine.base.arrays import xp
+from gofjax.engine.base.keys import as_key
+from gofjax.engine.base.records import Array, record, replace, static
+from gofjax.engine.base.shell import inspects
+from gofjax.estimation.job import FitJob
+from gofjax.inputs.arrays import as_count
+from gofjax.inputs.layout import Layout
 from gofjax.uncertainty.designs import Design
 from gofjax.uncertainty.draws import Draws
 from gofjax.uncertainty.quantiles import skew_over_six
 from gofjax.uncertainty.sources import Behaviour
 
 
-class Resampling(Job):
+class Resampling(FitJob):
     """An estimate, made afresh from each resample."""
 
     # Whether `run` gives each replicate's standard errors in place of its values.
@@ -59,19 +62,21 @@ class Resampling(Job):
         """BCa's, from the jackknife."""
         influence = []
         for i, design in enumerate(self.samples):
-            deletions, plan = design.deletions(), Plan.of(0, for_step(run, f"jackknife-{i}"))
+            deletions = design.deletions()
+            plan = Plan.of(0, for_step(run, f"jackknife-{i}"))
             values, _ = self.left_out(i, deletions, plan)
-            influence.append(design.influence(values, deletions, namespace(values)))
-        return skew_over_six(namespace(influence).concatenate(influence))
+            influence.append(design.influence(values, deletions))
+        return skew_over_six(xp.concatenate(influence))
 
 
 def resample(
     job: Resampling, count: int, plan: Plan, run: RunOptions, wald: Array | None = None
 ) -> Draws:
     """`wald` is the covariance that the estimate claims for itself."""
-    count, centre = as_count("n_resamples", count, 2), job.estimate()
+    count = as_count("n_resamples", count, 2)
+    centre = job.estimate()
     values, success = replicate(job, count, plan)
-    source = _Bootstrap(job, as_key(plan.key), plan.first, Venue(run))
+    source = _Bootstrap(job, as_key(plan.key), plan.first, RunSite(run))
     known = (plan.range_of(count), wald, job.limits())
     return Draws(values, success, centre, job.layout, job.title, source, *known)
 
@@ -81,7 +86,7 @@ class _Bootstrap:
     job: Resampling
     key: Array
     first: int = static()
-    venue: Venue = static()
+    venue: RunSite = static()
 
     @property
     def repeats_rows(self) -> bool:
@@ -111,4 +116,4 @@ class _Bootstrap:
 
 @inspects(otherwise=None)
 def _if_direct(source: _Bootstrap) -> RunOptions:
-    return source.venue.still_open()
+    return source.venue.usable_options()

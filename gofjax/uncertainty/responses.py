@@ -8,16 +8,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.compilation import compiled, evaluated
-from gofjax.core.formatting import percent
-from gofjax.core.inputs import require_level
-from gofjax.core.records import Array, Number, namespace, to_host
-from gofjax.core.shell import holds, inspects
 from gofjax.distributions import numerical
 from gofjax.distributions.family import Params
 from gofjax.distributions.positive import Gamma
+from gofjax.engine.base.arrays import epsilon, to_host, xp
+from gofjax.engine.base.records import Array, Number
+from gofjax.engine.base.shell import holds, inspects
+from gofjax.engine.compilation import compiled, evaluated
 from gofjax.estimation.result import Fit
 from gofjax.estimation.separated import is_separated
+from gofjax.inputs.arrays import require_level
 from gofjax.likelihoods.capabilities.scale import fitted_scatter, scatter_of
 from gofjax.likelihoods.observations import weigh
 from gofjax.likelihoods.regression.model import RegressionModel
@@ -25,15 +25,16 @@ from gofjax.likelihoods.regression.new_rows import for_table
 from gofjax.likelihoods.regression.outcomes import Censored, Exponential, Outcome
 from gofjax.likelihoods.regression.residuals import deviate
 from gofjax.likelihoods.regression.weights import PRECISION
-from gofjax.numerics.linalg import epsilon
 from gofjax.numerics.special import normal_tails
+from gofjax.results.formatting import percent
 from gofjax.uncertainty.critical import threshold
 from gofjax.uncertainty.intervals import why_not_profile
 from gofjax.uncertainty.linearised import Linearised, linearise
 from gofjax.uncertainty.propagation import propagate
 from gofjax.uncertainty.quantity import Quantity
 
-_MANY_SEEN, _MOST_PROFILED = 300, 250
+_MANY_SEEN = 300
+_MOST_PROFILED = 250
 # A profile that starts from an estimate at infinity takes up to seconds for each row.
 _MOST_SEPARATED = 6
 _AT_AN_EDGE = (
@@ -66,7 +67,8 @@ class Target(NamedTuple):
 
     def straightened(self, outcome: Outcome, inputs: Params) -> Array:
         """On a scale that has no ends."""
-        value, ends = self.of(outcome, inputs), self.range(outcome, inputs)
+        value = self.of(outcome, inputs)
+        ends = self.range(outcome, inputs)
         return value if all(map(numerical.is_open, ends)) else numerical.to_line(value, *ends)
 
     def follows_link(self, outcome: Outcome) -> bool:
@@ -88,9 +90,11 @@ def predicted(
     fit: Fit, table: Any, level: float, target: Target, dimensions: int, method: str
 ) -> tuple[dict[str, Array], dict[str, str], tuple[str, ...]]:
     """The columns, facts and notes of a prediction. The band holds in so many `dimensions`."""
-    model, names = fit.problem.sole(RegressionModel).model, fit.problem.data_terms[0].names
+    model = fit.problem.sole(RegressionModel).model
+    names = fit.problem.data_terms[0].names
     model, lacking = (model, []) if table is None else for_table(model, table)
-    outcome, xp, quantile = model.outcome, namespace(fit), target.quantile
+    outcome = model.outcome
+    quantile = target.quantile
     if quantile is not None:
         require_level(quantile, "quantile")
     if None not in target:
@@ -117,7 +121,8 @@ def predicted(
         moves = threshold(level, 1, main.df) ** 0.5 * main.flat_stderr
         steps = to_host(_by_mover(model, params, moves, _precisions(fit, level), target=target))
     ends, slope = to_host(_on_own_scale(model, params, steps, target=target))
-    low, high = xp.fmin(ends[1], ends[2]), xp.fmax(ends[1], ends[2])
+    low = xp.fmin(ends[1], ends[2])
+    high = xp.fmax(ends[1], ends[2])
     how = f"{'simultaneous' if dimensions > 1 else 'pointwise'}, on the scale of the link"
     if method == "profile" or (
         method == "auto" and dimensions == 1 and _needs_profile(fit, model, target)
@@ -126,12 +131,16 @@ def predicted(
             raise ValueError("A quantile of counts jumps, so it has no profile.")
         value = of_inputs(functools.partial(target.of, outcome))
         found = propagate(fit, value).intervals(level)
-        (low, high), how, notes = found.ends.T, found.method, found.notes
+        low, high = found.ends.T
+        how = found.method
+        notes = found.notes
         if model.has_walls:
             limits = to_host(_range(model, params, target=target))
             low, high = _up_to_the_limits(low, high, ends[0], limits)
     elif _on_an_edge(fit):
-        low, high, notes = low * np.nan, high * np.nan, (_AT_AN_EDGE,)
+        low = low * np.nan
+        high = high * np.nan
+        notes = (_AT_AN_EDGE,)
     elif is_separated(fit):
         low, high = (xp.where(line.flat_stderr < np.inf, end, np.nan) for end in (low, high))
         notes = (_RUNS_OFF,)
@@ -178,7 +187,6 @@ def _range(model: RegressionModel, params: Params, *, target: Target) -> Array:
 
 def _up_to_the_limits(low: Array, high: Array, value: Array, limits: Array) -> tuple[Array, Array]:
     """A value that is on the edge of its range has its interval's end there."""
-    xp = namespace(low, value)
     gaps = xp.abs(value - limits[:, None]) / (1 + xp.abs(value))
     ends = xp.where(gaps < epsilon(value) ** 0.33, limits[:, None], xp.stack([low, high]))
     return tuple(xp.clip(ends, *limits).astype(value.dtype))
@@ -219,7 +227,8 @@ def _by_mover(
     The scatter's interval is far from symmetric, which the method of variance estimates recovery
     (Zou and Donner 2008) keeps.
     """
-    outcome, inputs = model.outcome, model.inputs(params)
+    outcome = model.outcome
+    inputs = model.inputs(params)
 
     def at(side: Array, precision: Array) -> Array:
         moved = {outcome.main: inputs[outcome.main] + side * moves}
@@ -240,8 +249,10 @@ def _on_own_scale(
     model: RegressionModel, params: Params, steps: Array, *, target: Target
 ) -> tuple[Array, Array]:
     """Each row of `steps` turned back, and the slope of that at the first."""
-    outcome, inputs = model.outcome, model.inputs(params)
-    ends, quantile = target.range(outcome, inputs), target.quantile
+    outcome = model.outcome
+    inputs = model.inputs(params)
+    ends = target.range(outcome, inputs)
+    quantile = target.quantile
     by_link = target.follows_link(outcome)
 
     def back(step: Array) -> Array:
@@ -264,10 +275,11 @@ def _reach(fit: Fit, level: float, stderr: Array) -> tuple[Number, Array]:
 
     A scatter that was fitted is too small and uncertain. This is exact for the normal family.
     """
-    at, scatter = fit.problem.sole(RegressionModel), scatter_of(fit.problem)
+    at = fit.problem.sole(RegressionModel)
+    scatter = scatter_of(fit.problem)
     if not scatter or at.model.discrete:
         return threshold(level, 1, None) ** 0.5, stderr
-    seen, xp = _seen(fit), namespace(fit)
+    seen = _seen(fit)
     df = xp.maximum(seen - fit.rank + len(scatter), 1)
     unbiased = fit.traits.own_df and not fit.traits.robust
     return (threshold(level, 1, df) * seen / df) ** 0.5, stderr * (df / seen) ** (0.5 * unbiased)
@@ -276,7 +288,8 @@ def _reach(fit: Fit, level: float, stderr: Array) -> tuple[Number, Array]:
 @compiled
 def _new_response(model: RegressionModel, params: Params, stderr: Array, reach: Number) -> Array:
     """The ends share their `reach` between the predictor and the response, as is likeliest."""
-    outcome, inputs = model.outcome, model.inputs(params)
+    outcome = model.outcome
+    inputs = model.inputs(params)
     eta = inputs[outcome.main]
     if model.discrete:
         mean, variance, *_ = outcome.moments(inputs)

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 
 from gofjax.batch.plan import Plan, RunOptions, for_step
 from gofjax.batch.replicate import replicate
-from gofjax.core.compilation import compiled
-from gofjax.core.records import Array, PyTree, record, replace
+from gofjax.engine.base.records import Array, PyTree, record, replace
+from gofjax.engine.compilation import compiled
 from gofjax.estimation.refit import Refit
 from gofjax.likelihoods import expansion
 from gofjax.solvers.newton import Strategy, descend
@@ -45,7 +45,8 @@ def from_footholds(job: DerivedRays, run: RunOptions) -> DerivedRays:
 @compiled
 def _from_nearby(job: DerivedRays) -> tuple[DerivedRays, DerivedRays]:
     """Rays for the tangent and for the function, from where the supremum is all but reached."""
-    (theta, stderr), own = _nearby(job.refit), job.quantity
+    theta, stderr = _nearby(job.refit)
+    own = job.quantity
     start = own.space.start
     slopes = jax.vmap(lambda share: own.gradients(start + share * (theta - start)))(
         jnp.array(_SHARES, theta.dtype)

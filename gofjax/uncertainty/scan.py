@@ -7,23 +7,26 @@ from typing import Any, Unpack
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.batch.kernel import Job, Outcome
 from gofjax.batch.plan import Plan, RunOptions
+from gofjax.batch.provenance import Observed, observations_in
 from gofjax.batch.replicate import replicate
-from gofjax.core.compilation import in_full_precision
-from gofjax.core.export import by_name
-from gofjax.core.formatting import number, percent, plural
-from gofjax.core.inputs import as_floats, require_finite
-from gofjax.core.layout import Layout
-from gofjax.core.memory import require_room
-from gofjax.core.records import Array, PyTree, namespace, record, replace, static
-from gofjax.core.report import Report, Table
-from gofjax.core.result import Result
-from gofjax.core.shell import check, warns
-from gofjax.core.status import Status
+from gofjax.engine.backends.job import Outcome
+from gofjax.engine.base.arrays import xp
+from gofjax.engine.base.promotion import in_full_precision
+from gofjax.engine.base.records import Array, PyTree, record, replace, static
+from gofjax.engine.base.shell import check, warns
+from gofjax.estimation.job import FitJob
 from gofjax.estimation.refit import Refit
 from gofjax.estimation.requirements import require_likelihood
 from gofjax.estimation.result import Fit
+from gofjax.inputs.arrays import as_floats, require_finite
+from gofjax.inputs.layout import Layout
+from gofjax.inputs.memory import require_room
+from gofjax.results.export import by_name
+from gofjax.results.formatting import number, percent, plural
+from gofjax.results.report import Report, Table
+from gofjax.results.result import Result
+from gofjax.results.status import Status
 from gofjax.uncertainty.critical import threshold
 from gofjax.uncertainty.profile import BETTER_OPTIMUM, better_optimum, guide
 
@@ -120,7 +123,8 @@ def scan(
     the others stay at their estimates. A point that fails is tried again from a neighbour.
     """
     require_likelihood(fit)
-    plan, where = Plan.of(0, run), fit.space.positions("points", list(points))
+    plan = Plan.of(0, run)
+    where = fit.space.positions("points", list(points))
     axes = tuple(
         as_floats(f"points[{name!r}]", values, fit.theta.dtype).reshape(-1)
         for name, values in points.items()
@@ -136,7 +140,6 @@ def scan(
     shape = tuple(map(len, axes)) if grid else (len(axes[0]),)
     size = 32 * math.prod(shape) * fit.space.layout.size
     require_room(size, f"A grid of shape {shape}", "Use a coarser one.")
-    xp = namespace(fit, axes)
     held = xp.stack(xp.meshgrid(*axes, indexing="ij") if grid else axes, -1).reshape(-1, len(axes))
     # The others start where the fit's covariance says that they should follow to.
     covariance = guide(fit)
@@ -152,7 +155,8 @@ def scan(
     outside = xp.stack([(own < lower) | (own > upper) for own, lower, upper in walls]).any(0)
     if profile:
         _repair(job, thetas, costs, status, outside, replace(plan, checkpoint=None))
-    least, estimated = fit.summary.cost, fit.traits.estimates_scale
+    least = fit.summary.cost
+    estimated = fit.traits.estimates_scale
     delta = 2 * (costs - least)
     delta = fit.n * xp.log1p(delta / fit.chi2) if estimated else delta
     delta = xp.where(outside, np.inf, xp.where((delta < 0) & (delta > -BETTER_OPTIMUM), 0, delta))
@@ -177,7 +181,8 @@ def _repair(
 ) -> None:
     """Refit failed points in place, each from a solved point nearby, a further one each round."""
     for attempt in range(_REPAIR_ROUNDS):
-        good, bad = np.flatnonzero(status == 0), np.flatnonzero((status != 0) & ~outside)
+        good = np.flatnonzero(status == 0)
+        bad = np.flatnonzero((status != 0) & ~outside)
         if not len(bad) or not len(good):
             return
         from scipy.spatial import KDTree
@@ -192,7 +197,7 @@ def _repair(
 
 
 @record
-class _Points(Job):
+class _Points(FitJob, Observed):
     refit: Refit
     held: Array
     starts: Array
@@ -200,12 +205,14 @@ class _Points(Job):
     profile: bool = static()
     random = False
 
-    def inputs(self) -> list[Array]:
-        return [*super().inputs(), self.held]
+    def observations(self) -> list[Array]:
+        return [*observations_in(self.refit), self.held]
 
     def run(self, key: Array, index: Array, careful: bool) -> Outcome:
-        problem, where = self.refit.problem, np.array(self.where)
-        space, held = problem.space, self.held[index]
+        problem = self.refit.problem
+        where = np.array(self.where)
+        space = problem.space
+        held = self.held[index]
         lower, upper = space.box
         start = jnp.clip(self.starts[index], lower, upper).at[where].set(held)
         if careful:  # a straight extrapolation may have left the model's domain

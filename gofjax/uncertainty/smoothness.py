@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.batch.kernel import Job, Outcome
 from gofjax.batch.plan import Plan, RunOptions, for_step
 from gofjax.batch.replicate import replicate
-from gofjax.core.records import Array, Number, namespace, record
-from gofjax.core.shell import holds
+from gofjax.engine.backends.job import Job, Outcome
+from gofjax.engine.base.arrays import xp
+from gofjax.engine.base.records import Array, Number, record
+from gofjax.engine.base.shell import holds
 from gofjax.numerics import random
 from gofjax.uncertainty.named_statistics import JUMPY
 
@@ -20,7 +21,9 @@ if TYPE_CHECKING:
 _JUMPY_SHARE = 0.27
 # Unless, when a tenth of the rows are drawn afresh, and at least so many, their effects add up to
 # all but this share of the change's variance. An area under the ROC curve leaves a few hundredths.
-_LEAST_REDRAWN, _UNEXPLAINED, _LINEARITY_RESAMPLES = 10, 0.12, 400
+_LEAST_REDRAWN = 10
+_UNEXPLAINED = 0.12
+_LINEARITY_RESAMPLES = 400
 # Or, for many rows, the jackknife's variance is within this share of the bootstrap's.
 _JACKKNIFE_SLACK = 0.3
 
@@ -38,19 +41,19 @@ def effects_of(job: "Statistic", run: RunOptions) -> tuple[Array | bool, list[Ar
     for i, design in enumerate(job.designs):
         deletions = design.deletions()
         values, _ = job.left_out(i, deletions, Plan.of(0, for_step(run, f"jackknife-{i}")))
-        xp, own = namespace(values), job.arrays if len(job.designs) == 1 else [job.arrays[i]]
+        own = job.arrays if len(job.designs) == 1 else [job.arrays[i]]
         rows = xp.concatenate([a[deletions].reshape(len(deletions), -1) for a in own], 1)
         alike = _largest_tie(rows @ np.cos(np.arange(rows.shape[1]))[:, None])
         tied = _largest_tie(values)
         idle = (xp.ptp(values, axis=0) == 0) & (len(job.designs) > 1)
         varied &= (tied <= alike) | (tied < _JUMPY_SHARE * len(values)) | idle
-        effects.append(design.influence(values, deletions, xp))
+        effects.append(design.influence(values, deletions))
     return varied if holds(varied.all()) else varied | _adds_up(job, effects, run), effects
 
 
 def _adds_up(job: "Statistic", effects: list[Array], run: RunOptions) -> Array:
     """Whether some replicates are the estimate plus the `effects` of the groups they draw."""
-    xp, plan = namespace(effects), Plan.of(0, for_step(run, "linearity"))
+    plan = Plan.of(0, for_step(run, "linearity"))
     singly = [len(own) for own in effects] == [design.count for design in job.designs]
     beside = _BesideItsTangent(job, effects if singly else [])
     (values, linear), ok = replicate(beside, _LINEARITY_RESAMPLES, plan)
@@ -69,8 +72,8 @@ def _adds_up(job: "Statistic", effects: list[Array], run: RunOptions) -> Array:
 
 def _largest_tie(values: Array) -> Array:
     """The most entries of each column that are equal."""
-    xp = namespace(values)
-    ordered, places = xp.sort(values, axis=0), np.arange(1, len(values))[:, None]
+    ordered = xp.sort(values, axis=0)
+    places = np.arange(1, len(values))[:, None]
     firsts = xp.maximum.accumulate(xp.where(ordered[1:] != ordered[:-1], places, 0), axis=0)
     return (places - firsts).max(0, initial=0) + 1
 
@@ -79,7 +82,6 @@ def satterthwaite(effects: list[Array]) -> Number:
     """The degrees of freedom of a sum of squared effects, which are few if a few rows rule it."""
     if not effects:
         return np.inf
-    xp = namespace(effects)
     squares = [xp.nan_to_num(own) ** 2 for own in effects]
     total = sum(own.sum(0) for own in squares)
     with np.errstate(invalid="ignore", divide="ignore"):
@@ -113,9 +115,6 @@ class _BesideItsTangent(Job):
         values = self.job.evaluate(picks)
         sums = (jnp.asarray(own)[p].sum(0) for own, p in zip(self.effects, picks, strict=False))
         return (values, sum(sums, jnp.zeros_like(values))), jnp.isfinite(values).all()
-
-    def inputs(self) -> list[Array]:
-        return self.job.inputs()
 
     @property
     def size(self) -> int:

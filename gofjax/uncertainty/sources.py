@@ -6,8 +6,9 @@ import numpy as np
 
 from gofjax.batch.origin import Origin
 from gofjax.batch.plan import RunOptions
-from gofjax.core.records import Array, Number, namespace, record, replace, static
-from gofjax.core.result import Stored
+from gofjax.engine.base.arrays import xp
+from gofjax.engine.base.records import Array, Number, record, replace, static
+from gofjax.results.result import Stored
 
 
 @record
@@ -28,7 +29,7 @@ class Behaviour(Stored):
 
 def within_strata(behaviour: Behaviour, values: Array) -> Behaviour:
     """A replicate's own error would ignore the strata, so only the replicates' spread is known."""
-    return replace(behaviour, stderr=namespace(values).nanstd(values, 0, ddof=1))
+    return replace(behaviour, stderr=xp.nanstd(values, 0, ddof=1))
 
 
 class Source(Protocol):

@@ -7,25 +7,24 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gofjax.batch.kernel import Job, Outcome
 from gofjax.batch.plan import Plan, RunOptions
+from gofjax.batch.provenance import Observed
 from gofjax.batch.replicate import replicate
-from gofjax.core.alignment import require_aligned
-from gofjax.core.compilation import compiled
-from gofjax.core.inputs import as_array, label_codes, require_finite, with_promoted, without_masked
-from gofjax.core.layout import Layout
-from gofjax.core.records import (
-    Array,
-    Number,
-    namespace,
-    record,
-    replace,
-    static,
-    to_host,
-    widest_float,
+from gofjax.engine.backends.job import Job, Outcome
+from gofjax.engine.base.arrays import to_host, widest_float, xp
+from gofjax.engine.base.records import Array, Number, record, replace, static
+from gofjax.engine.base.shell import holds
+from gofjax.engine.compilation import compiled
+from gofjax.engine.snapshots.program import Program
+from gofjax.inputs.alignment import require_aligned
+from gofjax.inputs.arrays import (
+    as_array,
+    label_codes,
+    require_finite,
+    with_promoted,
+    without_masked,
 )
-from gofjax.core.shell import holds
-from gofjax.core.tracing import Program
+from gofjax.inputs.layout import Layout
 from gofjax.uncertainty.deletion import of_order_statistic, of_total
 from gofjax.uncertainty.designs import Design
 from gofjax.uncertainty.named_statistics import (
@@ -45,7 +44,9 @@ from gofjax.uncertainty.sources import Behaviour, within_strata
 _INNER_RESAMPLES = 100
 # The default interval jackknifes each replicate of a few groups; and of more, up to a limit, if
 # that works on no more than so many values.
-_FEW_GROUPS, _MOST_GROUPS, _MOST_VALUES = 25, 100, 12_500
+_FEW_GROUPS = 25
+_MOST_GROUPS = 100
+_MOST_VALUES = 12_500
 
 
 def _grouped(array: Array, design: Design) -> Array:
@@ -62,7 +63,7 @@ def _grouped(array: Array, design: Design) -> Array:
 
 
 @record
-class Statistic(Resampling):
+class Statistic(Resampling, Observed):
     """There is one design for all the arrays, or one for each."""
 
     program: Program
@@ -115,7 +116,8 @@ class Statistic(Resampling):
             raise ValueError(f"The {statistic} is of one sample. For several, pass a function.")
 
         def snapshot(arrays: list[Array]) -> Statistic:
-            name, (function, arrays) = name_of(statistic, arrays), prepared(statistic, arrays)
+            name = name_of(statistic, arrays)
+            function, arrays = prepared(statistic, arrays)
             program, layout = trace_flat(
                 function, widest_float(), *arrays, name="statistic", parameters=0
             )
@@ -134,7 +136,7 @@ class Statistic(Resampling):
 
     def estimate(self) -> Array:
         centre = to_host(_whole(self))
-        if holds(~namespace(centre).isfinite(centre)):
+        if holds(~xp.isfinite(centre)):
             raise ValueError(
                 "statistic is NaN or infinite on the data themselves, so there is nothing to "
                 "bootstrap."
@@ -143,7 +145,7 @@ class Statistic(Resampling):
 
     def left_out(self, sample: int, deletions: np.ndarray, plan: Plan) -> Outcome:
         if (values := self._by_formula(deletions)) is not None:
-            return values, namespace(values).isfinite(values).all(1)
+            return values, xp.isfinite(values).all(1)
         order = np.append(deletions, np.setdiff1d(self.everything[sample], deletions))
         job = _LeftOut(self, order.astype(np.int32), deletions.shape[1], sample)
         shorter = self.program.for_arguments(*jax.eval_shape(self.rows, job.picks(0)))
@@ -177,7 +179,7 @@ class Statistic(Resampling):
         found = Behaviour(units, least.df, smooth, error_df=satterthwaite(effects))
         if least.strata is not None:
             return within_strata(found, values)
-        if (job := _Jackknifed.of(self)) is None or holds(~namespace(smooth).any(smooth)):
+        if (job := _Jackknifed.of(self)) is None or holds(~xp.any(smooth)):
             return found
         each, _ = replicate(job, len(values), plan, "errors")
         return replace(found, stderr=to_host(_own_errors(job)), each=each)
@@ -200,7 +202,7 @@ class Statistic(Resampling):
         ok = jnp.isfinite(values).all()
         return jnp.where(ok, values, jnp.nan), ok
 
-    def inputs(self) -> list[Array]:
+    def observations(self) -> list[Array]:
         return [*self.arrays, *self.program.constants]
 
     def draw(self, key: Array) -> list[Array]:
@@ -284,9 +286,6 @@ class _Jackknifed(Job):
 
         return jnp.sqrt(sum(map(variance, range(len(picks)))))
 
-    def inputs(self) -> list[Array]:
-        return self.job.inputs()
-
     @property
     def size(self) -> int:
         return self.job.size
@@ -317,9 +316,6 @@ class _LeftOut(Job):
     def run(self, key: Array, index: Array, careful: bool) -> Outcome:
         values = self.job.evaluate(self.picks(index))
         return values, jnp.isfinite(values).all()
-
-    def inputs(self) -> list[Array]:
-        return self.job.inputs()
 
     @property
     def size(self) -> int:

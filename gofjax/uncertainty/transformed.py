@@ -6,13 +6,14 @@ from typing import Unpack
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.batch.kernel import Job, Outcome
 from gofjax.batch.plan import Plan, RunOptions, for_step
 from gofjax.batch.replicate import replicate
-from gofjax.core.compilation import compiled
-from gofjax.core.parameters import Space
-from gofjax.core.records import Array, PyTree, namespace, record, replace, to_host
-from gofjax.core.shell import warns
+from gofjax.engine.backends.job import Job, Outcome
+from gofjax.engine.base.arrays import to_host, xp
+from gofjax.engine.base.records import Array, PyTree, record, replace
+from gofjax.engine.base.shell import warns
+from gofjax.engine.compilation import compiled
+from gofjax.model.parameters import Space
 from gofjax.numerics.jacobians import jacobian
 from gofjax.uncertainty.draws import Draws
 from gofjax.uncertainty.quantity import Quantity
@@ -56,7 +57,8 @@ def transform(draws: Draws, g: Callable[[PyTree], PyTree], **run: Unpack[RunOpti
         other = replace(other, source=_Through(draws.source, draws.values, draws.centre, quantity))
     if draws.runaways is None:
         return other
-    job, plan = _Transform(quantity, draws.runaways), Plan.of(0, for_step(run))
+    job = _Transform(quantity, draws.runaways)
+    plan = Plan.of(0, for_step(run))
     return replace(other, runaways=replicate(job, len(draws.runaways), plan, "draws")[0])
 
 
@@ -94,7 +96,7 @@ class _Through:
 
     def acceleration(self, run: RunOptions) -> Array:
         """Exact for a function of one quantity, or of independent ones."""
-        xp, (spread, correlation) = namespace(self), self._moments()
+        spread, correlation = self._moments()
         moves = to_host(_moves(self.quantity, self.centre, spread))
         with np.errstate(invalid="ignore", divide="ignore"):
             shares = moves / xp.sqrt(xp.sum(moves * (correlation @ moves), 0))
@@ -109,7 +111,6 @@ class _Through:
 
     def behaviour(self, values: Array, run: RunOptions) -> Behaviour:
         own = self.source.behaviour(self.values, run)
-        xp = namespace(self, own)
         used = to_host(_moves(self.quantity, self.centre, xp.ones_like(self.centre))) != 0
         smooth = ~(used & ~xp.reshape(own.smooth, (-1, 1))).any(0) & used.any(0)
         error_df = xp.where(used, xp.reshape(own.error_df, (-1, 1)), np.inf).min(0)
@@ -122,7 +123,6 @@ class _Through:
         return replace(found, stderr=stderr, each=each)
 
     def _carried(self, stderr: Array, each: Array) -> tuple[Array, Array]:
-        xp = namespace(self, stderr, each)
         values = xp.concatenate([self.centre[None], self.values])
         job = _Errors(
             self.quantity, values, xp.concatenate([stderr[None], each]), self._moments()[1]
@@ -132,7 +132,6 @@ class _Through:
 
     def _moments(self) -> tuple[Array, Array]:
         """The draws' standard deviations and correlations."""
-        xp = namespace(self)
         known = xp.isfinite(self.values)
         count = xp.maximum(known.sum(0), 1)
         gaps = xp.where(known, self.values - self.centre, 0)

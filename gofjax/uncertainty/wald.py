@@ -5,9 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gofjax.core.compilation import compiled
-from gofjax.core.records import Array, Number, PyTree, namespace, record, select
-from gofjax.core.shell import holds
+from gofjax.engine.base.arrays import select, xp
+from gofjax.engine.base.records import Array, Number, PyTree, record
+from gofjax.engine.base.shell import holds
+from gofjax.engine.compilation import compiled
 from gofjax.estimation.result import Fit
 from gofjax.likelihoods.capabilities.support import confined, edge_parameters
 from gofjax.likelihoods.problem import Problem
@@ -31,7 +32,7 @@ class Fence:
     @staticmethod
     def of(fit: Fit, ends: Array, careful: bool) -> "Fence":
         """For Wald `ends`, as two such rows. It is only the bounds unless it is `careful`."""
-        xp, problem = namespace(fit, ends), fit.problem
+        problem = fit.problem
         walls = xp.stack(fit.space.box)
         careful = careful and bool(problem.terms) and not fit.batch_shape
         if careful and edge_parameters(problem):
@@ -42,7 +43,7 @@ class Fence:
         return Fence(fit.theta, walls, xp.zeros_like(reached))
 
     def __call__(self, theta: Array) -> Array:
-        xp, bent = namespace(self, theta), theta
+        bent = theta
         for wall, shunned in zip(self.walls, self.shunned, strict=True):
             room = xp.where(shunned & (wall != self.centre), self.centre - wall, 1)
             towards = xp.minimum(xp.where(shunned, theta - self.centre, 0) / room, 0)
@@ -58,7 +59,7 @@ def reach(level: float, df: Number | None) -> Number:
 def plain_ends(fit: Fit, level: float) -> Array:
     """A row of lower ends and one of upper ends, wherever they fall."""
     half = (reach(level, fit.flat_df) * fit.flat_stderr).astype(fit.theta.dtype)
-    return namespace(fit).stack([fit.theta - half, fit.theta + half])
+    return xp.stack([fit.theta - half, fit.theta + half])
 
 
 @compiled
@@ -66,7 +67,8 @@ def _impossible(problem: Problem, theta: Array, walls: Array) -> Array:
     def at(i: Array, wall: Array) -> Array:
         return ~jnp.isfinite(problem.cost(jnp.asarray(theta).at[i].set(wall)))
 
-    places, walls = np.tile(np.arange(len(theta)), 2), jnp.ravel(walls)
+    places = np.tile(np.arange(len(theta)), 2)
+    walls = jnp.ravel(walls)
     return lax.map(lambda pair: at(*pair), (places, walls)).reshape(2, -1)
 
 

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from gofjax.core.compilation import compiled
-from gofjax.core.records import Array, record, static
-from gofjax.core.shell import require_direct
-from gofjax.core.tabular import Tabular, columns_of
+from gofjax.engine.base.records import Array, record, static
+from gofjax.engine.base.shell import require_direct
+from gofjax.engine.compilation import compiled
 from gofjax.estimation.requirements import require_usable
 from gofjax.estimation.result import Fit
 from gofjax.likelihoods.capabilities.composition import Composed
 from gofjax.likelihoods.capabilities.curvature import auxiliary_information
 from gofjax.likelihoods.problem import Problem
 from gofjax.numerics.jacobians import jacobian
+from gofjax.results.tabular import Tabular, columns_of
 
 
 @record
@@ -34,7 +34,8 @@ def yields(fit: Fit, *, by_bin: bool = False) -> Yields:
     """
     require_usable(fit)
     require_direct("A table of yields", fit)
-    at, start = fit.problem.sole(Composed), fit.space.start
+    at = fit.problem.sole(Composed)
+    start = fit.space.start
     places = [
         (own, i) for own in at.model.channels for i in (range(own.bins) if by_bin else [None])
     ]

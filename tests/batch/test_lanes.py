@@ -12,12 +12,13 @@ from jax.experimental.ode import odeint
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gofjax as gj
-from gofjax.batch import resources
-from gofjax.batch.kernel import Job, run_lane, run_pool
-from gofjax.core.inputs import as_key
-from gofjax.core.loops import uneven_loop
-from gofjax.core.records import record, static
-from gofjax.numerics import across_lanes, elementary
+from gofjax.engine.backends.job import Job, run_lane
+from gofjax.engine.backends.xla import across_lanes, pools
+from gofjax.engine.backends.xla.kernel import run_pool
+from gofjax.engine.base.keys import as_key
+from gofjax.engine.base.records import record, static
+from gofjax.engine.graph.marks import uneven_loop
+from gofjax.numerics import elementary
 from gofjax.numerics.linalg import singular_pairs, triangle
 
 rng = np.random.default_rng(0)
@@ -27,6 +28,8 @@ rng = np.random.default_rng(0)
 class Lookup(Job):
     rows: np.ndarray
     function: object = static()
+
+    size = 1
 
     def run(self, key, index, careful):
         return self.function(self.rows[index], key), jnp.ones((), bool)
@@ -216,11 +219,11 @@ def test_log1p_keeps_its_digits_when_compiled():
 
 
 def test_a_gpu_is_sent_no_more_lanes_or_rows_than_a_run_needs():
-    demand = resources.Demand(size=100, parameters=20, row_bytes=33)
+    demand = pools.Demand(size=100, parameters=20, row_bytes=33)
     assert demand.shape(2**14, 9999, False, "gpu").capacity == 2**14
     assert demand.shape(2**18, 10**8, False, "gpu").lanes == 2**18
     assert [demand.shape(2**18, n, True, "gpu").capacity for n in (1, 5, 200)] == [1, 16, 256]
-    small = resources.Demand(size=100, parameters=5, row_bytes=33)
+    small = pools.Demand(size=100, parameters=5, row_bytes=33)
     (shape,) = {small.shape(2**18, n, True, "gpu") for n in (1, 200, 10**5)}
     assert shape.lanes == 4096 and shape.chunks > 1
 

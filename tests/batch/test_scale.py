@@ -17,10 +17,13 @@ import pytest
 from numpy.testing import assert_allclose
 
 import gofjax as gj
-from gofjax.batch import executors, resources, runner
-from gofjax.batch.compiled_pass import Kernels
-from gofjax.core import cgroups, compilation, memory, program_cache
+from gofjax.batch import executors, runner
+from gofjax.engine import compilation
+from gofjax.engine.backends.xla import pools
+from gofjax.engine.backends.xla.batch import XlaBatch
+from gofjax.engine.base import machine, program_cache
 from gofjax.hypotheses import calibration
+from gofjax.inputs import memory
 from tests.reference import CONC, RATE, ROOT
 
 SCRIPT = """
@@ -55,8 +58,8 @@ os.environ["GOFJAX_ENGINE"] = "xla"
 draws = gj.bootstrap(fit, 5001, kind="parametric")
 np.save({str(tmp_path / "draws.npy")!r}, draws.values)
 from gofjax.batch.runner import Runner
-kernels = Runner(draws.source.job, draws.source.key, 5001, None).kernels
-text = kernels.program(False, 1).compiled().as_text()
+kernels = Runner(draws.source.job, draws.source.key, 5001, None).last_resort
+text = kernels.kernel(False, 1).compiled().as_text()
 assert "num_partitions=4" in text and "all-reduce" not in text and "all-gather" not in text
 """
     run_script(script, JAX_NUM_CPU_DEVICES="4", JAX_PLATFORMS="cpu")
@@ -66,7 +69,7 @@ assert "num_partitions=4" in text and "all-reduce" not in text and "all-gather" 
 def test_a_float32_chunk_for_a_gpu_never_calls_the_host():
     small = gj.curve_fit(lambda x, a, k: a * jnp.exp(k * x), CONC, RATE, np.float32([100, 1]))
     source = gj.bootstrap(small, 100, kind="parametric").source
-    program = runner.Runner(source.job, source.key, 100, None).kernels.program(False, 1)
+    program = runner.Runner(source.job, source.key, 100, None).last_resort.kernel(False, 1)
     text = program.traced("gpu").lower(lowering_platforms=("cuda",)).as_text()
     assert "while" in text and not any(word in text for word in ("custom_call", "send", "outfeed"))
 
@@ -75,15 +78,15 @@ def test_chunks_are_sized_from_the_device():
     def gpu(memory):
         return types.SimpleNamespace(platform="gpu", memory_stats=lambda: {"bytes_limit": memory})
 
-    assert resources.lane_count(100, 10**7, jax.devices("cpu")[0]) == 64
-    assert resources.lane_count(100, 10**7, gpu(80e9)) == 2**18
-    assert resources.lane_count(100, 10**7, gpu(2e9)) == 2**14
-    assert resources.lane_count(100, 3000, gpu(80e9)) == 4096
+    assert pools.lane_count(100, 10**7, jax.devices("cpu")[0]) == 64
+    assert pools.lane_count(100, 10**7, gpu(80e9)) == 2**18
+    assert pools.lane_count(100, 10**7, gpu(2e9)) == 2**14
+    assert pools.lane_count(100, 3000, gpu(80e9)) == 4096
 
 
 @pytest.mark.parametrize("error", [jax.errors.JaxRuntimeError, ValueError])
 def test_chunks_are_halved_when_memory_runs_out(fit, monkeypatch, always_compiled, error):
-    expected, plain, tried = draws(fit, 500), Kernels._call, set()
+    expected, plain, tried = draws(fit, 500), XlaBatch._call, set()
 
     def cramped(self, program, indices):
         tried.add(program.shape.lanes)
@@ -91,7 +94,7 @@ def test_chunks_are_halved_when_memory_runs_out(fit, monkeypatch, always_compile
             raise error("RESOURCE_EXHAUSTED: Out of memory")
         return plain(self, program, indices)
 
-    monkeypatch.setattr(Kernels, "_call", cramped)
+    monkeypatch.setattr(XlaBatch, "_call", cramped)
     assert_allclose(draws(fit, 500, batch=40), expected, rtol=1e-10)
     assert tried == {40, 20, 10}
 
@@ -99,7 +102,7 @@ def test_chunks_are_halved_when_memory_runs_out(fit, monkeypatch, always_compile
 def test_a_careful_pass_that_runs_out_of_memory_leaves_the_quick_pass_wide(
     fit, monkeypatch, always_compiled, on_a_cpu
 ):
-    plain, tried = Kernels._call, {False: set(), True: set()}
+    plain, tried = XlaBatch._call, {False: set(), True: set()}
 
     def cramped(self, program, indices):
         tried[program.careful].add(program.shape.lanes)
@@ -108,7 +111,7 @@ def test_a_careful_pass_that_runs_out_of_memory_leaves_the_quick_pass_wide(
         (values, ok), shares = plain(self, program, indices)
         return (values, ok & (program.careful | (np.arange(len(ok)) % 50 > 0))), shares
 
-    monkeypatch.setattr(Kernels, "_call", cramped)
+    monkeypatch.setattr(XlaBatch, "_call", cramped)
     assert np.isfinite(draws(fit, 2000, batch=40)).all()
     assert tried == {False: {40}, True: {16, 8, 4}}
 
@@ -128,11 +131,13 @@ def test_a_containers_limits_count(files, tmp_path, monkeypatch):
         path = tmp_path / ("" if name.startswith("proc") else "sys/fs/cgroup") / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
-    assert cgroups.limits(tmp_path / "elsewhere") == (np.inf, np.inf)
-    monkeypatch.setattr(cgroups, "limits", functools.partial(cgroups.limits, tmp_path))
+    assert machine.cgroup_limits(tmp_path / "elsewhere") == (np.inf, np.inf)
+    monkeypatch.setattr(
+        machine, "cgroup_limits", functools.partial(machine.cgroup_limits, tmp_path)
+    )
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
     monkeypatch.delenv("GOFJAX_THREADS", raising=False)
-    assert resources.thread_count() == 2
+    assert machine.thread_count() == 2
     with pytest.raises(ValueError, match=r"2\.0 GB"):
         memory.require_room(1.1e9, "It", "")
 
@@ -151,7 +156,7 @@ def test_float32_products_keep_their_bits_on_a_gpu():
 
     nested = jax.jit(jax.grad(analysis, has_aux=True)).trace(X[:, 0], np.eye(40, dtype="float32"))
     source = gj.bootstrap(gj.linear_fit(X, X[:, 0] ** 2), 10, kind="wild").source
-    programs = runner.Runner(source.job, source.key, 10, None).kernels.program
+    programs = runner.Runner(source.job, source.key, 10, None).last_resort.kernel
     with ThreadPoolExecutor(1) as other_thread:
         kernels = other_thread.map(lambda c: programs(c, 10).traced("gpu"), (False, True))
         for traced in (nested, *kernels):
@@ -250,7 +255,7 @@ def test_a_long_simulation_keeps_counts_and_not_draws(monkeypatch, on_a_cpu):
         return gj.chisquare([9], [3], sampling="poisson", n_resamples=count)
 
     test(10)
-    resources.keep_freed_memory()
+    machine.keep_freed_memory()
     monkeypatch.setenv("GOFJAX_THREADS", "2")  # each has its own span in hand
     monkeypatch.setattr(calibration, "DRAWS_KEPT", 1000)
     tracemalloc.start()

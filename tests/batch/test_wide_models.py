@@ -20,8 +20,9 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import gofjax as gj
-from gofjax.core import lapack
-from gofjax.core.compilation import compiled
+from gofjax.engine.base.jax_internals import LAPACK_DEADLOCKS
+from gofjax.engine.compilation import compiled
+from gofjax.engine.graph import lapack
 from tests.reference import ROOT
 
 DRAWS = 200
@@ -211,7 +212,7 @@ def test_a_model_with_factorisations_of_its_own_runs_from_several_threads():
             assert_allclose(draws.flat_stderr, fit.flat_stderr, rtol=0.1)
 
 
-@pytest.mark.skipif(not lapack.DEADLOCKS, reason="this JAX needs no rewrite")
+@pytest.mark.skipif(not LAPACK_DEADLOCKS, reason="this JAX needs no rewrite")
 def test_only_our_own_batches_on_a_cpu_become_loops():
     def shapes(function, platform="cpu"):
         traced = jax.jit(jax.vmap(function)).trace(np.zeros((64, 40, 40)))
@@ -223,7 +224,7 @@ def test_only_our_own_batches_on_a_cpu_become_loops():
     assert shapes(jnp.linalg.cholesky) == shapes(ours, "cuda") == {"64x40x40xf64"}
 
 
-@pytest.mark.skipif(not lapack.DEADLOCKS, reason="this JAX needs no rewrite")
+@pytest.mark.skipif(not LAPACK_DEADLOCKS, reason="this JAX needs no rewrite")
 def test_so_do_those_under_a_vmap_with_no_jit(monkeypatch):
     looped, plain = [], lapack._looped
     monkeypatch.setattr(lapack, "_looped", lambda own: looped.append(own) or plain(own))

@@ -13,7 +13,7 @@ from jax import lax
 from numpy.testing import assert_allclose
 
 import gofjax as gj
-from gofjax.host import primitives
+from gofjax.engine.graph import traits
 from tests.core.operations import (
     AWKWARD,
     COMBINING,
@@ -203,7 +203,7 @@ def test_an_implicit_model_keeps_its_derivative_and_its_program(compilations):
 
 
 def test_a_rule_declines_an_option_that_it_does_not_know(monkeypatch, caplog):
-    monkeypatch.setitem(primitives.TRAITS, "cumprod", primitives.Traits(frozenset({"axis"})))
+    monkeypatch.setitem(traits.TRAITS, "cumprod", traits.Traits(frozenset({"axis"})))
     caplog.set_level(logging.INFO, "gofjax")
     draws = gj.bootstrap_statistic(lambda v: jnp.cumprod(v)[2], Y[:5], 10)
     assert_allclose(draws.value, Y[:3].prod())

@@ -8,7 +8,7 @@ from jax.experimental.ode import odeint
 from numpy.testing import assert_allclose
 
 import gofjax as gj
-from gofjax.core.tracing import trace
+from gofjax.engine.snapshots.program import trace
 
 X = np.linspace(0, 1, 20)
 

@@ -13,8 +13,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 import gofjax as gj
 from bench import scripts, steps
 from bench.cold import WORKLOADS
-from gofjax.core import interpretation, program_cache
-from gofjax.core.compilation import compiled, for_each
+from gofjax.engine.backends.numpy import interpreter
+from gofjax.engine.base import program_cache
+from gofjax.engine.compilation import compiled, for_each
 
 
 @pytest.fixture(autouse=True)
@@ -74,7 +75,7 @@ def test_a_run_that_outgrew_numpy_does_not_try_it_again(monkeypatch, on_a_cpu):
         return lax.while_loop(lambda s: s < 1e6, lambda s: s + 1, x.mean())
 
     first = gj.bootstrap_statistic(slow, np.arange(5.0), 4).values
-    monkeypatch.setattr(interpretation.HostProgram, "__call__", lambda *_: pytest.fail("tried"))
+    monkeypatch.setattr(interpreter.NumpyProgram, "__call__", lambda *_: pytest.fail("tried"))
     assert_array_equal(gj.bootstrap_statistic(slow, np.arange(5.0), 4).values, first)
 
 
@@ -94,8 +95,8 @@ def test_a_model_that_numpy_cannot_run_is_compiled(compilations):
 
 
 def test_a_fault_in_the_interpreter_does_not_reach_the_user(monkeypatch, caplog):
-    monkeypatch.setattr(interpretation, "GIVES_WAY_ON", (Exception,))
-    monkeypatch.setattr(interpretation.HostProgram, "__call__", lambda *_: 1 / 0)
+    monkeypatch.setattr(interpreter, "GIVES_WAY_ON", (Exception,))
+    monkeypatch.setattr(interpreter.NumpyProgram, "__call__", lambda *_: 1 / 0)
     assert compiled(lambda x: 2 * x)(3.0) == 6
     assert "NumPy failed to run it" in caplog.text and "ZeroDivisionError" in caplog.text
 

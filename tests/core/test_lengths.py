@@ -14,8 +14,10 @@ from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 import gofjax as gj
-from gofjax.core import interpretation, tracing
-from gofjax.core.trace_cache import TraceBudget, cached_traces
+from gofjax.engine.backends import staging
+from gofjax.engine.base.jax_internals import cached_traces
+from gofjax.engine.base.trace_cache import TraceBudget
+from gofjax.engine.snapshots import program as tracing
 
 LENGTHS = (50, 51, 100, 73)
 GRID = np.linspace(-1, 4, 12)
@@ -23,14 +25,14 @@ GRID = np.linspace(-1, 4, 12)
 
 @pytest.fixture
 def traces(monkeypatch):
-    monkeypatch.setattr("gofjax.core.program_cache._programs", collections.OrderedDict())
-    made, plain = [], interpretation._traced
+    monkeypatch.setattr("gofjax.engine.base.program_cache._programs", collections.OrderedDict())
+    made, plain = [], staging._trace
 
     def counting(function, leaves):
         made.append(function.__name__)
         return plain(function, leaves)
 
-    monkeypatch.setattr(interpretation, "_traced", counting)
+    monkeypatch.setattr(staging, "_trace", counting)
     return made
 
 
@@ -143,8 +145,8 @@ def test_analyses_are_traced_once_and_agree_with_their_own_traces(name, traces, 
     traces.clear()
     named.append(analysis(LENGTHS[3]))
     assert set(traces) <= {"gofjax__with_stand_ins"}  # a few operations, where rows are missing
-    monkeypatch.setattr(interpretation, "with_named_lengths", lambda args: (args, ()))
-    monkeypatch.setattr("gofjax.core.program_cache._programs", collections.OrderedDict())
+    monkeypatch.setattr(staging, "with_named_lengths", lambda args: (args, ()))
+    monkeypatch.setattr("gofjax.engine.base.program_cache._programs", collections.OrderedDict())
     assert_allclose(named[-1], analysis(LENGTHS[3]), rtol=1e-11)
 
 

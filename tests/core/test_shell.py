@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import pytest
 
 import gofjax as gj
-from gofjax.core.shell import holds, inspects, require_direct
+from gofjax.engine.base.shell import holds, inspects, require_direct
 
 PACKAGE = Path(gj.__file__).parent
 

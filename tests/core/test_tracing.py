@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import gofjax as gj
-from gofjax.core.formatting import exponential, rounded_like
-from gofjax.core.tracing import trace
+from gofjax.engine.snapshots.program import trace
+from gofjax.results.formatting import exponential, rounded_like
 
 X = np.arange(1.0, 9.0)
 TEMPLATE = X.copy()

@@ -14,11 +14,11 @@ from jax._src.interpreters import mlir
 from jax.scipy import special
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gofjax.host import blas
-from gofjax.host.meter import Meter
-from gofjax.host.operation import ELEMENTWISE, RULES, Unsupported
-from gofjax.host.primitives import TRAITS
-from gofjax.host.program import HostProgram, Lanes
+from gofjax.engine.backends.numpy import blas
+from gofjax.engine.backends.numpy.meter import Meter
+from gofjax.engine.backends.numpy.program import Lanes, NumpyProgram
+from gofjax.engine.backends.numpy.rules.operation import ELEMENTWISE, RULES
+from gofjax.engine.graph.traits import TRAITS, Unsupported
 from gofjax.numerics import elementary, samplers
 from gofjax.numerics.special import beta_tails, gamma_tails
 
@@ -47,7 +47,7 @@ def on_host(function, stacks, batched):
     pairs = zip(stacks, batched, strict=True)
     operands = [np.moveaxis(stack if own else stack[:1], 0, -1).copy() for stack, own in pairs]
     before = [operand.copy() for operand in operands]
-    program = HostProgram(closed)
+    program = NumpyProgram(closed)
     results = program(Meter(), program.operands(list(map(Lanes, operands))))
     for operand, original in zip(operands, before, strict=True):
         assert_array_equal(operand, original)
@@ -302,7 +302,7 @@ def test_a_lane_that_has_finished_does_no_more_work(counts):
     def count_up(total):
         return lax.while_loop(lambda s: s[0] < total, lambda s: (s[0] + 1, s[1] + s[0]), (0, 0))[1]
 
-    program, counts = HostProgram(jax.make_jaxpr(count_up)(0)), np.array(counts)
+    program, counts = NumpyProgram(jax.make_jaxpr(count_up)(0)), np.array(counts)
     meter = Meter()
     assert (program(meter, [counts])[0] == counts * (counts - 1) // 2).all()
     assert meter.elements <= 3 * counts.sum() + len(counts)
@@ -351,4 +351,4 @@ def test_float32_sums_keep_their_digits():
 )
 def test_what_numpy_cannot_do_is_refused(function):
     with pytest.raises(Unsupported):
-        HostProgram(jax.make_jaxpr(function)(np.ones(3)))(Meter(), [np.ones((3, 1))])
+        NumpyProgram(jax.make_jaxpr(function)(np.ones(3)))(Meter(), [np.ones((3, 1))])

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 import gofjax as gj
-from gofjax.core import interpretation
+from gofjax.engine.backends.numpy import interpreter
 from gofjax.likelihoods.capabilities.curvature import is_low_rank
 from tests.reference import assert_rate
 from tests.refusals import each_is_refused
@@ -70,13 +70,13 @@ def templates(bins, count, seed=0):
 
 @pytest.mark.parametrize("bins", [12, 150])
 def test_a_wide_model_has_the_right_fit_and_errors_in_little_memory(bins, monkeypatch):
-    largest, plain = [], interpretation.HostProgram.extent
+    largest, plain = [], interpreter.NumpyProgram.extent
 
     def noting(program, lengths):
         largest.append((extent := plain(program, lengths)).largest)
         return extent
 
-    monkeypatch.setattr(interpretation.HostProgram, "extent", noting)
+    monkeypatch.setattr(interpreter.NumpyProgram, "extent", noting)
     expected, counts, start = templates(bins, 150)
     fit = gj.fit(gj.counts(expected) + gj.constraint({"alpha": (0, 1)}), counts, start)
     assert is_low_rank(fit.problem) and max(largest) <= 2**21 < 150 * 150 * 3 * 150

@@ -10,7 +10,7 @@ from numpy.random import default_rng
 from numpy.testing import assert_allclose
 
 import gofjax as gj
-from gofjax.core import interpretation
+from gofjax.engine.backends.numpy import interpreter
 from gofjax.likelihoods import stack
 
 X = np.linspace(0.2, 3, 12)
@@ -89,7 +89,7 @@ def test_stacking_changes_no_figure(name, monkeypatch):
     fit, together = figures()
     assert len(stack.stacked(fit.problem).terms) < len(fit.problem.terms)
     monkeypatch.setattr(stack, "_FEWEST", 1000)
-    monkeypatch.setattr("gofjax.core.program_cache._programs", collections.OrderedDict())
+    monkeypatch.setattr("gofjax.engine.base.program_cache._programs", collections.OrderedDict())
     for ours, theirs in zip(together, figures()[1], strict=True):
         assert_allclose(ours, theirs, rtol=1e-7, atol=1e-12)
 
@@ -104,13 +104,13 @@ def test_a_stack_has_the_derivatives_of_its_terms():
 
 
 def test_the_program_does_not_grow_with_the_terms(monkeypatch):
-    sizes, plain = [], interpretation.HostProgram.extent
+    sizes, plain = [], interpreter.NumpyProgram.extent
 
     def noting(program, lengths):
         sizes.append((extent := plain(program, lengths)).equations)
         return extent
 
-    monkeypatch.setattr(interpretation.HostProgram, "extent", noting)
+    monkeypatch.setattr(interpreter.NumpyProgram, "extent", noting)
     for count in (40, 120):
         assert gj.fit(*curves(count)[:3]).success
     assert max(sizes) < 1.1 * min(sizes)

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from gofjax.core.compilation import evaluated
+from gofjax.engine.compilation import evaluated
 from gofjax.numerics import jacobians
 from gofjax.numerics.low_rank import LowRank
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import gofjax as gj
-from gofjax.core.result import Result, Stored
+from gofjax.results.result import Result, Stored
 from gofjax.uncertainty.interval_table import unwrapped
 from tests import workspaces
 

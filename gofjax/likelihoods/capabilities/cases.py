@@ -9,7 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.records import Array, Number, namespace, replace
+from gofjax.engine.base.arrays import xp
+from gofjax.engine.base.records import Array, Number, replace
 from gofjax.likelihoods import expansion
 from gofjax.likelihoods.capabilities.curvature import information_in
 from gofjax.likelihoods.capabilities.drawing import keys_for, redraw_term
@@ -60,7 +61,8 @@ class Cases(Model):
 
     def resample(self, key: Array, at: Point) -> Observations:
         """One replicate of the cases bootstrap. Rows are weighted, and never gathered."""
-        observed, dtype = at.observed, at.space.dtype
+        observed = at.observed
+        dtype = at.space.dtype
         if (count := observed.count) is None:
             return replace(observed, resampled=samplers.resample_counts(key, at.units, dtype))
         drawn = samplers.multinomial(key, jnp.round(jnp.sum(count)), count).astype(dtype)
@@ -100,12 +102,13 @@ def case_weights(problem: Problem) -> Array | None:
     own = [(at.units, at.observed.count) for at in problem.at() if not at.model.auxiliary]
     if all(count is None for _, count in own):
         return None
-    return namespace(own).concatenate([np.ones(n, int) if c is None else c for n, c in own])
+    return xp.concatenate([np.ones(n, int) if c is None else c for n, c in own])
 
 
 def case_labels(problem: Problem, labels: np.ndarray | None = None) -> np.ndarray:
     """From a label for each of the user's rows, or else its number, those of the rows used."""
-    places, first = [], 0
+    places = []
+    first = 0
     for at in (at for at in problem.at() if not at.model.auxiliary):
         kept = at.observed.cases
         places.append(first + (np.arange(at.units) if kept is None else np.asarray(kept)))
@@ -117,7 +120,8 @@ def case_labels(problem: Problem, labels: np.ndarray | None = None) -> np.ndarra
 
 def reweighted(problem: Problem, factors: Array, field: str = "resampled") -> Problem:
     """The problem with each case taken so many times; or with `field="mask"`, if it is present."""
-    observed, rest = [], factors.astype(problem.space.dtype)
+    observed = []
+    rest = factors.astype(problem.space.dtype)
     for at in problem.at():
         count = 0 if at.model.auxiliary else at.units
         observed.append(at.observed.times(field, rest[:count]) if count else at.observed)

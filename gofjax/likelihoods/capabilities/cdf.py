@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import lax
 
-from gofjax.core.records import Array, Number
+from gofjax.engine.base.records import Array, Number
 from gofjax.likelihoods.capabilities.tabulation import Tabulation
 from gofjax.likelihoods.model import Model, Point
 from gofjax.likelihoods.problem import Problem

@@ -3,7 +3,7 @@
 import abc
 from typing import NamedTuple
 
-from gofjax.core.records import Array, Number, PyTree
+from gofjax.engine.base.records import Array, Number, PyTree
 from gofjax.likelihoods.model import Model
 from gofjax.likelihoods.problem import Problem
 

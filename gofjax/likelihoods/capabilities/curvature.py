@@ -7,15 +7,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.compilation import compiled
-from gofjax.core.records import Array, Number, PyTree, replace
-from gofjax.core.tracing import may_have_kinks
+from gofjax.engine.backends.xla.pools import UNROLLED
+from gofjax.engine.base.records import Array, Number, PyTree, replace
+from gofjax.engine.compilation import compiled
+from gofjax.engine.snapshots.program import may_have_kinks
 from gofjax.likelihoods import expansion
 from gofjax.likelihoods.expansion import Expansion
 from gofjax.likelihoods.model import Model, Point
 from gofjax.likelihoods.observations import Observations
 from gofjax.likelihoods.problem import Problem, total
-from gofjax.numerics.linalg import LARGE, UNROLLED
+from gofjax.numerics.linalg import LARGE
 
 
 class Curvature(Model):
@@ -128,7 +129,8 @@ def by_blocks(at: Point, block: Model | None) -> Expansion:
     """The exact expansion. `block` is the model of any `BLOCK` rows, if each stands by itself."""
     if block is None or at.units < expansion.MANY_ROWS:
         return expansion.exact(at.cost, at.theta)
-    theta, unpack = at.theta, at.space.unpack
+    theta = at.theta
+    unpack = at.space.unpack
     rest = expansion.exact(lambda t: jnp.asarray(at.model.offset(unpack(t)), t.dtype), theta)
 
     def costs(theta: Array, values: PyTree) -> Array:

@@ -6,8 +6,8 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from gofjax.core.records import Array, Number, PyTree
 from gofjax.distributions.family import Family
+from gofjax.engine.base.records import Array, Number, PyTree
 from gofjax.likelihoods.cells import Cells
 from gofjax.likelihoods.model import Model, Point
 from gofjax.likelihoods.observations import Observations
@@ -122,6 +122,8 @@ def cells_panel(view: View, seen: Array, expected: Array, variances: Array | Non
 
 def agreement_panel(cells: Cells, bars: Array | None, scale: Number = 1.0) -> Panel:
     """Observed against fitted, where no one variable orders the data."""
-    x, ordered = cells.expected, np.sort(cells.expected)
-    labels, name = ("fitted value", "observed value"), "perfect agreement"
+    x = cells.expected
+    ordered = np.sort(cells.expected)
+    labels = ("fitted value", "observed value")
+    name = "perfect agreement"
     return Panel(x, cells.observed, bars, cells.residuals / scale, (ordered, ordered), labels, name)

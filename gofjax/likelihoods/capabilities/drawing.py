@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import jax
 
-from gofjax.core.records import Array, PyTree, replace
+from gofjax.engine.base.records import Array, PyTree, replace
 from gofjax.likelihoods.model import Bound, Model, Point
 from gofjax.likelihoods.observations import Observations
 from gofjax.likelihoods.problem import Problem

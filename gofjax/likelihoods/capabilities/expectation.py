@@ -4,7 +4,7 @@ import abc
 
 import jax
 
-from gofjax.core.records import Array
+from gofjax.engine.base.records import Array
 from gofjax.likelihoods.model import Bound, Model, Point
 from gofjax.likelihoods.problem import Problem, total
 

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 
-from gofjax.core.compilation import compiled
-from gofjax.core.records import Array, Number
-from gofjax.core.tracing import trace, unguarded
+from gofjax.engine.base.records import Array, Number
+from gofjax.engine.compilation import compiled
+from gofjax.engine.snapshots.program import trace, unguarded
 from gofjax.likelihoods.capabilities.cases import Cases
 from gofjax.likelihoods.capabilities.curvature import information_in
 from gofjax.likelihoods.capabilities.expectation import Expectation
@@ -92,7 +92,8 @@ def _pieces(at: Point, alone: bool) -> Pieces | None:
         cells, compared = found
         both = jacobian(compared, at.theta, reverse=False)[1]
         of_expected, of_residuals = both.transpose(1, 2, 0)
-        counted, live = cells.sparsity > 0, cells.weight > 0
+        counted = cells.sparsity > 0
+        live = cells.weight > 0
         slopes = jnp.where(
             counted[:, None], of_expected * jnp.sqrt(cells.sparsity)[:, None], of_residuals
         )

@@ -4,8 +4,8 @@ import abc
 from collections.abc import Sequence
 from typing import Any
 
-from gofjax.core.records import Array
 from gofjax.distributions.family import Family
+from gofjax.engine.base.records import Array
 from gofjax.likelihoods.model import Model, Point
 from gofjax.likelihoods.observations import Observations
 from gofjax.likelihoods.problem import Problem

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gofjax.core.records import Array, PyTree
+from gofjax.engine.base.records import Array, PyTree
 from gofjax.likelihoods.capabilities.residuals import Residuals
 from gofjax.likelihoods.formula import Terms
 from gofjax.likelihoods.model import Model
@@ -58,6 +58,7 @@ class Regressors(Residuals):
 
 def predictor_at(problem: Problem, theta: Array, x: Any, by: Any) -> Predictor:
     """Its `mean` takes the parameters under the problem's names."""
-    at, names = problem.sole(Predicting, theta), problem.data_terms[0].names
+    at = problem.sole(Predicting, theta)
+    names = problem.data_terms[0].names
     own = at.model.predictor(at.params, x, by)
     return own._replace(mean=lambda params, inputs: own.mean(names.view(params), inputs))

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from gofjax.core.compilation import evaluated
-from gofjax.core.inputs import NOT_FREQUENCIES, describe_rows, require_whole
-from gofjax.core.records import Array, Number
+from gofjax.engine.base.records import Array, Number
+from gofjax.engine.compilation import evaluated
+from gofjax.inputs.arrays import NOT_FREQUENCIES, describe_rows, require_whole
 from gofjax.likelihoods.model import Model, Point
 from gofjax.likelihoods.observations import Observations
 from gofjax.likelihoods.problem import Problem, total
@@ -83,7 +83,8 @@ def _terms(at: Point) -> Array:
 
 
 def title_of(problem: Problem) -> str:
-    count, own = len(problem.terms), problem.data_terms or problem.terms
+    count = len(problem.terms)
+    own = problem.data_terms or problem.terms
     return f"Joint fit of {count} terms" if len(own) > 1 else own[0].model.title
 
 

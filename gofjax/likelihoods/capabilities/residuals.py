@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.compilation import compiled
-from gofjax.core.records import Array, Number, PyTree, replace
+from gofjax.engine.base.records import Array, Number, PyTree, replace
+from gofjax.engine.compilation import compiled
 from gofjax.likelihoods.capabilities.curvature import auxiliary_information
 from gofjax.likelihoods.capabilities.drawing import redraw_term
 from gofjax.likelihoods.capabilities.scale import Scale

@@ -5,7 +5,7 @@ from typing import Self
 
 import jax.numpy as jnp
 
-from gofjax.core.records import Array, Number
+from gofjax.engine.base.records import Array, Number
 from gofjax.likelihoods.model import Model, Point
 from gofjax.likelihoods.problem import Problem
 

@@ -4,7 +4,7 @@ import abc
 from collections.abc import Callable
 from typing import ClassVar, NamedTuple
 
-from gofjax.core.records import Array, replace
+from gofjax.engine.base.records import Array, replace
 from gofjax.likelihoods.model import Model, Point
 from gofjax.likelihoods.problem import Problem
 

@@ -6,10 +6,10 @@ import operator
 
 import numpy as np
 
-from gofjax.core.parameters import Space
-from gofjax.core.records import Array, replace
+from gofjax.engine.base.records import Array, replace
 from gofjax.likelihoods.model import Model, Point
 from gofjax.likelihoods.problem import Problem
+from gofjax.model.parameters import Space
 
 
 class Support(Model):

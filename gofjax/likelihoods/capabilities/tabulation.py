@@ -3,7 +3,7 @@
 import abc
 from typing import Any, ClassVar
 
-from gofjax.core.records import Array, replace
+from gofjax.engine.base.records import Array, replace
 from gofjax.likelihoods.cells import Cells
 from gofjax.likelihoods.model import Model, Point
 from gofjax.likelihoods.problem import Problem

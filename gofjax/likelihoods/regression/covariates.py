@@ -7,9 +7,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from gofjax.core.alignment import require_aligned
-from gofjax.core.compilation import evaluated
-from gofjax.core.inputs import (
+from gofjax.distributions import catalogue
+from gofjax.distributions.family import Family, Limits, Params
+from gofjax.distributions.regressed import regressed
+from gofjax.engine.base.arrays import is_traced, xp
+from gofjax.engine.base.records import Array, PyTree, record, replace, static
+from gofjax.engine.base.shell import holds
+from gofjax.engine.base.warning import warn
+from gofjax.engine.compilation import evaluated
+from gofjax.inputs.alignment import require_aligned
+from gofjax.inputs.arrays import (
     as_column,
     as_floats,
     is_column,
@@ -19,13 +26,6 @@ from gofjax.core.inputs import (
     require_choice,
     require_whole,
 )
-from gofjax.core.parameters import Space
-from gofjax.core.records import Array, PyTree, is_traced, namespace, record, replace, static
-from gofjax.core.shell import holds
-from gofjax.core.status import warn
-from gofjax.distributions import catalogue
-from gofjax.distributions.family import Family, Limits, Params
-from gofjax.distributions.regressed import regressed
 from gofjax.likelihoods import censored as censoring
 from gofjax.likelihoods import formula as formulae
 from gofjax.likelihoods.axis import Axis
@@ -42,6 +42,7 @@ from gofjax.likelihoods.regression.outcomes import Censored, uncensored
 from gofjax.likelihoods.regression.weights import interpreted
 from gofjax.likelihoods.rows import Rows
 from gofjax.likelihoods.table import as_frame, require_columns
+from gofjax.model.parameters import Space
 
 _QUASI = {"quasipoisson": "poisson", "quasibinomial": "binomial"}
 _NOT_LOGISTIC = (
@@ -108,21 +109,22 @@ class Covariates(Specification):
         y = as_column("the response", data, space.dtype)
         if len(y) != self.rows:
             raise ValueError(f"The response has {len(y)} rows, but the table has {self.rows}.")
-        model, kept = (
-            self._in(space.dtype),
-            np.arange(self.rows) if self.kept is None else self.kept,
-        )
+        model = self._in(space.dtype)
+        kept = np.arange(self.rows) if self.kept is None else self.kept
         columns = {name: as_floats(name, v, space.dtype) for name, v in self.columns.items()}
-        limited = namespace(y).isinf(y) & ("lower" in columns)  # infinity is then an open end
-        judged = {"The response": namespace(y).where(limited | ~self._placed(kept)(True), 0, y)}
+        limited = xp.isinf(y) & ("lower" in columns)  # infinity is then an open end
+        judged = {"The response": xp.where(limited | ~self._placed(kept)(True), 0, y)}
         present = Rows((self.rows,)).present(judged, self.nan_policy, masks_of(data))
-        y, mask = y if self.kept is None else y[kept], None
+        y = y if self.kept is None else y[kept]
+        mask = None
         if is_traced(present):
             mask = present[kept]  # type: ignore[index]
             y = Rows(y.shape).filled(y, ~mask, mask)
         elif present is not None and not present[kept].all():
             some = np.flatnonzero(present[kept])
-            model, y, kept = model.take(some), y[some], kept[some]
+            model = model.take(some)
+            y = y[some]
+            kept = kept[some]
             columns = {name: column[some] for name, column in columns.items()}
         model, values = self._checked(model, y, columns, self._placed(kept))
         if edges_of(model.outcome):
@@ -140,13 +142,15 @@ class Covariates(Specification):
     def _checked(
         self, model: RegressionModel, y: Array, columns: dict[str, Array], place: Any
     ) -> tuple[RegressionModel, PyTree]:
-        y, outcome = responses.as_successes(y, model.trials), model.outcome
-        lower, flags = columns.get("lower"), columns.get("censored")
+        y = responses.as_successes(y, model.trials)
+        outcome = model.outcome
+        lower = columns.get("lower")
+        flags = columns.get("censored")
         if lower is None and flags is None:
             responses.require_allowed(outcome, y, model.trials, model.quasi, place)
             return model, y
         low, high = censoring.as_intervals(y, lower, flags)
-        exact = namespace(low, high).where(low == high, y, np.inf)
+        exact = xp.where(low == high, y, np.inf)
         responses.require_allowed(outcome, exact, model.trials, False, place)
         unknown: Any = dict.fromkeys(outcome.family.limits, np.float64("nan"))
         if lower is not None:
@@ -208,7 +212,8 @@ def specify(
         raise ValueError(f'{family!r} is no family. Use the "binomial" family, with any link.')
     law, main = regressed(catalogue.family(_QUASI.get(name, family)))
     texts = {main: formula} | _other_formulas(law, main, others or {})
-    links, quasi = _links(law, list(texts), link), name in _QUASI
+    links = _links(law, list(texts), link)
+    quasi = name in _QUASI
     given = {option: value for option, value in given.items() if value is not None}
     _require_options(law, links[0][1], quasi, given)
 
@@ -232,7 +237,8 @@ def specify(
     columns, weights = interpreted(columns, law, seen, quasi, exact)
     if "trials" in columns and "trials" not in given:
         given["trials"] = given.pop("weights")
-    offset, trials = columns.pop("offset", None), columns.pop("trials", None)
+    offset = columns.pop("offset", None)
+    trials = columns.pop("trials", None)
     if "exposure" in columns:
         offset = np.log(columns.pop("exposure")) + (0 if offset is None else offset)
     trials = None if trials is None or holds((trials == 1).all()) else trials
@@ -273,7 +279,8 @@ def _links(family: Family, names: list[str], link: Any) -> tuple[tuple[str, str]
         raise ValueError(f"link names {join(unknown)}, but formulas give only {join(names)}.")
     found = []
     for name in names:
-        allowed, own = links_for(family.limits[name]), chosen.get(name)
+        allowed = links_for(family.limits[name])
+        own = chosen.get(name)
         own = allowed[0] if own is None else own.lower() if isinstance(own, str) else own
         require_choice(f"The link for the {family.name} family's {name}", own, allowed)
         found.append((name, own))

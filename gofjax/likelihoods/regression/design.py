@@ -3,7 +3,8 @@
 import jax
 import numpy as np
 
-from gofjax.core.records import Array, namespace, record, replace, static
+from gofjax.engine.base.arrays import xp
+from gofjax.engine.base.records import Array, record, replace, static
 from gofjax.likelihoods.formula import Materialised, Terms
 
 # Up to this condition number, products of the columns themselves keep enough digits.
@@ -26,8 +27,10 @@ class Design:
 
     @staticmethod
     def of(made: Materialised, prefix: str, offset: Array | None) -> "Design":
-        names, columns = tuple(prefix + k for k in made.terms.columns), made.matrix.T
-        basis, triangle = None, None
+        names = tuple(prefix + k for k in made.terms.columns)
+        columns = made.matrix.T
+        basis = None
+        triangle = None
         if len(names) <= columns.shape[1] and not _is_well_conditioned(columns):
             tall, triangle = np.linalg.qr(made.matrix)
             basis = np.ascontiguousarray(tall.T)
@@ -49,7 +52,6 @@ class Design:
         return own if self.offset is None else own + self.offset
 
     def take(self, rows: Array) -> "Design":
-        xp = namespace(self, rows)
         by_row = (self.columns, self.offset, self.basis)
         columns, offset, basis = jax.tree.map(lambda a: xp.take(a, rows, -1), by_row)
         return replace(self, columns=columns, offset=offset, basis=basis)

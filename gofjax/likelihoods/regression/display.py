@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from gofjax.core.compilation import evaluated
-from gofjax.core.records import Array, Number
 from gofjax.distributions.family import Params
+from gofjax.engine.base.records import Array, Number
+from gofjax.engine.compilation import evaluated
 from gofjax.likelihoods.capabilities.display import Panel, View
 from gofjax.likelihoods.model import Point
 from gofjax.likelihoods.regression.linked import Linked
@@ -13,14 +13,18 @@ from gofjax.likelihoods.regression.new_rows import for_table
 
 def panels(at: Point[Linked], view: View, scale: Number) -> list[Panel]:
     """The line is the mean, for one trial or one unit of exposure. `scale` divides the pulls."""
-    model, axis, described = at.model, at.model.axis, at.model.described
+    model = at.model
+    axis = at.model.axis
+    described = at.model.described
     assert axis is not None
     pulls = evaluated(lambda: model.deviance_residuals(model.inputs_at(at), at.values)) / scale
-    y, name = at.values / (1 if model.trials is None else model.trials), described.response or "y"
+    y = at.values / (1 if model.trials is None else model.trials)
+    name = described.response or "y"
     if model.outcome.family.known:
         name = f"chance of {name}" + f" = {described.event}" * bool(described.event)
     elif (offset := model.designs[0].offset) is not None:
-        y, name = y / np.exp(offset), f"{name} / {dict(described.given)['exposure'] or 'exposure'}"
+        y = y / np.exp(offset)
+        name = f"{name} / {dict(described.given)['exposure'] or 'exposure'}"
     found = []
     for group, rows, table in axis.each(view.span):
         line = (table[axis.name], _mean(for_table(model, table)[0], at.params))

@@ -11,10 +11,10 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from gofjax.core.records import Array, PyTree
 from gofjax.distributions.family import Params
+from gofjax.engine.base.arrays import epsilon
+from gofjax.engine.base.records import Array, PyTree
 from gofjax.likelihoods.regression.outcomes import Outcome
-from gofjax.numerics.linalg import epsilon
 
 # The parabola starts this power of the precision inside the edge: 1e-7 in float64.
 _MARGIN = 0.45

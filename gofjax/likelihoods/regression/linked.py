@@ -12,8 +12,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.records import Array, PyTree, length, namespace, record, replace, static
 from gofjax.distributions.family import Params
+from gofjax.engine.base.arrays import xp
+from gofjax.engine.base.records import Array, PyTree, length, record, replace, static
 from gofjax.likelihoods.axis import Axis
 from gofjax.likelihoods.capabilities.cases import Cases
 from gofjax.likelihoods.capabilities.curvature import Curvature
@@ -95,7 +96,7 @@ class Linked(Curvature, Cases):
     def take(self, rows: Array) -> Self:
         designs = tuple(design.take(rows) for design in self.designs)
         columns = {"trials": self.trials, "weights": self.weights}
-        columns = jax.tree.map(lambda own: namespace(self, rows).take(own, rows), columns)
+        columns = jax.tree.map(lambda own: xp.take(own, rows), columns)
         axis = self.axis and self.axis.take(rows)
         return replace(self, designs=designs, axis=axis, size=rows.shape[0], **columns)
 
@@ -131,7 +132,8 @@ class Linked(Curvature, Cases):
 
     def deviance_residuals(self, inputs: Params, values: PyTree) -> Array:
         """In standard deviations. A response that a higher mean would suit has a positive one."""
-        outcome, eta = self.outcome, inputs[self.outcome.main]
+        outcome = self.outcome
+        eta = inputs[self.outcome.main]
         if isinstance(outcome, Exponential):
             side = values - outcome.moments(inputs)[0]
         else:
@@ -141,7 +143,8 @@ class Linked(Curvature, Cases):
         return jnp.sign(side) * jnp.sqrt(self.deviances(inputs, values))
 
     def expand(self, at: Point, stable: bool) -> Expansion:
-        inputs, factor = self.inputs_at(at), at.observed.factor
+        inputs = self.inputs_at(at)
+        factor = at.observed.factor
         costs, entries = self._of_entries(inputs, at.values)
         value = jnp.sum(weigh(costs(entries), factor))
         slopes = zip(self._columns(False), self.slopes(inputs, at.values), strict=True)
@@ -230,7 +233,8 @@ class Linked(Curvature, Cases):
     def _of_entries(
         self, inputs: Params, values: PyTree
     ) -> tuple[Callable[[list[Array]], Array], list[Array]]:
-        names, outcome = self.outcome.fitted, self.outcome
+        names = self.outcome.fitted
+        outcome = self.outcome
         outcome = replace(outcome, family=outcome.family.smoothed()) if self.kinked else outcome
 
         def costs(entries: list[Array]) -> Array:
@@ -250,7 +254,8 @@ class Linked(Curvature, Cases):
         """
         places = np.concatenate(self.entries(at))
         values = at.space.fill(at.theta)[places]
-        lower, upper = at.space.lower[places], at.space.upper[places]
+        lower = at.space.lower[places]
+        upper = at.space.upper[places]
         outwards = (values <= lower) & (gradient >= 0) | (values >= upper) & (gradient <= 0)
         mixed = {name for own in self.designs if own.triangle is not None for name in own.names}
         return outwards & np.array([name not in mixed for own in self.groups for name in own])
@@ -281,7 +286,8 @@ class Linked(Curvature, Cases):
 
     def _to_theta(self, at: Point, values: Array) -> Array:
         """From a last axis for the model's own parameters to one for the free ones."""
-        sources, size = at.space.sources[np.concatenate(self.entries(at))], at.space.size
+        sources = at.space.sources[np.concatenate(self.entries(at))]
+        size = at.space.size
         if np.array_equal(sources, np.arange(size)):
             return values
         return values @ (sources[:, None] == np.arange(size)).astype(values.dtype)

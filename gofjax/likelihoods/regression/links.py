@@ -6,9 +6,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from gofjax.core.records import Array
 from gofjax.distributions.real_line import Cauchy, Gumbel, Logistic, Normal
-from gofjax.numerics.elementary import complement, log
+from gofjax.engine.backends.xla.vector_math import log
+from gofjax.engine.base.records import Array
+from gofjax.numerics.elementary import complement
 from gofjax.numerics.special import Tails
 
 Range = tuple[float | None, float | None]

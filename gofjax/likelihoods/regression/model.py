@@ -7,11 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.compilation import evaluated
-from gofjax.core.inputs import describe_rows
-from gofjax.core.records import Array, PyTree, namespace, record, replace, static
-from gofjax.core.shell import require_direct
 from gofjax.distributions.family import Params
+from gofjax.engine.base.arrays import epsilon, xp
+from gofjax.engine.base.records import Array, PyTree, record, replace, static
+from gofjax.engine.base.shell import require_direct
+from gofjax.engine.compilation import evaluated
+from gofjax.inputs.arrays import describe_rows
 from gofjax.likelihoods import censored
 from gofjax.likelihoods.capabilities.cdf import Cdf, Staircase, of_exact_values
 from gofjax.likelihoods.capabilities.display import Display, Panel, View
@@ -32,7 +33,6 @@ from gofjax.likelihoods.regression.outcomes import Binomial, Censored, Exponenti
 from gofjax.likelihoods.regression.separation import is_separated, separation
 from gofjax.likelihoods.unbinned import written_out
 from gofjax.numerics.elementary import sort
-from gofjax.numerics.linalg import epsilon
 
 # Residuals within this many roundings of the predictor are no scatter.
 _ROUNDINGS = 16
@@ -77,7 +77,8 @@ class RegressionModel(
 
     @property
     def lacks(self) -> Mapping[type[Model], str]:
-        outcome, classical = self.outcome, isinstance(self.outcome, Exponential)
+        outcome = self.outcome
+        classical = isinstance(self.outcome, Exponential)
         exposed = self.designs[0].offset is not None and outcome.family.known
         drawn = self.axis and not (exposed or "offset" in dict(self.described.given))
         reasons: dict[type[Model], Any] = {
@@ -141,7 +142,7 @@ class RegressionModel(
 
     def minibatch(self, at: Point, picks: Array, like: Any) -> Bound:
         rows = (picks * self.size).astype(int)
-        values = jax.tree.map(lambda y: namespace(y, rows).take(y, rows), at.values)
+        values = jax.tree.map(lambda y: xp.take(y, rows), at.values)
         return self.take(rows), at.observed.share(values, rows, self.size, at.space.dtype)
 
     def asimov(self, at: Point) -> Bound:
@@ -159,7 +160,8 @@ class RegressionModel(
         if not (exact and np.isin(others, at.space.free).any()):
             return False
         inputs = self.inputs_at(at)
-        eta, seen = inputs[self.outcome.main], self.outcome.seen(inputs, at.values)
+        eta = inputs[self.outcome.main]
+        seen = self.outcome.seen(inputs, at.values)
         gaps = weigh(jnp.abs(self.outcome.link.forward(seen) - eta), at.observed.mask)
         # A link other than the identity turns a response's relative error into an absolute one.
         size = jnp.abs(eta).max() + (self.outcome.links[0][1] != "identity" or self.outcome.of_logs)
@@ -167,11 +169,10 @@ class RegressionModel(
 
     def cells(self, at: Point) -> Cells:
         """As in R, they leave out the dispersion of a continuous family."""
-        inputs, y = self.inputs_at(at), at.values
-        (mean, variance, *_), dispersion = (
-            self.outcome.moments(inputs),
-            self.outcome.dispersion(inputs),
-        )
+        inputs = self.inputs_at(at)
+        y = at.values
+        mean, variance, *_ = self.outcome.moments(inputs)
+        dispersion = self.outcome.dispersion(inputs)
         sparsity = jnp.where((variance > 0) & self.discrete, 1 / variance, 0)
         residuals = self.pulls(inputs, y) * dispersion**0.5
         deviances = self.deviances(inputs, y) * dispersion
@@ -204,7 +205,8 @@ class RegressionModel(
 
     def pieces(self, at: Point) -> Pieces:
         """A row of counts is worth its variance, and any other its chance of being seen."""
-        roots, inputs = self.information_roots(at), self.inputs_at(at)
+        roots = self.information_roots(at)
+        inputs = self.inputs_at(at)
         count = weigh(jnp.ones(self.size, roots.dtype), at.observed.count)
         sparsity = jnp.zeros_like(count) + (not self.discrete or len(self.outcome.fitted) > 1)
         if self.discrete:
@@ -226,7 +228,8 @@ class RegressionModel(
 
     @property
     def title(self) -> str:
-        name, formula = self.described.family, self.designs[0].terms.formula
+        name = self.described.family
+        formula = self.designs[0].terms.formula
         name += "-distribution" * (name == "logistic")
         for old, new in _SPELLED.items():
             name = name.replace(old, new)
@@ -253,7 +256,8 @@ class RegressionModel(
         count = 1 if observed.count is None else observed.count
         trials = np.ones(self.size) if self.trials is None else self.trials
         event = "successes" if self.described.event is None else repr(self.described.event)
-        hits, trials = np.sum(count * observed.values), np.sum(count * trials)
+        hits = np.sum(count * observed.values)
+        trials = np.sum(count * trials)
         return f"{hits:,.0f} of {trials:,.0f} trials are {event}"
 
     def facts(self) -> dict[str, str]:

@@ -4,8 +4,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gofjax.core.inputs import as_column, refuse_rows, require_finite, require_whole
-from gofjax.core.records import replace
+from gofjax.engine.base.records import replace
+from gofjax.inputs.arrays import as_column, refuse_rows, require_finite, require_whole
 from gofjax.likelihoods.regression.linked import Linked
 from gofjax.likelihoods.regression.outcomes import uncensored
 from gofjax.likelihoods.regression.weights import Weights
@@ -23,7 +23,9 @@ def for_table(model: L, table: Any) -> tuple[L, list[str]]:
         frame = as_frame(table)
     except ValueError as error:
         raise ValueError(f"x must be a table with the formula's columns: {error}") from None
-    dtype, columns, lacking = model.designs[0].columns.dtype, {}, []
+    dtype = model.designs[0].columns.dtype
+    columns = {}
+    lacking = []
     for option, name in model.described.given:
         if option == "weights" and not (model.weights and model.weights.precisions):
             continue  # they count the rows that were seen, and say nothing of new ones
@@ -36,7 +38,8 @@ def for_table(model: L, table: Any) -> tuple[L, list[str]]:
             lacking.append(option)
     for option in columns.keys() - {"offset"}:
         refuse_rows(columns[option] <= 0, f"{option} is not positive", "Correct those rows.")
-    offset, trials = columns.get("offset"), columns.get("trials")
+    offset = columns.get("offset")
+    trials = columns.get("trials")
     if trials is not None:
         require_whole("trials", trials, "Give each row's number of trials.")
     if "exposure" in columns:

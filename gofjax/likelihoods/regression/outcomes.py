@@ -7,15 +7,15 @@ parameter itself. Prior weights that divide a dispersion are among them.
 import jax
 import jax.numpy as jnp
 
-from gofjax.core.records import Array, Number, PyTree, record, static
 from gofjax.distributions import discrete, lifetimes, real_line, regressed
 from gofjax.distributions.family import Family, Params
+from gofjax.engine.backends.xla.vector_math import log
+from gofjax.engine.base.records import Array, Number, PyTree, record, static
 from gofjax.likelihoods.censored import interval_log_prob
 from gofjax.likelihoods.regression.links import LINKS, Link
 from gofjax.likelihoods.regression.weights import unweighted, with_precision
 from gofjax.numerics import random
 from gofjax.numerics.counting import half_deviance
-from gofjax.numerics.elementary import log
 
 _CLIMBS = 50
 
@@ -52,7 +52,8 @@ class Outcome:
         """A link may lead outside a parameter's limits, where there is no distribution."""
         found = dict(inputs)
         for name, link in self.links:
-            value, (low, high) = LINKS[link].inverse(inputs[name]), self.family.limits[name]
+            value = LINKS[link].inverse(inputs[name])
+            low, high = self.family.limits[name]
             if low is not None and not (low == 0 and link in ("log", "logit")):
                 value = jnp.where(value >= low, value, jnp.nan)
             if high is not None and link != "logit":
@@ -72,8 +73,10 @@ class Outcome:
 
     def moments(self, inputs: Params) -> list[Array]:
         """Mean, variance, skewness and excess kurtosis; NaN where one does not exist."""
-        p, eta = self.params(inputs), inputs[self.main]
-        limit, found = self.family.moment_limit(p), self.family.shape_moments(p)
+        p = self.params(inputs)
+        eta = inputs[self.main]
+        limit = self.family.moment_limit(p)
+        found = self.family.shape_moments(p)
         return [
             jnp.where(limit > order, value, jnp.nan).astype(eta.dtype) + jnp.zeros_like(eta)
             for order, value in enumerate(found, 1)
@@ -95,7 +98,8 @@ class Outcome:
 
     def tails_about(self, inputs: Params, values: PyTree) -> tuple[PyTree, PyTree]:
         """The log tails at the least and at the most that each row's response may be."""
-        p, tails = self.params(inputs), self.family.masked_tails
+        p = self.params(inputs)
+        tails = self.family.masked_tails
         top = tails(values, p)
         return tails(self.family.before(values), p) if self.family.discrete else top, top
 
@@ -151,7 +155,8 @@ class Censored(Outcome):
         return exact + (high == jnp.inf) - (low == -jnp.inf)
 
     def tails_about(self, inputs: Params, values: tuple[Array, Array]) -> tuple[PyTree, PyTree]:
-        p, tails = self.params(inputs), self.family.masked_tails
+        p = self.params(inputs)
+        tails = self.family.masked_tails
         return tails(self.family.before(values[0]), p), tails(values[1], p)
 
 
@@ -187,7 +192,8 @@ class Exponential(Outcome):
         return p["scale"] ** 2 if "scale" in p else 1 / p["shape"]
 
     def deviances(self, inputs: Params, values: Array) -> Array:
-        p, density = self.params(inputs), self.family.density
+        p = self.params(inputs)
+        density = self.family.density
         return 2 * jnp.maximum(density(values, p | {self.main: values}) - density(values, p), 0)
 
 

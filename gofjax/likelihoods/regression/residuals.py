@@ -2,9 +2,9 @@
 
 import jax.numpy as jnp
 
-from gofjax.core.records import Array, Number, PyTree
 from gofjax.distributions.family import Params, log_difference
 from gofjax.distributions.real_line import normal_quantile
+from gofjax.engine.base.records import Array, Number, PyTree
 from gofjax.likelihoods.model import Point
 from gofjax.likelihoods.observations import weigh
 from gofjax.likelihoods.regression.model import RegressionModel
@@ -17,7 +17,8 @@ KINDS = ("quantile", "pearson", "deviance", "response")
 
 def of_kind(at: Point[RegressionModel], kind: str, u: Array) -> Array:
     """`u` places each quantile residual within the range that its response allows."""
-    outcome, inputs = at.model.outcome, at.model.inputs_at(at)
+    outcome = at.model.outcome
+    inputs = at.model.inputs_at(at)
     if kind == "quantile":
         return normal_scores(outcome, inputs, at.values, u)
     if kind == "deviance":
@@ -56,7 +57,8 @@ def working_weights(at: Point[RegressionModel], inputs: Params) -> Array:
 
 def free_columns(at: Point[RegressionModel]) -> Array:
     """Of the main design, in their best conditioned form."""
-    design, free = at.model.designs[0], at.space.sources[at.model.entries(at)[0]] >= 0
+    design = at.model.designs[0]
+    free = at.space.sources[at.model.entries(at)[0]] >= 0
     return design.stable if free.all() else design.columns[free]
 
 
@@ -65,7 +67,8 @@ def sway(at: Point[RegressionModel]) -> tuple[Array, Array, Array, Array]:
 
     Last is the dispersion that residuals leave out, as in R.
     """
-    inputs, columns = at.model.inputs_at(at), free_columns(at)
+    inputs = at.model.inputs_at(at)
+    columns = free_columns(at)
     weights = working_weights(at, inputs)
     products = (columns * weigh(weights, at.observed.factor)) @ columns.T
     scale = jnp.sqrt(jnp.diag(products))

@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from gofjax.core.inputs import join, refuse_rows
-from gofjax.core.records import Array, namespace
-from gofjax.core.shell import check, holds
 from gofjax.distributions.family import Family
+from gofjax.engine.base.arrays import xp
+from gofjax.engine.base.records import Array
+from gofjax.engine.base.shell import check, holds
+from gofjax.inputs.arrays import join, refuse_rows
 from gofjax.likelihoods.regression.outcomes import Outcome
 
 # The families whose density is 0 or infinite at the ends of their support.
@@ -44,7 +45,7 @@ def as_successes(y: Array, trials: Array | None) -> Array:
     """Shares of the trials are turned into counts, where they cannot be counts themselves."""
     if trials is None or not holds(y % 1 != 0) or holds(y > 1):
         return y
-    counts = namespace(y).round(y * trials)
+    counts = xp.round(y * trials)
     return counts if holds((abs(y * trials - counts) < 1e-6 * trials).all()) else y
 
 
@@ -53,7 +54,8 @@ def require_allowed(
     outcome: Outcome, y: Array, trials: Array | None, quasi: bool, place: Any
 ) -> None:
     """`place` turns a flag for each of these rows into one for each of the user's."""
-    family, name = outcome.family, outcome.family.name
+    family = outcome.family
+    name = outcome.family.name
     unknown: Any = dict.fromkeys(family.limits, np.float64("nan"))
     low, high = family.support(
         unknown | dict.fromkeys(family.known, 1.0 if trials is None else trials)

@@ -6,27 +6,29 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gofjax.core.compilation import evaluated
-from gofjax.core.formatting import plural
-from gofjax.core.inputs import join
-from gofjax.core.records import Array, PyTree
+from gofjax.engine.base.records import Array, PyTree
+from gofjax.engine.compilation import evaluated
+from gofjax.inputs.arrays import join
 from gofjax.likelihoods.model import Point
 from gofjax.likelihoods.observations import weigh
 from gofjax.likelihoods.regression.linked import Linked
 from gofjax.numerics.linalg import Spectrum
 from gofjax.numerics.products import weighted_products
+from gofjax.results.formatting import plural
 
 # The terms are found from so many of the separated rows, those nearest to the divide.
 _MOST_ROWS = 3000
 # A row is certain if its cost is below this.
 _CERTAIN = 1e-7
 # For another parameter, it has run off if its cost is this flat, over this far a step.
-_FLAT, _FURTHER = 1e-5, 20.0
+_FLAT = 1e-5
+_FURTHER = 20.0
 
 
 def is_separated(at: Point[Linked]) -> Array:
     """Whether some change of the main coefficients moves only rows that are certain already."""
-    model, places = at.model, at.model.entries(at)[0]
+    model = at.model
+    places = at.model.entries(at)[0]
     counts = weigh(jnp.ones(model.size, at.theta.dtype), at.observed.factor)
     certain = (_certain_sides(at) != 0) & (counts > 0)
     # A bound is an end to the way, and the search finds that by itself.
@@ -51,13 +53,15 @@ def is_separated(at: Point[Linked]) -> Array:
 
 
 def _certain_sides(at: Point[Linked]) -> Array:
-    outcome, inputs = at.model.outcome, at.model.inputs_at(at)
+    outcome = at.model.outcome
+    inputs = at.model.inputs_at(at)
     return outcome.sides(inputs, at.values) * (outcome.costs(inputs, at.values) < _CERTAIN)
 
 
 def separation(at: Point[Linked]) -> str | None:
     """A sentence that names the fewest terms at fault, if that is why no estimate is finite."""
-    model, found = at.model, []
+    model = at.model
+    found = []
     counts = np.ones(at.units) if at.observed.count is None else at.observed.count
     for (name, _), design, places in zip(
         model.outcome.links, model.designs, model.entries(at), strict=False
@@ -82,7 +86,8 @@ def separation(at: Point[Linked]) -> str | None:
                 _way(pushed, steady, fewer) if way[list(term.columns)].any() else (way, moved)
             )
             if still.sum() == moved.sum():
-                free, way = fewer, other
+                free = fewer
+                way = other
         sides[rows[~moved]] = 0
         prefix = design.prefix
         names = [

@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.records import Array, Number
 from gofjax.distributions.family import Params
 from gofjax.distributions.regressed import as_proposed
+from gofjax.engine.base.records import Array, Number
 from gofjax.likelihoods.model import Point
 from gofjax.likelihoods.observations import weigh
 from gofjax.likelihoods.regression.linked import Linked
@@ -21,9 +21,12 @@ _MARGIN = 0.02
 
 def start(at: Point[Linked]) -> Array:
     """A line through what each row suggests, a fit that ignores the covariates, or the start."""
-    model, space = at.model, at.space
-    outcome, inputs = model.outcome, model.inputs_at(at)
-    x, link = outcome.points(at.values), outcome.link
+    model = at.model
+    space = at.space
+    outcome = model.outcome
+    inputs = model.inputs_at(at)
+    x = outcome.points(at.values)
+    link = outcome.link
     seen = link.forward(outcome.seen(inputs, at.values))
     counts = weigh(jnp.ones_like(x), at.observed.factor)
     usable = jnp.where(jnp.isfinite(seen), counts, 0)
@@ -38,7 +41,8 @@ def start(at: Point[Linked]) -> Array:
             return weighted.mean(inputs[name] * jnp.ones_like(x), counts / counts.sum())
         if name in outcome.fitted[len(solvers) :]:
             (i,) = model.entries(at)[outcome.fitted.index(name)]
-            low, high = space.lower[i], space.upper[i]
+            low = space.lower[i]
+            high = space.upper[i]
             return space.values[i] if i in space.held else jnp.clip(value, low, high)
         return as_proposed(name, value)
 
@@ -54,7 +58,8 @@ def start(at: Point[Linked]) -> Array:
     def centred(eta: Array) -> Array:
         return eta - eta @ counts / counts.sum()
 
-    flat, offset = pooled(x), model.designs[0].offset
+    flat = pooled(x)
+    offset = model.designs[0].offset
     level = _linked(at, outcome.main, flat[outcome.main])
     level += 0 * x if offset is None else centred(offset)
     line = solvers[0].fitted(jnp.where(usable > 0, seen, seen @ usable / usable.sum()))
@@ -83,8 +88,10 @@ class _LeastSquares:
     """Fits one design's free coefficients to a predictor."""
 
     def __init__(self, at: Point[Linked], which: int, counts: Array) -> None:
-        space, places = at.space, at.model.entries(at)[which]
-        self.design, self.counts = at.model.designs[which], counts
+        space = at.space
+        places = at.model.entries(at)[which]
+        self.design = at.model.designs[which]
+        self.counts = counts
         free = np.isin(places, space.free) & (space.lower[places] < space.upper[places])
         self.held = jnp.where(free, 0, space.values[places])
         products = weighted_products(self.design.columns, self.design.columns, counts, True)

@@ -7,9 +7,9 @@ number then gives what so many copies of the row would.
 
 import numpy as np
 
-from gofjax.core.records import Array, record, static
 from gofjax.distributions import lifetimes, real_line, regressed
 from gofjax.distributions.family import Family, Params
+from gofjax.engine.base.records import Array, record, static
 
 # For each family, the parameter that holds its dispersion, and the power of a weight in that.
 _DISPERSION = {

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from gofjax.core.inputs import join
+from gofjax.inputs.arrays import join
 
 MOST_BYTES = 512 * 2**20
 # A patch could double a workspace with each "copy".
@@ -144,7 +144,8 @@ def patched(workspace: Any, patch: Patch) -> Any:
     import jsonpointer
 
     failures = (jsonpatch.JsonPatchException, jsonpointer.JsonPointerException)
-    name, copied = f"the patch {patch.name}".strip(), 0
+    name = f"the patch {patch.name}".strip()
+    copied = 0
     try:
         result, operations = pickle.loads(pickle.dumps((workspace, patch.operations)))
         for i, operation in enumerate(operations):

@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.records import Array
-from gofjax.numerics.elementary import log
+from gofjax.engine.backends.xla.vector_math import log
+from gofjax.engine.base.records import Array
 
 _POWERS = np.arange(1, 7)
 # The value, slope and curvature of each power of α, at -1 and then at 1.
@@ -31,7 +31,8 @@ def rounded_size(alpha: Array) -> Array:
 
 def factor_table(variations: np.ndarray) -> np.ndarray:
     """From rows of a normsys's lo and hi, the rows that `log_factor` takes."""
-    (low, high), (down, up) = variations, np.log(variations)
+    low, high = variations
+    down, up = np.log(variations)
     ends = [low - 1, -down * low, down**2 * low, high - 1, up * high, up**2 * high]
     return np.vstack([down, up, np.linalg.solve(_AT_ENDS, np.array(ends))])
 
@@ -42,7 +43,8 @@ def log_factor(alpha: Array, table: Array) -> tuple[Array, Array]:
     The polynomial dips below 0 where one variation is very large, such as 30.
     """
     inside = jnp.abs(alpha) < 1
-    near, (down, up, *coefficients) = jnp.where(inside, alpha, 0), jnp.unstack(table)
+    near = jnp.where(inside, alpha, 0)
+    down, up, *coefficients = jnp.unstack(table)
     rise = jnp.zeros_like(near)
     for coefficient in reversed(coefficients):
         rise = (rise + coefficient) * near

@@ -7,10 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.core.compilation import evaluated
-from gofjax.core.formatting import plural
-from gofjax.core.inputs import join
-from gofjax.core.records import Array, record, replace, static
+from gofjax.engine.base.records import Array, record, replace, static
+from gofjax.engine.compilation import evaluated
+from gofjax.inputs.arrays import join
 from gofjax.likelihoods.capabilities.composition import Composed, Outline
 from gofjax.likelihoods.expansion import Expansion
 from gofjax.likelihoods.model import Bound, Point
@@ -19,6 +18,7 @@ from gofjax.likelihoods.tally import Tally
 from gofjax.likelihoods.workspace.interpolation import log_factor, rounded_size, slope_and_bend
 from gofjax.numerics import samplers
 from gofjax.numerics.counting import half_deviance
+from gofjax.results.formatting import plural
 
 # How far below 0 an empty bin can pull its expected count.
 _GIVE = 0.01
@@ -61,7 +61,8 @@ class WorkspaceModel(Tally, Composed):
 
         With none, as in pyhf, the fit could gain without limit from a negative count.
         """
-        seen, empty = values > 0, predicted + jnp.minimum(predicted, 0) ** 2 / (2 * _GIVE)
+        seen = values > 0
+        empty = predicted + jnp.minimum(predicted, 0) ** 2 / (2 * _GIVE)
         return jnp.where(seen, half_deviance(values, jnp.where(seen, predicted, 1)), empty)
 
     def loss_slope(self, predicted: Array, values: Array) -> Array:
@@ -94,7 +95,8 @@ class WorkspaceModel(Tally, Composed):
 
         Each use of a parameter bears on one bin, so one backward pass gives all their slopes.
         """
-        (bins, width), count = self.nominal.shape, len(self.shifters)
+        bins, width = self.nominal.shape
+        count = len(self.shifters)
         counts, alpha, factors = self._inputs(params)
         cells, pull_back = jax.vjp(self._scaled, counts, alpha, factors)
         of_counts, of_scalers, of_factors = pull_back(jnp.ones_like(cells))
@@ -132,7 +134,8 @@ class WorkspaceModel(Tally, Composed):
         return "HistFactory fit"
 
     def composition(self, observed: Observations) -> str:
-        bins, channels = plural(len(self.nominal), "bin"), plural(len(self.channels), "channel")
+        bins = plural(len(self.nominal), "bin")
+        channels = plural(len(self.channels), "channel")
         return f"{bins} in {channels}; the others are auxiliary measurements"
 
     def facts(self) -> dict[str, str]:

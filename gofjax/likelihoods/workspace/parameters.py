@@ -106,7 +106,9 @@ def _count_effectively(parameter: Parameter, nominal: np.ndarray, errors: np.nda
     """A bin with no events or no uncertainty has its factor held at 1."""
     known = (nominal != 0) & (errors > 0)
     counts = np.divide(nominal, errors, out=np.ones_like(nominal), where=known) ** 2
-    parameter.auxdata, parameter.widths, parameter.fixed = counts, counts, ~known
+    parameter.auxdata = counts
+    parameter.widths = counts
+    parameter.fixed = ~known
 
 
 def _with_channel(parameter: Parameter, name: str, channel: Channel) -> Parameter:
@@ -121,16 +123,15 @@ def _with_channel(parameter: Parameter, name: str, channel: Channel) -> Paramete
     known = (total != 0) & (variance > 0)  # an interference may make it negative
     sigmas = np.divide(variance**0.5, np.abs(total), out=np.ones_like(total), where=known)
     longer = Parameter.usual("staterror", parameter.start.size + len(total))
-    longer.widths, longer.fixed = (
-        np.append(parameter.widths, sigmas),
-        np.append(parameter.fixed, ~known),
-    )
+    longer.widths = np.append(parameter.widths, sigmas)
+    longer.fixed = np.append(parameter.fixed, ~known)
     longer.firsts = parameter.firsts | {channel.name: parameter.start.size}
     return longer
 
 
 def _configure(where: str, parameter: Parameter, settings: Mapping[str, Any]) -> None:
-    size, width = parameter.start.size, _WIDTHS.get(parameter.kind)
+    size = parameter.start.size
+    width = _WIDTHS.get(parameter.kind)
     fields = {"inits": "start"} | ({"auxdata": "auxdata"} if parameter.law else {})
     fields |= {width: "widths"} if width else {}
     for setting, value in settings.items():

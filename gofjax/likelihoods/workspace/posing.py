@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from gofjax.core.compilation import compiled
-from gofjax.core.layout import Layout
-from gofjax.core.parameters import Space, check_start, make_space, narrow
-from gofjax.core.records import Array, PyTree, replace, widest_float
+from gofjax.engine.base.arrays import widest_float
+from gofjax.engine.base.records import Array, PyTree, replace
+from gofjax.engine.compilation import compiled
+from gofjax.inputs.layout import Layout
 from gofjax.likelihoods.capabilities.composition import Outline
 from gofjax.likelihoods.constraints import counted, measured
 from gofjax.likelihoods.noise import Noise
@@ -19,6 +19,7 @@ from gofjax.likelihoods.workspace.interpolation import factor_table
 from gofjax.likelihoods.workspace.model import WorkspaceModel
 from gofjax.likelihoods.workspace.parameters import Parameter, in_order, parameters_of
 from gofjax.likelihoods.workspace.schema import Workspace, require_within
+from gofjax.model.parameters import Space, check_start, make_space, narrow
 
 # Bins, times the most samples in a channel, times the parameters that a histosys has.
 MOST_SHIFTS = 50_000_000
@@ -36,7 +37,10 @@ class _Room:
 
     @staticmethod
     def of(workspaces: Sequence[Workspace]) -> "_Room":
-        samples, shifters, scalers, factors = 0, set(), 0, 1
+        samples = 0
+        shifters = set()
+        scalers = 0
+        factors = 1
         for workspace in workspaces:
             uses = 0
             for channel in workspace.channels:
@@ -56,7 +60,8 @@ def posed(
 
     A parameter that only some of them fit is pinned by its bounds in the others.
     """
-    own, room = list(map(parameters_of, workspaces)), _Room.of(workspaces)
+    own = list(map(parameters_of, workspaces))
+    room = _Room.of(workspaces)
     every = {name: parameter for some in own for name, parameter in some.items()}
     idle = {k: dataclasses.replace(p, fixed=np.ones_like(p.fixed)) for k, p in every.items()}
     padded = [in_order(idle | some, w.poi) for some, w in zip(own, workspaces, strict=True)]
@@ -92,7 +97,8 @@ def _space(
     if bounds is not None:
         given = narrow(space, bounds)
         chosen = space.named("bounds", bounds)
-        lower, upper = np.where(chosen, given.lower, lower), np.where(chosen, given.upper, upper)
+        lower = np.where(chosen, given.lower, lower)
+        upper = np.where(chosen, given.upper, upper)
         start = start.clip(lower, upper)
     if not isinstance(fixed or {}, Mapping) or any(type(v) is bool for v in (fixed or {}).values()):
         raise TypeError('fixed gives the values to hold, as in {"mu": 0}, and None frees one.')
@@ -101,7 +107,8 @@ def _space(
     kept = np.ones(len(start), bool)
     kept[[*positions, *(space.positions("fixed", released) if released else ())]] = False
     pinned = mask & ~held & kept
-    lower, upper = np.where(pinned, start, lower), np.where(pinned, start, upper)
+    lower = np.where(pinned, start, lower)
+    upper = np.where(pinned, start, upper)
     space = replace(space, values=start, lower=lower, upper=upper, bounded=True, narrowed=True)
     space = space.holding(np.flatnonzero(held & kept))
     space = space.holding(positions, values) if len(positions) else space
@@ -113,7 +120,8 @@ def _constraints(parameters: Mapping[str, Parameter], chosen: np.ndarray) -> tup
     laws = np.repeat(
         [str(p.law) for p in parameters.values()], [p.start.size for p in parameters.values()]
     )
-    values, widths = _joined(parameters, "auxdata"), _joined(parameters, "widths")
+    values = _joined(parameters, "auxdata")
+    widths = _joined(parameters, "widths")
     terms = []
     if len(places := np.flatnonzero(chosen & (laws == "normal"))):
         terms.append(measured(places, values[places], Noise.independent(widths[places])))
@@ -134,28 +142,37 @@ def _model(
     shape = (sum(len(channel.observed) for channel in workspace.channels), room.samples)
     size = shape[0] * shape[1] * max(len(column), room.factors)
     require_within("bins × samples × histosys parameters", size, MOST_SHIFTS)
-    nominal, shifts = np.zeros(shape), np.zeros((*shape, 2, len(column)))
+    nominal = np.zeros(shape)
+    shifts = np.zeros((*shape, 2, len(column)))
     factors = np.full((room.factors, *shape), layout.size)
     scalers, scaled = np.zeros((2, room.scalers), np.int32)
-    variations, first, used = np.ones((room.scalers, 2)), 0, 0
+    variations = np.ones((room.scalers, 2))
+    first = 0
+    used = 0
     for channel in workspace.channels:
         count = len(channel.observed)
-        bins, steps = slice(first, first + count), np.arange(count)
+        bins = slice(first, first + count)
+        steps = np.arange(count)
         for s, sample in enumerate(channel.samples):
-            nominal[bins, s], layer = sample.nominal, 0
+            nominal[bins, s] = sample.nominal
+            layer = 0
             for name, kind, data in sample.modifiers:
                 if kind == "histosys":
                     shifts[bins, s, :, column[name]] = (data - sample.nominal).T
                 elif kind == "normsys":
-                    uses, used = slice(used, used + count), used + count
-                    scalers[uses], variations[uses] = offsets[name], data
+                    uses = slice(used, used + count)
+                    used = used + count
+                    scalers[uses] = offsets[name]
+                    variations[uses] = data
                     scaled[uses] = (first + steps) * room.samples + s
                 else:
                     own = parameters[name]
                     entries = own.firsts.get(channel.name, 0) + steps if own.shape else 0
-                    factors[layer, bins, s], layer = offsets[name] + entries, layer + 1
+                    factors[layer, bins, s] = offsets[name] + entries
+                    layer = layer + 1
         first += count
-    down, up = shifts[:, :, 0], shifts[:, :, 1]
+    down = shifts[:, :, 0]
+    up = shifts[:, :, 1]
     dtype = widest_float()
     return WorkspaceModel(
         nominal.astype(dtype),

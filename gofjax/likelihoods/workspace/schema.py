@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gofjax.core.inputs import join
+from gofjax.inputs.arrays import join
 
 KINDS = ("histosys", "normsys", "shapesys", "staterror", "lumi", "normfactor", "shapefactor")
-MOST_BINS, MOST_SAMPLES, MOST_MODIFIERS = 20_000, 500, 2_000_000
+MOST_BINS = 20_000
+MOST_SAMPLES = 500
+MOST_MODIFIERS = 2_000_000
 _NUMBERS: Any = (float, int, np.floating, np.integer)
 _SETTINGS = ("inits", "bounds", "auxdata", "factors", "sigmas", "fixed")
 
@@ -62,7 +64,9 @@ def checked(
         raise ValueError(f"The workspace has version {document['version']!r}, and not 1.0.0.")
     listed = _by_name("the workspace", "channel", document["channels"], ("samples",))
     observed = _by_name("the workspace", "observation", document["observations"], ("data",))
-    channels, bins, modifiers = [], 0, 0
+    channels = []
+    bins = 0
+    modifiers = 0
     for name, channel in listed.items():
         where = place(name)
         if name not in observed:
@@ -109,7 +113,8 @@ def _is_number(item: Any) -> bool:
 
 
 def _sample(channel: str, given: Mapping[str, Any], bins: int) -> Sample:
-    name, where = given["name"], place(channel, given["name"])
+    name = given["name"]
+    where = place(channel, given["name"])
     nominal = numbers(where, "data, like the channel's observed data,", given["data"], bins)
     found: dict[tuple[str, str], Modifier] = {}
     for entry in given["modifiers"]:
@@ -124,7 +129,8 @@ def _sample(channel: str, given: Mapping[str, Any], bins: int) -> Sample:
 
 def _modifier(where: str, given: Mapping[str, Any], bins: int) -> Modifier:
     _require_fields(where, given, ("name", "type"), ("data",))
-    name, kind = given["name"], given["type"]
+    name = given["name"]
+    kind = given["type"]
     data: Any = given.get("data")
     if not isinstance(kind, str) or kind not in KINDS:
         raise ValueError(f"In {where}, the type is {kind!r:.40}, and must be {join(KINDS, 'or')}.")
@@ -151,7 +157,8 @@ def _measurement(listed: Any, name: str | None) -> tuple[str, str, dict[str, Map
     name = next(iter(found)) if name is None else name
     if name not in found:
         raise ValueError(f"The measurements are {join(found)}; got {name!r}.")
-    where, config = f"measurement {name!r}", found[name]["config"]
+    where = f"measurement {name!r}"
+    config = found[name]["config"]
     _require_fields(f"the config of {where}", config, ("poi",), ("parameters",))
     if not isinstance(config["poi"], str):
         raise ValueError(f"In {where}, poi must be a parameter's name.")

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import gofjax as gj
-from gofjax.core.compilation import compiled
+from gofjax.engine.compilation import compiled
 from gofjax.likelihoods.problem import Problem
 from gofjax.likelihoods.workspace.posing import posed
 from gofjax.likelihoods.workspace.schema import checked

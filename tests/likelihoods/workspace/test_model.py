@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import gofjax as gj
-from gofjax.core.compilation import evaluated
+from gofjax.engine.compilation import evaluated
 from gofjax.likelihoods.workspace.posing import posed
 from gofjax.likelihoods.workspace.schema import checked
 from tests import workspaces

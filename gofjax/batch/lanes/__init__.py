@@ -1,1 +1,0 @@
-"""Turning the program for one replicate into a kernel for many."""

@@ -1,1 +1,0 @@
-"""Parameters, status, input checks, tracing of user functions and printed reports."""

@@ -1,0 +1,1 @@
+"""The ways to run a traced function, behind one interface."""

@@ -1,0 +1,1 @@
+"""What all the code stands on: records, arrays under transforms, caches and the machine."""

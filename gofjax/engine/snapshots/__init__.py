@@ -1,0 +1,1 @@
+"""Snapshots of users' functions, which are compared by what they compute."""

@@ -1,0 +1,1 @@
+"""Turning what users pass into arrays and names, and refusing what cannot be used."""

@@ -1,0 +1,1 @@
+"""What a model is: the likelihood interface, its capabilities, and sums of terms."""

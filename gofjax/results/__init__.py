@@ -1,0 +1,1 @@
+"""What every result shares: its printout, its tables and its status."""
