@@ -20,7 +20,7 @@ test-all: $(VENV)/.has-dev
 
 # The newest JAX needs a newer Python than the oldest that is supported.
 NEWEST := PYTHON=.venv-conda/bin/python VENV=.venv-newest
-ENGINES := tests/host tests/core tests/batch/test_lanes.py tests/batch/test_keys.py
+ENGINES := tests/engine tests/batch/test_keys.py
 
 newest: | .venv-conda
 	$(MAKE) .venv-newest/.has-dev $(NEWEST)

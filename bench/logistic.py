@@ -6,7 +6,7 @@ import numpy as np
 
 import gofjax as gj
 from bench.harness import report, require_close, timed
-from gofjax.likelihoods.capabilities.cases import resampled
+from gofjax.model.capabilities.cases import resampled
 
 ROWS, PARAMETERS, REPLICATES, PEER_REPLICATES = 10_000, 20, 2000, 100
 

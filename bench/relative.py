@@ -74,7 +74,7 @@ def large_file():
             )
 
         ours = script(
-            "import sys; from gofjax.cli.reading import read_table\n"
+            "import sys; from gofjax.cli.input.reading import read_table\n"
             "print(read_table(sys.argv[1], ['c'], None, None, print).numbers('c').sum())"
         )
         plain = script("import sys, pandas; print(pandas.read_csv(sys.argv[1])['c'].sum())")

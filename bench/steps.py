@@ -96,7 +96,7 @@ def first_plot():
 
 def command(*arguments):
     import gofjax.cli.commands  # noqa: F401
-    from gofjax_command import main
+    from gofjax.cli.main import main
 
     def run():
         try:

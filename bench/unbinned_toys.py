@@ -7,7 +7,7 @@ import numpy as np
 
 import gofjax as gj
 from bench.harness import report, require_close, timed
-from gofjax.likelihoods.capabilities.drawing import redrawn
+from gofjax.model.capabilities.drawing import redrawn
 
 TOYS, PEER_TOYS = 4000, 300
 TRUTH = {"signal": 300.0, "background": 1700.0, "loc": 5.0, "scale": 0.4, "rate": 0.25}

@@ -51,8 +51,8 @@ def our_toys(fit, model, count):
     """The toys that key 0 draws at a strength of 1, with pyhf's order of data."""
     import jax
 
-    from gofjax.hypotheses.null import holding
-    from gofjax.likelihoods.capabilities.drawing import redrawn
+    from gofjax.inference.profile.null import holding
+    from gofjax.model.capabilities.drawing import redrawn
 
     truth, names = holding(fit, {fit.poi: 1.0}).theta(fit), fit.space.layout.names
     main, *constraints = (term.model for term in fit.problem.terms)

@@ -4,20 +4,14 @@ Importing this turns on JAX's 64-bit mode, unless `JAX_ENABLE_X64` is set in the
 """
 
 import inspect
-import os
 from typing import Any
 
 import lazy_loader
 
 from gofjax.engine.base.collector import collector_paused
+from gofjax.engine.base.startup import set_up_jax
 
-with collector_paused():
-    import jax
-
-    from gofjax.engine.base.promotion import with_standard_promotion
-
-if "JAX_ENABLE_X64" not in os.environ:
-    jax.config.update("jax_enable_x64", True)
+set_up_jax()
 
 _load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
@@ -26,6 +20,8 @@ _load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 def __getattr__(name: str) -> Any:
     public = _load(name)
     if inspect.isfunction(public):
+        from gofjax.engine.base.promotion import with_standard_promotion  # which imports JAX
+
         public = with_standard_promotion(public)
         public.__module__ = __name__  # where pickle will find it
     globals()[name] = public

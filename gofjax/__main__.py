@@ -1,3 +1,3 @@
-from gofjax_command import main
+from gofjax.cli.main import main
 
 main(prog_name="gofjax")

@@ -1,1 +1,1 @@
-"""What the `gofjax` command does. Its options are declared in `gofjax_command`."""
+"""The `gofjax` command. `main` declares its options, and imports nothing that starts JAX."""

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gofjax.cli.input.table import Table
 from gofjax.cli.session import Session
-from gofjax.cli.table import Table
 from gofjax.inputs.arrays import join
-from gofjax.likelihoods.censored import doubt_about_flags
+from gofjax.likelihoods.samples.censored import doubt_about_flags
 
 MOST_LEVELS = 500
 

@@ -10,18 +10,18 @@ import pandas as pd
 from gofjax.cli.columns import counts_in, levels_in, only_column
 from gofjax.cli.curve import curve as curve
 from gofjax.cli.distribution import distribution as distribution
-from gofjax.cli.reading import TOTAL
+from gofjax.cli.input.reading import TOTAL
 from gofjax.cli.regression import regression as regression
 from gofjax.cli.session import Session
 from gofjax.cli.workspace import workspace as workspace
 from gofjax.engine.base.records import replace
-from gofjax.hypotheses import tables
+from gofjax.inference.bootstrap.bootstrap import bootstrap_statistic
+from gofjax.inference.testing.goodness import tables
 from gofjax.inputs.arrays import join
 from gofjax.plots import canvas
 from gofjax.plots.dispatch import plot
 from gofjax.results.formatting import percent
 from gofjax.results.tabular import Tabular
-from gofjax.uncertainty.bootstrap import bootstrap_statistic
 
 
 def counts(

@@ -6,19 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from gofjax.cli import expressions
 from gofjax.cli.columns import could_be_column, levels_in
 from gofjax.cli.groups import for_each_group
+from gofjax.cli.input import expressions
+from gofjax.cli.input.table import Table
 from gofjax.cli.session import Session
 from gofjax.cli.steps import has_repeats, scales, shown, uncertainty
-from gofjax.cli.table import Table
 from gofjax.engine.base.records import Array, replace
-from gofjax.estimation.fitting import curve_fit
-from gofjax.estimation.result import Fit
-from gofjax.estimation.starts import find_start
-from gofjax.hypotheses.composite import lr_test
-from gofjax.hypotheses.gof import gof
-from gofjax.hypotheses.result import TestResult
+from gofjax.fitting.core.result import Fit
+from gofjax.fitting.functions.front_ends import curve_fit
+from gofjax.fitting.functions.starts import find_start
+from gofjax.inference.calibration.result import TestResult
+from gofjax.inference.testing.goodness.gof import gof
+from gofjax.inference.testing.parameters.tests import lr_test
 from gofjax.inputs.arrays import join
 from gofjax.plots.dispatch import plot
 from gofjax.plots.fits import plot_together

@@ -3,10 +3,10 @@
 import math
 import time
 
-from gofjax.estimation.fitting import curve_fit, fit_histogram
-from gofjax.estimation.result import Fit
-from gofjax.hypotheses.gof import gof
-from gofjax.uncertainty.bootstrap import bootstrap
+from gofjax.fitting.core.result import Fit
+from gofjax.fitting.functions.front_ends import curve_fit, fit_histogram
+from gofjax.inference.bootstrap.bootstrap import bootstrap
+from gofjax.inference.testing.goodness.gof import gof
 
 REPLICATES = 100_000
 

@@ -11,14 +11,14 @@ from gofjax.cli.groups import for_each_group
 from gofjax.cli.session import Session
 from gofjax.cli.steps import scales, shown, uncertainty
 from gofjax.distributions import catalogue
-from gofjax.distributions.family import Family
-from gofjax.estimation.fitting import fit_distribution
-from gofjax.estimation.result import Fit
-from gofjax.hypotheses.comparison import compare_families
-from gofjax.hypotheses.gof import gof
+from gofjax.distributions.base.family import Family
+from gofjax.fitting.core.result import Fit
+from gofjax.fitting.functions.front_ends import fit_distribution
+from gofjax.inference.testing.goodness.comparison import compare_families
+from gofjax.inference.testing.goodness.gof import gof
 from gofjax.inputs.arrays import join
-from gofjax.likelihoods.capabilities.drawing import Drawing
-from gofjax.likelihoods.capabilities.support import edge_parameters
+from gofjax.model.capabilities.drawing import Drawing
+from gofjax.model.capabilities.support import edge_parameters
 from gofjax.plots import canvas
 from gofjax.plots.dispatch import plot
 from gofjax.plots.samples import plot_survivals

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from gofjax.cli.columns import levels_in
+from gofjax.cli.input.table import Table
 from gofjax.cli.session import FitFailed, Session
 from gofjax.cli.steps import uncertainty
-from gofjax.cli.table import Table
-from gofjax.estimation.result import Fit
+from gofjax.fitting.core.result import Fit
 from gofjax.inputs.arrays import join
 from gofjax.results.tabular import Tabular, columns_of
 

@@ -6,28 +6,25 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
-from gofjax.cli import formulas
 from gofjax.cli.columns import MOST_LEVELS, censored_in, counts_in
+from gofjax.cli.input import formulas
+from gofjax.cli.input.table import Table
 from gofjax.cli.session import Session
 from gofjax.cli.steps import has_repeats, require_success, shown, uncertainty
-from gofjax.cli.table import Table
-from gofjax.estimation.glm import glm
-from gofjax.estimation.regression import ols
-from gofjax.estimation.result import Fit
-from gofjax.estimation.robust import robust as with_robust_errors
-from gofjax.estimation.separated import is_separated
-from gofjax.hypotheses.anova import anova
-from gofjax.hypotheses.coefficients import kinds_of_ratio
-from gofjax.hypotheses.coefficients import regression as regression_table
-from gofjax.hypotheses.gof import gof
-from gofjax.hypotheses.of_regression import NOTHING_TO_TEST
+from gofjax.fitting.core.result import Fit
+from gofjax.fitting.core.separated import is_separated
+from gofjax.fitting.estimators.sandwich import robust as with_robust_errors
+from gofjax.inference.testing.goodness.gof import gof
 from gofjax.inputs.arrays import join
-from gofjax.likelihoods.linear import BINARY
 from gofjax.plots.fits import plot_fit
 from gofjax.plots.regression import plot_diagnostics
-from gofjax.results.tabular import Tabular
+from gofjax.regressions.analyses.anova import anova
+from gofjax.regressions.analyses.coefficients import kinds_of_ratio
+from gofjax.regressions.analyses.coefficients import regression as regression_table
+from gofjax.regressions.analyses.goodness import NOTHING_TO_TEST
+from gofjax.regressions.glm import glm
+from gofjax.regressions.least_squares.fitting import ols
+from gofjax.regressions.least_squares.model import BINARY
 
 # The library's words for what the command spells otherwise.
 _AS_OPTIONS = {
@@ -133,10 +130,8 @@ def _frame(
 
 
 def _show_terms(session: Session, fit: Fit, type: int) -> None:
-    if len(terms := anova(fit, type, key=session.seed).rename_axis("term").reset_index()):
-        kind = "Analysis of variance" if "sum_sq" in terms else "Analysis of deviance"
-        title = f"{'Robust Wald tests' if fit.traits.robust else kind}, type {type}"
-        session.show("anova", Tabular(title, {k: np.array(terms[k].tolist()) for k in terms}))
+    if len(terms := anova(fit, type, key=session.seed)):
+        session.show("anova", terms.as_result())
 
 
 def _show_test(session: Session, fit: Fit, resamples: int) -> None:

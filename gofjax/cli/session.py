@@ -9,8 +9,8 @@ from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-from gofjax.cli.reading import read_table
-from gofjax.cli.table import Table
+from gofjax.cli.input.reading import read_table
+from gofjax.cli.input.table import Table
 from gofjax.engine.base.warning import GofjaxWarning
 from gofjax.inputs.arrays import join
 from gofjax.results import export

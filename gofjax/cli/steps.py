@@ -3,11 +3,11 @@
 from typing import Any
 
 from gofjax.cli.session import FitFailed, Session
-from gofjax.estimation.printout import runaway
-from gofjax.estimation.result import Fit
-from gofjax.hypotheses.lack_of_fit import repeats
-from gofjax.uncertainty.bootstrap import bootstrap as bootstrap_fit
-from gofjax.uncertainty.comparison import compare_intervals
+from gofjax.fitting.core.printout import runaway
+from gofjax.fitting.core.result import Fit
+from gofjax.inference.bootstrap.bootstrap import bootstrap as bootstrap_fit
+from gofjax.inference.derived.comparison import compare_intervals
+from gofjax.inference.testing.goodness.lack_of_fit import repeats
 
 
 def shown(session: Session, fit: Fit) -> Fit:

@@ -5,14 +5,15 @@ from typing import Any
 
 from gofjax.cli.session import Session
 from gofjax.cli.steps import shown
-from gofjax.estimation.histfactory import histfactory
-from gofjax.hypotheses.cls import cls
-from gofjax.hypotheses.discovery import discovery
-from gofjax.hypotheses.exclusion import exclusion
-from gofjax.hypotheses.limits import upper_limit
-from gofjax.likelihoods.workspace.documents import loaded, patch_set
+from gofjax.inference.derived import nuisances
+from gofjax.inference.limits.cls import cls
+from gofjax.inference.limits.discovery import discovery
+from gofjax.inference.limits.limits import upper_limit
 from gofjax.plots.dispatch import plot
-from gofjax.uncertainty import nuisances, yields
+from gofjax.workspaces import yields
+from gofjax.workspaces.documents import loaded, patch_set
+from gofjax.workspaces.exclusion import exclusion
+from gofjax.workspaces.fitting import histfactory
 
 
 def workspace(

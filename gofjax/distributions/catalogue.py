@@ -5,20 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from gofjax.distributions import (
+from gofjax.distributions import from_scipy, wrappers
+from gofjax.distributions.base.family import Family
+from gofjax.distributions.base.frozen import Distribution
+from gofjax.distributions.families import (
     discrete,
     extremes,
-    from_scipy,
     lifetimes,
     positive,
     real_line,
     resonances,
-    wrappers,
 )
-from gofjax.distributions.bernstein import Bernstein
-from gofjax.distributions.crystal_ball import CrystalBall
-from gofjax.distributions.family import Family
-from gofjax.distributions.frozen import Distribution
+from gofjax.distributions.families.bernstein import Bernstein
+from gofjax.distributions.families.crystal_ball import CrystalBall
 from gofjax.distributions.inflated import ZeroInflated
 from gofjax.distributions.mixture import Mixture
 from gofjax.engine.base.shell import holds

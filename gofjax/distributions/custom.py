@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.distributions import quadrature
-from gofjax.distributions.family import ANY, Family, Limits, Params, Settle
-from gofjax.distributions.numerical import from_line, is_open
+from gofjax.distributions.base import quadrature
+from gofjax.distributions.base.family import ANY, Family, Limits, Params, Settle
+from gofjax.distributions.base.numerical import from_line, is_open
 from gofjax.engine.base.arrays import widest_float
 from gofjax.engine.base.records import Array, Number, record, replace, static
 from gofjax.engine.base.shell import check

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from gofjax.distributions.family import Family, Limits, Moments, Params, Settle
+from gofjax.distributions.base.family import Family, Limits, Moments, Params, Settle
 from gofjax.distributions.mixture import log_mix
 from gofjax.distributions.wrappers import Wrapper
 from gofjax.engine.base.records import Array, Number, record

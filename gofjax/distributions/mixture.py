@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from gofjax.distributions.family import Family, Limits, Moments, Params, Settle
-from gofjax.distributions.numerical import is_open
+from gofjax.distributions.base.family import Family, Limits, Moments, Params, Settle
+from gofjax.distributions.base.numerical import is_open
 from gofjax.distributions.partitions import partitions, thinned
 from gofjax.engine.base.arrays import select
 from gofjax.engine.base.records import Array, Number, record, replace

@@ -6,9 +6,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from gofjax.distributions import positive
+from gofjax.distributions.base.family import POSITIVE, Family, Limits, Moments, Params, Settle
 from gofjax.distributions.catalogue import FAMILIES
-from gofjax.distributions.family import POSITIVE, Family, Limits, Moments, Params, Settle
+from gofjax.distributions.families import positive
 from gofjax.distributions.inflated import ZeroInflated
 from gofjax.distributions.wrappers import Truncated, Wrapper
 from gofjax.engine.base.records import Array, Number, record, replace

@@ -6,8 +6,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from gofjax.distributions.family import ANY, Easier, Family, Limits, Moments, Params, Settle
-from gofjax.distributions.numerical import is_open
+from gofjax.distributions.base.family import ANY, Easier, Family, Limits, Moments, Params, Settle
+from gofjax.distributions.base.numerical import is_open
 from gofjax.engine.base.records import Array, Number, record, replace, static
 from gofjax.numerics import random, weighted
 from gofjax.numerics.elementary import both_tails, complement

@@ -1,1 +1,1 @@
-"""The likelihood interface, and the likelihoods built on it."""
+"""The built-in likelihoods by subject, and the terms that can be added to any of them."""

@@ -14,17 +14,17 @@ from gofjax.engine.base.arrays import xp
 from gofjax.engine.base.records import Array, record, static
 from gofjax.inputs.alignment import require_in_order
 from gofjax.inputs.arrays import as_floats, join, refuse_rows, require_choice, require_finite
-from gofjax.likelihoods.base import Likelihood, Specification
-from gofjax.likelihoods.capabilities.display import Display
-from gofjax.likelihoods.expansion import Expansion
-from gofjax.likelihoods.gaussian import Gaussian
-from gofjax.likelihoods.model import Point
-from gofjax.likelihoods.noise import Noise
-from gofjax.likelihoods.observations import Observations
-from gofjax.likelihoods.problem import AsVector, Problem, Term
-from gofjax.likelihoods.response import Response
-from gofjax.likelihoods.tally import Tally
+from gofjax.likelihoods.base.likelihood import Likelihood, Specification
+from gofjax.likelihoods.common.gaussian import Gaussian
+from gofjax.likelihoods.common.response import Response
+from gofjax.likelihoods.counts.tally import Tally
+from gofjax.model.capabilities.display import Display
+from gofjax.model.expansion import Expansion
+from gofjax.model.model import Point
+from gofjax.model.noise import Noise
+from gofjax.model.observations import Observations
 from gofjax.model.parameters import Space, spread
+from gofjax.model.problem import AsVector, Problem, Term
 from gofjax.numerics.low_rank import LowRank
 
 # The curvature that a solver gives a count of 0, whose cost has none, against that of a count of 1.

@@ -10,17 +10,17 @@ import jax.numpy as jnp
 from gofjax.engine.base.records import Array, PyTree, record
 from gofjax.engine.snapshots.program import Program, trace
 from gofjax.inputs.signatures import Converted
-from gofjax.likelihoods.base import Likelihood, Specification
-from gofjax.likelihoods.capabilities.curvature import information_in
-from gofjax.likelihoods.capabilities.drawing import Drawing
-from gofjax.likelihoods.capabilities.expectation import Expectation
-from gofjax.likelihoods.capabilities.reporting import Reporting
-from gofjax.likelihoods.capabilities.tabulation import Tabulation
-from gofjax.likelihoods.cells import Cells
-from gofjax.likelihoods.model import Bound, Point, float_dtype
-from gofjax.likelihoods.observations import Observations
-from gofjax.likelihoods.problem import Problem
+from gofjax.likelihoods.base.likelihood import Likelihood, Specification
+from gofjax.model.capabilities.curvature import information_in
+from gofjax.model.capabilities.drawing import Drawing
+from gofjax.model.capabilities.expectation import Expectation
+from gofjax.model.capabilities.reporting import Reporting
+from gofjax.model.capabilities.tabulation import Tabulation
+from gofjax.model.cells import Cells
+from gofjax.model.model import Bound, Point, float_dtype
+from gofjax.model.observations import Observations
 from gofjax.model.parameters import Space
+from gofjax.model.problem import Problem
 
 
 @record

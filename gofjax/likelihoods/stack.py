@@ -16,14 +16,14 @@ from gofjax.engine.base.arrays import xp
 from gofjax.engine.base.program_cache import signature
 from gofjax.engine.base.records import Array, Number, PyTree, length, record, replace, static
 from gofjax.inputs.layout import Layout
-from gofjax.likelihoods.capabilities import cases, curvature, reporting, support, tabulation
-from gofjax.likelihoods.cells import Cells
 from gofjax.likelihoods.constraints import merged
-from gofjax.likelihoods.expansion import Expansion
-from gofjax.likelihoods.model import Model, Point
-from gofjax.likelihoods.observations import Observations
-from gofjax.likelihoods.problem import AsVector, Problem, Term
+from gofjax.model.capabilities import cases, curvature, reporting, support, tabulation
+from gofjax.model.cells import Cells
+from gofjax.model.expansion import Expansion
+from gofjax.model.model import Model, Point
+from gofjax.model.observations import Observations
 from gofjax.model.parameters import Space
+from gofjax.model.problem import AsVector, Problem, Term
 
 _FEWEST = 3
 

@@ -1,1 +1,1 @@
-"""What a model is: the likelihood interface, its capabilities, and sums of terms."""
+"""A likelihood bound to data: `Model`, `Problem`, their parameters and their observations."""

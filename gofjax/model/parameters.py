@@ -196,7 +196,7 @@ class Space(Stored, Stated):
         Unlike `holding`, this lets each lane of a batch choose differently.
         """
         lower, upper = (
-            self.fill(jnp.where(chosen, theta, end), full)
+            self.fill(xp.where(chosen, theta, end), full)
             for end, full in zip(self.box, (self.lower, self.upper), strict=True)
         )
         return replace(self, lower=lower, upper=upper, bounded=True, narrowed=True)

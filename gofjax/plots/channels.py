@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gofjax.inputs.arrays import require_choice
-from gofjax.likelihoods.capabilities.display import counts_panel
+from gofjax.model.capabilities.display import counts_panel
 from gofjax.plots import canvas
 from gofjax.plots.canvas import GUIDE, Axes
-from gofjax.uncertainty.yields import Yields
+from gofjax.workspaces.yields import Yields
 
 _COLUMNS = 4
 # More channels of one bin than this share a panel.

@@ -3,16 +3,15 @@
 from typing import Any
 
 from gofjax.engine.base.shell import require_direct
-from gofjax.estimation.result import Fit
+from gofjax.fitting.core.result import Fit
 from gofjax.inputs.groups import spelled
-from gofjax.likelihoods.capabilities.display import Display, Empirical
-from gofjax.likelihoods.capabilities.prediction import Regressors
-from gofjax.likelihoods.regression.model import RegressionModel
+from gofjax.model.capabilities.display import Display, Empirical
+from gofjax.model.capabilities.residuals import RowDiagnostics
 from gofjax.plots import exclusions, fits, hypotheses, nuisances, samples, tables, uncertainty  # noqa: F401 (each registers its own)
 from gofjax.plots.canvas import MOST_GROUPS, Axes, picture
 from gofjax.plots.regression import plot_diagnostics
-from gofjax.results.result import Result
-from gofjax.uncertainty.interval_table import unwrapped
+from gofjax.regressions.least_squares.regressors import Regressors
+from gofjax.results.result import Result, unwrapped
 
 
 def plot(result: Result, ax: Axes = None, **options: Any) -> Any:
@@ -45,7 +44,7 @@ def _(fit: Fit, ax: Axes, **options: Any) -> Any:
         return plot_diagnostics(fit, ax, **options)
     if problem.offers(Display, auxiliary=False):
         return fits.plot_fit(fit, ax, **options)
-    if problem.sole_offers(RegressionModel):
+    if problem.sole_offers(RowDiagnostics):
         return plot_diagnostics(fit, ax, **options)
     if problem.sole_offers(Empirical):
         return samples.plot_cdf(fit, ax, upper=options.pop("upper", True), **options)

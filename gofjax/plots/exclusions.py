@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from gofjax.hypotheses.cls import CLs, band_name
-from gofjax.hypotheses.discovery import Discovery
-from gofjax.hypotheses.exclusion import Exclusion
+from gofjax.inference.limits.cls import CLs, band_name
+from gofjax.inference.limits.discovery import Discovery
 from gofjax.plots import canvas
 from gofjax.plots.canvas import BLUE, GREY, RED, Axes
 from gofjax.plots.hypotheses import plot_test
 from gofjax.results.formatting import number, percent
+from gofjax.workspaces.exclusion import Exclusion
 
 _BANDS = ((2, 0.2), (1, 0.45))
 

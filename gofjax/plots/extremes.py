@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from gofjax.distributions.family import Params
+from gofjax.distributions.base.family import Params
 from gofjax.engine.base.records import Array
-from gofjax.estimation.result import Fit
+from gofjax.fitting.core.result import Fit
+from gofjax.inference.derived.propagation import propagate
 from gofjax.inputs.arrays import as_floats, refuse_rows
 from gofjax.plots import canvas
 from gofjax.plots.canvas import BLUE, Axes
 from gofjax.plots.samples import ranked
 from gofjax.results.formatting import percent
-from gofjax.uncertainty.propagation import propagate
 
 _BAND_POINTS = 16
 

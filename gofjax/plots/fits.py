@@ -8,17 +8,17 @@ import numpy as np
 
 from gofjax.engine.base.records import Array
 from gofjax.engine.base.shell import require_direct
-from gofjax.estimation.requirements import require_single
-from gofjax.estimation.result import Fit
-from gofjax.likelihoods.capabilities.composition import Composed
-from gofjax.likelihoods.capabilities.display import Display, Image, Panel, View
+from gofjax.fitting.core.requirements import require_single
+from gofjax.fitting.core.result import Fit
+from gofjax.inference.derived.prediction import predict
+from gofjax.model.capabilities.composition import Composed
+from gofjax.model.capabilities.display import Display, Image, Panel, View
 from gofjax.plots import canvas
 from gofjax.plots.canvas import BLUE, Axes
 from gofjax.plots.channels import plot_yields
 from gofjax.plots.samples import is_long_tailed
 from gofjax.results.formatting import percent
-from gofjax.uncertainty.prediction import predict
-from gofjax.uncertainty.yields import yields
+from gofjax.workspaces.yields import yields
 
 _MARKERS = "os^Dv"
 _MOST_BARS = 10_000

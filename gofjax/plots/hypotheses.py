@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from gofjax.engine.base.records import Array
-from gofjax.hypotheses.bayes import BayesFactor
-from gofjax.hypotheses.limits import Limits
-from gofjax.hypotheses.power import Power
-from gofjax.hypotheses.result import TestResult
-from gofjax.hypotheses.simple import Decision, ErrorCurve
+from gofjax.inference.bayes.factors import BayesFactor
+from gofjax.inference.calibration.result import TestResult
+from gofjax.inference.limits.limits import Limits
+from gofjax.inference.planning.power import Power
+from gofjax.inference.planning.simple_hypotheses import Decision, ErrorCurve
 from gofjax.numerics import tails
 from gofjax.plots import canvas
 from gofjax.plots.canvas import BLUE, DASHES, GUIDE, RED, SKY, Axes

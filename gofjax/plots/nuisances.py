@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from gofjax.inference.derived.nuisances import Budget, Impacts, Pulls
 from gofjax.inputs.arrays import as_count
 from gofjax.plots import canvas
 from gofjax.plots.canvas import BLUE, GUIDE, SKY, Axes
 from gofjax.results.tabular import Tabular
-from gofjax.uncertainty.nuisances import Budget, Impacts, Pulls
 
 _PULL = "pull, in σ of the constraint"
 

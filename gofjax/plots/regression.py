@@ -1,5 +1,6 @@
 """Diagnostics of a regression."""
 
+from collections.abc import Callable
 from typing import Any, Unpack
 
 import jax
@@ -12,15 +13,13 @@ from gofjax.engine.backends.job import Outcome
 from gofjax.engine.base.keys import as_key, typed_key
 from gofjax.engine.base.records import Array, record, static
 from gofjax.engine.compilation import compiled, evaluated
-from gofjax.estimation.job import FitJob
-from gofjax.estimation.refit import Refit
-from gofjax.estimation.residuals import influence
-from gofjax.estimation.result import Fit
-from gofjax.likelihoods.capabilities.drawing import Drawing, redrawn
-from gofjax.likelihoods.capabilities.residuals import Residuals
-from gofjax.likelihoods.problem import Problem
-from gofjax.likelihoods.regression.model import RegressionModel
-from gofjax.likelihoods.regression.residuals import of_kind
+from gofjax.fitting.core.refit import Refit
+from gofjax.fitting.core.result import Fit
+from gofjax.fitting.core.toys import Toys, ToyStatistic
+from gofjax.fitting.functions.residuals import influence
+from gofjax.model.capabilities.drawing import Drawing
+from gofjax.model.capabilities.residuals import Residuals, RowDiagnostics
+from gofjax.model.problem import Problem
 from gofjax.numerics import random
 from gofjax.numerics.elementary import sort
 from gofjax.plots import canvas
@@ -50,7 +49,7 @@ def plot_diagnostics(
     problem = fit.problem
     grid = canvas.panels(ax, 2, 2, (3.6, 3.0))
     (trend, normal), (spread, levers) = grid
-    if problem.sole_offers(RegressionModel) and problem.offers(Drawing):
+    if problem.sole_offers(RowDiagnostics) and problem.offers(Drawing):
         _with_envelopes(fit, trend, normal, spread, Plan.of(key, run, fit))
     else:
         _plain(fit, rows, trend, normal, spread)
@@ -80,7 +79,7 @@ def _name_influential(ax: Axes, rows: Tabular, labels: Any) -> None:
 
 
 def _plain(fit: Fit, rows: Tabular, trend: Axes, normal: Axes, spread: Axes) -> None:
-    if fit.problem.sole_offers(RegressionModel):
+    if fit.problem.sole_offers(RowDiagnostics):
         fitted = _predictor(fit.problem, fit.theta)
         name = "linear predictor"
     else:
@@ -112,9 +111,10 @@ def _with_envelopes(fit: Fit, trend: Axes, normal: Axes, spread: Axes, plan: Pla
     ranks = (
         np.arange(count) if count <= _MOST_RANKS else np.unique((count * ndtr(ends)).astype(int))
     )
-    job = _Summaries(refit, ranks, bins, int(bins.max()) + 1)
+    summaries = _Summaries(refit.without_data(), ranks, bins, int(bins.max()) + 1)
+    job = Toys(refit.problem, refit.theta, summaries)
     residuals = _residuals(refit.problem, fit.theta, as_key(plan.key))
-    ordered, means, spreads = compiled(_Summaries.of)(job, residuals)
+    ordered, means, spreads = compiled(_Summaries.of)(summaries, residuals)
     drawn, ok = replicate(job, int(np.clip(_ROWS_REFITTED // count, *_REFITS)), plan, "refits")
     order, level, width = (np.quantile(own[ok], [0.025, 0.975], 0) for own in drawn)
 
@@ -140,18 +140,18 @@ def _with_envelopes(fit: Fit, trend: Axes, normal: Axes, spread: Axes, plan: Pla
 
 @compiled
 def _predictor(problem: Problem, theta: Array) -> Array:
-    at = problem.sole(RegressionModel, theta)
-    return at.model.inputs_at(at)[at.model.outcome.main]
+    at = problem.sole(RowDiagnostics, theta)
+    return at.model.linear_predictor(at)
 
 
 @compiled
 def _residuals(problem: Problem, theta: Array, words: Array) -> Array:
-    at = problem.sole(RegressionModel, theta)
-    return of_kind(at, "quantile", random.uniform(typed_key(words), (at.units,)))
+    at = problem.sole(RowDiagnostics, theta)
+    return at.model.residuals_of_kind(at, "quantile", random.uniform(typed_key(words), (at.units,)))
 
 
 @record
-class _Summaries(FitJob):
+class _Summaries(ToyStatistic):
     """The residuals at some `ranks`, and their mean and root mean square in each of the `bins`."""
 
     refit: Refit
@@ -164,9 +164,14 @@ class _Summaries(FitJob):
         sizes, sums, squares = (jax.ops.segment_sum(own, self.bins, self.count) for own in powers)
         return sort(residuals)[self.ranks], sums / sizes, jnp.sqrt(squares / sizes)
 
-    def run(self, key: Array, index: Array, careful: bool) -> Outcome:
-        first, second = jax.random.split(key)
-        problem = redrawn(self.refit.problem, first, self.refit.theta)
+    def __call__(self, problem: Problem, careful: bool) -> Outcome:
+        return self._refitted(problem, careful, as_key(0))
+
+    def of_toy(self, key: Array, draw: Callable[[Array], Problem], careful: bool) -> Outcome:
+        for_data, for_residuals = jax.random.split(key)
+        return self._refitted(draw(for_data), careful, jax.random.key_data(for_residuals))
+
+    def _refitted(self, problem: Problem, careful: bool, words: Array) -> Outcome:
         found = self.refit.solve(problem, careful)
-        residuals = _residuals(problem, found.theta, jax.random.key_data(second))
+        residuals = _residuals(problem, found.theta, words)
         return self.of(residuals), found.is_answer(problem.space) & jnp.isfinite(residuals).all()

@@ -4,14 +4,14 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from gofjax.distributions.frozen import Distribution
+from gofjax.distributions.base.frozen import Distribution
 from gofjax.engine.base.records import Array
 from gofjax.engine.base.shell import require_direct
-from gofjax.estimation.requirements import require_single
-from gofjax.estimation.result import Fit
-from gofjax.estimation.summaries import Ecdf, ecdf
-from gofjax.likelihoods.capabilities.display import Empirical
-from gofjax.likelihoods.model import Point
+from gofjax.fitting.core.requirements import require_single
+from gofjax.fitting.core.result import Fit
+from gofjax.inference.descriptive.summaries import Ecdf, ecdf
+from gofjax.model.capabilities.display import Empirical
+from gofjax.model.model import Point
 from gofjax.plots import canvas
 from gofjax.plots.canvas import BLUE, GREY, STEPS, Axes
 

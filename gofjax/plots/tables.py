@@ -6,21 +6,21 @@ from typing import Any
 import numpy as np
 
 from gofjax.engine.base.records import Array
-from gofjax.estimation.regression import Regression
-from gofjax.estimation.result import Fit
-from gofjax.estimation.study import Study
-from gofjax.hypotheses.coefficients import Coefficients
-from gofjax.hypotheses.comparison import Comparison
+from gofjax.fitting.core.result import Fit
+from gofjax.inference.derived.prediction import Prediction
+from gofjax.inference.intervals.linearised import Linearised
+from gofjax.inference.intervals.table import Intervals
+from gofjax.inference.planning.study import Study
+from gofjax.inference.testing.goodness.comparison import Comparison
 from gofjax.inputs.groups import spelled
 from gofjax.plots import canvas
 from gofjax.plots.canvas import BLUE, GUIDE, RED, Axes
 from gofjax.plots.samples import fitted_law, is_long_tailed, plot_cdf
 from gofjax.plots.uncertainty import MOST_PANELS, chosen_names
+from gofjax.regressions.analyses.coefficients import Coefficients
+from gofjax.regressions.least_squares.fitting import Regression
 from gofjax.results.formatting import percent
 from gofjax.results.tabular import Tabular
-from gofjax.uncertainty.interval_table import Intervals
-from gofjax.uncertainty.linearised import Linearised
-from gofjax.uncertainty.prediction import Prediction
 
 _FAMILIES_DRAWN = 5
 _MOST_LABELS = 30

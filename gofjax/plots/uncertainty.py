@@ -6,16 +6,16 @@ import numpy as np
 
 from gofjax.engine.base.records import Array
 from gofjax.engine.base.shell import require_direct
-from gofjax.estimation.requirements import require_likelihood
-from gofjax.estimation.result import Fit
+from gofjax.fitting.core.requirements import require_likelihood
+from gofjax.fitting.core.result import Fit
+from gofjax.inference.bootstrap.draws import Draws
+from gofjax.inference.intervals.regions import Region
+from gofjax.inference.profile.rays import working_covariance
+from gofjax.inference.profile.scan import Scan, scan
 from gofjax.inputs.arrays import join
 from gofjax.plots import canvas
 from gofjax.plots.canvas import BLUE, ESTIMATE, GREY, GUIDE, SKY, WALD, Axes, Style
 from gofjax.results.formatting import percent
-from gofjax.uncertainty.draws import Draws
-from gofjax.uncertainty.profile import guide
-from gofjax.uncertainty.regions import Region
-from gofjax.uncertainty.scan import Scan, scan
 
 MOST_PANELS = 8
 _COVERAGES = (0.6827, 0.9545)
@@ -97,7 +97,7 @@ def plot_profiles(fit: Fit, ax: Axes = None, *, names: Sequence[str] | None = No
     grid = canvas.panels(ax, -(-len(names) // columns), columns, (3.4, 2.9))
     for name, panel in zip(names, grid.flat, strict=False):
         i = fit.names.index(name)
-        error = np.sqrt(guide(fit)[i, i])
+        error = np.sqrt(working_covariance(fit)[i, i])
         lower, upper = fit.space.box
         values = np.linspace(
             max(fit.theta[i] - 3.3 * error, lower[i]), min(fit.theta[i] + 3.3 * error, upper[i]), 81

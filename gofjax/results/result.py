@@ -107,11 +107,26 @@ class Result(Stored, abc.ABC):
         return self._shown().text()
 
     def __str__(self) -> str:
-        """The printout in characters that `print` can write, as into a file on Windows."""
-        encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
-        text = repr(self)
-        lacking = {ord(c): name for c, name in _SPELLED.items() if not c.encode(encoding, "ignore")}
-        return text.translate(lacking).encode(encoding, "backslashreplace").decode(encoding)
+        return for_stdout(repr(self))
 
     def _repr_html_(self) -> str:
         return self._shown().html()
+
+
+class StandIn:
+    """A container of another library's, such as a DataFrame, that is returned for a `Result`."""
+
+    def as_result(self) -> Result | None:
+        raise NotImplementedError
+
+
+def unwrapped(result: Any) -> Any:
+    """A result itself, or the one that a container stands in for."""
+    return result.as_result() if isinstance(result, StandIn) else result
+
+
+def for_stdout(text: str) -> str:
+    """A printout in characters that `print` can write, as into a file on Windows."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    lacking = {ord(c): name for c, name in _SPELLED.items() if not c.encode(encoding, "ignore")}
+    return text.translate(lacking).encode(encoding, "backslashreplace").decode(encoding)

@@ -11,9 +11,9 @@ import jax.numpy as jnp
 
 from gofjax.engine.base.arrays import select
 from gofjax.engine.base.records import Array, Number
-from gofjax.likelihoods.capabilities.scale import dispersion_of
-from gofjax.likelihoods.expansion import Expansion
-from gofjax.likelihoods.problem import Problem
+from gofjax.model.capabilities.scale import dispersion_of
+from gofjax.model.expansion import Expansion
+from gofjax.model.problem import Problem
 
 # Progress is judged after every so many steps.
 _STEPS = 8

@@ -13,12 +13,12 @@ from gofjax.engine.base.arrays import epsilon
 from gofjax.engine.base.keys import as_key, typed_key
 from gofjax.engine.base.records import Array, record, replace, static
 from gofjax.inputs.arrays import as_count
-from gofjax.likelihoods.capabilities.cases import minibatch
-from gofjax.likelihoods.capabilities.expectation import curvature_product
-from gofjax.likelihoods.capabilities.residuals import residuals_at
-from gofjax.likelihoods.capabilities.scale import dispersion_of
-from gofjax.likelihoods.model import Model
-from gofjax.likelihoods.problem import Problem
+from gofjax.model.capabilities.cases import minibatch
+from gofjax.model.capabilities.expectation import curvature_product
+from gofjax.model.capabilities.residuals import residuals_at
+from gofjax.model.capabilities.scale import dispersion_of
+from gofjax.model.model import Model
+from gofjax.model.problem import Problem
 from gofjax.numerics import random
 from gofjax.numerics.linalg import conjugate_gradients
 from gofjax.results.status import Status

@@ -12,11 +12,11 @@ from gofjax.engine.base.derivatives import jvp_of_perturbed
 from gofjax.engine.base.promotion import in_full_precision
 from gofjax.engine.base.records import Array
 from gofjax.engine.graph.intrinsics import intrinsic
-from gofjax.likelihoods.capabilities.cases import scores_at
-from gofjax.likelihoods.capabilities.curvature import has_kinks
-from gofjax.likelihoods.capabilities.scale import dispersion_of
-from gofjax.likelihoods.expansion import exact
-from gofjax.likelihoods.problem import Problem
+from gofjax.model.capabilities.cases import scores_at
+from gofjax.model.capabilities.curvature import has_kinks
+from gofjax.model.capabilities.scale import dispersion_of
+from gofjax.model.expansion import exact
+from gofjax.model.problem import Problem
 from gofjax.numerics.linalg import MOST_DENSE, Spectrum, conjugate_gradients
 
 

@@ -10,7 +10,7 @@ from jax import lax
 
 from gofjax.engine.base.arrays import epsilon
 from gofjax.engine.base.records import Array
-from gofjax.likelihoods.problem import Problem
+from gofjax.model.problem import Problem
 
 # Simpson's rule takes so many steps over one standard error, and half as many to judge its error.
 _STEPS = 8

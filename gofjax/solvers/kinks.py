@@ -11,10 +11,10 @@ from jax import lax
 
 from gofjax.engine.base.arrays import epsilon, select
 from gofjax.engine.base.records import Array, PyTree, replace
-from gofjax.likelihoods.capabilities.cases import scores_at
-from gofjax.likelihoods.capabilities.curvature import expand, is_factored
-from gofjax.likelihoods.expansion import Expansion, outer_sum
-from gofjax.likelihoods.problem import Problem
+from gofjax.model.capabilities.cases import scores_at
+from gofjax.model.capabilities.curvature import expand, is_factored
+from gofjax.model.expansion import Expansion, outer_sum
+from gofjax.model.problem import Problem
 from gofjax.solvers import steps
 from gofjax.solvers.newton import Descent, Resolution
 

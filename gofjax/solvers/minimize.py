@@ -6,12 +6,12 @@ import numpy as np
 from gofjax.engine.base.arrays import epsilon, select
 from gofjax.engine.base.records import Array, PyTree, replace
 from gofjax.engine.graph.marks import uneven_loop
-from gofjax.likelihoods.capabilities.curvature import is_low_rank, is_quadratic
-from gofjax.likelihoods.capabilities.scale import dispersion_of
-from gofjax.likelihoods.model import Model
-from gofjax.likelihoods.observations import Observations
-from gofjax.likelihoods.problem import Problem
+from gofjax.model.capabilities.curvature import is_low_rank, is_quadratic
+from gofjax.model.capabilities.scale import dispersion_of
+from gofjax.model.model import Model
+from gofjax.model.observations import Observations
 from gofjax.model.parameters import make_space
+from gofjax.model.problem import Problem
 from gofjax.results.status import Status
 from gofjax.solvers import drift, newton, steps
 from gofjax.solvers.solution import Effort, Solution

@@ -11,7 +11,7 @@ from gofjax.engine.backends.xla.pools import UNROLLED
 from gofjax.engine.base.arrays import epsilon, select
 from gofjax.engine.base.records import Array, Number, replace
 from gofjax.engine.graph.marks import uneven_loop
-from gofjax.likelihoods.capabilities.curvature import (
+from gofjax.model.capabilities.curvature import (
     expand,
     expand_low_rank,
     has_walls,
@@ -21,9 +21,9 @@ from gofjax.likelihoods.capabilities.curvature import (
     magnitude_of,
     shares_expansion,
 )
-from gofjax.likelihoods.capabilities.scale import dispersion_of, estimates_scale
-from gofjax.likelihoods.expansion import Expansion
-from gofjax.likelihoods.problem import Problem
+from gofjax.model.capabilities.scale import dispersion_of, estimates_scale
+from gofjax.model.expansion import Expansion
+from gofjax.model.problem import Problem
 from gofjax.numerics.low_rank import LowRank
 from gofjax.solvers import drift, secant, steps
 from gofjax.solvers.solution import Effort

@@ -11,8 +11,8 @@ from jax import lax
 from gofjax.engine.base.arrays import epsilon
 from gofjax.engine.base.records import Array, Number, PyTree
 from gofjax.engine.graph.marks import uneven_loop
-from gofjax.likelihoods.capabilities.curvature import is_quadratic
-from gofjax.likelihoods.problem import Problem
+from gofjax.model.capabilities.curvature import is_quadratic
+from gofjax.model.problem import Problem
 from gofjax.numerics.linalg import Spectrum
 from gofjax.solvers.newton import Descent, Resolution
 

@@ -8,7 +8,7 @@ anchor, which have no curvature of their own, always do.
 import jax.numpy as jnp
 
 from gofjax.engine.base.records import Array, replace
-from gofjax.likelihoods.expansion import Expansion
+from gofjax.model.expansion import Expansion
 
 # A curvature mispredicts if it is out by this share along the last step.
 _MISFIT = 0.1

@@ -5,9 +5,13 @@ import dataclasses
 import jax.numpy as jnp
 
 from gofjax.engine.base.records import Array, record
-from gofjax.likelihoods.expansion import Expansion
+from gofjax.model.expansion import Expansion
 from gofjax.model.parameters import Space
 from gofjax.results.status import Status
+
+# In standard errors: near enough for a replicate, and for a fit whose cost is itself reported.
+REPLICATE_TOLERANCE = 1e-2
+PROFILE_TOLERANCE = 1e-4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,7 +37,7 @@ class Effort:
     spots_runaways: bool = False
 
     @staticmethod
-    def for_replicate(careful: bool, tolerance: float = 1e-2) -> "Effort":
+    def for_replicate(careful: bool, tolerance: float = REPLICATE_TOLERANCE) -> "Effort":
         """A quick solve takes one more step after meeting its tolerance, so it ends far closer."""
         return Effort(True, tolerance * 1e-3, 200, 2) if careful else Effort(False, tolerance, 20)
 

@@ -12,7 +12,7 @@ from jax.scipy.linalg import solve_triangular
 
 from gofjax.engine.base.arrays import epsilon
 from gofjax.engine.base.records import Array, Number
-from gofjax.likelihoods.expansion import Expansion
+from gofjax.model.expansion import Expansion
 from gofjax.model.parameters import Space
 from gofjax.numerics.linalg import LARGE, Spectrum, solve_definite, well_conditioned
 from gofjax.numerics.low_rank import LowRank

@@ -5,13 +5,13 @@ import jax.numpy as jnp
 from gofjax.engine.base.arrays import epsilon
 from gofjax.engine.base.records import Array
 from gofjax.engine.snapshots.program import may_have_kinks
-from gofjax.likelihoods.capabilities.curvature import (
+from gofjax.model.capabilities.curvature import (
     is_endless,
     is_factored,
     is_quadratic,
     magnitude_of,
 )
-from gofjax.likelihoods.problem import Problem
+from gofjax.model.problem import Problem
 from gofjax.results.status import Status
 from gofjax.solvers import steps
 from gofjax.solvers.kinks import follow_kinks, stand_in_curvature

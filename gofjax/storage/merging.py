@@ -8,10 +8,10 @@ import numpy as np
 
 from gofjax.batch.origin import Origin
 from gofjax.engine.base.records import replace
-from gofjax.hypotheses.calibration import DRAWS_KEPT, from_counts, on_both_sides
-from gofjax.hypotheses.result import TestResult
-from gofjax.likelihoods.problem import total
-from gofjax.uncertainty.draws import Draws
+from gofjax.inference.bootstrap.draws import Draws
+from gofjax.inference.calibration.result import TestResult
+from gofjax.inference.calibration.simulation import DRAWS_KEPT, from_counts, on_both_sides
+from gofjax.model.problem import total
 
 
 def merge(results: Sequence[Any]) -> Any:

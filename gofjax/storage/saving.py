@@ -12,9 +12,8 @@ import numpy as np
 from gofjax.batch import store
 from gofjax.batch.checkpoint import finished_in
 from gofjax.inputs.layout import Layout
-from gofjax.results.result import Result, Stored
+from gofjax.results.result import Result, Stored, unwrapped
 from gofjax.results.tabular import Tabular
-from gofjax.uncertainty.interval_table import unwrapped
 
 _ARRAYS = "arrays.npz"
 

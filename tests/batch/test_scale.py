@@ -22,7 +22,7 @@ from gofjax.engine import compilation
 from gofjax.engine.backends.xla import pools
 from gofjax.engine.backends.xla.batch import XlaBatch
 from gofjax.engine.base import machine, program_cache
-from gofjax.hypotheses import calibration
+from gofjax.inference.calibration import simulation as calibration
 from gofjax.inputs import memory
 from tests.reference import CONC, RATE, ROOT
 

@@ -13,10 +13,10 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import gofjax as gj
-from gofjax.cli import expressions, formulas
-from gofjax_command import main
-from tests import workspaces
+from gofjax.cli.input import expressions, formulas
+from gofjax.cli.main import main
 from tests.reference import CONC, RATE, enzyme, path, r_answer, regression_answer
+from tests.workspaces import data as workspaces
 
 ENZYME = ["curve", "data.csv", "--x", "conc", "--y", "rate"]
 
@@ -38,7 +38,7 @@ def run(tmp_path, monkeypatch):
 
 def test_help_does_not_import_jax():
     script = (
-        "import sys, gofjax_command as c; c.main(['curve', '--help'], standalone_mode=False); "
+        "import sys, gofjax.cli.main as c; c.main(['curve', '--help'], standalone_mode=False); "
         "assert 'jax' not in sys.modules"
     )
     assert b"--model" in subprocess.check_output([sys.executable, "-c", script])
@@ -210,9 +210,9 @@ def test_event_weights_are_told_from_frequencies(run):
 
 def test_output_survives_a_code_page_that_has_no_greek():
     script = """
-import gofjax as gj, gofjax_command
+import gofjax as gj, gofjax.cli.main
 print(gj.chisquare([50, 50], [40, 60], method="simulate", n_resamples=10), flush=True)
-gofjax_command.main(["counts", "-"])
+gofjax.cli.main.main(["counts", "-"])
 """
     done = subprocess.run(
         [sys.executable, "-c", script],

@@ -10,7 +10,7 @@ from scipy import optimize, stats
 
 import gofjax as gj
 from gofjax.engine.backends.numpy import interpreter
-from gofjax.likelihoods.capabilities.curvature import is_low_rank
+from gofjax.model.capabilities.curvature import is_low_rank
 from tests.reference import assert_rate
 from tests.refusals import each_is_refused
 

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import gofjax as gj
 from tests.likelihoods import test_products
-from tests.workspaces import MU, background_only, patch_set, sample, search, workspace
+from tests.workspaces.data import MU, background_only, patch_set, sample, search, workspace
 
 plt.switch_backend("agg")
 

@@ -8,7 +8,7 @@ from scipy import special, stats
 
 import gofjax as gj
 from tests.reference import table
-from tests.regressions import classic
+from tests.regressions.data import classic
 
 plt.switch_backend("agg")
 

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, stats
 
 import gofjax as gj
-from gofjax.likelihoods.capabilities.cases import resampled
+from gofjax.model.capabilities.cases import resampled
 
 pytestmark = [
     pytest.mark.usefixtures("both_ways"),

@@ -9,9 +9,8 @@ import numpy as np
 import pytest
 
 import gofjax as gj
-from gofjax.results.result import Result, Stored
-from gofjax.uncertainty.interval_table import unwrapped
-from tests import workspaces
+from gofjax.results.result import Result, Stored, unwrapped
+from tests.workspaces import data as workspaces
 
 STORED = Path(__file__).parent / "version_1"
 VALUES = np.random.default_rng(0).normal(1, 1, 40)

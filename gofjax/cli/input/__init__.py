@@ -1,0 +1,1 @@
+"""Reading what the command's user gives: files, expressions and formulas."""

@@ -1,0 +1,1 @@
+"""What a family is, and the numerical defaults that any family gets."""

@@ -1,0 +1,1 @@
+"""The built-in families, by the kind of their support."""

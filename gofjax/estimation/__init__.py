@@ -1,1 +1,0 @@
-"""The Fit, its errors, the estimators and the fitting functions."""

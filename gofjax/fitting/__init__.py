@@ -1,0 +1,1 @@
+"""From a likelihood and data to a `Fit`."""

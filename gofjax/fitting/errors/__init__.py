@@ -1,0 +1,1 @@
+"""The covariance of an estimate, from the information or from its clusters."""

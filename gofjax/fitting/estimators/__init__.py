@@ -1,0 +1,1 @@
+"""Estimators other than maximum likelihood, and sandwich errors."""

@@ -1,1 +1,0 @@
-"""Tests of fit and of hypotheses."""

@@ -1,0 +1,352 @@
+"""A fit, as the bootstrap resamples it."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from gofjax.batch.plan import Plan, RunOptions, for_step
+from gofjax.batch.replicate import replicate
+from gofjax.engine.backends.job import Outcome
+from gofjax.engine.backends.xla.pools import UNROLLED
+from gofjax.engine.base.arrays import to_host, xp
+from gofjax.engine.base.promotion import in_full_precision
+from gofjax.engine.base.records import Array, Number, record, replace, static
+from gofjax.engine.base.shell import holds
+from gofjax.engine.compilation import compiled
+from gofjax.fitting.core.job import FitJob
+from gofjax.fitting.core.refit import Refit
+from gofjax.fitting.core.requirements import require_observations
+from gofjax.fitting.core.result import Fit
+from gofjax.fitting.errors.covariance import assess_quickly
+from gofjax.fitting.errors.leverage import Clusters
+from gofjax.fitting.estimators.sandwich import Sandwich, case_codes, spare
+from gofjax.inference.bootstrap.deletion import of_linear_fit
+from gofjax.inference.bootstrap.designs import Design
+from gofjax.inference.bootstrap.quantiles import skew_over_six
+from gofjax.inference.bootstrap.resampling import Resampling
+from gofjax.inference.bootstrap.sources import Behaviour, within_strata
+from gofjax.inference.profile.quantity import Quantity
+from gofjax.inputs.arrays import require_choice
+from gofjax.inputs.layout import Layout
+from gofjax.model.capabilities.cases import (
+    Cases,
+    case_count,
+    case_weights,
+    is_exchangeable,
+    is_separable,
+    resampled,
+    reweighted,
+    scores_at,
+)
+from gofjax.model.capabilities.curvature import auxiliary_information, has_kinks, is_quadratic
+from gofjax.model.capabilities.drawing import redrawn
+from gofjax.model.capabilities.reporting import sample_size_of
+from gofjax.model.capabilities.residuals import leverage_at, residuals_at, with_residuals
+from gofjax.model.capabilities.scale import dispersion_of
+from gofjax.model.capabilities.support import confined, edge_parameters
+from gofjax.model.expansion import Expansion
+from gofjax.model.problem import Problem
+from gofjax.solvers.implicit import is_on_a_kink
+
+_SCORE_DRAWS = 20_000
+KINDS = ("cases", "parametric", "residuals", "wild")
+
+
+@record
+class Scheme:
+    kind: str = static()
+    design: Design
+    # For the last two kinds, what is resampled, or kept in place with random signs.
+    residuals: Array | None = None
+
+    def __call__(self, key: Array, problem: Problem, theta: Array) -> Problem:
+        design = self.design
+        residuals = self.residuals
+        if self.kind == "parametric":
+            return redrawn(problem, key, theta)
+        if residuals is not None and self.kind == "wild":
+            signs = design.signs(key).astype(theta.dtype)
+            return with_residuals(problem, key, theta, residuals * signs)
+        if residuals is not None:
+            return with_residuals(problem, key, theta, residuals[design.draw(key)])
+        if design.is_simple:
+            return resampled(problem, key, theta)
+        held = case_weights(problem)
+        if held is None or design.clusters is not None or design.strata is None:
+            return reweighted(problem, design.counts(key))
+        # The observations are what is drawn, and a row holds several of them, or none.
+        return reweighted(problem, design.redistribute(key, held) / jnp.where(held > 0, held, 1))
+
+
+def make_scheme(kind: str, refit: Refit, design: Design) -> tuple[Scheme, Refit]:
+    require_choice("kind", kind, KINDS)
+    if kind == "parametric" and not design.is_simple:
+        raise ValueError('clusters, strata and block do not apply to kind="parametric".')
+    if kind in ("cases", "parametric"):
+        return Scheme(kind, design), refit if kind == "cases" else refit.for_simulation()
+    residuals = to_host(_restored(refit.problem, refit.theta, centred=kind == "residuals"))
+    if kind == "residuals" and (
+        design.clusters is not None or case_weights(refit.problem) is not None
+    ):
+        raise ValueError('Residuals cannot be swapped across clusters or masks. Use kind="wild".')
+    return Scheme(kind, design, residuals), refit
+
+
+@compiled
+def _restored(problem: Problem, theta: Array, *, centred: bool) -> Array:
+    """Residuals with the variance put back that fitting takes out of them."""
+    residuals = residuals_at(problem, theta) / jnp.sqrt(spare(leverage_at(problem, theta)))
+    return residuals - centred * residuals.mean()
+
+
+@record
+class Refits(Resampling):
+    refit: Refit
+    scheme: Scheme
+    quantity: Quantity
+    known: Array
+    layout: Layout = static()
+    title: str = static()
+    errors: bool = static(default=False)
+
+    @staticmethod
+    def of(
+        fit: Fit, kind: str | None, statistic: Any, design: Design, anchor: bool = True
+    ) -> "Refits":
+        refit = Refit.of(fit)
+        if kind is None:
+            natural = not fit.problem.offers(Cases, auxiliary=False) or is_exchangeable(fit.problem)
+            kind = "cases" if natural or fit.traits.robust or not design.is_simple else "parametric"
+
+        scheme, refit = make_scheme(kind, refit, design)
+        refit = refit.anchored() if anchor and design.is_simple else refit
+        title = f"{kind.capitalize()} bootstrap{design.label}"
+        quantity, known = _quantity(fit, statistic)
+        return Refits(refit, scheme, quantity, known, quantity.layout, title)
+
+    @property
+    def samples(self) -> list[Design]:
+        return [self.scheme.design] if self.scheme.kind == "cases" else []
+
+    def estimate(self) -> Array:
+        return to_host(compiled(Quantity.__call__)(self.quantity, self.refit.theta))
+
+    def stderr(self) -> Array:
+        return to_host(_original(self))[0]
+
+    def limits(self) -> Array | None:
+        if self.quantity.function is not None:
+            return None
+        problem = self.refit.problem
+        space = (
+            to_host(compiled(confined)(problem)).space
+            if edge_parameters(problem)
+            else problem.space
+        )
+        return xp.stack([space.lower, space.upper], 1)
+
+    def smooth(self, run: RunOptions) -> Array | bool:
+        """Not where the estimate is a row's own value: the end of a support, or on a kink."""
+        problem = self.refit.problem
+        theta = self.refit.theta
+        if edge_parameters(problem) & set(problem.space.names):
+            return False
+        on_a_kink = self.refit.estimator.maximises and has_kinks(problem)
+        return not (on_a_kink and holds(compiled(is_on_a_kink)(problem, theta)))
+
+    def behaviour(self, values: Array, plan: Plan, run: RunOptions) -> Behaviour:
+        problem = self.refit.problem
+        design = self.scheme.design
+        estimator = self.refit.estimator
+        found = Behaviour()
+        if self.scheme.kind in ("cases", "wild"):
+            plain = design.clusters is None and design.block == 1
+            units = to_host(compiled(sample_size_of)(problem)) if plain else design.units
+            fitted = design.strata_count + plain * (self.refit.rank - 1)
+            # The bootknife has made up for what the strata's own means take.
+            restored = design.strata_count * (design.strata is not None and self.samples != [])
+            found = Behaviour(units - restored, units - fitted)
+        if design.strata is not None and self.samples:
+            return within_strata(found, values)
+        if design.block > 1 or estimator.needs_rows or not estimator.dense:
+            return found
+        # The parameters of each replicate are known, unless only a statistic of them was kept.
+        thetas = problem.space.restrict(values) if self.quantity.function is None else None
+        each, _ = replicate(_Studentizing(self, thetas, plan.first), len(values), plan, "errors")
+        return replace(
+            found, stderr=to_host(_own_errors(self, problem, self.refit.theta)), each=each
+        )
+
+    def left_out(self, sample: int, deletions: np.ndarray, plan: Plan) -> Outcome:
+        refit = self.refit
+        codes = self.scheme.design.clusters
+        linear = is_quadratic(refit.problem) and not refit.problem.space.bounded
+        if not (linear and refit.estimator.maximises and deletions.shape[1] == 1):
+            return replicate(_LeftOut(self, deletions), len(deletions), plan, "deletions")
+        found = of_linear_fit(
+            refit.problem, refit.theta, None if codes is None else Clusters.of(np.asarray(codes))
+        )
+        thetas, ok = (part[deletions[:, 0]] for part in found)
+        values = _of_each(self.quantity, thetas)
+        ok = ok & xp.isfinite(values).all(1)
+        return xp.where(ok[:, None] & self.known, values, np.nan), ok
+
+    def acceleration(self, key: Array, run: RunOptions) -> Array:
+        """Where a row is not one observation, it comes from the skewness of the score."""
+        problem = self.refit.problem
+        if self.samples and is_separable(problem) and case_weights(problem) is None:
+            return super().acceleration(key, run)
+        job = _Scores(self, to_host(_original(self))[1])
+        plan = Plan.of(key, for_step(run, "scores"))
+        linear, _ = replicate(job, _SCORE_DRAWS, plan, "scores")
+        return skew_over_six(linear - linear.mean(0)) * _SCORE_DRAWS**0.5
+
+    def run(self, key: Array, index: Array, careful: bool) -> Outcome:
+        return self.outcome(self.scheme(key, self.refit.problem, self.refit.theta), careful, 1e-2)
+
+    def outcome(self, problem: Problem, careful: bool, tolerance: float) -> Outcome:
+        found = self.refit.solve(problem, careful, tolerance)
+        values = self.quantity(found.theta)
+        ok = self.refit.determined(found) & jnp.isfinite(values).all()
+        values = self.errors_of(problem, found.theta, found.expansion) if self.errors else values
+        return jnp.where(ok & self.known, values, jnp.nan), ok
+
+    def errors_of(self, problem: Problem, theta: Array, local: Expansion | None = None) -> Array:
+        errors = self.refit.estimator.errors(problem, theta, local)
+        left, right, state = self.quantity.covariance_factors(theta, errors)
+        return state * jnp.sqrt(
+            jnp.sum(left * right, 1) * self.refit.estimator.dispersion(problem, theta, errors.rank)
+        )
+
+
+@record
+class _Studentizing(FitJob):
+    job: Refits
+    thetas: Array | None
+    first: Number
+
+    @property
+    def retries(self) -> bool:
+        return self.thetas is None
+
+    def run(self, key: Array, index: Array, careful: bool) -> Outcome:
+        refit = self.job.refit
+        ok: Array = jnp.ones((), bool)
+        problem = self.job.scheme(key, refit.problem, refit.theta)
+        if self.thetas is None:
+            found = refit.solve(problem, careful)
+            theta = found.theta
+            ok = found.success
+        else:
+            theta = jnp.asarray(self.thetas)[index - self.first]
+        return jnp.where(ok, _own_errors(self.job, problem, theta), jnp.nan), ok
+
+
+@compiled
+def _own_errors(job: Refits, problem: Problem, theta: Array) -> Array:
+    """Errors that assume no more than the resampling does, so that they make a pivot."""
+    refit = job.refit
+    design = job.scheme.design
+    if not refit.estimator.maximises:
+        return job.errors_of(problem, theta)
+    if len(theta) <= UNROLLED:  # with so few, each replicate can afford its own curvature
+        problem = replace(problem, anchor=None)
+    errors, regular = assess_quickly(confined(problem), theta)
+    left, right = job.quantity.covariance_factors(theta, errors)[:2]
+    variance = jnp.sum(left * right, 1)
+    if job.scheme.kind not in ("cases", "wild") or problem.weighted:
+        variance *= dispersion_of(problem, problem.cost(theta), refit.rank, theta)
+        return jnp.where(regular, jnp.sqrt(variance), jnp.nan)
+    scores, drawn = scores_at(problem, theta)
+    cases = case_count(problem)
+    drawn = jnp.ones(cases, theta.dtype) if drawn is None else drawn[:cases]
+    moves = jnp.where(drawn[:, None] > 0, scores[:cases], 0) @ left.T
+    if design.clusters is not None:  # a cluster that is drawn twice is two clusters
+        held = case_weights(refit.problem)
+        own, times = (
+            jax.ops.segment_sum(n, design.clusters, design.count)
+            for n in (jnp.ones_like(drawn) if held is None else held, drawn)
+        )
+        moves = jax.ops.segment_sum(moves * drawn[:, None], design.clusters, design.count)
+        drawn = jnp.where(times > 0, own / times, 0)
+    known = auxiliary_information(problem, theta)
+    variance = drawn @ moves**2 + jnp.sum(left @ known * left, 1)
+    return jnp.where(regular, jnp.sqrt(variance), jnp.nan).astype(theta.dtype)
+
+
+@compiled
+def _of_each(quantity: Quantity, thetas: Array) -> Array:
+    return jax.vmap(quantity.__call__)(thetas)
+
+
+@record
+class _LeftOut(FitJob):
+    job: Refits
+    deletions: Array
+
+    random = False
+
+    def run(self, key: Array, index: Array, careful: bool) -> Outcome:
+        problem = self.job.refit.problem
+        design = self.job.samples[0]
+        kept = design.to_rows(jnp.ones(design.count).at[self.deletions[index]].set(0))
+        if design.clusters is None and (held := case_weights(problem)) is not None:
+            kept = jnp.where(kept > 0, 1, 1 - 1 / jnp.maximum(held, 1))  # one of the row's several
+        # Leaving out one of n rows moves the estimate by only 1 / √n standard errors.
+        return self.job.outcome(reweighted(problem, kept), careful, 1e-6)
+
+
+def design_for(fit: Fit, clusters: Any, strata: Any, block: int | None) -> Design:
+    """A fit with errors by cluster is resampled by those clusters, unless it is told otherwise."""
+    problem = fit.problem
+    rows = case_count(problem)
+    if clusters is None and strata is None and block is None:
+        own = fit.estimator.clusters if isinstance(fit.estimator, Sandwich) else None
+        return Design(rows) if own is None else Design(own.count, own.codes)
+    if not is_separable(problem):
+        raise ValueError(
+            'These rows are not independent, so they cannot be resampled. Use kind="parametric".'
+        )
+    require_observations(fit)
+    if block is not None and any(t.observed.frequencies is not None for t in problem.terms):
+        raise ValueError("block is for a series in order, which a table of frequencies is not.")
+    named = {"clusters": clusters, "strata": strata}
+    codes = [None if v is None else case_codes(k, v, fit) for k, v in named.items()]
+    design = Design.of(rows, codes[0], codes[1], block)
+    design.require_scatter(case_weights(problem))
+    return design
+
+
+@in_full_precision
+def _quantity(fit: Fit, statistic: Any) -> tuple[Quantity, Array]:
+    """What to keep, and which of its entries the data determine; the others are arbitrary."""
+    quantity = Quantity.of(statistic, fit.space, "statistic")
+    known = np.ones(quantity.layout.size, bool)
+    if holds(fit.rank < fit.space.size):
+        known = ~np.isinf(quantity.covariance_factors(jnp.asarray(fit.theta), fit.errors)[2])
+    return quantity, known
+
+
+@record
+class _Scores(FitJob):
+    """A replicate's estimate to first order, which needs no refit."""
+
+    job: Refits
+    sensitivity: Array
+    retries = False
+
+    def run(self, key: Array, index: Array, careful: bool) -> Outcome:
+        refit = self.job.refit
+        problem = self.job.scheme(key, refit.problem, refit.theta)
+        return -self.sensitivity @ jax.grad(problem.cost)(refit.theta), jnp.ones((), bool)
+
+
+@compiled
+def _original(job: Refits) -> tuple[Array, Array]:
+    """The estimate's standard errors, and how the quantity responds to the score."""
+    problem = job.refit.problem
+    theta = job.refit.theta
+    errors = job.refit.estimator.errors(problem, theta)
+    return job.errors_of(problem, theta), job.quantity.covariance_factors(theta, errors)[0]

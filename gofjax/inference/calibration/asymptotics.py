@@ -1,0 +1,123 @@
+"""How far the likelihood ratio is from its large-sample law, judged from the score's pieces.
+
+Independent pieces add their cumulants, so each weighs in by its share of the information that
+bears on the test.
+"""
+
+import dataclasses
+import functools
+
+import numpy as np
+
+from gofjax.engine.base.arrays import epsilon
+from gofjax.engine.base.records import Array, Number
+from gofjax.model.capabilities.curvature import is_quadratic
+from gofjax.model.capabilities.large_sample import (
+    COUNT_PER_VALUE,
+    Pieces,
+    displacements,
+    pieces_at,
+)
+from gofjax.model.problem import Problem
+from gofjax.numerics.linalg import column_basis
+
+# The model's curvature is measured over this many standard errors to either side.
+_STEP = 0.25
+
+
+@dataclasses.dataclass(frozen=True)
+class Asymptotics:
+    """A test is given by rows of `gradients`: those of the quantities that it holds."""
+
+    problem: Problem
+    theta: Array
+    pieces: list[Pieces]
+
+    @staticmethod
+    def at(problem: Problem, theta: Array) -> "Asymptotics | None":
+        pieces = pieces_at(problem, theta)
+        return None if pieces is None else Asymptotics(problem, theta, pieces)
+
+    @property
+    def has_counts(self) -> bool:
+        """Whether any of the data are counts."""
+        return any(piece.counted.any() for piece in self.pieces)
+
+    def count(self, gradients: Array) -> tuple[float, float]:
+        """One over the score's excess kurtosis, and the largest share that one cell has in it."""
+        kurtosis = largest = 0.0
+        for piece, _, tested in self._parts(gradients):
+            share = (tested**2).sum(1) / len(gradients)
+            share = share if piece.sparsity.ndim else share.sum()
+            kurtosis += np.sum(np.where(piece.sparsity < np.inf, share**2, 1) * piece.sparsity)
+            largest = max(largest, np.max(np.where(piece.counted, share, 0)))
+        # With no information at all, as where the model has no slope, no large-sample law applies.
+        if np.isnan(kurtosis) or not self._tested(gradients).any():
+            return 0.0, 0.0
+        return 1 / kurtosis if kurtosis else np.inf, largest
+
+    def excess(self, gradients: Array) -> float:
+        """Roughly the share by which the ratio's mean exceeds the table's (Bartlett's term).
+
+        It grows with the number of parameters that the same observations must determine.
+        """
+        variance = 0.0
+        bias = np.zeros(self._tested(gradients).shape[1])
+        for piece, leverage, tested in self._parts(gradients):
+            own = (tested**2).sum(1)
+            sparsity = np.minimum(piece.sparsity, 1 / epsilon(tested))
+            if sparsity.ndim:
+                variance += np.sum(own * (2 * leverage - own) * sparsity) / 2
+                bias += ((leverage - own) * sparsity**0.5) @ tested / 2
+            else:  # as for the scale of a normal sample, which is the worst usual case
+                # Terms that share parameters divide the leverage, but each has them all.
+                rank = column_basis(piece.slopes, epsilon(tested)).any(0).sum()
+                variance += own.sum() * leverage.sum() * rank * COUNT_PER_VALUE * sparsity / 2
+        return float(variance + bias @ bias) / len(gradients)
+
+    def curvature(self, dispersion: Number) -> float:
+        """The most that the expected data bend within a standard error, in any parameters."""
+        if is_quadratic(self.problem) or not any(piece.sparsity.ndim for piece in self.pieces):
+            return 0.0
+        basis, whitener = self._factors
+        lengths = np.linalg.norm(whitener, axis=1, keepdims=True)
+        steps = (whitener / np.where(lengths > 0, lengths, 1)) @ whitener.T
+        steps = steps * _STEP * dispersion**0.5
+        thetas = np.clip(self.theta + np.concatenate([steps, -steps]), *self.problem.space.box)
+        moves = displacements(self.problem, self.theta, thetas.astype(self.theta.dtype))
+        if all(own is None for own in moves):
+            return 0.0
+        known = np.repeat([own is not None for own in moves], [len(p.slopes) for p in self.pieces])
+        tangent = column_basis(basis[known], epsilon(basis))
+        with np.errstate(invalid="ignore", over="ignore"):
+            both = np.concatenate([own for own in moves if own is not None], 1)
+            bends = both[: len(steps)] + both[len(steps) :]
+            normal = bends - bends @ tangent @ tangent.T
+            largest = np.max(np.linalg.norm(normal, axis=1)) / (_STEP**2 * dispersion**0.5)
+        return float(np.nan_to_num(largest, nan=np.inf))
+
+    @functools.cached_property
+    def _factors(self) -> tuple[np.ndarray, np.ndarray]:
+        """An orthonormal basis for the slopes, and the matrix that turns them into it."""
+        slopes = np.concatenate([piece.slopes for piece in self.pieces])
+        slopes = slopes if np.isfinite(slopes).all() else np.zeros_like(slopes)
+        norms = np.linalg.norm(slopes, axis=0)
+        norms[norms == 0] = 1
+        basis, sizes, rows = np.linalg.svd(slopes / norms, full_matrices=False)
+        kept = sizes > epsilon(slopes) ** 0.8 * sizes[0]
+        return basis[:, kept], rows[kept].T / sizes[kept] / norms[:, None]
+
+    def _tested(self, gradients: Array) -> Array:
+        """Orthonormal columns for the efficient scores, in the coordinates of the basis."""
+        directions = (gradients @ self._factors[1]).T
+        return column_basis(directions, epsilon(directions))
+
+    def _parts(self, gradients: Array) -> list[tuple[Pieces, np.ndarray, np.ndarray]]:
+        """Each term's pieces, with their leverages and their parts in the efficient scores."""
+        cuts = np.cumsum([len(piece.slopes) for piece in self.pieces])[:-1]
+        parts = (self._leverage, self._factors[0] @ self._tested(gradients))
+        return list(zip(self.pieces, *(np.split(part, cuts) for part in parts), strict=True))
+
+    @functools.cached_property
+    def _leverage(self) -> np.ndarray:
+        return (self._factors[0] ** 2).sum(1)

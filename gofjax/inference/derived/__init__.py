@@ -1,0 +1,1 @@
+"""What follows from a fit by any route: propagation, predictions and impacts."""

@@ -1,0 +1,1 @@
+"""Summaries of a sample that assume no family."""

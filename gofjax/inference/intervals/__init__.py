@@ -1,0 +1,1 @@
+"""Confidence intervals and regions, for parameters and for functions of them."""

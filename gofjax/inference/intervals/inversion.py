@@ -1,0 +1,277 @@
+"""The default interval, as the inverse of the default test.
+
+An end lies where the likelihood-ratio test of its value has a p-value of 1 - level. Each ray is
+followed to the table's Δχ², the test is judged there as `gj.lr_test` judges it, and the Δχ² is
+moved until the two agree. The limits on the work are the project's own, and keep it to seconds.
+"""
+
+import abc
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gofjax.batch.plan import Plan, RunOptions, for_step
+from gofjax.engine.base.arrays import epsilon
+from gofjax.engine.base.records import Array
+from gofjax.engine.base.shell import inspects
+from gofjax.fitting.core.result import Fit
+from gofjax.fitting.core.toys import Toys
+from gofjax.inference.calibration.laws import BartlettLaw, FittedScatterLaw, Law
+from gofjax.inference.calibration.policy import Judgement, Request, choose_route
+from gofjax.inference.calibration.simulation import by_simulation, tie_margin
+from gofjax.inference.calibration.wilks import EXCESS_ALLOWED, WilksConditions, scatter_law
+from gofjax.inference.intervals.levels import Levels, table_levels
+from gofjax.inference.profile.holds import Releasable
+from gofjax.inference.profile.ratio import NestedRatio
+from gofjax.inference.profile.rays import End
+from gofjax.model.capabilities.drawing import Drawing, draws_whole_numbers, for_simulation
+
+# A table that would hold on half the data is taken to hold all through an interval.
+_MARGIN = 2.0
+# Each end is judged by itself while there are so few, and their rows times squared parameters are
+# so few in all. Beyond that, the judgement at the estimate stands for both ends.
+_MOST_ENDS_JUDGED = 100
+_MOST_WORK_JUDGED = 2e7
+# A corrected table gains more than a digit in each round.
+_MOST_ROUNDS = 10
+# Each end gets as many toys as this much work allows, in units of `step_work`, up to the most. A
+# ratio whose mean is too high by `_GROSS_EXCESS` would cover 93% for 95%, and gets more work.
+_MOST_TOYS = 3999
+_FEWEST_TOYS = 400
+_TOY_WORK = 4e8
+_TOY_WORK_IF_GROSS = 8e9
+_GROSS_EXCESS = 1 / 6
+# Without toys a first-order factor stands in, up to this excess, past which it says little.
+_MOST_ROUGH_EXCESS = 0.5
+# An end stays once its p-value is within so many Monte Carlo errors, so that the interval is the
+# table's wherever toys cannot fault that.
+_ERRORS_ALLOWED = 1.5
+# The p-value of counts jumps, and the search for the jump ends at this relative width in Δχ².
+_JUMP_WIDTH = 0.03
+# Toys judge the smallest tail that so many of them reach, and the table carries that further.
+_FEWEST_IN_TAIL = 20
+
+
+class Profiles(abc.ABC):
+    """Two rays, down and then up, for each of some quantities. It is a pytree."""
+
+    fit: Fit
+    # Of each quantity, at the estimate.
+    gradients: Array
+
+    @abc.abstractmethod
+    def follow(self, levels: Array, run: RunOptions) -> Any:
+        """Where each ray reaches its Δχ²: a `theta` and an `end` for each, among other things."""
+
+    @abc.abstractmethod
+    def hold_at(self, ends: Any, ray: int, delta: float) -> Releasable:
+        """The null hypothesis that a quantity has its value at the end of a ray, at this Δχ²."""
+
+    def gradients_at(self, theta: Array) -> Array:
+        return self.gradients
+
+    def tested(self, ray: int) -> Sequence[int]:
+        """The entry of theta that a ray holds, if it holds one."""
+        return ()
+
+
+def interval_ends(
+    profiles: Profiles, level: float, by_default: bool, run: RunOptions
+) -> tuple[Any, Levels]:
+    """The ends, and the Δχ² of each. Under a transform, as for `"profile"`, that is the table's."""
+    levels = table_levels(profiles.fit, level, profiles.gradients, by_default)
+    ends = profiles.follow(levels.values, run)
+    inverted = _inverted(profiles, level, ends, levels, for_step(run)) if by_default else None
+    return inverted or (ends, levels)
+
+
+def step_work(rows: int, parameters: int) -> float:
+    """Of one Newton step: its products, and what any step costs besides, as timed on a CPU."""
+    return rows * parameters**2 + 5e3
+
+
+@inspects(otherwise=None)
+def _inverted(
+    profiles: Profiles, level: float, ends: Any, start: Levels, run: RunOptions
+) -> tuple[Any, Levels] | None:
+    fit = profiles.fit
+    if not (fit.problem.offers(Drawing) or fit.traits.coefficients):  # nothing could correct it
+        return None
+    inversion = _Inversion(profiles, level, start, run)
+    searches = {ray: _Search(float(start.values[ray])) for ray in inversion.doubted(ends)}
+    values = np.array(start.values, float)
+    for _ in range(_MOST_ROUNDS):
+        inversion.advance(searches, ends)
+        moved = {ray: own.delta for ray, own in searches.items() if own.delta != values[ray]}
+        if not moved:
+            break
+        values[list(moved)] = list(moved.values())
+        ends = profiles.follow(values, run)
+    return ends, inversion.described(values)
+
+
+@dataclasses.dataclass
+class _Search:
+    """For the Δχ² of one end: the present guess, and those known to be too low and too high."""
+
+    delta: float
+    inside: float = 0.0
+    outside: float = math.inf
+    settled: bool = False
+
+    def move_to(self, wanted: float, width: float) -> None:
+        """A step that is safeguarded by bisection. It settles on a bracket of this `width`."""
+        if wanted > self.delta:
+            self.inside = self.delta
+        else:
+            self.outside = self.delta
+        if self.outside <= self.inside * (1 + width):
+            self.delta = self.outside
+            self.settled = True
+        elif self.inside < wanted < self.outside:
+            self.delta = wanted
+        else:
+            self.delta = (self.inside + self.outside) / 2
+
+
+class _Inversion:
+    """What the searches of one call share."""
+
+    def __init__(self, profiles: Profiles, level: float, start: Levels, run: RunOptions) -> None:
+        self._profiles = profiles
+        self._fit = fit = profiles.fit
+        self._level = level
+        self._start = start
+        self._run = run
+        self._plain = Law(1, fit.error_df)
+        self._at_estimate = WilksConditions(fit, fit.theta)
+        # The toys for each end, once that is decided, and the first objection that called for them.
+        self._count: int | None = None
+        self._objection: str | None = None
+
+    def doubted(self, ends: Any) -> list[int]:
+        """The rays at whose ends the table that they were followed to might not hold."""
+        fit = self._fit
+        strictly = WilksConditions(fit, fit.theta, _MARGIN)
+        found = []
+        for i, row in enumerate(self._profiles.gradients):
+            rays = [ray for ray in (2 * i, 2 * i + 1) if ends.end[ray] == End.CROSSED]
+            exact = self._start.exponential is not None and self._start.exponential[i]
+            if exact or not rays or not np.isfinite(row).all():
+                continue
+            objection, remedy = strictly.judge_ratio(
+                self._plain, row[None], self._profiles.tested(rays[0])
+            )
+            if objection and not isinstance(remedy, FittedScatterLaw):
+                found += rays
+            else:
+                found += [ray for ray in rays if fit.space.on_bound(ends.theta[ray]).any()]
+        return found
+
+    def advance(self, searches: dict[int, _Search], ends: Any) -> None:
+        """One round: test each end that is not settled, and move its Δχ²."""
+        work = len(searches) * self._fit.problem.units * self._fit.space.size**2
+        singly = len(searches) <= _MOST_ENDS_JUDGED and work <= _MOST_WORK_JUDGED
+        for_toys = []
+        for ray, search in searches.items():
+            search.settled |= ends.end[ray] != End.CROSSED
+            if search.settled:
+                continue
+            judgement = self._judged(ray, ends.theta[ray] if singly else None)
+            law, objection = judgement.for_method("auto", self._plain)
+            if choose_route("auto", objection, self._fit.problem.offers(Drawing)).simulate:
+                self._objection = self._objection or objection
+                for_toys.append(ray)
+            else:
+                self._by_table(search, law, once=not singly)
+        if for_toys and self._count is None:
+            self._count = self._toy_count(for_toys)
+        for ray in for_toys:
+            if self._count:
+                self._by_toys(searches[ray], ends, ray, self._count)
+            else:
+                self._by_table(searches[ray], self._rough_law(ray), once=True)
+
+    def described(self, values: np.ndarray) -> Levels:
+        """The final levels, with what to say of them."""
+        factors = values / self._start.values
+        changed = (factors != 1).reshape(-1, 2).any(1)
+        methods = tuple("calibrated profile" if own else "profile" for own in changed)
+        facts = dict(self._start.facts)
+        if self._count:
+            facts["calibration"] = f"{self._count:,} toys at each end, since {self._objection}"
+        elif self._count == 0:
+            facts["calibration"] = f"unchecked: {self._objection}, and toys would take too long"
+        elif changed.any():
+            facts["calibration"] = "Bartlett's correction, for a small sample"
+        if changed.any():
+            least = factors[factors != 1].min()
+            most = factors[factors != 1].max()
+            facts["Δχ²"] = f"{least:.2f} to {most:.2f} times the table's"
+        return Levels(values, methods if changed.any() else ("profile",), tuple(facts.items()))
+
+    def _judged(self, ray: int, theta: Array | None) -> Judgement:
+        """At this point, or with none at the estimate."""
+        conditions = self._at_estimate
+        row = self._profiles.gradients[ray // 2]
+        if theta is not None and np.isfinite(own := self._profiles.gradients_at(theta)).all():
+            conditions = WilksConditions(self._fit, theta)
+            row = own[ray // 2]
+        return conditions.judge_ratio(self._plain, row[None], self._profiles.tested(ray))
+
+    def _by_table(self, search: _Search, law: Law, once: bool) -> None:
+        wanted = float(law.threshold(self._level))
+        rounding = epsilon(self._fit.theta) ** 0.4
+        if abs(wanted - search.delta) <= rounding * wanted:
+            search.settled = True
+        elif once:
+            search.delta = wanted
+            search.settled = True
+        else:
+            search.move_to(wanted, rounding)
+
+    def _by_toys(self, search: _Search, ends: Any, ray: int, count: int) -> None:
+        """They are the first of those that `gj.lr_test` would draw, and the same in each round."""
+        fit = self._fit
+        truth = ends.theta[ray]
+        hold = self._profiles.hold_at(ends, ray, search.delta)
+        job = Toys(for_simulation(fit.problem, truth), truth, NestedRatio(hold, None, fit.rank))
+        alpha = max(1 - self._level, _FEWEST_IN_TAIL / count)
+        nominal = Law(1).threshold(1 - alpha)
+        value = np.asarray(search.delta * nominal / Law(1).threshold(self._level), truth.dtype)
+        margin = tie_margin(value)
+        if draws_whole_numbers(fit.problem):  # a toy may be the very data
+            margin = margin + hold.accuracy * value
+        request = Request("simulate", count, Plan.of(None, self._run, fit))
+        pvalue = math.exp(by_simulation(job, value, request, "", margin).log_upper)
+        error = math.sqrt(alpha * (1 - alpha) / count)
+        if not abs(pvalue - alpha) > _ERRORS_ALLOWED * error:
+            search.settled = True
+            return
+        # As if the ratio were a multiple of a χ², which a later round checks if there is time.
+        seen = Law(1).threshold(1 - min(pvalue, (1 + alpha) / 2))
+        search.move_to(float(search.delta * nominal / seen), _JUMP_WIDTH)
+        search.settled |= count < _MOST_TOYS
+
+    def _toy_count(self, rays: list[int]) -> int:
+        """For each of these ends, or 0 if even the fewest would take too long."""
+        fit = self._fit
+        work = 2 * len(rays) * step_work(fit.problem.units, fit.space.size)
+        if work * _FEWEST_TOYS <= _TOY_WORK:
+            return min(int(_TOY_WORK / work), _MOST_TOYS)
+        gross = any(self._rough_excess(ray) > _GROSS_EXCESS for ray in rays)
+        return _FEWEST_TOYS if gross and work * _FEWEST_TOYS <= _TOY_WORK_IF_GROSS else 0
+
+    def _rough_law(self, ray: int) -> Law:
+        """The best that can be done with no toys."""
+        excess = self._rough_excess(ray)
+        regular = not self._at_estimate.irregularity(self._profiles.tested(ray))
+        if regular and excess > EXCESS_ALLOWED:
+            return BartlettLaw(1, self._fit.error_df, factor=1 + min(excess, _MOST_ROUGH_EXCESS))
+        return scatter_law(self._fit, self._plain) or self._plain
+
+    def _rough_excess(self, ray: int) -> float:
+        return self._at_estimate.rough_excess(self._profiles.gradients[ray // 2, None])

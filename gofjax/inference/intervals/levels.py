@@ -1,0 +1,103 @@
+"""The Δχ² at which a profile interval ends by its table, before any calibration."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from gofjax.engine.base.arrays import xp
+from gofjax.engine.base.records import Array, Number
+from gofjax.engine.base.shell import holds
+from gofjax.engine.compilation import compiled
+from gofjax.fitting.core.result import Fit
+from gofjax.inference.calibration.laws import Law
+from gofjax.inference.calibration.wilks import is_scatter, scatter_law
+from gofjax.model.capabilities.drawing import Drawing
+from gofjax.model.capabilities.residuals import Residuals
+from gofjax.model.capabilities.support import confined, edge_parameters
+from gofjax.model.model import Point
+from gofjax.model.observations import weigh
+from gofjax.model.problem import Problem, total
+from gofjax.numerics.jacobians import jacobian
+
+# Data whose log-probability is within this of 0 are certain.
+_CERTAIN = 1e-4
+
+
+class Levels(NamedTuple):
+    """Each quantity has two `values`, for its lower and its upper end, and one of the `methods`."""
+
+    values: Array
+    methods: tuple[str, ...]
+    facts: tuple[tuple[str, str], ...] = ()
+    # The quantities whose likelihood falls exponentially, and whose law is known for that.
+    exponential: Array | None = None
+
+
+def table_levels(fit: Fit, level: float, gradients: Array, by_default: bool) -> Levels:
+    """For quantities with these gradients. The default also takes the exact laws that it knows."""
+    plain = Law(1, fit.error_df)
+    values = plain.threshold(level)
+    exponential, steep = _exponential_levels(fit, level, gradients, by_default)
+    values = xp.where(exponential, steep, values)
+    if by_default and (law := scatter_law(fit, plain)):
+        of_the_mean = ~xp.any(gradients[:, is_scatter(fit)] != 0, 1)
+        values = xp.where(of_the_mean, law.threshold(level), values)
+    facts = []
+    if holds(exponential.any()):
+        facts.append(("threshold", "raised where the likelihood falls exponentially"))
+    if not fit.problem.offers(Drawing):
+        facts.append(("calibration", "χ² table, unchecked, since the model cannot be simulated"))
+    return Levels(xp.repeat(values, 2), ("profile",), tuple(facts), exponential)
+
+
+def _exponential_levels(
+    fit: Fit, level: float, gradients: Array, by_default: bool
+) -> tuple[Array, Number]:
+    """Which quantities' likelihoods fall exponentially, as from an edge; and the Δχ² for those.
+
+    Twice the log ratio is then χ² on 2 degrees of freedom.
+    """
+    sides = _edge_sides(fit.problem, fit.theta) if edge_parameters(fit.problem) else np.zeros(1)
+    irregular = sides != 0
+    stopped = fit.flat_at_bound | ~fit.success
+    if by_default and not fit.problem.offers(Residuals) and not holds(~stopped.any()):
+        irregular = irregular | stopped & _certain(fit.problem, fit.theta)
+    # One with no slope at all, as a share that has rounded to 1, may depend on any parameter.
+    depends = (gradients != 0) | ~xp.any(gradients != 0, 1, keepdims=True)
+    exponential = xp.any(depends & irregular, 1)
+    if holds(~exponential.any()):
+        return exponential, 0.0
+    # Two edges whose errors add, as in the width of a support, have 2 degrees each.
+    adding = xp.maximum(*((sign * sides * gradients > 0).sum(1) for sign in (1, -1))) > 1
+    steep = xp.where(adding, Law(4).threshold(level), Law(2).threshold(level))
+    if by_default:  # each other parameter takes up one of the gaps between the values
+        gaps = fit.n / xp.maximum(fit.n - fit.space.size + 1, 1)
+        steep *= xp.where(xp.any(gradients * sides != 0, 1), gaps, 1)
+    return exponential, steep
+
+
+@compiled
+def _edge_sides(problem: Problem, theta: Array) -> Array:
+    """1 for a parameter that the data keep from being lower, -1 from being higher, or else 0."""
+    lower, upper = confined(problem).space.box
+    return ((theta <= lower) * 1 - (theta >= upper)) * ~problem.space.on_bound(theta)
+
+
+@compiled
+def _certain(problem: Problem, theta: Array) -> Array:
+    """The parameters whose data are the only outcome that the estimate allows, as no events are.
+
+    The likelihood ratio is then the chance of those data, and so is itself their p-value.
+    """
+
+    def own(at: Point) -> Array:
+        def terms(theta: Array) -> Array:
+            logs = at.model.log_prob(at.space.unpack(theta), at.values)
+            return weigh(logs, at.observed.factor)
+
+        logs, slopes = jacobian(terms, at.theta, reverse=False)
+        bearing = jnp.where(slopes != 0, logs, 0).sum(1)
+        return jnp.stack([jnp.abs(bearing), jnp.abs(logs.sum()) * slopes.any(1)])
+
+    return jnp.min(total(map(own, problem.at(theta))), 0) < _CERTAIN

@@ -1,0 +1,1 @@
+"""Searches for a signal: CLs, upper limits, Feldman-Cousins intervals and significance."""

@@ -1,0 +1,1 @@
+"""Planning an experiment: power, sample size and studies of estimators."""

@@ -1,0 +1,1 @@
+"""Hypothesis tests, with a folder for each family of them."""

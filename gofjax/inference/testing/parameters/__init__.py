@@ -1,0 +1,1 @@
+"""Likelihood-ratio, score and Wald tests of parameters."""

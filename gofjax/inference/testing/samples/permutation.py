@@ -1,0 +1,227 @@
+"""Do two or more samples differ? A test that assumes no family."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Unpack
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from gofjax.batch.plan import Plan, RunOptions
+from gofjax.batch.replicate import replicate
+from gofjax.engine.backends.job import Job, Outcome
+from gofjax.engine.base.arrays import epsilon, to_host
+from gofjax.engine.base.keys import as_key, typed_key
+from gofjax.engine.base.records import Array, record, replace, static
+from gofjax.engine.base.shell import require_direct, warns
+from gofjax.engine.compilation import compiled
+from gofjax.engine.snapshots.program import trace
+from gofjax.inference.calibration.policy import Request
+from gofjax.inference.calibration.result import Calibration, TestResult
+from gofjax.inference.calibration.simulation import DRAWS_KEPT, by_simulation, on_both_sides
+from gofjax.inference.testing.parameters.statistics import SIDES
+from gofjax.inference.testing.samples import statistics as built_in
+from gofjax.inference.testing.samples.rearrangements import Rearrangements
+from gofjax.inputs.alignment import require_aligned
+from gofjax.inputs.arrays import (
+    as_column,
+    as_count,
+    as_flags,
+    as_floats,
+    require_choice,
+    require_finite,
+    without_masked,
+)
+
+_NAMES = {
+    "mean": "studentised means",
+    "ranks": "studentised ranks",
+    "ks": "the Kolmogorov-Smirnov distance",
+    "ad": "the Anderson-Darling distance",
+    "logrank": "the log-rank statistic",
+}
+_MOST_SAMPLES = 100
+
+
+@warns
+def permutation_test(
+    statistic: str | Callable[..., Array],
+    samples: Sequence[Any],
+    *,
+    paired: bool = False,
+    censored: Sequence[Any] | None = None,
+    alternative: str = "two-sided",
+    n_resamples: int = 9999,
+    key: Any = None,
+    **run: Unpack[RunOptions],
+) -> TestResult:
+    """Test whether some samples differ, by dealing their values out again.
+
+    `statistic` is "mean" or "ranks", which are studentised so that unequal spreads do no harm; "ks"
+    or "ad", which see any difference; or a JAX function of the samples. With `censored`, which says
+    for each sample where a value is only a lower limit, it is "logrank". If `paired`, values move
+    only within their row. "greater" is that the first of two samples is the larger. The p-value is
+    exact if there are at most `n_resamples` ways to deal.
+    """
+    require_direct("A permutation test", samples)
+    require_choice("alternative", alternative, SIDES)
+    arrays, flags = _checked(samples, censored, paired, callable(statistic))
+    ways = Rearrangements(tuple(map(len, arrays)), bool(paired))
+    difference, name = _difference(statistic, arrays, flags, ways)
+    signed = callable(statistic) or (len(arrays) == 2 and statistic not in ("ks", "ad"))
+    if (side := SIDES[alternative]) and not signed:
+        raise ValueError('A distance, or a test of several samples, has no side. Use "two-sided".')
+    plan = Plan.of(key, run, (arrays, flags))
+    count = as_count("n_resamples", n_resamples)
+    # A user's statistic may be centred anywhere, so it gets twice its smaller tail.
+    both = callable(statistic) and not side
+    job = _Dealt(difference, ways, 1 if both else side, ways.count(count))
+    value, others = to_host(_observed(job))
+    if np.isnan(value):
+        raise ValueError("statistic is NaN on the samples themselves, so there is nothing to test.")
+    # The same values in another order differ by rounding, at the scale of the statistic's spread.
+    sizes = np.abs([value, np.median(np.nan_to_num(np.abs(others)))])
+    margin = epsilon(value) ** 0.7 * np.max(sizes, where=np.isfinite(sizes), initial=0)
+    if job.count is None:
+        why = "each dealing the values out at random"
+        calibration = by_simulation(job, value, Request("simulate", count, plan), why, margin)
+    else:
+        calibration = _exactly(job, job.count, value, margin, plan)
+    title = f"{'Paired p' if paired else 'P'}ermutation test of {name}"
+    title += f" against {alternative}" * bool(side)
+    result = TestResult(
+        value * (side or 1), None, on_both_sides(calibration) if both else calibration, title
+    )
+    return replace(result, two_sided=signed and not side, reference="", side=side)
+
+
+def _checked(
+    samples: Sequence[Any], censored: Sequence[Any] | None, paired: bool, own: bool
+) -> tuple[list[np.ndarray], np.ndarray | None]:
+    if not isinstance(samples, tuple | list) or len(samples) < 2 or not all(map(np.ndim, samples)):
+        raise ValueError("samples must be two or more arrays of values, as in (a, b).")
+    if len(samples) > _MOST_SAMPLES:
+        raise ValueError(f"There are {len(samples):,} samples, and the limit is {_MOST_SAMPLES}.")
+    if censored is not None and (len(censored) != len(samples) or not all(map(np.ndim, censored))):
+        raise ValueError("censored must have an array of true and false for each of the samples.")
+    pairs = list(zip(samples, [None] * len(samples) if censored is None else censored, strict=True))
+    for values, flags in pairs:
+        require_aligned(samples=values, censored=flags)
+    if paired:
+        if len(lengths := {len(values) for values in samples}) > 1:
+            raise ValueError(f"Paired samples must be equally long; got lengths {sorted(lengths)}.")
+        require_aligned(samples=tuple(samples))
+    pairs = list(without_masked(tuple(pairs)) if paired else map(without_masked, pairs))
+    arrays = []
+    marks = []
+    for i, (values, flags) in enumerate(pairs):
+        arrays.append(np.asarray((as_floats if own else as_column)(f"samples[{i}]", values, None)))
+        require_finite(f"samples[{i}]", arrays[-1])
+        if not len(arrays[-1]) or arrays[-1].shape[1:] != arrays[0].shape[1:]:
+            raise ValueError(f"samples[{i}] is empty, or its rows are not shaped like the first's.")
+        if flags is not None:
+            marks.append(
+                as_flags(name := f"censored[{i}]", as_column(name, flags, None, len(values)))
+            )
+    return arrays, np.concatenate(marks) if marks else None
+
+
+def _difference(
+    statistic: Any, arrays: list[np.ndarray], censored: np.ndarray | None, ways: Rearrangements
+) -> tuple[built_in.Difference, str]:
+    pooled = np.concatenate(arrays)
+    if censored is not None and statistic not in ("ranks", "logrank"):
+        raise ValueError('Censored values can be compared only by their order. Use "logrank".')
+    if callable(statistic):
+        program = trace(statistic, *arrays, name="statistic", parameters=0)
+        if getattr(program.code.output_shapes, "size", None) != 1:
+            raise ValueError("statistic must return one number, given an array for each sample.")
+        name = getattr(statistic, "__name__", "<lambda>").replace("<lambda>", "a statistic")
+        return built_in.Own(program, pooled), name
+    require_choice("statistic", statistic, _NAMES)
+    if statistic == "logrank" or censored is not None:
+        ordering = built_in.Ordering.of(pooled)
+        failed = np.ones_like(pooled) if censored is None else (~censored).astype(pooled.dtype)
+        failed = failed[ordering.order]
+        so_far = np.append(0, np.cumsum(failed))
+        at_risk = len(pooled) - ordering.first
+        columns = (failed, at_risk, so_far[ordering.last] - so_far[ordering.first])
+        return built_in.LogRank(ordering, *np.array(columns, pooled.dtype)), _NAMES["logrank"]
+    if statistic == "mean" and not ways.paired:
+        return built_in.Means(_standardised(pooled - np.median(pooled))), _NAMES[statistic]
+    if statistic in ("ks", "ad") or not ways.paired:
+        return built_in.OfRanks(statistic, built_in.Ordering.of(pooled)), _NAMES[statistic]
+    table = np.stack(arrays)
+    if statistic == "ranks":
+        # Wilcoxon's signed ranks for two samples, and Friedman's ranks within rows for more.
+        ranks = np.sign(table[:, None] - table).sum(1)
+        table = ranks * (_midranks(_sizes_of_gaps(table)) if len(table) == 2 else 1)
+    gaps = table - table[0]
+    return built_in.PairedMeans(_standardised((gaps - gaps.mean(0)).ravel())), _NAMES[statistic]
+
+
+def _sizes_of_gaps(table: np.ndarray) -> np.ndarray:
+    """Rounded, so that gaps which differ only in their last bits tie."""
+    unit = epsilon(table) ** 0.75 * np.max(np.abs(table), initial=np.finfo(table.dtype).tiny ** 0.5)
+    return np.round(np.abs(table[0] - table[1]) / unit)
+
+
+def _midranks(values: np.ndarray) -> np.ndarray:
+    """Among those that are not zero."""
+    ordered = np.sort(values[values > 0])
+    ends = np.searchsorted(ordered, values, "left") + np.searchsorted(ordered, values, "right")
+    return ((ends + 1) / 2).astype(values.dtype)
+
+
+def _standardised(values: np.ndarray) -> np.ndarray:
+    values = values / (np.max(np.abs(values)) or 1)  # so that no square overflows
+    return (values - values.mean()) / (values.std() or 1)
+
+
+def _exactly(job: "_Dealt", count: int, value: Array, margin: Array, plan: Plan) -> Calibration:
+    values, ok = replicate(job, count, plan, "rearrangements")
+    extreme = np.array([np.sum(values >= value - margin), np.sum(values <= value + margin)])
+    how = f"exact, over all {count:,} rearrangements"
+    how += f" but the {np.sum(~ok):,} whose statistic is NaN" * bool(np.any(~ok))
+    upper, lower = np.log(extreme / ok.sum())
+    return Calibration(upper, lower, how, values[:DRAWS_KEPT])
+
+
+@record
+class _Dealt(Job):
+    """With a `count`, replicate i is the rearrangement of that number, and otherwise is random.
+
+    With no `side` it gives the statistic's size. Each tail alone is skewed by any unequal spread.
+    """
+
+    difference: built_in.Difference
+    ways: Rearrangements
+    side: int = static()
+    count: int | None = static()
+
+    retries = False
+
+    @property
+    def random(self) -> bool:  # type: ignore[override]
+        return self.count is None
+
+    def run(self, key: Array, index: Array, careful: bool) -> Outcome:
+        ways = self.ways
+        value = self.of(ways.drawn(key) if self.count is None else ways.numbered(index, self.count))
+        return value, ~jnp.isnan(value)
+
+    def of(self, places: Array) -> Array:
+        value = self.difference(self.ways, places).astype(float)
+        return self.side * value if self.side else jnp.abs(value)
+
+    @property
+    def size(self) -> int:
+        return sum(self.ways.sizes) * len(self.ways.sizes)
+
+
+@compiled
+def _observed(job: _Dealt) -> tuple[Array, Array]:
+    """The statistic of the samples as they are, and of a few rearrangements."""
+    drawn = jax.vmap(job.ways.drawn)(jax.random.split(typed_key(as_key(0)), 5))
+    values = jax.vmap(job.of)(jnp.concatenate([jnp.arange(drawn.shape[1])[None], drawn]))
+    return values[0], values[1:]

@@ -1,0 +1,1 @@
+"""What likelihoods of several subjects share."""

@@ -1,0 +1,1 @@
+"""Counts in cells: Poisson, multinomial, histograms and templates."""

@@ -1,0 +1,1 @@
+"""Curves through measurements with Gaussian errors."""

@@ -1,0 +1,1 @@
+"""Extended likelihoods, in which the number of events is itself a Poisson count."""

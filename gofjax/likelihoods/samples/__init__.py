@@ -1,0 +1,1 @@
+"""Independent values from one family: exact, censored, or known by their sums."""

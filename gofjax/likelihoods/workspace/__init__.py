@@ -1,1 +1,0 @@
-"""HistFactory models, from the JSON workspaces of pyhf."""

@@ -1,0 +1,226 @@
+"""A better curvature than the Hessian. Curvatures add, and the Hessian stands in for any."""
+
+import abc
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from gofjax.engine.backends.xla.pools import UNROLLED
+from gofjax.engine.base.records import Array, Number, PyTree, replace
+from gofjax.engine.compilation import compiled
+from gofjax.engine.snapshots.program import may_have_kinks
+from gofjax.model import expansion
+from gofjax.model.expansion import Expansion
+from gofjax.model.model import Model, Point
+from gofjax.model.observations import Observations
+from gofjax.model.problem import Problem, total
+from gofjax.numerics.linalg import LARGE
+
+
+class Curvature(Model):
+    # Whether a stable `expand` comes with a root of the curvature.
+    factored: bool = False
+    # Whether the cost is exactly quadratic, so that one undamped step solves it.
+    quadratic: ClassVar[bool] = False
+
+    @abc.abstractmethod
+    def expand(self, at: Point, stable: bool) -> Expansion:
+        """The quadratic model that the solver steps by."""
+
+    def information(self, at: Point) -> Array | None:
+        """The matrix that errors come from, if that is not the curvature of `expand`."""
+        return None
+
+    def information_along(self, at: Point, directions: Array) -> Array | None:
+        """`information` between these columns, if that keeps digits which the matrix would lose."""
+        return None
+
+    def is_endless(self, at: Point) -> Array | None:
+        """Whether the cost is seen to fall for ever from here, if the model has a way to tell."""
+        return None
+
+    @property
+    def ignores_data(self) -> bool:
+        """Whether most of an expansion's work is the same for any data, at one point."""
+        return self.factored
+
+    @property
+    def kinked(self) -> bool:
+        """Whether its own cost has kinks. Those of a user's function are found from its trace."""
+        return False
+
+    @property
+    def has_walls(self) -> bool:
+        """Whether its cost has a stiff penalty, whose curvature ends where the penalty does."""
+        return False
+
+    @property
+    def dear(self) -> bool:
+        """Whether it differentiates every row twice, at several times a gradient's cost."""
+        return False
+
+    def magnitude(self, observed: Observations) -> Number:
+        """The squared size of the data in standard errors, which sets the rounding error."""
+        return self.units(observed.values)
+
+    @property
+    def convention(self) -> str:
+        """Where standard errors come from, for the printout."""
+        return _OBSERVED
+
+
+class Summed(Curvature):
+    """A curvature that is a sum of squares: one for each unit, or else a diagonal."""
+
+    @abc.abstractmethod
+    def low_rank(self, at: Point) -> Expansion:
+        """`expand`, with the curvature as a `LowRank`."""
+
+    def constrained(self, at: Point) -> np.ndarray:
+        """The entries of theta on its diagonal, if it has one in place of the squares."""
+        return np.zeros(0, int)
+
+
+_OBSERVED = "observed information"
+_ROWS_FOR_EACH = 8
+
+
+@compiled  # so that a fit and its analyses share one trace
+def expand(problem: Problem, theta: Array, *, stable: bool) -> Expansion:
+    if problem.anchor is not None and not stable:
+        return Expansion(*jax.value_and_grad(problem.cost)(theta), problem.anchor)
+    factored = stable and is_factored(problem)
+    theta, spoilt = problem.harmless(theta)
+    local = Expansion.total([expand_term(at, factored) for at in problem.at(theta)])
+    return replace(local, value=spoilt(local.value))
+
+
+def is_low_rank(problem: Problem) -> bool:
+    """Whether constraints are a large share of the rows, so that steps need form no matrix."""
+    if problem.anchor is not None or not problem.offers(Summed):
+        return False
+    own = [(at.model.constrained(at), at.units) for at in problem.each(Summed)]
+    count = len({i for places, _ in own for i in places.tolist()})
+    rows = sum(units for places, units in own if not len(places))
+    return count > UNROLLED and 0 < rows < _ROWS_FOR_EACH * count
+
+
+def working_size(problem: Problem) -> int:
+    """Roughly how many numbers a step works on."""
+    size = problem.space.size
+    if is_low_rank(problem):  # where fits take very different times, so few should share a chunk
+        return 16 * size * sum(t.model.units(t.observed.values) for t in problem.data_terms)
+    return problem.units if size < LARGE else max(problem.units, size**2)
+
+
+@compiled
+def expand_low_rank(problem: Problem, theta: Array) -> Expansion:
+    return Expansion.total([at.model.low_rank(at) for at in problem.each(Summed, theta)])
+
+
+def expand_term(at: Point, stable: bool = False) -> Expansion:
+    own = at.offering(Curvature)
+    return own.model.expand(at, stable) if own else expansion.exact(at.cost, at.theta)
+
+
+def by_blocks(at: Point, block: Model | None) -> Expansion:
+    """The exact expansion. `block` is the model of any `BLOCK` rows, if each stands by itself."""
+    if block is None or at.units < expansion.MANY_ROWS:
+        return expansion.exact(at.cost, at.theta)
+    theta = at.theta
+    unpack = at.space.unpack
+    rest = expansion.exact(lambda t: jnp.asarray(at.model.offset(unpack(t)), t.dtype), theta)
+
+    def costs(theta: Array, values: PyTree) -> Array:
+        return block.costs(unpack(theta), values)
+
+    return rest + expansion.in_blocks(costs, theta, at.values, at.observed.factor, at.units)
+
+
+def observed_information(problem: Problem, theta: Array) -> Array | None:
+    """The matrix that errors come from, or None if that is the curvature of `expand`."""
+    points = problem.at(theta)
+    own = list(map(_own_information, points))
+    if all(matrix is None for matrix in own):
+        return None
+    return total(
+        expand_term(at).curvature if m is None else m for m, at in zip(own, points, strict=True)
+    )
+
+
+def observed_along(problem: Problem, theta: Array, directions: Array) -> Array | None:
+    """`observed_information` between these columns, if some term knows it better that way."""
+    points = problem.at(theta)
+    offers = (at.offering(Curvature) for at in points)
+    own = [None if at is None else at.model.information_along(at, directions) for at in offers]
+    if all(matrix is None for matrix in own):
+        return None
+    pairs = zip(own, points, strict=True)
+    return total(
+        directions.T @ information_in(at) @ directions if m is None else m for m, at in pairs
+    )
+
+
+def information_in(at: Point) -> Array:
+    own = _own_information(at)
+    return expand_term(at).curvature if own is None else own
+
+
+def auxiliary_information(problem: Problem, theta: Array) -> Array:
+    """The information in constraints and priors, which have no rows to show their scatter."""
+    own = (information_in(at) for at in problem.at(theta) if at.model.auxiliary)
+    return sum(own, jnp.zeros((len(theta), len(theta)), theta.dtype))
+
+
+def is_endless(problem: Problem, theta: Array) -> Array | None:
+    """Any other term might stop the fall."""
+    lone = problem.offering(Curvature, theta) if len(problem.terms) == 1 else []
+    return next((at.model.is_endless(at) for at in lone), None)
+
+
+def is_factored(problem: Problem) -> bool:
+    return all(isinstance(t.model, Curvature) and t.model.factored for t in problem.terms)
+
+
+def shares_expansion(problem: Problem) -> bool:
+    """Whether replicates that start from one point can share the work of their first step."""
+    own = (isinstance(t.model, Curvature) and t.model.ignores_data for t in problem.terms)
+    return problem.anchor is not None or (is_factored(problem) and all(own))
+
+
+def has_kinks(problem: Problem) -> bool:
+    own = (isinstance(t.model, Curvature) and t.model.kinked for t in problem.terms)
+    return may_have_kinks(problem) or any(own)
+
+
+def has_walls(problem: Problem) -> bool:
+    return any(isinstance(t.model, Curvature) and t.model.has_walls for t in problem.terms)
+
+
+def is_dear(problem: Problem) -> bool:
+    models = (term.model for term in problem.data_terms)
+    return any(not isinstance(model, Curvature) or model.dear for model in models)
+
+
+def is_quadratic(problem: Problem) -> bool:
+    return all(isinstance(t.model, Curvature) and t.model.quadratic for t in problem.terms)
+
+
+def magnitude_of(problem: Problem) -> Array:
+    sizes = (
+        own.model.magnitude(at.observed) if (own := at.offering(Curvature)) else at.units
+        for at in problem.at()
+    )
+    return jnp.asarray(sum(sizes), problem.space.dtype)
+
+
+def convention_of(problem: Problem) -> str:
+    models = (term.model for term in problem.data_terms)
+    own = (model.convention if isinstance(model, Curvature) else _OBSERVED for model in models)
+    return "; ".join(dict.fromkeys(own))
+
+
+def _own_information(at: Point) -> Array | None:
+    return own.model.information(at) if (own := at.offering(Curvature)) else None

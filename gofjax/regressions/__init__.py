@@ -1,0 +1,1 @@
+"""Regression by formula: least squares, generalised linear models, and their own analyses."""

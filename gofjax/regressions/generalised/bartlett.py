@@ -1,0 +1,88 @@
+"""How far a regression's mean likelihood ratio is above its degrees of freedom, to order 1 / n.
+
+This is Lawley's (1956) expansion, for an exponential family with one linear predictor.
+"""
+
+import functools
+from collections.abc import Callable
+
+import jax.numpy as jnp
+import numpy as np
+
+from gofjax.engine.base.arrays import epsilon
+from gofjax.engine.base.records import Array
+from gofjax.engine.compilation import compiled
+from gofjax.model.expansion import along
+from gofjax.model.observations import weigh
+from gofjax.model.problem import Problem
+from gofjax.regressions.generalised.model import RegressionModel
+from gofjax.regressions.generalised.outcomes import Exponential
+
+# Past this much work, the sum over pairs of rows takes the form that it has for a single factor.
+_MOST_WORK = 3e7
+
+
+def lawley_term(problem: Problem, theta: Array) -> Callable[[Array], float]:
+    """As `BartlettExpansion` describes it. It is NaN where a row's cumulants are not finite."""
+    at = problem.sole(RegressionModel)
+    cumulants = _cumulants(problem, theta)
+    if not np.isfinite(cumulants).all():
+        return lambda rows: np.nan
+    places = at.space.sources[at.model.entries(at)[0]]
+    columns = (places == np.c_[: len(theta)]) @ at.model.designs[0].columns
+    sizes = np.linalg.norm(columns, axis=1)
+    sizes[sizes == 0] = 1
+    whole = functools.cache(lambda: _term(columns, *cumulants))
+
+    def term(rows: Array) -> float:
+        if not len(rows):
+            return whole()
+        left_free = np.linalg.svd(rows / sizes)[2][len(rows) :] / sizes
+        return _term(left_free @ columns, *cumulants)
+
+    return term
+
+
+@compiled
+def _cumulants(problem: Problem, theta: Array) -> Array:
+    """Each row's information and its slope, its third cumulant, and what its fourth adds."""
+    at = problem.sole(RegressionModel, theta)
+    outcome = at.model.outcome
+    inputs = at.model.inputs_at(at)
+    assert isinstance(outcome, Exponential)
+    eta = inputs[outcome.main]
+    if outcome.canonical:
+        _, w, skewness, kurtosis = outcome.moments(inputs)
+        w1: Array = jnp.where(w > 0, skewness * w**1.5, 0)
+        rows = [w, w1, -w1, jnp.where(w > 0, -kurtosis * w**2 / 4, 0)]
+    else:
+        weights = [lambda own: outcome.weights(inputs | {outcome.main: own[0]})]
+        means = [lambda own: outcome.link.inverse(own[0])]
+        for functions, order in ((weights, 2), (means, 3)):
+            for _ in range(order):
+                functions.append(along(functions[-1], 0))
+        (w, w1, w2), (_, m1, m2, m3) = ([f([eta]) for f in own] for own in (weights, means))
+        bend, twist = (jnp.where(m1 != 0, m / m1, 0) for m in (m2, m3))
+        rows = [w, w1, w * bend - 2 * w1, (w2 - w1 * bend + w * (bend**2 - 2 * twist)) / 4]
+    return jnp.stack([weigh(weigh(row, at.model.powers), at.observed.factor) for row in rows])
+
+
+def _term(columns: Array, w: Array, w1: Array, third: Array, fourth: Array) -> float:
+    if not len(columns):
+        return 0.0
+    products = (columns * w) @ columns.T
+    scale = np.sqrt(np.diag(products)) + (np.diag(products) == 0)
+    values, vectors = np.linalg.eigh(products / scale / scale[:, None])
+    kept = values > epsilon(values) ** 0.72 * values[-1]
+    white = (vectors[:, kept] / np.sqrt(values[kept]) / scale[:, None]).T @ columns
+    own = np.sum(white**2, 0)
+
+    def paired(sums: list[Array], share: float) -> float:
+        a, b = sums
+        return share * np.vdot(a, a) + np.vdot(a, b) + np.vdot(b, b)
+
+    chained = cubed = [white @ (own * cumulant) for cumulant in (third, w1)]
+    if white.size * len(white) ** 2 < _MOST_WORK:
+        pairs = (white[:, None] * white).reshape(-1, len(own))
+        cubed = [pairs @ (white * cumulant).T for cumulant in (third, w1)]
+    return float(own**2 @ fourth + paired(cubed, 1 / 6) + paired(chained, 1 / 4))

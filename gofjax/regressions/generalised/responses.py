@@ -1,0 +1,83 @@
+"""A regression's responses as the user gives them, checked against the family."""
+
+from typing import Any
+
+import numpy as np
+
+from gofjax.distributions.base.family import Family
+from gofjax.engine.base.arrays import xp
+from gofjax.engine.base.records import Array
+from gofjax.engine.base.shell import check, holds
+from gofjax.inputs.arrays import join, refuse_rows
+from gofjax.regressions.generalised.outcomes import Outcome
+
+# The families whose density is 0 or infinite at the ends of their support.
+_OPEN = ("gamma", "weibull", "lognormal", "loglogistic", "inverse_gaussian", "beta")
+_AT_AN_END = (
+    "No such value can occur. If it stands for one beyond a limit of detection, give that limit as "
+    "the response, with lower=; otherwise choose another family."
+)
+
+
+def as_numbers(name: str, column: Any, family: Family) -> tuple[np.ndarray, str | None]:
+    """A table's column with NaN where it is missing; and if it holds labels, the one that is 1.
+
+    As in R, that is the later of two categories, or the later in the alphabet.
+    """
+    if column.dtype.kind != "O":
+        return column.to_numpy(float), None
+    if not family.known:
+        raise ValueError(
+            f'The response {name} holds labels, which only the "binomial" family can take.'
+        )
+    seen = list(column.astype("category").cat.remove_unused_categories().cat.categories)
+    if len(seen) != 2:
+        raise ValueError(
+            f"A binomial response has two labels, and {name} has {len(seen)}: "
+            f"{join(map(repr, seen))}. Say which is the event, as in I({name} == {seen[-1]!r})."
+            if seen
+            else f"The response {name} is missing in every row."
+        )
+    return np.where(column.isna(), np.nan, column == seen[1]), str(seen[1])
+
+
+def as_successes(y: Array, trials: Array | None) -> Array:
+    """Shares of the trials are turned into counts, where they cannot be counts themselves."""
+    if trials is None or not holds(y % 1 != 0) or holds(y > 1):
+        return y
+    counts = xp.round(y * trials)
+    return counts if holds((abs(y * trials - counts) < 1e-6 * trials).all()) else y
+
+
+@check
+def require_allowed(
+    outcome: Outcome, y: Array, trials: Array | None, quasi: bool, place: Any
+) -> None:
+    """`place` turns a flag for each of these rows into one for each of the user's."""
+    family = outcome.family
+    name = outcome.family.name
+    unknown: Any = dict.fromkeys(family.limits, np.float64("nan"))
+    low, high = family.support(
+        unknown | dict.fromkeys(family.known, 1.0 if trials is None else trials)
+    )
+    remedy = "Choose another family, or correct those rows."
+    if family.known:
+        remedy = (
+            "Give 0 and 1, or two labels; or counts of successes with trials=. For shares with no "
+            'trials behind them, use the "beta" family.'
+        )
+    outside = np.isfinite(y) & ((y < low) | (y > high))
+    what = (
+        "is more than its trials, or negative," if trials is not None else "is outside the support"
+    )
+    refuse_rows(place(outside), f"The {name} response {what}", remedy)
+    if not family.discrete and name in _OPEN:
+        edge = place(np.isfinite(y) & ((y == low) | (y == high)))
+        refuse_rows(edge, f"The {name} response is at an end of its support", _AT_AN_END)
+    if family.discrete and not quasi:
+        remedy = (
+            remedy
+            if family.known
+            else 'For rates, give the counts and exposure=; or use "quasipoisson".'
+        )
+        refuse_rows(place(y != np.floor(y)), f"The {name} response is not a whole number", remedy)

@@ -1,1 +1,0 @@
-"""Intervals and errors from a Fit, by every route."""

@@ -1,0 +1,1 @@
+"""HistFactory models, from the JSON workspaces of pyhf, and their own analyses."""
