@@ -29,6 +29,8 @@ _PROBE_FILE = "probe.npz"
 _CHUNK_FILE = re.compile(r"(\d+)-(\d+)\.npz")
 SECONDS_PER_FILE = 1.0
 _BYTES_PER_FILE = 2**26
+# Refits on two machines agree to this power of the precision, as a share of their range.
+_ACROSS_MACHINES = 0.45
 
 
 class CheckpointError(ValueError):
@@ -58,7 +60,7 @@ class Checkpoint:
             or (stored and not _agree(stored, _columns(probe), self._slack))
             or (not (same and stored) and not self._repeats(runner))
         ):
-            release = ", or from a release that drew other replicates" * bool(self._slack)
+            release = ", or from a release that drew other replicates" if self._slack else ""
             raise CheckpointError(_refusal(self.folder, f"model or analysis{release}"))
         if not stored:
             store.write_arrays(self.folder / _PROBE_FILE, _columns(probe))
@@ -141,7 +143,9 @@ def _files(folder: Path) -> list[tuple[int, int, str]]:
 
 def _read(path: Path, count: int) -> dict[str, Any] | None:
     columns = store.read_arrays(path)
-    return columns if columns and {len(c) for c in columns.values()} == {count} else None
+    if columns and {len(c) for c in columns.values()} == {count}:
+        return columns
+    return None
 
 
 def _open(folder: Path, identity: dict[str, Any], arrays: dict[str, Any]) -> dict[str, Any]:
@@ -182,7 +186,7 @@ def _agree(stored: dict[str, Any], fresh: dict[str, Any], slack: float) -> bool:
             return False
         rounding = np.finfo(old.dtype).eps if old.dtype.kind == "f" else 0.0
         spread = np.ptp(np.nan_to_num(old.astype(float), posinf=0, neginf=0), axis=0)
-        gap = max(rounding**0.45, slack * (rounding > 0)) * spread
+        gap = max(rounding**_ACROSS_MACHINES, slack * (rounding > 0)) * spread
         if not np.isclose(old, new, 1e4 * rounding, gap, equal_nan=True).all():
             return False
     return True

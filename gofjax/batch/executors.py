@@ -25,6 +25,7 @@ Finished = Iterator[tuple[Span, Outcome]]
 Work = Callable[[int, int, threading.Event], Outcome]
 
 _IMPORTED_IN = os.getpid()
+# A worker keeps so many jobs, since an analysis may alternate between two.
 _JOBS_KEPT = 2
 # A cluster may grow at any time, and an adaptive one grows only for tasks that it can see. So a run
 # is cut into at least this many, and as many are kept queued.
@@ -69,7 +70,9 @@ def is_running(executor: Any) -> bool:
 
 
 def least_tasks(executor: Any) -> int:
-    return _CLUSTER_TASKS if _is_dask(executor) else 1
+    if _is_dask(executor):
+        return _CLUSTER_TASKS
+    return 1
 
 
 def on_executor(

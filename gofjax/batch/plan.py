@@ -52,7 +52,7 @@ class Plan:
     def of(key: Any, options: RunOptions, data: PyTree = ()) -> "Plan":
         """With no `key`, that of an existing checkpoint, or else one derived from `data`."""
         if unknown := sorted(set(options) - set(RunOptions.__annotations__)):
-            hint = " Random draws are seeded with key=." * bool(_SEEDS & set(unknown))
+            hint = " Random draws are seeded with key=." if _SEEDS & set(unknown) else ""
             raise TypeError(f"There is no option {join(unknown)}.{hint}")
         if key is None and (folder := options.get("checkpoint")) is not None:
             key = _key_in(Path(folder))
@@ -116,7 +116,8 @@ class RunSite:
         executor = self.options.get("executor")
         folder = self.options.get("checkpoint")
         usable = folder is not None and os.access(folder, os.W_OK)
-        executor = executor if executor is not None and is_running(executor) else None
+        if not (executor is not None and is_running(executor)):
+            executor = None
         return self.options | {"executor": executor, "checkpoint": folder if usable else None}
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -4,6 +4,7 @@ import sys
 import time
 from typing import Any
 
+# A run that is over sooner shows no bar.
 QUIET_SECONDS = 2.0
 
 

@@ -22,6 +22,7 @@ from gofjax.engine.base.keys import as_key
 from gofjax.engine.base.records import replace
 from gofjax.inputs.memory import require_room
 
+# An index is a 32-bit integer.
 MOST_REPLICATES = 2**31 - 1
 # Each worker gets several spans, so that none is left waiting for another's last.
 _SPANS_PER_WORKER = 6

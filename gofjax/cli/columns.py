@@ -9,6 +9,7 @@ from gofjax.cli.session import Session
 from gofjax.inputs.arrays import join
 from gofjax.likelihoods.samples.censored import doubt_about_flags
 
+# A column with more labels is taken for a mistake, such as one of names.
 MOST_LEVELS = 500
 
 

@@ -90,9 +90,10 @@ def contingency(
                 "levels such as doses. For levels, empty its title. For counts, put a column of "
                 "labels before it."
             )
-        crossed.index = (
-            numbered.labels(first) if labelled else [f"row {row}" for row in table.cells.index]
-        )
+        if labelled:
+            crossed.index = numbered.labels(first)
+        else:
+            crossed.index = [f"row {row}" for row in table.cells.index]
         session.note(f"Read a table of {len(crossed)} rows and columns {join(crossed.columns)}.")
     test = tables.contingency(crossed, statistic=statistic, n_resamples=resamples, key=session.seed)
     session.show("test", test)

@@ -87,7 +87,9 @@ def curve(
     def tested(fit: Fit) -> TestResult | None:
         """Outliers are allowed for by a robust loss, and not tested for."""
         testable = fit.df > 0 and not loss and (errors is not None or has_repeats(fit))
-        return gof(fit, key=session.seed) if testable else None
+        if testable:
+            return gof(fit, key=session.seed)
+        return None
 
     if set(parameters) - {*start, *fix}:
         session.progress("Searching for starting values.")
@@ -153,7 +155,9 @@ def _show_difference(session: Session, apart: Fit, pooled: Fit) -> None:
 
 
 def _errors_column(given: str | None) -> str | None:
-    return None if given is None or _number(given) is not None else given.removeprefix("column:")
+    if given is None or _number(given) is not None:
+        return None
+    return given.removeprefix("column:")
 
 
 def _errors(table: Table, option: str, given: str | None, used: list[str]) -> Any:

@@ -8,6 +8,7 @@ from gofjax.fitting.functions.front_ends import curve_fit, fit_histogram
 from gofjax.inference.bootstrap.bootstrap import bootstrap
 from gofjax.inference.testing.goodness.gof import gof
 
+# Enough to show the speed, in a few seconds.
 REPLICATES = 100_000
 
 

@@ -26,6 +26,7 @@ from gofjax.plots.samples import plot_survivals
 _CONTINUOUS = "normal logistic student_t gumbel".split()
 _POSITIVE = "lognormal exponential gamma weibull pareto lomax".split()
 _DISCRETE = "poisson negative_binomial geometric".split()
+# Of all the families that are tried, only the best few get the toys of a test.
 _FAMILIES_TESTED = 3
 
 
@@ -58,10 +59,11 @@ def distribution(
         fractional = options["weights"] != np.round(options["weights"])
         table.refuse(fractional, "is not a whole number of times (see --event-weights)", weights)
     names = [name for given in family for name in given.split(",")]
-    bounded = _POSITIVE * bool(x.min() > 0) + ["beta"] * bool(0 < x.min() <= x.max() < 1)
+    bounded = _POSITIVE * bool(x.min() > 0) + (["beta"] if 0 < x.min() <= x.max() < 1 else [])
     names = names or (_DISCRETE if discrete else _CONTINUOUS + bounded)
     families = [catalogue.family(name) for name in names]
-    families = [catalogue.truncated(one, *truncate) for one in families] if truncate else families
+    if truncate:
+        families = [catalogue.truncated(one, *truncate) for one in families]
     if unknown := [name for name in fix if not any(name in one.limits for one in families)]:
         raise ValueError(f"None of these families has a parameter {join(unknown)}.")
     if event_weights:

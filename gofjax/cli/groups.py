@@ -48,10 +48,10 @@ def for_each_group(
                     fit.names, fit.theta, fit.flat_stderr, strict=True
                 ):
                     figures |= {parameter: value, f"{parameter}_error": stderr}
-                figures |= {k + "_" * (k in figures): v for k, v in more.items()}
+                figures |= {k + ("_" if k in figures else ""): v for k, v in more.items()}
         rows.append((label, own.sum(), figures))
     taken = {key for *_, figures in rows for key in figures}
-    first, second = (key + "_" * (key in taken) for key in (name, "rows"))
+    first, second = (key + ("_" if key in taken else "") for key in (name, "rows"))
     columns = columns_of(
         [{first: label, second: count} | figures for label, count, figures in rows]
     )

@@ -85,9 +85,12 @@ def regression(
     if not fit.success:
         shown(session, fit)
     plain = fit
-    fit = with_robust_errors(fit) if robust else fit
+    if robust:
+        fit = with_robust_errors(fit)
     summary = regression_table(fit, ratios=bool(family and kinds_of_ratio(fit)))
-    title = f"{summary.title.partition(' of ')[0]} of {formula}" + ", with robust errors" * robust
+    title = f"{summary.title.partition(' of ')[0]} of {formula}" + (
+        ", with robust errors" if robust else ""
+    )
     summary = dataclasses.replace(summary, title=title, notes=tuple(map(_spelled, summary.notes)))
     session.show("regression", summary)
     _show_terms(session, fit, anova_type)

@@ -16,6 +16,7 @@ from gofjax.inputs.arrays import join
 from gofjax.results import export
 from gofjax.results.report import printable
 
+# Exit codes. The first is the one that click gives for a bad option.
 BAD_INPUT = 2
 FAILED_FIT = 3
 

@@ -59,6 +59,7 @@ FAMILIES: dict[str, Family] = {
 }
 
 
+# Far above the degree that a smooth background needs.
 _HIGHEST_DEGREE = 30
 _SYNONYMS: dict[Any, str] = {
     "gaussian": "normal",
@@ -71,14 +72,14 @@ def family(name: Any) -> Family:
     """The family with this name. A family object passes through, reading its globals afresh."""
     if from_scipy.is_scipy(name):
         name = from_scipy.match(name)[0]
-    name = name.family if isinstance(name, Distribution) else name
+    if isinstance(name, Distribution):
+        name = name.family
     if isinstance(name, Family):
         return name.refreshed()
-    key = (
-        name.strip().lower().replace("-", "_").replace(" ", "_").replace(".", "_")
-        if isinstance(name, str)
-        else None
-    )
+    if isinstance(name, str):
+        key = name.strip().lower().replace("-", "_").replace(" ", "_").replace(".", "_")
+    else:
+        key = None
     key = _SYNONYMS.get(key, key)
     if key not in FAMILIES:
         known = ", ".join(FAMILIES)
@@ -90,7 +91,9 @@ def frozen(given: Any) -> Distribution | None:
     """`given` as one distribution, if it has values for its parameters."""
     if from_scipy.is_scipy(given) and (values := from_scipy.match(given)[1]) is not None:
         return family(given)(*values)
-    return given if isinstance(given, Distribution) else None
+    if isinstance(given, Distribution):
+        return given
+    return None
 
 
 def distribution(name: str, given: Any) -> Distribution:
@@ -109,8 +112,8 @@ def truncated(inner: Any, low: float | None = None, high: float | None = None) -
     high = math.inf if high is None else float(high)
     if not low < high:
         raise ValueError(f"low must be below high; got {low:g} and {high:g}.")
-    if inner.discrete:
-        low = float(math.ceil(low)) if math.isfinite(low) else low
+    if inner.discrete and math.isfinite(low):
+        low = float(math.ceil(low))
     first, last = inner.support(dict.fromkeys(inner.limits, np.float64("nan")))
     if holds((last < low) | (first > high)):
         raise ValueError(

@@ -23,6 +23,7 @@ from gofjax.numerics import weighted
 from gofjax.numerics.elementary import both_tails
 from gofjax.numerics.special import Tails
 
+# A user's density must integrate to 1 within this. Its tails are probed as far out as the second.
 _MASS_TOLERANCE = 1e-3
 _FAR_OUT = 1e15
 
@@ -73,7 +74,9 @@ class CustomFamily(Family):
 
     def density(self, x: Array, p: Params) -> Array:
         values = self._apply(self.log_density, x, p)
-        return values - jnp.log(self.mass(p)) if self.normalize else values
+        if self.normalize:
+            return values - jnp.log(self.mass(p))
+        return values
 
     def tails(self, x: Array, p: Params) -> Tails:
         if self.distribution is None:

@@ -12,6 +12,7 @@ from gofjax.numerics import random, weighted
 from gofjax.numerics.elementary import both_tails, log1p
 from gofjax.numerics.special import Tails
 
+# Steps of the EM algorithm, which only has to find a start.
 _EM_STEPS = 12
 
 

@@ -16,8 +16,13 @@ from gofjax.numerics import random, weighted
 from gofjax.numerics.elementary import both_tails
 from gofjax.numerics.special import Tails
 
+# Steps of the EM algorithm from each start. Those that end within the second have found one fit.
 _EM_STEPS = 60
 _SAME_FIT = 1e-4
+# A component has collapsed if its values' shares have this sum of squares, which is fewer than
+# three values, or if it has the second share of the sample's variance.
+_COLLAPSED_SHARES = 0.4
+_COLLAPSED_VARIANCE = 1e-8
 
 
 @record
@@ -107,7 +112,9 @@ class Mixture(Family):
         mass = w * self._belonging(x, p)
         own = mass / mass.sum(1, keepdims=True)
         spreads = jax.vmap(weighted.variance, (None, 0))(x, own) / weighted.variance(x, w)
-        sound = self.discrete | jnp.all((jnp.sum(own**2, 1) < 0.4) & (spreads > 1e-8))
+        sound = self.discrete | jnp.all(
+            (jnp.sum(own**2, 1) < _COLLAPSED_SHARES) & (spreads > _COLLAPSED_VARIANCE)
+        )
         merit = jnp.sum(jnp.where(w > 0, w * self.density(x, p), 0))
         merit -= 0 if self.discrete else one_value * jnp.sum(jnp.log(spreads.max() / spreads)) / 2
         return jnp.where(sound & jnp.isfinite(merit), merit, -jnp.inf)
@@ -143,7 +150,9 @@ class Mixture(Family):
     def smoothed(self) -> Family:
         smooth = tuple(c.smoothed() for c in self.components)
         same = all(a is b for a, b in zip(smooth, self.components, strict=True))
-        return self if same else replace(self, components=smooth)
+        if same:
+            return self
+        return replace(self, components=smooth)
 
     def outer(self, i: int, name: str) -> str:
         """The mixture's name for a parameter of component i."""

@@ -6,6 +6,7 @@ import numpy as np
 from gofjax.engine.base.records import Array
 from gofjax.numerics import weighted
 
+# How many ways a sample is cut, and the most of its values that they are tried on.
 _STARTS = 32
 _MOST_VALUES = 1000
 

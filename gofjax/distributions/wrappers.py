@@ -41,7 +41,9 @@ class Wrapper(Family):
 
     def smoothed(self) -> Family:
         smooth = self.inner.smoothed()
-        return self if smooth is self.inner else replace(self, inner=smooth)
+        if smooth is self.inner:
+            return self
+        return replace(self, inner=smooth)
 
 
 @record
@@ -62,7 +64,9 @@ class Truncated(Wrapper):
 
     @property
     def tail_parameter(self) -> str | None:
-        return self.inner.tail_parameter if is_open(self.low) or is_open(self.high) else None
+        if is_open(self.low) or is_open(self.high):
+            return self.inner.tail_parameter
+        return None
 
     def support(self, p: Params) -> tuple[Number, Number]:
         low, high = self.inner.support(p)
@@ -75,7 +79,9 @@ class Truncated(Wrapper):
         if is_open(self.high) or is_open(self.low):  # one of the tails is only rescaled
             own = self.inner.masked_tails(x, p)[is_open(self.high)] - self._log_mass(p)
             own = jnp.minimum(own, 0)
-            return (complement(own), own) if is_open(self.high) else (own, complement(own))
+            if is_open(self.high):
+                return (complement(own), own)
+            return (own, complement(own))
         after, until = self._ends(p)
         lower = self.inner.log_between(after, x, p)
         upper = self.inner.log_between(x, until, p)
@@ -127,7 +133,9 @@ class Truncated(Wrapper):
         return mean, second, third / second**1.5, fourth / second**2 - 3
 
     def moment_limit(self, p: Params) -> Number:
-        return self.inner.moment_limit(p) if any(map(is_open, self.support(p))) else math.inf
+        if any(map(is_open, self.support(p))):
+            return self.inner.moment_limit(p)
+        return math.inf
 
     def estimate(self, x: Array, w: Array, settle: Settle) -> Params:
         return self.inner.estimate(x, w, settle)

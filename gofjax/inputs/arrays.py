@@ -15,6 +15,7 @@ from gofjax.inputs.alignment import require_aligned
 
 T = TypeVar("T")
 
+# A message lists so many items, and counts the rest.
 _LISTED = 8
 # Rounding to float32 may move data by this fraction of their spread before it counts as damage.
 _ROUNDING_ALLOWED = 1e-3
@@ -27,6 +28,8 @@ NOT_COUNTS = (
     "gj.fit_histogram with variances=, each cell's sum of squared weights. For expected (Asimov) "
     "counts, the variances are the counts themselves."
 )
+# From this size, a copy is aligned so that XLA need not make another.
+_LARGE_BYTES = 2**20
 
 
 def join(items: Iterable[Any], word: str = "and") -> str:
@@ -34,7 +37,9 @@ def join(items: Iterable[Any], word: str = "and") -> str:
     texts = [str(item) for item in items]
     if len(texts) > _LISTED:
         return f"{', '.join(texts[:_LISTED])} and {len(texts) - _LISTED} more"
-    return f"{', '.join(texts[:-1])} {word} {texts[-1]}" if len(texts) > 1 else "".join(texts)
+    if len(texts) > 1:
+        return f"{', '.join(texts[:-1])} {word} {texts[-1]}"
+    return "".join(texts)
 
 
 def describe_rows(bad: Any, unit: str = "row") -> str:
@@ -121,11 +126,13 @@ def as_array(name: str, values: Any) -> Array:
 def _at_least_single(array: Array) -> Array:
     """A network's outputs may be bfloat16 or narrower, in which sums lose all their digits."""
     narrow = array.dtype.itemsize < 4 and jnp.issubdtype(array.dtype, jnp.floating)
-    return array.astype(np.float32) if narrow else array
+    if narrow:
+        return array.astype(np.float32)
+    return array
 
 
 def _is_large(values: Any) -> bool:
-    return type(values) is np.ndarray and values.dtype.kind == "f" and values.nbytes > 2**20
+    return type(values) is np.ndarray and values.dtype.kind == "f" and values.nbytes > _LARGE_BYTES
 
 
 def _aligned_copy(values: np.ndarray) -> np.ndarray:
@@ -226,7 +233,8 @@ def with_promoted(name: str, tree: PyTree, dtype: Any, use: Callable[[PyTree], T
 def as_column(name: str, values: Any, dtype: Any, length: int | None = None) -> Array:
     """One value for each observation."""
     column = as_floats(name, values, dtype)
-    column = column.reshape(-1) if column.ndim == 2 and 1 in column.shape else column
+    if column.ndim == 2 and 1 in column.shape:
+        column = column.reshape(-1)
     if column.ndim != 1 or not len(column):
         raise ValueError(f"{name} must be one column of values; got shape {column.shape}.")
     if length not in (None, len(column)):

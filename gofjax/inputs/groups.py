@@ -34,10 +34,14 @@ def grouped(
 
 def spelled(label: Any) -> str:
     """A whole number is written as one, however it is stored."""
-    return str(int(label)) if isinstance(label, float) and label.is_integer() else str(label)
+    if isinstance(label, float) and label.is_integer():
+        return str(int(label))
+    return str(label)
 
 
 def name_of(column: Any) -> str | None:
     """The name of a pandas or polars column."""
     name = getattr(column, "name", None)
-    return name if isinstance(name, str) and name else None
+    if isinstance(name, str) and name:
+        return name
+    return None

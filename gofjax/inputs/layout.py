@@ -15,6 +15,7 @@ import numpy as np
 from gofjax.engine.base.arrays import is_traced, xp
 from gofjax.engine.base.records import Array, PyTree
 
+# With more, a slice for each would make a long program.
 _MANY_LEAVES = 16
 
 
@@ -38,7 +39,9 @@ class Leaf(NamedTuple):
     @property
     def names(self) -> list[str]:
         places = self.labels or [",".join(map(str, index)) for index in np.ndindex(self.shape)]
-        return [f"{self.name}[{place}]" for place in places] if self.shape else [self.name]
+        if self.shape:
+            return [f"{self.name}[{place}]" for place in places]
+        return [self.name]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,7 +74,9 @@ class Layout:
 
     @property
     def size(self) -> int:
-        return self.leaves[-1].span.stop if self.leaves else 0
+        if self.leaves:
+            return self.leaves[-1].span.stop
+        return 0
 
     @functools.cached_property
     def names(self) -> tuple[str, ...]:
@@ -94,7 +99,9 @@ class Layout:
         for position, value in self.constants:
             nodes.insert(position, value)
         tree = self.structure.unflatten(nodes)
-        return dict(zip(self.keys, tree, strict=True)) if self.keys else tree
+        if self.keys:
+            return dict(zip(self.keys, tree, strict=True))
+        return tree
 
     def unflatten(self, flat: Array, trailing: int = 0) -> PyTree:
         """The tree for `flat`. Leading axes, and `trailing` last axes, stay on every leaf."""

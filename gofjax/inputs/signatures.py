@@ -68,9 +68,10 @@ class Arguments:
 
     def arrange(self, p0: PyTree, fixed: PyTree) -> PyTree:
         """`p0` as a dict in the order of the signature, completed from `fixed`."""
-        held = (
-            {k: v for k, v in fixed.items() if v is not None} if isinstance(fixed, Mapping) else {}
-        )
+        if isinstance(fixed, Mapping):
+            held = {k: v for k, v in fixed.items() if v is not None}
+        else:
+            held = {}
         if p0 is None:
             raise ValueError(f"Give p0, a starting value for each of {join(self.named)}.")
         if not hasattr(p0, "keys"):
@@ -109,7 +110,9 @@ class Arguments:
             return names[:count]
         if len([name for name in required if name not in held]) <= count <= len(free):
             return free[:count]
-        remedy = f" For one vector of them, pass p0={{{names[0]!r}: [...]}}." * (len(names) == 1)
+        remedy = (
+            f" For one vector of them, pass p0={{{names[0]!r}: [...]}}." if len(names) == 1 else ""
+        )
         raise ValueError(
             f"p0 has {count} values, but {self.label} has {len(names)} parameters "
             f"({join(names)}).{remedy}"

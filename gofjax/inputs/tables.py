@@ -49,7 +49,8 @@ def select(frame: Any, names: list[str], whole: Collection[str]) -> Any:
 
 def complete_rows(frame: Any, remedy: str | None, among: np.ndarray | None = None) -> np.ndarray:
     """The rows with no missing value, of those `among`. With a `remedy`, any other is refused."""
-    among = np.ones(len(frame), bool) if among is None else among
+    if among is None:
+        among = np.ones(len(frame), bool)
     gaps = {k: rows for k in frame if (rows := among & frame[k].isna().to_numpy()).any()}
     found = [f"{name} is missing in {describe_rows(rows)}" for name, rows in gaps.items()]
     if remedy and found:
@@ -89,4 +90,6 @@ def _by_content(name: str, column: Any) -> Any:
     if False in kinds:
         return values
     inferred = values.infer_objects()
-    return inferred if values.notna().all() and inferred.dtype != object else values.astype(float)
+    if values.notna().all() and inferred.dtype != object:
+        return inferred
+    return values.astype(float)

@@ -93,7 +93,9 @@ class Constraining(Response):
 
     def constrained(self, at: Point) -> np.ndarray:
         sources = at.space.sources[list(self.places)]
-        return sources[:0] if self.gains is None else sources[sources >= 0]
+        if self.gains is None:
+            return sources[:0]
+        return sources[sources >= 0]
 
     def expand(self, at: Point, stable: bool) -> Expansion:
         if self.gains is None:
@@ -135,7 +137,9 @@ class NormalConstraint(Constraining, Gaussian):
 
     @property
     def gains(self) -> Array | None:
-        return self.noise.whitener if self.noise.is_independent else None
+        if self.noise.is_independent:
+            return self.noise.whitener
+        return None
 
     def nominal(self, values: Array) -> tuple[Array, Array]:
         return values, self.noise.sigma
@@ -197,7 +201,9 @@ def merged(terms: Sequence[Term]) -> list[Term]:
             found.append(counted(places, values, gains))
         else:
             found.append(measured(places, values, Noise(1 / gains, gains)))
-    return found if len(found) < len(terms) else list(terms)
+    if len(found) < len(terms):
+        return found
+    return list(terms)
 
 
 def constraint(measured: Mapping[str, Any], *, cov: Any = None, kind: str = "normal") -> Likelihood:

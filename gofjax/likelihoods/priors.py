@@ -69,7 +69,9 @@ class PriorModel(Drawing, Expectation, Tabulation, Reporting):
         return math.inf
 
     def fault(self, at: Point) -> str | None:
-        return None if jnp.isfinite(self.offset(at.params)) else "log_prior is not finite"
+        if jnp.isfinite(self.offset(at.params)):
+            return None
+        return "log_prior is not finite"
 
     def remarks(self, at: Point) -> list[str]:
         return ["The log-likelihood includes the prior, so the estimates are a posterior mode."]

@@ -25,6 +25,7 @@ from gofjax.model.observations import Observations
 from gofjax.model.parameters import Space
 from gofjax.model.problem import AsVector, Problem, Term
 
+# Fewer like terms are as quick to trace one by one.
 _FEWEST = 3
 
 
@@ -69,7 +70,9 @@ class Stack(
 
     def information(self, at: Point) -> Array | None:
         own = self._each(at, curvature.observed_information)
-        return None if own is None else self._matrix(at, own)
+        if own is None:
+            return None
+        return self._matrix(at, own)
 
     def magnitude(self, observed: Observations) -> Number:
         def own(model: Any, observed: Observations) -> Number:
@@ -132,7 +135,9 @@ def stacked(problem: Problem) -> Problem:
     for kind, group in groups.items():
         alike = len(group) >= _FEWEST and isinstance(kind, tuple)
         terms += [_stack(group, problem.space)] if alike else group
-    return problem if len(terms) == len(problem.terms) else replace(problem, terms=tuple(terms))
+    if len(terms) == len(problem.terms):
+        return problem
+    return replace(problem, terms=tuple(terms))
 
 
 def _own(term: Term, space: Space) -> tuple[Layout, np.ndarray, np.ndarray]:
@@ -150,7 +155,9 @@ def _kind(term: Term, space: Space) -> Hashable | None:
         return None
     layout, _, held = _own(term, space)
     leaves, structure = jax.tree.flatten((model, term.observed))
-    return None if held.all() else (structure, signature(leaves), layout, held.tobytes())
+    if held.all():
+        return None
+    return (structure, signature(leaves), layout, held.tobytes())
 
 
 def _stack(terms: list[Term], space: Space) -> Term:

@@ -16,6 +16,8 @@ _LEAST_EXPECTED_ONE_DF = 1000.0
 # standard deviations.
 _SHIFT_ALLOWED = 0.02
 _LEAST_OF_NEIGHBOURS = 0.7
+# The mean of a cell's deviance is 1 + 1 / (6 × its expected count), as in Williams's correction.
+_WILLIAMS = 1 / 6
 
 
 @record
@@ -128,7 +130,9 @@ class Cells(Stored):
         needed = max(_LEAST_EXPECTED, _LEAST_EXPECTED_ONE_DF / df**2)
         if sparsity.max() > 1 / needed:
             return f"a cell expects only {1 / sparsity.max():.3g} and the table needs {needed:.0f}"
-        if statistic == "deviance" and sparsity.sum() / 6 > _SHIFT_ALLOWED * np.sqrt(2 * df):
+        if statistic == "deviance" and _WILLIAMS * sparsity.sum() > _SHIFT_ALLOWED * np.sqrt(
+            2 * df
+        ):
             return "over this many cells of modest counts the deviance drifts from the χ² table"
         return None
 

@@ -146,7 +146,8 @@ def gauss_newton(
             value, matrix @ first, (matrix if second is None else matrix * second) @ matrix.T
         )
     root: Array = (matrix if second is None else matrix * jnp.sqrt(second)).T
-    root = root if len(matrix) >= LARGE else triangle(root)
+    if not (len(matrix) >= LARGE):
+        root = triangle(root)
     return Expansion(value, matrix @ first, root.T @ root, root)
 
 
@@ -170,5 +171,6 @@ def square_root(rows: Array, curvature: Array) -> Array:
 
 def outer_sum(rows: Array, weights: Array | None) -> Array:
     """The weighted sum of each row's outer product, as in the empirical information."""
-    rows = rows if weights is None else jnp.where(weights[:, None] != 0, rows, 0)
+    if weights is not None:
+        rows = jnp.where(weights[:, None] != 0, rows, 0)
     return weigh(rows.T, weights) @ rows

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from gofjax.engine.base.arrays import is_traced, xp
+from gofjax.engine.base.arrays import indexed, is_traced, xp
 from gofjax.engine.base.records import Array, PyTree
 from gofjax.engine.base.shell import holds
 from gofjax.engine.snapshots import rowwise
@@ -54,7 +54,7 @@ class Rows:
             kept, usable = (_carried(rows, ours, own, leaf.shape) for rows in (~wanted, present))
             first = xp.unravel_index(xp.argmax(usable), usable.shape)
             donor = tuple(first[i] if i in own else slice(None) for i in range(leaf.ndim))
-            return xp.where(kept, leaf, xp.expand_dims(xp.asarray(leaf)[donor], own))
+            return xp.where(kept, leaf, xp.expand_dims(indexed(leaf, donor), own))
 
         return jax.tree.map(fill, tree)
 
@@ -63,7 +63,9 @@ class Rows:
 
         def take(leaf: Array) -> Array:
             axes = self._shared(leaf)
-            return xp.take(leaf, rows, axes[0][0]) if axes else leaf
+            if axes:
+                return xp.take(leaf, rows, axes[0][0])
+            return leaf
 
         return jax.tree.map(take, tree)
 
@@ -109,7 +111,7 @@ class Rows:
             masks = {name: self.any(tree, tests[fault]) & ~masked for name, tree in columns.items()}
             found = [f"{k} is {fault} in {describe_rows(m)}" for k, m in masks.items() if m.any()]
             if found:
-                omit = ', or pass nan_policy="omit"' * (fault == "NaN")
+                omit = ', or pass nan_policy="omit"' if fault == "NaN" else ""
                 raise ValueError(f"{'; '.join(found)}. Correct or remove those rows{omit}.")
 
     def _shared(self, leaf: Array) -> tuple[tuple[int, ...], tuple[int, ...]] | None:

@@ -83,7 +83,9 @@ class Point(Generic[M]):
     @property
     def rows(self) -> Array | int:
         """The number of observations."""
-        return self.units if (count := self.observed.count) is None else count.sum(-1)
+        if (count := self.observed.count) is None:
+            return self.units
+        return count.sum(-1)
 
     def cost(self, theta: Array) -> Array:
         params = self.space.unpack(theta)
@@ -97,7 +99,9 @@ class Point(Generic[M]):
 
     def offering(self, capability: type["C"]) -> "Point[C] | None":
         """Itself, if its model has the capability."""
-        return cast("Point[C]", self) if offers(self.model, capability) else None
+        if offers(self.model, capability):
+            return cast("Point[C]", self)
+        return None
 
     def requiring(self, capability: type["C"]) -> "Point[C]":
         """Itself, or a refusal if its model does not have the capability."""

@@ -62,13 +62,17 @@ class Noise:
     @property
     def sigma(self) -> Array:
         """Each measurement's standard deviation."""
-        return self.factor if self.is_independent else (self.factor**2).sum(1) ** 0.5
+        if self.is_independent:
+            return self.factor
+        return (self.factor**2).sum(1) ** 0.5
 
     @property
     def common_sigma(self) -> Array | None:
         """The error of a new measurement, if all of these are alike."""
         sigma = self.sigma
-        return sigma[0] if holds((sigma == sigma[0]).all()) else None
+        if holds((sigma == sigma[0]).all()):
+            return sigma[0]
+        return None
 
     @property
     def log_scales(self) -> Array:

@@ -56,8 +56,12 @@ class Observations:
 
 def weigh(terms: Array, factor: Array | None) -> Array:
     """Each term times its factor. A term whose factor is 0 is absent, even if it is not finite."""
-    return terms if factor is None else jnp.where(factor != 0, factor * terms, 0)
+    if factor is None:
+        return terms
+    return jnp.where(factor != 0, factor * terms, 0)
 
 
 def _times(a: Array | None, b: Array | None) -> Array | None:
-    return b if a is None else a if b is None else a * b
+    if a is None:
+        return b
+    return a if b is None else a * b

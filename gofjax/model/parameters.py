@@ -16,6 +16,10 @@ from gofjax.inputs.arrays import as_array, join
 from gofjax.inputs.layout import Layout, Leaf, labels_of
 from gofjax.results.result import Stored
 
+# Up to so many entries are unpacked one by one: in several arrays, and in a single one.
+_FEW_NAMED = 64
+_FEW_IN_ONE = 8
+
 
 @record
 class Space(Stored, Stated):
@@ -77,13 +81,16 @@ class Space(Stored, Stated):
 
     def restrict(self, full: Array) -> Array:
         """The free entries of a full vector."""
-        return full[..., self.free] if self.held else full
+        if self.held:
+            return full[..., self.free]
+        return full
 
     def fill(self, theta: Array, held: Number | np.bool_ | None = None) -> Array:
         """The full vector for `theta`, with held entries at their values, or at `held`."""
         if not self.held:
             return theta
-        held = self.values if held is None else held
+        if held is None:
+            held = self.values
         if not self.size:
             return xp.broadcast_to(held, (*theta.shape[:-1], self.layout.size))
         sources = self.sources
@@ -108,7 +115,7 @@ class Space(Stored, Stated):
         the parts of a model that do not depend on it.
         """
         if not isinstance(theta, list):
-            few = self.layout.size <= (64 if len(self.layout.leaves) > 1 else 8)
+            few = self.layout.size <= (_FEW_NAMED if len(self.layout.leaves) > 1 else _FEW_IN_ONE)
             if not (self.held and is_traced(theta) and theta.ndim == 1 and few):
                 return self.layout.unflatten(self.fill(theta))
             theta = list(theta)  # keeps held entries out of batching and differentiation
@@ -241,7 +248,9 @@ def make_space(p0: PyTree, fixed: PyTree = None) -> Space:
     dtype = _dtype(layout.arrays(p0))
     infinite = np.full(layout.size, np.inf, dtype)
     space = Space(layout.flatten(p0, dtype), -infinite, infinite, layout)
-    return space if fixed is None else space.holding(*space.entries("fixed", fixed))
+    if fixed is None:
+        return space
+    return space.holding(*space.entries("fixed", fixed))
 
 
 def narrow(space: Space, bounds: PyTree) -> Space:
@@ -294,7 +303,9 @@ def _dtype(arrays: list[Array]) -> np.dtype:
     """float32 if every floating-point array is narrow; Python numbers follow the arrays."""
     typed = [a for a in arrays if hasattr(a, "dtype") and not getattr(a, "weak_type", False)]
     sizes = [a.dtype.itemsize for a in typed if jnp.issubdtype(a.dtype, jnp.floating)]
-    return np.dtype(np.float32) if sizes and max(sizes) <= 4 else widest_float()
+    if sizes and max(sizes) <= 4:
+        return np.dtype(np.float32)
+    return widest_float()
 
 
 def _is_value(node: Any) -> bool:

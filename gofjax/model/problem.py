@@ -40,18 +40,23 @@ class Renaming:
         return own.get(name, f"other_{name}" if name in dict(self.pairs) else name)
 
     def view(self, params: PyTree) -> PyTree:
-        return {self.inner(k): v for k, v in params.items()} if self.pairs else params
+        if self.pairs:
+            return {self.inner(k): v for k, v in params.items()}
+        return params
 
     def within(self, space: Space) -> Space:
-        return (
-            replace(space, layout=_seen(self, space.layout)) if self.pairs or self.takes else space
-        )
+        if self.pairs or self.takes:
+            return replace(space, layout=_seen(self, space.layout))
+        return space
 
 
 @functools.lru_cache(maxsize=1024)
 def _seen(names: Renaming, layout: Layout) -> Layout:
-    layout = layout.renamed(names.inner) if names.pairs else layout
-    return layout.only(names.takes) if names.takes else layout
+    if names.pairs:
+        layout = layout.renamed(names.inner)
+    if names.takes:
+        return layout.only(names.takes)
+    return layout
 
 
 class AsVector(Renaming):
@@ -75,7 +80,7 @@ class Problem(Observed):
     terms: tuple[Term, ...]
     space: Space
     # If present, quick solves step by this matrix and compute only gradients.
-    anchor: Array | None = None
+    fixed_curvature: Array | None = None
 
     @staticmethod
     def of(model: Model, observed: Observations, space: Space) -> "Problem":
@@ -83,7 +88,8 @@ class Problem(Observed):
 
     def at(self, theta: Array | None = None) -> list[Point[Model]]:
         """Every term at `theta`, or at the start."""
-        theta = self.space.start if theta is None else theta
+        if theta is None:
+            theta = self.space.start
         return [Point(t.model, t.observed, t.names.within(self.space), theta) for t in self.terms]
 
     def offering(self, capability: type[C], theta: Array | None = None) -> list[Point[C]]:
@@ -142,10 +148,10 @@ class Problem(Observed):
 
     @compiled  # so that it is traced once, wherever a solver calls it
     def cost(self, theta: Array) -> Array:
-        theta, spoilt = self.harmless(theta)
-        return spoilt(total(at.cost(theta) for at in self.at(theta)))
+        theta, restore_nan = self.safe_point(theta)
+        return restore_nan(total(at.cost(theta) for at in self.at(theta)))
 
-    def harmless(self, theta: Array) -> tuple[Array, Callable[[Array], Array]]:
+    def safe_point(self, theta: Array) -> tuple[Array, Callable[[Array], Array]]:
         """A point that the model can be given in place of `theta`, and what to make of its cost.
 
         A failed step is NaN, and is known by its NaN cost. But a user's loop may not survive it.

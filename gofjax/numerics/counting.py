@@ -16,6 +16,7 @@ from gofjax.numerics.elementary import log1p, log1p_ratio
 
 LOG_2PI = math.log(2 * math.pi)
 
+# Stirling's series, whose terms reach the last digit from this argument on.
 _SERIES_FROM = 10
 _SERIES = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
 # (x + 1)(x + 2)...(x + 10)

@@ -13,12 +13,16 @@ from gofjax.engine.base.records import Array
 from gofjax.engine.graph.intrinsics import intrinsic
 
 _EXPM1 = tuple(1 / math.factorial(k + 1) for k in range(15))
+# Within this of 0 the series are good to the last digit. Past the second power of the largest
+# float, a product of two exponentials could overflow.
+_SERIES_RADIUS = 0.25
+_HUGE = 0.6
 
 
 @jax.jit
 def log1p_ratio(t: Array) -> Array:
     """log(1 + t) / t, smooth through t = 0."""
-    small = jnp.abs(t) < 0.25
+    small = jnp.abs(t) < _SERIES_RADIUS
     near = jnp.where(small, t, 0)
     far = jnp.where(small, 1, t)
     series = polynomial(ATANH_SERIES, (near / (2 + near)) ** 2) / (2 + near)
@@ -28,7 +32,7 @@ def log1p_ratio(t: Array) -> Array:
 @jax.jit
 def expm1_ratio(t: Array) -> Array:
     """(exp(t) - 1) / t, smooth through t = 0."""
-    small = jnp.abs(t) < 0.25
+    small = jnp.abs(t) < _SERIES_RADIUS
     far = jnp.where(small, 1, t)
     return jnp.where(small, polynomial(_EXPM1, jnp.where(small, t, 0)), jnp.expm1(far) / far)
 
@@ -72,7 +76,7 @@ def far_exp(t: Array) -> Array:
 @far_exp.defjvp
 def _far_exp_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     value = far_exp(*primals)
-    return value, jnp.where(value < jnp.finfo(value.dtype).max ** 0.6, value, 0) * tangents[0]
+    return value, jnp.where(value < jnp.finfo(value.dtype).max ** _HUGE, value, 0) * tangents[0]
 
 
 @jax.jit

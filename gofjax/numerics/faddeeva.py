@@ -14,6 +14,7 @@ import numpy as np
 from gofjax.engine.base.records import Array
 from gofjax.engine.graph.intrinsics import intrinsic
 
+# Of the rational approximation, which then reaches the last digits in float64.
 _TERMS = 40
 _LENGTH = math.sqrt(_TERMS / math.sqrt(2))
 

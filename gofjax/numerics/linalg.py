@@ -1,14 +1,16 @@
 """Small symmetric systems: a quick solve for batches, and a stable one that finds the rank."""
 
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from gofjax.engine.backends.xla.pools import UNROLLED
 from gofjax.engine.base.arrays import epsilon, xp
-from gofjax.engine.base.records import Array, PyTree, record
+from gofjax.engine.base.records import Array, record
 from gofjax.engine.graph.intrinsics import intrinsic
+from gofjax.numerics import tolerances
 
 # From this size, a matrix is tried for a cheap factorisation before it is given a stable one.
 LARGE = 32
@@ -49,7 +51,7 @@ def well_conditioned(matrix: Array) -> tuple[Array, Array]:
 
     Pivots can hide a small eigenvalue, so it is factorised less a margin. Also gives that factor.
     """
-    margin = epsilon(matrix) ** 0.4 * jnp.eye(len(matrix), dtype=matrix.dtype)
+    margin = epsilon(matrix) ** tolerances.NEAR * jnp.eye(len(matrix), dtype=matrix.dtype)
     factor = jnp.linalg.cholesky(matrix - margin)
     return jnp.all(jnp.diag(factor) > 0), factor
 
@@ -96,12 +98,12 @@ class Spectrum:
             scaled = _finite(matrix * unit * unit[:, None])
             values, vectors = jnp.linalg.eigh(scaled)
             sizes = jnp.abs(values)
-            cut = epsilon(scale) ** 0.72
+            cut = epsilon(scale) ** tolerances.EIGENVALUE
         else:
             sizes, rows = singular_pairs(_finite(root * unit))
             values = sizes**2
             vectors = rows.T
-            cut = epsilon(scale) ** 0.8
+            cut = epsilon(scale) ** tolerances.SINGULAR_VALUE
         return Spectrum(values, vectors, scale, sizes > cut * jnp.max(sizes, initial=0))
 
     @property
@@ -125,6 +127,17 @@ def _finite(matrix: Array) -> Array:
     return jnp.where(jnp.isfinite(matrix), matrix, 0)
 
 
+class _Conjugate(NamedTuple):
+    """The state of conjugate gradients. `size` is the residual's square."""
+
+    count: Any
+    x: Array
+    residual: Array
+    direction: Array
+    size: Array
+    definite: Array
+
+
 def conjugate_gradients(
     product: Callable[[Array], Array], vector: Array, tolerance: float, steps: int = 5000
 ) -> tuple[Array, Array, Array]:
@@ -134,22 +147,34 @@ def conjugate_gradients(
     """
     goal = tolerance**2 * (vector @ vector)
 
-    def step(state: PyTree) -> PyTree:
-        count, x, residual, direction, size, _ = state
-        image = product(direction)
-        curvature = direction @ image
-        length = jnp.where(curvature > 0, size / curvature, 0)
-        residual = residual - length * image
-        new = residual @ residual
-        x = x + length * direction
-        direction = residual + new / size * direction
-        return count + 1, x, residual, direction, new, curvature > 0
+    def going(now: _Conjugate) -> Array:
+        return (now.count < steps) & (now.size > goal) & now.definite
 
-    start = (0, jnp.zeros_like(vector), vector, vector, vector @ vector, jnp.ones((), bool))
-    _, x, _, _, size, definite = jax.lax.while_loop(
-        lambda s: (s[0] < steps) & (s[4] > goal) & s[5], step, start
+    def step(now: _Conjugate) -> _Conjugate:
+        image = product(now.direction)
+        curvature = now.direction @ image
+        length = jnp.where(curvature > 0, now.size / curvature, 0)
+        residual = now.residual - length * image
+        size = residual @ residual
+        return _Conjugate(
+            count=now.count + 1,
+            x=now.x + length * now.direction,
+            residual=residual,
+            direction=residual + size / now.size * now.direction,
+            size=size,
+            definite=curvature > 0,
+        )
+
+    first = _Conjugate(
+        count=0,
+        x=jnp.zeros_like(vector),
+        residual=vector,
+        direction=vector,
+        size=vector @ vector,
+        definite=jnp.ones((), bool),
     )
-    return x, definite, size <= goal
+    last = jax.lax.while_loop(going, step, first)
+    return last.x, last.definite, last.size <= goal
 
 
 def covariance_root(covariance: Array) -> Array:
@@ -163,7 +188,7 @@ def column_basis(matrix: Array, rounding: float) -> Array:
     """Orthonormal columns that span the matrix's, in any units, then zeros past its rank."""
     norms = xp.linalg.norm(matrix, axis=0)
     basis, sizes, _ = xp.linalg.svd(matrix / xp.where(norms > 0, norms, 1), full_matrices=False)
-    return basis * (sizes > rounding**0.8 * sizes.max(initial=0))
+    return basis * (sizes > rounding**tolerances.SINGULAR_VALUE * sizes.max(initial=0))
 
 
 def leverage(matrix: Array) -> Array:

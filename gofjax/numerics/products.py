@@ -5,6 +5,7 @@ from jax import lax
 
 from gofjax.engine.base.records import Array
 
+# With more pairs of columns, a matrix product is the quicker.
 _MOST_PAIRS = 400
 # Long columns are taken a block at a time, which stays in the cache, and few of them in strips.
 _BLOCK = 16_000

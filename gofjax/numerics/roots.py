@@ -1,9 +1,12 @@
-"""A root in few evaluations, for a function that is dear. scipy's takes 0.3 s to import."""
+"""A root in few evaluations of a costly function. scipy's takes 0.3 s to import."""
 
 import math
 from collections.abc import Callable
 
+# Enough for bisection alone to reach the last digits.
 _MOST_STEPS = 100
+# After so many steps every other one is a bisection, which bounds their number.
+_SECANT_STEPS = 8
 
 
 def root_between(
@@ -24,7 +27,7 @@ def root_between(
             break
         share = at_last / (at_last - at_kept)
         # Halving is the sure way past an infinite value, or a jump.
-        smooth = 0 < share < 1 and math.isfinite(at_kept) and (step < 8 or step % 2)
+        smooth = 0 < share < 1 and math.isfinite(at_kept) and (step < _SECANT_STEPS or step % 2)
         new = last + (share if smooth else 0.5) * (kept - last)
         if smooth and abs(new - last) <= close and abs(at_last) < tolerance**0.5:
             return new

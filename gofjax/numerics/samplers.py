@@ -20,6 +20,9 @@ from gofjax.engine.base.records import Array, Number, PyTree
 from gofjax.numerics import random
 from gofjax.numerics.counting import log_binomial, log_poisson
 
+# The project's own crossovers, from timing: the means below which inversion beats rejection, the
+# terms to a pass of its loop, the cells of a multinomial that are drawn in turn, and the draws that
+# are placed one by one.
 _INVERT_POISSON_BELOW = 64.0
 _INVERT_BINOMIAL_BELOW = 16.0
 _TERMS_PER_PASS = 4
@@ -28,6 +31,8 @@ _ONE_BY_ONE = 32
 # A hypergeometric count is found by a search up to this variance.
 SEARCHED_VARIANCE = 1e4
 _STREAMS_PER_ROUND = 4
+# A search outwards from the mode ends once the chances on both sides are below this.
+_NO_CHANCE = 1e-20
 
 
 def until_accepted(propose: Callable[[Array], tuple[Array, Array]], pending: Array) -> Array:
@@ -46,7 +51,8 @@ def until_accepted(propose: Callable[[Array], tuple[Array, Array]], pending: Arr
 def poisson(key: Array, mean: Number, shape: random.Shape | None = None) -> Array:
     """Poisson counts, as floats."""
     mean = lax.stop_gradient(jnp.asarray(mean, widest_float()))
-    shape = mean.shape if shape is None else shape
+    if shape is None:
+        shape = mean.shape
     small = (mean >= 0) & (mean < _INVERT_POISSON_BELOW)
     large = (mean >= _INVERT_POISSON_BELOW) & (mean < jnp.inf)
     low = jnp.where(small, mean, 0)
@@ -66,7 +72,8 @@ def poisson(key: Array, mean: Number, shape: random.Shape | None = None) -> Arra
 def binomial(key: Array, trials: Array, p: Array, shape: random.Shape | None = None) -> Array:
     """Binomial counts, as floats."""
     trials, p = (lax.stop_gradient(jnp.asarray(v, widest_float())) for v in (trials, p))
-    shape = jnp.broadcast_shapes(trials.shape, p.shape) if shape is None else shape
+    if shape is None:
+        shape = jnp.broadcast_shapes(trials.shape, p.shape)
     valid = (trials >= 0) & (trials < jnp.inf) & (p >= 0) & (p <= 1)
     rare = jnp.minimum(p, 1 - p)
     mean = trials * rare
@@ -176,7 +183,7 @@ def hypergeometric(key: Array, good: Array, bad: Array, taken: Array, wide: bool
         return step + 1, above, below, left - above - below, found
 
     def searching(state: tuple[Array, ...]) -> Array:
-        return (state[3] > 0) & (state[1] + state[2] > 1e-20)
+        return (state[3] > 0) & (state[1] + state[2] > _NO_CHANCE)
 
     variance = p * (1 - p) * good * bad / jnp.maximum(total - 1, 1)
     rejects = (variance > SEARCHED_VARIANCE) & wide

@@ -27,6 +27,8 @@ Tails = tuple[Array, Array]
 _LARGE = 200.0
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(40)
 _MILLS = tuple((-1.0) ** k * math.prod(range(1, 2 * k, 2)) for k in range(10))
+# Terms of a series to each pass of its loop, and those of the zeta sum before Euler and Maclaurin's
+# remainder.
 _TERMS_PER_PASS = 2
 _ZETA_TERMS = 10
 # Bernoulli's numbers of even order, each over its factorial.
@@ -34,6 +36,16 @@ _BERNOULLI = tuple(
     b / math.factorial(2 * k)
     for k, b in enumerate((1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6), 1)
 )
+# Past these deviates erfc is about to underflow, in float64 and in float32, and Mills's ratio takes
+# over. Past the last it is 0.
+_FAR_DOUBLE = 25
+_FAR_SINGLE = 10
+_FARTHEST = 40
+# Student's t is nearly normal below this 1 / df, and takes a series below the second square.
+_NEARLY_NORMAL = 1e-5
+_CENTRAL = 1e-6
+# scipy's tail is used only above this power of the smallest float, where it keeps its digits.
+_FAR_TAIL = 0.1
 
 
 def elementwise(
@@ -73,10 +85,10 @@ def elementwise(
 @jax.jit
 def normal_tails(z: Array) -> Tails:
     distance = jnp.where(z < 0, -z, z)
-    far = distance > (25 if z.dtype == np.float64 else 10)
-    out = jnp.where(far, distance, 25)
+    far = distance > (_FAR_DOUBLE if z.dtype == np.float64 else _FAR_SINGLE)
+    out = jnp.where(far, distance, _FAR_DOUBLE)
     density = -(out**2 + LOG_2PI) / 2
-    tail = lax.erfc(jnp.where(distance > 40, 40, distance) / math.sqrt(2)) / 2
+    tail = lax.erfc(jnp.where(distance > _FARTHEST, _FARTHEST, distance) / math.sqrt(2)) / 2
     small = jnp.where(far, density, 0) + log(
         jnp.where(far, polynomial(_MILLS, out**-2) / out, tail)
     )
@@ -135,8 +147,8 @@ def student_log_pdf(inverse_df: Array, z: Array) -> Array:
 def student_tails(inverse_df: Array, z: Array) -> Tails:
     u, z = _floats(inverse_df, z)
     # Hill's (1970) transformation to a normal deviate is exact to rounding at large df.
-    nearly_normal = u < 1e-5
-    central = z**2 * (1 + u) < 1e-6
+    nearly_normal = u < _NEARLY_NORMAL
+    central = z**2 * (1 + u) < _CENTRAL
     tiny = jnp.where(nearly_normal, u, 0)
     s = z * jnp.sqrt(log1p_ratio(tiny * z**2) * (1 - tiny / 2))
     normal = normal_tails(s + (s**3 + 3 * s) * (tiny / (1 - tiny / 2)) ** 2 / 48)
@@ -196,7 +208,9 @@ def _gamma_tail_by_scipy(a: np.ndarray, x: np.ndarray) -> np.ndarray | None:
     tail = special.gammainc(a, x)
     upper = ~(x < a + 2 + 2 * np.sqrt(a))
     tail[upper] = special.gammaincc(*(np.broadcast_to(v, tail.shape)[upper] for v in (a, x)))
-    return np.log(tail) if np.all(tail > np.finfo(tail.dtype).tiny ** 0.1) else None
+    if np.all(tail > np.finfo(tail.dtype).tiny ** _FAR_TAIL):
+        return np.log(tail)
+    return None
 
 
 @jax.custom_jvp

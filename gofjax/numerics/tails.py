@@ -8,12 +8,21 @@ from gofjax.engine.base.arrays import is_traced, to_host
 from gofjax.engine.base.records import Array, Number
 from gofjax.numerics.special import beta_tails, gamma_tails
 
+# So few statistics, each below the second, are summed in closed form, which spares importing scipy.
+_FEW = 100
+_MODERATE = 1000
+# Below these, scipy's tails are about to underflow: most of them, and Kolmogorov's.
+_UNDERFLOW = 1e-300
+_KOLMOGOROV_UNDERFLOW = 1e-250
+# Below these distances, the lower tail is under 1e-17.
+_LEAST_DISTANCES = {"cvm": 0.003, "ad": 0.025}
+
 
 def chi2_log_sf(statistic: Number, df: Number) -> Array:
     """log P(χ² on `df` degrees of freedom ≥ statistic)."""
     if is_traced(statistic, df):
         return gamma_tails(df / 2, statistic / 2)[1]
-    few = np.size(statistic) <= 100 and not np.any(np.asarray(statistic) > 1000)
+    few = np.size(statistic) <= _FEW and not np.any(np.asarray(statistic) > _MODERATE)
     if few and np.ndim(df) == 0 and df in range(1, 41):
         return _chi2_log_sf_by_sum(np.maximum(np.asarray(statistic, float), 0) / 2, int(df))
     from scipy import special
@@ -27,7 +36,7 @@ def chi2_log_sf(statistic: Number, df: Number) -> Array:
         for k in range(40, 0, -1):  # Legendre's continued fraction, quick this far out
             depth = x + 2 * k - 1 - a - k * (k - a) / depth
         far = a * np.log(x) - x - special.gammaln(a) - np.log(depth)
-        return np.where((tail > 1e-300) | np.isinf(x), np.log(tail), far)[()]
+        return np.where((tail > _UNDERFLOW) | np.isinf(x), np.log(tail), far)[()]
 
 
 def _chi2_log_sf_by_sum(half: np.ndarray, df: int) -> Array:
@@ -43,7 +52,7 @@ def f_log_sf(statistic: Number, df: Number, error_df: Number) -> Array:
         from scipy import special
 
         tail = special.fdtrc(df, error_df, statistic)
-        if not np.any((tail < 1e-300) & np.isfinite(statistic)):
+        if not np.any((tail < _UNDERFLOW) & np.isfinite(statistic)):
             with np.errstate(divide="ignore"):
                 return np.log(tail)
     ratio = statistic * df / error_df
@@ -55,8 +64,10 @@ def kolmogorov_log_sf(statistic: float, n: int) -> float:
     from scipy import special, stats
 
     tail = stats.kstwo.sf(statistic, n)
-    if tail > 1e-250 or statistic >= 1:
-        return float(np.log(tail)) if tail > 0 else -np.inf
+    if tail > _KOLMOGOROV_UNDERFLOW or statistic >= 1:
+        if tail > 0:
+            return float(np.log(tail))
+        return -np.inf
     # This far out the two sides exclude each other; each is Birnbaum and Tingey's sum.
     j = np.arange(np.ceil(n * (1 - statistic)))
     share = statistic + j / n
@@ -69,7 +80,7 @@ def quadratic_edf_log_sf(statistic: float, kind: str) -> float:
     """The limiting log tail of "cvm" or "ad": Smirnov's formula for a weighted sum of χ²."""
     if np.isinf(statistic):
         return -np.inf
-    if statistic < (0.003 if kind == "cvm" else 0.025):  # the lower tail is below 1e-17
+    if statistic < _LEAST_DISTANCES[kind]:
         return 0.0
     j = np.arange(1, 121).reshape(-1, 2, 1)
     poles = (np.pi * j) ** 2 if kind == "cvm" else j * (j + 1.0)

@@ -12,7 +12,9 @@ from gofjax.numerics.elementary import sort
 
 def shares(x: Array, weights: Array | None) -> Array:
     """Frequencies, or None, as such weights."""
-    return 1 / jnp.asarray(x.shape[0], x.dtype) if weights is None else weights / jnp.sum(weights)
+    if weights is None:
+        return 1 / jnp.asarray(x.shape[0], x.dtype)
+    return weights / jnp.sum(weights)
 
 
 def moments(x: Array, w: Array) -> tuple[Array, Array, Array, Array]:
@@ -29,7 +31,8 @@ def mean(x: Array, w: Array) -> Array:
 
 
 def variance(x: Array, w: Array, centre: Array | None = None) -> Array:
-    centre = mean(x, w) if centre is None else centre
+    if centre is None:
+        centre = mean(x, w)
     return jnp.sum(jnp.where(w != 0, w * (x - centre) ** 2, 0))
 
 

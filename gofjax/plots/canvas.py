@@ -21,6 +21,8 @@ GREY = "0.45"
 # Series differ in line style too, for print without colour.
 DASHES = ("-", "--", "-.", ":")
 
+# The most groups that can be told apart. Past so many points, one is drawn for each speck of a grid
+# this fine.
 MOST_GROUPS = 12
 _MOST_POINTS = 20_000
 _SPECKS = 600
@@ -30,6 +32,13 @@ WALD: Style = {"color": RED, "linestyle": "--", "linewidth": 1.2}
 GUIDE: Style = {"color": GREY, "linestyle": ":", "linewidth": 0.8}
 STEPS: Style = {"where": "post", "color": "black", "linewidth": 1}
 ESTIMATE: Style = {"color": "black", "marker": "+", "markersize": 9, "linestyle": "none"}
+# So many points get smaller marks, and the second are drawn as an image.
+_CROWDED = 300
+_RASTERISED = 5000
+# A log axis within these ends, and spanning less than the ratio, is labelled in plain numbers.
+_PLAIN_FROM = 1e-3
+_PLAIN_TO = 1e5
+_PLAIN_RATIO = 1e3
 
 
 def series(i: int, name: Any) -> Style:
@@ -46,7 +55,9 @@ def band(label: str, alpha: float = 0.25) -> Style:
 def axes_or_new(ax: Axes | None, size: tuple[float, float] = (6.0, 4.0)) -> Axes:
     import matplotlib.pyplot as plt
 
-    return plt.subplots(figsize=size, layout="constrained")[1] if ax is None else ax
+    if ax is None:
+        return plt.subplots(figsize=size, layout="constrained")[1]
+    return ax
 
 
 def panels(
@@ -120,8 +131,8 @@ def span(ax: Axes, low: Number, high: Number, count: int = 300) -> np.ndarray:
 
 def marks(count: int) -> dict[str, Any]:
     """The style for so many data points: fainter and smaller when they would blot."""
-    size, alpha = (2, 0.45) if count > 300 else (3.5, 1)
-    return {"color": "black", "markersize": size, "alpha": alpha, "rasterized": count > 5000}
+    size, alpha = (2, 0.45) if count > _CROWDED else (3.5, 1)
+    return {"color": "black", "markersize": size, "alpha": alpha, "rasterized": count > _RASTERISED}
 
 
 def visible(ax: Axes, x: Array, y: Array) -> np.ndarray:
@@ -157,7 +168,7 @@ def plain_log_ticks(ax: Axes) -> None:
     from matplotlib import ticker
 
     low, high = sorted(ax.get_xlim())
-    if ax.get_xscale() == "log" and 1e-3 < low < high < min(1e3 * low, 1e5):
+    if ax.get_xscale() == "log" and _PLAIN_FROM < low < high < min(_PLAIN_RATIO * low, _PLAIN_TO):
         ax.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
         ax.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
         ax.xaxis.set_minor_formatter(ticker.NullFormatter())

@@ -12,12 +12,16 @@ from gofjax.plots import canvas
 from gofjax.plots.canvas import GUIDE, Axes
 from gofjax.workspaces.yields import Yields
 
+# Panels across the page.
 _COLUMNS = 4
 # More channels of one bin than this share a panel.
 _LONE_BINS = 3
 # After Okabe and Ito's colours, Paul Tol's muted ones. The last is for all the smallest samples.
 _FILLS = (*canvas.COLOURS, "#F0E442", "#332288", "#999933", "#882255", "#44AA99", "0.75")
 _BAND = {"facecolor": "none", "edgecolor": "0.25", "hatch": "/////", "linewidth": 0, "fill": True}
+# A panel with more labels takes the whole width. Counts that span the ratio get a log scale.
+_MANY_TICKS = 12
+_WIDE_RANGE = 100
 
 
 class _Shown(NamedTuple):
@@ -45,7 +49,10 @@ def plot_yields(
     ends = ends[~np.isin(ends + 1, ends)]  # a sample may have that name too
     shown = _panels(table, ends)
     fills = _fills(table, ends)
-    columns = 1 if any(len(panel.ticks) > 12 for panel in shown) else min(len(shown), _COLUMNS)
+    if any(len(panel.ticks) > _MANY_TICKS for panel in shown):
+        columns = 1
+    else:
+        columns = min(len(shown), _COLUMNS)
     rows = math.ceil(len(shown) / columns)
     width = max(4.4, *(0.3 * len(p.ticks) for p in shown))
     size = (width + 1.8 / columns, 2.2 + 0.8 * any(panel.ticks for panel in shown))
@@ -61,7 +68,7 @@ def plot_yields(
         foot = np.minimum(list(heights.values()), 0).sum(0)
         _stack(main, own, heights, foot)
         _compare(main, ratio, own, total, error, seen)
-        wide = total.max() > 100 * max(total.min(), 0.1)
+        wide = total.max() > _WIDE_RANGE * max(total.min(), 0.1)
         main.set_yscale(yscale or ("log" if wide else "linear"))
         logarithmic = main.get_yscale() == "log"
         main.set_ylim(
@@ -85,7 +92,8 @@ def plot_yields(
 def _panels(table: Yields, ends: np.ndarray) -> list[_Shown]:
     own = {name: ends[table["channel"][ends] == name] for name in dict.fromkeys(table["channel"])}
     lone = [name for name, totals in own.items() if len(totals) == 1]
-    lone = lone if len(lone) > _LONE_BINS or len(lone) == len(own) > 1 else []
+    if not (len(lone) > _LONE_BINS or len(lone) == len(own) > 1):
+        lone = []
     found = [_Shown(name, totals, []) for name, totals in own.items() if name not in lone]
     return found + ([_Shown("", np.concatenate([own[k] for k in lone]), lone)] if lone else [])
 

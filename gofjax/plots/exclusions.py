@@ -12,6 +12,7 @@ from gofjax.plots.hypotheses import plot_test
 from gofjax.results.formatting import number, percent
 from gofjax.workspaces.exclusion import Exclusion
 
+# Each band's width in σ, and its opacity.
 _BANDS = ((2, 0.2), (1, 0.45))
 
 

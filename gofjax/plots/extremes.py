@@ -14,7 +14,10 @@ from gofjax.plots.canvas import BLUE, Axes
 from gofjax.plots.samples import ranked
 from gofjax.results.formatting import percent
 
+# Each is a profile, so there are few.
 _BAND_POINTS = 16
+# Levels that span this ratio get a log scale.
+_WIDE_RANGE = 30
 
 
 def plot_return_levels(
@@ -53,7 +56,10 @@ def plot_return_levels(
         low, high = np.asarray(propagate(fit, levels).intervals(level).ends).T
         ax.fill_between(periods / rate, low, high, **canvas.band(f"{percent(level)} band"))
     positive = min(threshold + x[0], fitted[0]) > 0
-    ax.set(xscale="log", yscale="log" if positive and fitted[-1] > 30 * fitted[100] else "linear")
+    ax.set(
+        xscale="log",
+        yscale="log" if positive and fitted[-1] > _WIDE_RANGE * fitted[100] else "linear",
+    )
     canvas.label(ax, "return period", ylabel or fit.axis_names[0] or "return level")
     canvas.legend(ax, loc="upper left")
     return ax

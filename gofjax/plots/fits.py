@@ -21,6 +21,7 @@ from gofjax.results.formatting import percent
 from gofjax.workspaces.yields import yields
 
 _MARKERS = "os^Dv"
+# More error bars are one blot.
 _MOST_BARS = 10_000
 
 
@@ -98,7 +99,7 @@ def plot_together(
             if panel.inputs is not None and count == 1 and fit.success and len(drawn) <= 4:
                 band = predict(fit, panel.inputs, level, by=panel.by)
                 style = canvas.band(
-                    f"{percent(level)} confidence band" * (place == len(drawn) - 1),
+                    (f"{percent(level)} confidence band" if place == len(drawn) - 1 else ""),
                     0.25 / len(drawn) ** 0.5,
                 )
                 if np.isfinite(band["low"]).all():
@@ -158,7 +159,9 @@ def _draw(panel: Panel, main: Axes, pulls: Axes, place: int | None) -> str:
         shown = shown[:: -(-len(shown) // _MOST_BARS)]
     bars = None if panel.bars is None else panel.bars[..., shown]
     across = None if panel.across is None else panel.across[shown]
-    main.errorbar(x[shown], y[shown], bars, across, lw=0.8, label="data" * (place is None), **marks)
+    main.errorbar(
+        x[shown], y[shown], bars, across, lw=0.8, label=("data" if place is None else ""), **marks
+    )
     canvas.scatter(pulls, x, panel.pulls, **marks)
     along, heights = panel.line
     if len(along) > len(heights):

@@ -17,6 +17,9 @@ from gofjax.plots.canvas import BLUE, DASHES, GUIDE, RED, SKY, Axes
 from gofjax.results import formatting
 from gofjax.results.formatting import number, percent
 
+# A statistic lies on a lattice if each of its values comes up so often.
+_REPEATS = 20
+
 
 @canvas.picture.register
 def plot_test(test: TestResult, ax: Axes = None) -> Axes:
@@ -26,12 +29,14 @@ def plot_test(test: TestResult, ax: Axes = None) -> Axes:
     name, tail = _reference(test)
     draws = None if (found := test.null_distribution) is None else found[np.isfinite(found)]
     signed = test.reference == "signed"
-    draws = draws if draws is None or not test.side else draws * test.side
+    if not (draws is None or not test.side):
+        draws = draws * test.side
     ends = list(np.quantile(draws, [0.0005, 0.998])) if draws is not None else []
     if tail is not None:
-        wide = (
-            np.linspace(-6, 6, 500) if signed else np.geomspace(1e-3, 50 + 3 * (test.df or 0), 1500)
-        )
+        if signed:
+            wide = np.linspace(-6, 6, 500)
+        else:
+            wide = np.geomspace(1e-3, 50 + 3 * (test.df or 0), 1500)
         ends += [wide[np.argmax(tail(wide) < share)] for share in (0.999, 0.002)]
     low = min(ends)
     high = max(ends)
@@ -63,7 +68,7 @@ def _edges(draws: Array, low: float, high: float) -> np.ndarray:
     """About 50 cells. A statistic of counts may lie on a lattice, which uneven cells would comb."""
     values = np.unique(draws.round(6))
     width = (high - low) / 50
-    step = np.median(np.diff(values)) if 1 < len(values) < len(draws) / 20 else 1e-6 * width
+    step = np.median(np.diff(values)) if 1 < len(values) < len(draws) / _REPEATS else 1e-6 * width
     width = step * np.ceil(width / step)
     first = values[0] - step / 2
     return first + width * np.arange(np.floor((low - first) / width), (high - first) / width + 1)
@@ -112,7 +117,8 @@ def plot_power(power: Power, ax: Axes = None) -> Axes:
         style = canvas.series(i := tests.index(test), text) | {"marker": "os^dv*"[i % 6]}
         style["linestyle"] = DASHES[drawn[test] % len(DASHES)]
         drawn[test] = drawn[test] + 1
-        errors = None if np.isnan(errors).all() else errors
+        if np.isnan(errors).all():
+            errors = None
         ax.errorbar(power[along][own], power["power"][own], errors, markersize=3, **style)
     ax.axhline(power.alpha, label=" α", **GUIDE)
     ax.set_ylim(0, 1.02)

@@ -27,6 +27,7 @@ from gofjax.plots.canvas import BLUE, GREY, RED, Axes
 from gofjax.plots.samples import normal_qq
 from gofjax.results.tabular import Tabular
 
+# The most influential rows, as many as R names.
 _LABELLED = 3
 # An envelope takes as many refits as make so many rows in all, within these limits.
 _ROWS_REFITTED = 5_000_000
@@ -108,9 +109,10 @@ def _with_envelopes(fit: Fit, trend: Axes, normal: Axes, spread: Axes, plan: Pla
     shares = np.linspace(0, 1, int(np.clip(count // 12, 2, _MOST_BINS)) + 1)[1:-1]
     bins = np.unique(np.searchsorted(np.quantile(eta, shares), eta), return_inverse=True)[1]
     ends = ndtri(0.5 / count) * np.linspace(1, -1, _MOST_RANKS)
-    ranks = (
-        np.arange(count) if count <= _MOST_RANKS else np.unique((count * ndtr(ends)).astype(int))
-    )
+    if count <= _MOST_RANKS:
+        ranks = np.arange(count)
+    else:
+        ranks = np.unique((count * ndtr(ends)).astype(int))
     summaries = _Summaries(refit.without_data(), ranks, bins, int(bins.max()) + 1)
     job = Toys(refit.problem, refit.theta, summaries)
     residuals = _residuals(refit.problem, fit.theta, as_key(plan.key))

@@ -15,7 +15,10 @@ from gofjax.model.model import Point
 from gofjax.plots import canvas
 from gofjax.plots.canvas import BLUE, GREY, STEPS, Axes
 
+# More points are no clearer, and are slow to draw.
 _MOST_RANKS = 20_000
+# A sample whose largest value is so many medians gets a log scale.
+_WIDE_RANGE = 30
 
 
 def plot_cdf(fit: Fit, ax: Axes = None, *, upper: bool = False, xlabel: str | None = None) -> Axes:
@@ -117,7 +120,7 @@ def is_long_tailed(fit: Fit) -> bool:
     if at is None or not at.model.ranked:
         return False
     x = at.values
-    return not at.model.family.discrete and x.min() > 0 and x.max() > 30 * np.median(x)
+    return not at.model.family.discrete and x.min() > 0 and x.max() > _WIDE_RANGE * np.median(x)
 
 
 def normal_qq(values: Array, ax: Axes) -> None:

@@ -17,14 +17,18 @@ from gofjax.plots import canvas
 from gofjax.plots.canvas import BLUE, GUIDE, RED, Axes
 from gofjax.plots.samples import fitted_law, is_long_tailed, plot_cdf
 from gofjax.plots.uncertainty import MOST_PANELS, chosen_names
+from gofjax.regressions.analyses.anova_table import Anova
 from gofjax.regressions.analyses.coefficients import Coefficients
 from gofjax.regressions.least_squares.fitting import Regression
 from gofjax.results.formatting import percent
 from gofjax.results.tabular import Tabular
 
+# As many curves, labels and rows as can be read.
 _FAMILIES_DRAWN = 5
 _MOST_LABELS = 30
 _MOST_ROWS_NAMED = 50
+# More labels than this are turned upright.
+_MOST_LEVEL_LABELS = 6
 
 
 @canvas.picture.register
@@ -67,7 +71,8 @@ def plot_study(study: Study, ax: Axes = None, *, figure: str = "mse") -> np.ndar
 @canvas.picture.register
 def plot_prediction(prediction: Prediction, ax: Axes = None, *, x: Array | None = None) -> Axes:
     ax = canvas.axes_or_new(ax)
-    x = prediction.columns.get("x") if x is None else x
+    if x is None:
+        x = prediction.columns.get("x")
     place = np.arange(len(prediction.value)) if x is None else np.asarray(x)
     order = np.argsort(place)
     for prefix, name, alpha in (("new_", "prediction band", 0.15), ("", "confidence band", 0.35)):
@@ -128,6 +133,16 @@ def plot_regression(table: Regression | Coefficients, ax: Axes = None) -> Axes:
 
 
 @canvas.picture.register
+def plot_anova(table: Anova, ax: Axes = None) -> Axes:
+    """Each term's p-value, on a log scale."""
+    tested = np.isfinite(table["pvalue"])
+    pvalues = np.maximum(table["pvalue"][tested], np.finfo(float).tiny)
+    ax = _forest(ax, "p-value", table["term"][tested], pvalues, pvalues, np.ones_like(pvalues))
+    ax.set_xscale("log")
+    return ax
+
+
+@canvas.picture.register
 def plot_linearised(result: Linearised, ax: Axes = None) -> Axes:
     return plot_intervals(result.intervals(0.95), ax)
 
@@ -157,7 +172,9 @@ def plot_estimates(fits: Fit, ax: Axes = None, *, names: Sequence[str] | None = 
         panel.locator_params("x", integer=True)
         if fits.groups and len(good) <= _MOST_LABELS:
             labels = [canvas.as_text(spelled(label), 12) for label in fits.groups.each]
-            panel.set_xticks(range(len(good)), labels, rotation=90 * (len(good) > 6))
+            panel.set_xticks(
+                range(len(good)), labels, rotation=90 * (len(good) > _MOST_LEVEL_LABELS)
+            )
         failed = np.flatnonzero(~good)
         along = panel.get_xaxis_transform()
         panel.plot(failed, 0 * failed + 0.04, "x", color=RED, label="failed", transform=along)

@@ -17,6 +17,7 @@ from gofjax.plots import canvas
 from gofjax.plots.canvas import BLUE, ESTIMATE, GREY, GUIDE, SKY, WALD, Axes, Style
 from gofjax.results.formatting import percent
 
+# As many panels as can be read, the coverages of 1 and 2 σ, and that of a corner plot's ellipses.
 MOST_PANELS = 8
 _COVERAGES = (0.6827, 0.9545)
 _ELLIPSE = 0.95
@@ -32,7 +33,8 @@ def plot_corner(draws: Draws, ax: Axes = None, *, names: Sequence[str] | None = 
     values = draws.values[draws.success][:, where]
     centre = draws.centre[where]
     wald = None if draws.wald is None else draws.wald[np.ix_(where, where)]
-    wald = wald if wald is not None and np.isfinite(wald).all() and np.diag(wald).all() else None
+    if not (wald is not None and np.isfinite(wald).all() and np.diag(wald).all()):
+        wald = None
     grid = canvas.panels(
         ax, size, size, (2.1, 2.1) if size > 2 else (2.7, 2.7) if size == 2 else (5.5, 3.8)
     )

@@ -100,11 +100,9 @@ class Covariates(Specification):
         model = self._in(np.result_type(params[self.model.groups[0][0]]))
         own = {name: params[name] for name in self.parameters}
         y = evaluated(lambda: model.sample(jax.random.key(1), own))
-        return (
-            y
-            if self.kept is None
-            else y[np.minimum(np.searchsorted(self.kept, range(self.rows)), len(y) - 1)]
-        )
+        if self.kept is None:
+            return y
+        return y[np.minimum(np.searchsorted(self.kept, range(self.rows)), len(y) - 1)]
 
     def bind(self, space: Space, data: Any) -> Problem:
         y = as_column("the response", data, space.dtype)
@@ -116,7 +114,8 @@ class Covariates(Specification):
         limited = xp.isinf(y) & ("lower" in columns)  # infinity is then an open end
         judged = {"The response": xp.where(limited | ~self._placed(kept)(True), 0, y)}
         present = Rows((self.rows,)).present(judged, self.nan_policy, masks_of(data))
-        y = y if self.kept is None else y[kept]
+        if self.kept is not None:
+            y = y[kept]
         mask = None
         if is_traced(present):
             mask = present[kept]  # type: ignore[index]
@@ -135,9 +134,8 @@ class Covariates(Specification):
             model = replace(model, most_pull=(powers * sizes).sum() / powers.min())
         mask = None if mask is None else mask.astype(space.dtype)
         observed = Observations(values, mask, columns.get("frequencies"))
-        observed = (
-            replace(observed, cases=kept, given=self.rows) if len(kept) < self.rows else observed
-        )
+        if len(kept) < self.rows:
+            observed = replace(observed, cases=kept, given=self.rows)
         return Problem.of(model, observed, space)
 
     def _checked(
@@ -242,7 +240,8 @@ def specify(
     trials = columns.pop("trials", None)
     if "exposure" in columns:
         offset = np.log(columns.pop("exposure")) + (0 if offset is None else offset)
-    trials = None if trials is None or holds((trials == 1).all()) else trials
+    if trials is None or holds((trials == 1).all()):
+        trials = None
     designs = [Design.of(own, f"{k}:", None) for k, own in list(zip(texts, made, strict=True))[1:]]
     designs.insert(0, Design.of(made[0], "", offset))
     named = [(k, v if isinstance(v, str) else None) for k, v in given.items()]
@@ -282,7 +281,11 @@ def _links(family: Family, names: list[str], link: Any) -> tuple[tuple[str, str]
     for name in names:
         allowed = links_for(family.limits[name])
         own = chosen.get(name)
-        own = allowed[0] if own is None else own.lower() if isinstance(own, str) else own
+        if own is None:
+            own = allowed[0]
+        else:
+            if isinstance(own, str):
+                own = own.lower()
         require_choice(f"The link for the {family.name} family's {name}", own, allowed)
         found.append((name, own))
     return tuple(found)
@@ -304,7 +307,8 @@ def _column(option: str, value: Any, frame: Any) -> np.ndarray:
     require_aligned(table=frame, **{option: value})
     if is_traced(value):
         raise ValueError(f"{option} belongs to the table, so it cannot be traced by jit or vmap.")
-    value = np.full(len(frame), value) if not is_column(value) and np.ndim(value) == 0 else value
+    if not is_column(value) and np.ndim(value) == 0:
+        value = np.full(len(frame), value)
     return np.asarray(as_column(option, value, np.float64, len(frame)))
 
 

@@ -17,7 +17,9 @@ def as_json(value: Any) -> Any:
         value = np.asarray(value).tolist()
     if isinstance(value, list | tuple):
         return [as_json(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return value
 
 
 def by_name(names: tuple[str, ...], values: Any) -> dict[str, Any]:

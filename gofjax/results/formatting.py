@@ -4,13 +4,20 @@ import math
 
 from gofjax.engine.base.records import Number
 
+# Whole numbers below this print in full. Past the second, a logarithm's exponential is no float.
+_LARGEST_PLAIN = 1e9
+_LARGEST_LOG = 700
+# The powers of ten that print with no exponent, and those that do so as whole numbers.
+_PLAIN_POWERS = range(-4, 7)
+_WHOLE_POWERS = range(16)
+
 
 def number(value: Number, digits: int = 4) -> str:
     """`digits` significant figures, without an exponent for whole numbers of ordinary size."""
     value = float(value)
     if math.isnan(value):
         return "n/a"
-    if 10 ** (digits - 1) <= abs(value) < 1e9:
+    if 10 ** (digits - 1) <= abs(value) < _LARGEST_PLAIN:
         return f"{value:.0f}"
     return f"{value:.{digits}g}"
 
@@ -25,7 +32,7 @@ def rounded_like(value: Number, error: Number) -> str:
     size = math.floor(math.log10(max(abs(value), error)))
     place = max(place, size - 15)
     value = round(value, -place) + 0.0  # adding zero turns -0.0 into 0.0
-    if -5 < size < 7 or (0 <= size < 16 and place <= 0):
+    if size in _PLAIN_POWERS or (size in _WHOLE_POWERS and place <= 0):
         return f"{value:.{max(-place, 0)}f}"
     return f"{value / 10.0**size:.{max(size - place, 0)}f}e{size:+03d}"
 
@@ -33,7 +40,7 @@ def rounded_like(value: Number, error: Number) -> str:
 def exponential(log_value: Number, digits: int = 3) -> str:
     """A number from its logarithm, so that one beyond the range of floats still prints."""
     log_value = float(log_value)
-    if not 700 < abs(log_value) < math.inf:
+    if not _LARGEST_LOG < abs(log_value) < math.inf:
         return number(math.exp(log_value), digits)
     power = math.floor(log_value / math.log(10))
     return f"{math.exp(log_value - power * math.log(10)):.1f}e{power}"
@@ -45,5 +52,7 @@ def percent(level: float) -> str:
 
 def plural(count: Number, noun: str) -> str:
     """'1 row', '1,200 rows'."""
-    whole = float(count).is_integer()
-    return f"{f'{int(count):,}' if whole else number(count)} {noun}{'s' * bool(count != 1)}"
+    shown = f"{int(count):,}" if float(count).is_integer() else number(count)
+    if count == 1:
+        return f"{shown} {noun}"
+    return f"{shown} {noun}s"

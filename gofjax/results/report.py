@@ -5,6 +5,7 @@ import html
 import textwrap
 from collections.abc import Sequence
 
+# A printout's rows and its width in characters.
 ROWS_SHOWN = 40
 _WIDTH = 100
 

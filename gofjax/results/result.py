@@ -91,7 +91,9 @@ class Result(Stored, abc.ABC):
 
     @inspects(otherwise=None)
     def _visible_report(self) -> Report:
-        return to_host(self).batch_report() if self.batch_shape else self.report()
+        if self.batch_shape:
+            return to_host(self).batch_report()
+        return self.report()
 
     def batch_report(self) -> Report:
         return Report(f"{type(self).__name__}, a batch of shape {self.batch_shape}")
@@ -122,7 +124,9 @@ class StandIn:
 
 def unwrapped(result: Any) -> Any:
     """A result itself, or the one that a container stands in for."""
-    return result.as_result() if isinstance(result, StandIn) else result
+    if isinstance(result, StandIn):
+        return result.as_result()
+    return result
 
 
 def for_stdout(text: str) -> str:

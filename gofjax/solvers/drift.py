@@ -24,47 +24,61 @@ _KEPT = 0.1
 # Fading faster than this, a search reaches the limit itself, where the verdict is certain.
 _FAST = 2.0
 # Once one search has run off, a later one counts as fading at least this fast.
-_EXPECTED = 0.3
-# The suspicion of a search that must go on regardless.
-NONE = -1
+_FADE_EXPECTED = 0.3
+# The `runaway_prior` of a search that must go on regardless.
+NEVER = -1
+# Noise alone promises a χ² of less than twice the parameters and this much more. Below the second,
+# the search has converged.
+_NOISE_MARGIN = 8
+_CONVERGED = 1e-6
 
 
-class Milestone(NamedTuple):
+class Progress(NamedTuple):
     """Where a search stood when it was last judged, and whether it was running off."""
 
     theta: Array
     cost: Array
     log_volume: Array
-    adrift: Array
+    diverging: Array
 
     @staticmethod
-    def before(start: Array) -> "Milestone":
+    def before(start: Array) -> "Progress":
         far = jnp.full((), jnp.inf, start.dtype)
-        return Milestone(start, far, far, jnp.zeros((), bool))
+        return Progress(theta=start, cost=far, log_volume=far, diverging=jnp.zeros((), bool))
 
 
-def judged(
+def updated(
     problem: Problem,
-    last: Milestone,
+    last: Progress,
     theta: Array,
     local: Expansion,
     decrement: Array,
     iterations: Array,
-    suspicion: Number,
-) -> Milestone:
-    """The latest milestone. `suspicion` is 1 if an earlier search ran off, and else 0 or `NONE`."""
+    runaway_prior: Number,
+) -> Progress:
+    """The latest record. `runaway_prior` is 1 if an earlier search ran off, else 0 or `NEVER`."""
     assert local.root is not None
     log_volume = jnp.sum(jnp.log(jnp.abs(jnp.diag(local.root)) + jnp.finfo(theta.dtype).tiny))
     fall = last.cost - local.value
     fade = last.log_volume - log_volume
     # A score test: on a plateau far from the data, what is promised is more than noise could give.
     variance = dispersion_of(problem, local.value - decrement / 2, len(theta))
-    noise = (decrement < (2 * len(theta) + 8) * variance) & (decrement > 1e-6 * variance)
-    spent = fall < _GAIN * variance * jnp.minimum(jnp.maximum(fade, _EXPECTED * suspicion), 1)
-    adrift = noise & spent & (fall < _KEPT * decrement) & (fade < _FAST) & (suspicion != NONE)
+    noise = (decrement < (2 * len(theta) + _NOISE_MARGIN) * variance) & (
+        decrement > _CONVERGED * variance
+    )
+    spent = fall < _GAIN * variance * jnp.minimum(
+        jnp.maximum(fade, _FADE_EXPECTED * runaway_prior), 1
+    )
+    diverging = (
+        noise & spent & (fall < _KEPT * decrement) & (fade < _FAST) & (runaway_prior != NEVER)
+    )
     if problem.space.bounded:
-        adrift &= ~_nears_bound(problem, last.theta, theta)
-    return select(iterations % _STEPS == 0, Milestone(theta, local.value, log_volume, adrift), last)
+        diverging &= ~_nears_bound(problem, last.theta, theta)
+    return select(
+        iterations % _STEPS == 0,
+        Progress(theta=theta, cost=local.value, log_volume=log_volume, diverging=diverging),
+        last,
+    )
 
 
 def _nears_bound(problem: Problem, old: Array, new: Array) -> Array:

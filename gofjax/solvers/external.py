@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -24,6 +24,7 @@ from gofjax.numerics.linalg import conjugate_gradients
 from gofjax.results.status import Status
 from gofjax.solvers.solution import Solution
 
+# The default length of a run, and the steps with no change in the loss that end it sooner.
 _STEPS = 5000
 _PATIENCE = 20
 # Without a matrix, an optimum is accepted within this many standard errors for each parameter.
@@ -39,6 +40,16 @@ class Training:
     steps: int = _STEPS
     batch_size: int | None = None
     key: int = 0
+
+
+class _Run(NamedTuple):
+    """The state of an optax run. `memory` is the optimiser's own."""
+
+    step: Array
+    theta: Array
+    memory: Any
+    loss: Array
+    idle: Array
 
 
 @record
@@ -62,7 +73,7 @@ class Optax:
             picks = random.uniform(typed_key(as_key(training.key)), (training.batch_size,), step)
             return minibatch(problem, theta, picks, self.small)
 
-        def advance(state: tuple[Any, ...]) -> tuple[Any, ...]:
+        def advance(state: _Run) -> _Run:
             step, theta, memory, last, idle = state
             batch = seen(step, theta)
 
@@ -78,15 +89,17 @@ class Optax:
             broken = ~jnp.isfinite(moved).all()
             still = jnp.abs(value - last) <= 2 * epsilon(theta) * jnp.abs(value)
             idle = jnp.where(broken, _PATIENCE, jnp.where(still, idle + 1, 0))
-            return step + 1, jnp.where(broken, theta, moved), new, value, idle
+            theta = jnp.where(broken, theta, moved)
+            return _Run(step=step + 1, theta=theta, memory=new, loss=value, idle=idle)
 
-        def going(state: tuple[Any, ...]) -> Array:
-            return (state[0] < training.steps) & (state[4] < _PATIENCE)
+        def going(state: _Run) -> Array:
+            return (state.step < training.steps) & (state.idle < _PATIENCE)
 
         memory = jax.tree.map(jnp.asarray, optimizer.init(start))
-        first = (jnp.int32(0), start, memory, jnp.full((), jnp.inf, start.dtype), jnp.int32(0))
-        steps, theta, *_ = lax.while_loop(going, advance, first)
-        return theta, steps
+        unknown = jnp.full((), jnp.inf, start.dtype)
+        first = _Run(step=jnp.int32(0), theta=start, memory=memory, loss=unknown, idle=jnp.int32(0))
+        last = lax.while_loop(going, advance, first)
+        return last.theta, last.step
 
 
 @record
@@ -107,7 +120,8 @@ class Jaxopt:
             solver = make(residual_fun=lambda t: residuals_at(problem, _inside(t, *box)))
         else:
             solver = make(fun=lambda t: problem.cost(_inside(t, *box)))
-        theta, state = solver.run(start, *[box] * (type(solver).__name__ == "LBFGSB"))
+        bounds = [box] if type(solver).__name__ == "LBFGSB" else []
+        theta, state = solver.run(start, *bounds)
         return jnp.clip(theta, *box), jnp.asarray(state.iter_num, jnp.int32)
 
 

@@ -17,6 +17,7 @@ from gofjax.model.capabilities.curvature import has_kinks
 from gofjax.model.capabilities.scale import dispersion_of
 from gofjax.model.expansion import exact
 from gofjax.model.problem import Problem
+from gofjax.numerics import tolerances
 from gofjax.numerics.linalg import MOST_DENSE, Spectrum, conjugate_gradients
 
 
@@ -63,7 +64,7 @@ def is_on_a_kink(problem: Problem, theta: Array) -> Array:
     """The theorem needs a gradient that vanishes, and a curvature wherever the rows have slopes."""
     local = exact(problem.cost, theta)
     curvatures = jnp.abs(jnp.diag(local.curvature))
-    converged = epsilon(theta) ** 0.4 * dispersion_of(problem, local.value, len(theta))
+    converged = epsilon(theta) ** tolerances.NEAR * dispersion_of(problem, local.value, len(theta))
     rounding = (100 * epsilon(theta) * theta) ** 2 * curvatures
     slopes = local.gradient**2 > (converged + rounding) * curvatures
     straight = (curvatures == 0) & jnp.any(scores_at(problem, theta)[0] != 0, 0)
@@ -87,7 +88,9 @@ def _iterative_solve(problem: Problem, theta: Array, free: Array, vector: Array)
         return jnp.where(free, curved, v)
 
     def solve(product: Callable[[Array], Array], vector: Array) -> Array:
-        x, definite, converged = conjugate_gradients(product, vector, epsilon(theta) ** 0.65)
+        x, definite, converged = conjugate_gradients(
+            product, vector, epsilon(theta) ** tolerances.RESIDUAL
+        )
         return jnp.where(definite & converged, x, jnp.nan)
 
     return lax.custom_linear_solve(product, vector, solve, symmetric=True)

@@ -1,4 +1,4 @@
-"""Finishing a search that has stuck on a kink, such as a broken stick's break on a measured x.
+"""A proximal bundle method, for a search stuck on a kink, as at the break of a broken stick.
 
 No gradient vanishes there. But at an optimum, some mixture of the gradients from either side does.
 A bundle method keeps those gradients, steps against their shortest mixture, and so follows it.
@@ -16,14 +16,21 @@ from gofjax.model.capabilities.curvature import expand, is_factored
 from gofjax.model.expansion import Expansion, outer_sum
 from gofjax.model.problem import Problem
 from gofjax.solvers import steps
-from gofjax.solvers.newton import Descent, Resolution
+from gofjax.solvers.newton import Descent
+from gofjax.solvers.resolution import ROUNDINGS, Resolution
 
+# The most gradients in the bundle, and the steps that are allowed for each.
 _MOST_KEPT = 40
 _STEPS_PER_GRADIENT = 25
 # A gradient from d standard errors away is trusted only to within this times d².
 _LOCALITY = 1e-2
 # Evaluations that may be spent on the last digits, once the optimum is near enough.
 _POLISH = 12
+# A serious step, which moves the centre, gains this share of what was promised; a good one, more.
+_SERIOUS_GAIN = 0.05
+_GOOD_GAIN = 0.7
+# What the reach is multiplied by after a good step, a serious one, a null one and an unusable one.
+_STRETCHES = (2, 1, 0.6, 0.25)
 
 
 class _Bundle(NamedTuple):
@@ -88,21 +95,47 @@ def follow_kinks(problem: Problem, end: Descent, resolution: Resolution) -> tupl
         points, values, gradients = [
             jnp.where(usable, jnp.asarray(rows).at[slot].set(new), rows) for rows, new in added
         ]
-        best = select(gain > 0.05, (point, theta, tried), (now.centre, now.theta, now.local))
-        grades = [gain > 0.7, gain > 0.05, usable]
-        stretch = jnp.select(grades, [2, 1, 0.6], 0.25).astype(theta.dtype)
+        serious = gain > _SERIOUS_GAIN
+        centre, best, at_best = select(
+            serious, (point, theta, tried), (now.centre, now.theta, now.local)
+        )
+        grades = [gain > _GOOD_GAIN, serious, usable]
+        stretch = jnp.select(grades, _STRETCHES[:-1], _STRETCHES[-1]).astype(theta.dtype)
         polished = now.polished + (left <= enough)
         count = now.steps + 1
-        done = (left <= 100 * eps) | (polished > _POLISH) | (count > _STEPS_PER_GRADIENT * kept)
-        return _Bundle(points, values, gradients, *best, now.reach * stretch, polished, count, done)
+        done = (
+            (left <= ROUNDINGS * eps) | (polished > _POLISH) | (count > _STEPS_PER_GRADIENT * kept)
+        )
+        return _Bundle(
+            points=points,
+            values=values,
+            gradients=gradients,
+            centre=centre,
+            theta=best,
+            local=at_best,
+            reach=now.reach * stretch,
+            polished=polished,
+            steps=count,
+            done=done,
+        )
 
     gradient = measured(end.local)[1]
     zero = jnp.zeros((), jnp.int32)
     smooth = end.converged & jnp.all(bends | ~moving)
     stuck = end.local.finite & (gradient @ gradient > enough) & ~smooth
     origin = jnp.zeros_like(gradient)
-    first = (jnp.tile(origin, (kept, 1)), jnp.tile(origin[0], kept), jnp.tile(gradient, (kept, 1)))
-    start = _Bundle(*first, origin, end.theta, end.local, origin[0] + 1, zero, zero, ~stuck)
+    start = _Bundle(
+        points=jnp.tile(origin, (kept, 1)),
+        values=jnp.tile(origin[0], kept),
+        gradients=jnp.tile(gradient, (kept, 1)),
+        centre=origin,
+        theta=end.theta,
+        local=end.local,
+        reach=origin[0] + 1,
+        polished=zero,
+        steps=zero,
+        done=~stuck,
+    )
     last = lax.while_loop(lambda now: ~now.done, iterate, start)
     found = last.polished > 0
     moved = end._replace(

@@ -1,10 +1,12 @@
 """Minimising a problem: one descent for a quick solve, and several strategies for a careful one."""
 
+from typing import NamedTuple
+
 import jax.numpy as jnp
 import numpy as np
 
 from gofjax.engine.base.arrays import epsilon, select
-from gofjax.engine.base.records import Array, PyTree, replace
+from gofjax.engine.base.records import Array, replace
 from gofjax.engine.graph.marks import uneven_loop
 from gofjax.model.capabilities.curvature import is_low_rank, is_quadratic
 from gofjax.model.capabilities.scale import dispersion_of
@@ -17,26 +19,47 @@ from gofjax.solvers import drift, newton, steps
 from gofjax.solvers.solution import Effort, Solution
 from gofjax.solvers.verdict import careful_verdict, quick_verdict
 
-# Each attempt: whether it goes on from the best point so far, and then its `newton.Strategy`.
-# Bold steps are kept for going on, since from far away they can leap into another basin.
+
+class _Attempt(NamedTuple):
+    """Whether it `resumes` from the best point so far; and then the fields of `newton.Strategy`."""
+
+    resumes: bool
+    first_damping: float = 1e-3  # Marquardt's
+    scale_memory: float = 1.0
+    uphill_share: float = 0.0
+    keeps_signs: bool = False
+
+
+# In the order in which they are tried, which is the project's own, from NIST's problems and the
+# hard cases. Only those that resume may go uphill: from far away that can leap into another basin.
 _ATTEMPTS = np.array(
     [
-        (False, 1e-3, 1.0, 0.0, False),
-        (True, 1e-3, 0.0, 0.5, False),
-        (False, 0.0, 1.0, 0.0, False),
-        (False, 1e2, 0.5, 0.0, False),
-        (True, 1e-3, 0.5, 0.8, False),
-        (False, 1e-3, 1.0, 0.0, True),
-        (True, 1e-3, 0.0, 0.5, False),
+        _Attempt(resumes=False),
+        _Attempt(resumes=True, scale_memory=0.0, uphill_share=0.5),
+        _Attempt(resumes=False, first_damping=0.0),
+        _Attempt(resumes=False, first_damping=1e2, scale_memory=0.5),
+        _Attempt(resumes=True, scale_memory=0.5, uphill_share=0.8),
+        _Attempt(resumes=False, keeps_signs=True),
+        _Attempt(resumes=True, scale_memory=0.0, uphill_share=0.5),
     ]
 )
 # The attempt that keeps signs, and the one that follows a runaway to its end.
 _SIGNS = 5
 _TO_THE_END = 6
+# A degenerate point is moved by this share of each value, before the search resumes.
 _NUDGE = 1e-2
 # Up to this many rows times parameters, a second descent takes no time to speak of.
 _CHEAP = 50_000
+# Steps of low rank that are taken before the careful ones.
 _CHEAP_STEPS = 25
+
+
+class _Attempts(NamedTuple):
+    """The attempt to make next, whether any has run off, and the best solution so far."""
+
+    next: Array
+    ran_off: Array
+    best: Solution
 
 
 def minimize(problem: Problem, start: Array, effort: Effort) -> Solution:
@@ -46,24 +69,37 @@ def minimize(problem: Problem, start: Array, effort: Effort) -> Solution:
     if problem.space.size == 0:
         cost = problem.cost(start)
         status = zero + jnp.where(jnp.isfinite(cost), Status.CONVERGED, Status.NOT_FINITE)
-        return Solution(start, cost, status.astype(zero.dtype), zero, zero)
+        return Solution(
+            theta=start, cost=cost, status=status.astype(zero.dtype), iterations=zero, rank=zero
+        )
     if not effort.careful:
         return quick_verdict(
-            problem, newton.descend(problem, start, effort, newton.Strategy(effort.damping))
+            problem,
+            newton.descend(problem, start, effort, newton.Strategy(first_damping=effort.damping)),
         )
 
     if is_quadratic(problem):
         # It needs no damping and has one minimum. The last step is exact, and adds the last digits.
-        end = newton.descend(problem, start, effort, newton.Strategy(memory=1.0))
+        end = newton.descend(problem, start, effort, newton.Strategy(scale_memory=1.0))
         end = end._replace(theta=jnp.where(end.converged, end.trial, end.theta))
         return careful_verdict(problem, start, end, effort)
 
+    return _best_of_attempts(problem, start, effort)
+
+
+def _best_of_attempts(problem: Problem, start: Array, effort: Effort) -> Solution:
+    """Careful descents by one strategy after another, for as long as another may help."""
+    zero = jnp.zeros((), jnp.int32)
     attempts = _ATTEMPTS[: effort.attempts]
     near: Array = start
     spent: Array = zero
     if is_low_rank(problem):  # such steps go most of the way, for a small part of the work
-        cheap = Effort(False, effort.tolerance, _CHEAP_STEPS, common_start=False)
-        first = newton.descend(problem, start, cheap, newton.Strategy(_ATTEMPTS[0, 1]))
+        cheap = Effort(
+            careful=False, tolerance=effort.tolerance, iterations=_CHEAP_STEPS, common_start=False
+        )
+        first = newton.descend(
+            problem, start, cheap, newton.Strategy(first_damping=_ATTEMPTS[0, 1])
+        )
         near = first.theta
         spent = first.iterations
     checks_signs = (len(attempts) > _SIGNS) & (jnp.asarray(problem.units) <= _CHEAP // len(start))
@@ -82,23 +118,32 @@ def minimize(problem: Problem, start: Array, effort: Effort) -> Solution:
         helps = helps & ~settled(best) | doubted
         return jnp.min(jnp.where(helps & (places > last), places, len(places))).astype(last.dtype)
 
-    def attempt(state: PyTree) -> PyTree:
+    def attempt(state: _Attempts) -> _Attempts:
         tries, ran_off, best = state
-        resume, *strategy = jnp.asarray(attempts, start.dtype)[tries]
-        origin = jnp.where(resume > 0, _nudged(problem, best), jnp.where(tries, start, near))
-        suspicion = jnp.where(tries == _TO_THE_END, drift.NONE, ran_off)
-        end = newton.descend(problem, origin, effort, newton.Strategy._make([*strategy, suspicion]))
+        own = _Attempt._make(jnp.asarray(attempts, start.dtype)[tries])
+        origin = jnp.where(own.resumes > 0, _nudged(problem, best), jnp.where(tries, start, near))
+        strategy = newton.Strategy(
+            first_damping=own.first_damping,
+            scale_memory=own.scale_memory,
+            uphill_share=own.uphill_share,
+            keeps_signs=own.keeps_signs,
+            runaway_prior=jnp.where(tries == _TO_THE_END, drift.NEVER, ran_off),
+        )
+        end = newton.descend(problem, origin, effort, strategy)
         found = careful_verdict(problem, start, end, effort)
         unfinished = (found.status == Status.ITERATION_LIMIT) | (found.status == Status.STALLED)
         still = (tries == _TO_THE_END) & unfinished
         found = replace(found, status=jnp.where(still, best.status, found.status))
         best = select((tries == 0) | _improves(problem, found, best), found, best)
-        return following(tries, best), ran_off | (found.status == Status.RUNAWAY), best
+        ran_off |= found.status == Status.RUNAWAY
+        return _Attempts(next=following(tries, best), ran_off=ran_off, best=best)
 
     local = newton.blank(problem, start, True)
-    none = Solution(start, local.value, zero, zero, zero, local)
-    first_try = (zero, jnp.zeros((), bool), none)
-    best = uneven_loop(lambda state: state[0] < len(attempts), attempt, first_try)[2]
+    none = Solution(
+        theta=start, cost=local.value, status=zero, iterations=zero, rank=zero, expansion=local
+    )
+    first_try = _Attempts(next=zero, ran_off=jnp.zeros((), bool), best=none)
+    best = uneven_loop(lambda state: state.next < len(attempts), attempt, first_try).best
     return replace(best, iterations=best.iterations + spent)
 
 

@@ -1,5 +1,11 @@
-"""The damped Newton loop. On residuals it is Levenberg-Marquardt; on counts, Fisher scoring."""
+"""The damped Newton loop. On residuals it is Levenberg-Marquardt; on counts, Fisher scoring.
 
+`_Iteration.advance` is the algorithm, and the methods after it are its special cases. The
+thresholds here are the project's own, set on NIST's problems and the hard cases in the tests.
+"""
+
+import dataclasses
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -9,7 +15,7 @@ from jax import lax
 
 from gofjax.engine.backends.xla.pools import UNROLLED
 from gofjax.engine.base.arrays import epsilon, select
-from gofjax.engine.base.records import Array, Number, replace
+from gofjax.engine.base.records import Array, Number
 from gofjax.engine.graph.marks import uneven_loop
 from gofjax.model.capabilities.curvature import (
     expand,
@@ -21,15 +27,18 @@ from gofjax.model.capabilities.curvature import (
     magnitude_of,
     shares_expansion,
 )
-from gofjax.model.capabilities.scale import dispersion_of, estimates_scale
 from gofjax.model.expansion import Expansion
 from gofjax.model.problem import Problem
+from gofjax.numerics import tolerances
 from gofjax.numerics.low_rank import LowRank
-from gofjax.solvers import drift, secant, steps
+from gofjax.solvers import damping, drift, secant, steps
+from gofjax.solvers.resolution import ROUNDINGS, Resolution
 from gofjax.solvers.solution import Effort
 
-# A descent that keeps signs lets one change once it has shrunk to this share of its start.
+# A descent that keeps signs lets one change once it has shrunk to this share of its start. Until
+# then, a step that would cross zero leaves the second share of the value.
 _NEAR_ZERO = 1e-3
+_SHRINKAGE = 0.25
 # Evaluations without progress, once close enough, before rounding error is blamed.
 _PATIENCE = 4
 # Towards an optimum at infinity the decrement falls by 1/e a step; towards a real one, faster.
@@ -41,63 +50,55 @@ _MORE_STEPS = 8
 
 
 class Strategy(NamedTuple):
-    """The first damping; how much of its past size a parameter's scale keeps at each step; how
-    much of past progress a step may give back, which lets it cut across a curved valley; whether
-    a parameter must creep up to zero before it changes sign; and how ready it is to see a runaway.
-    """
+    """The settings of one descent. They may be traced, so that one program serves every attempt."""
 
-    damping: Number = 0.0
-    memory: Number = 0.0
-    boldness: Number = 0.0
+    first_damping: Number = 0.0
+    # How much of its past size a parameter's scale keeps at each step. At 1 it is Moré's scaling.
+    scale_memory: Number = 0.0
+    # The share of past progress that a step may give back. Such a nonmonotone search can cut
+    # across a curved valley.
+    uphill_share: Number = 0.0
+    # Whether a parameter must creep up to zero before it changes sign.
     keeps_signs: Number = 0.0
-    suspicion: Number = 0.0
+    # Whether to look for a runaway, as `drift.updated` takes it.
+    runaway_prior: Number = 0.0
 
 
 class Descent(NamedTuple):
-    """The state of the loop: the best point so far, and the next one to try."""
+    """The state of the loop."""
 
+    # The best point so far, the expansion there, and the next point to try.
     theta: Array
     local: Expansion
     trial: Array
-    slack: Array
+    # How far uphill the next step may go.
+    allowance: Array
+    # The unit of each parameter, now and at the start.
     scale: Array
     first_scale: Array
+    # The damping that gave `trial`, and that to use if it is rejected.
     damping: Array
-    growth: Array
+    next_damping: Array
+    # Newton's decrement: the squared distance to the optimum, in the metric of the curvature.
     decrement: Array
+    # How many steps have been close enough, and gained nothing.
     idle: Array
     iterations: Array
     converged: Array
     done: Array
-    milestone: drift.Milestone | None = None
+    progress: drift.Progress | None = None
 
 
-class Resolution(NamedTuple):
-    """What counts as a small decrement: one standard error squared, and rounding error."""
-
-    variance: Array
-    rounding: Array
-
-    @staticmethod
-    def at(problem: Problem, theta: Array, local: Expansion, magnitude: Array) -> "Resolution":
-        size = magnitude + jnp.sum(theta**2 * jnp.abs(local.curvature.diagonal()))
-        rounding = epsilon(theta) ** 2 * size
-        if not estimates_scale(problem):
-            rounding = jnp.minimum(rounding, 1e-2)
-        return Resolution(dispersion_of(problem, local.value, len(theta)), rounding)
-
-    @property
-    def close_enough(self) -> Array:
-        """The largest decrement at which a point still counts as the optimum."""
-        return epsilon(self.variance) ** 0.5 * self.variance + 100 * self.rounding
-
-
-def predicted_fall(local: Expansion, delta: Array) -> Array:
-    if local.root is not None:
-        return -local.gradient @ delta - jnp.sum((local.root @ delta) ** 2) / 2
-    matrix = local.curvature
-    bent = matrix @ delta if isinstance(matrix, LowRank) else jnp.sum(matrix * delta, 1)
-    return -jnp.sum(delta * (local.gradient + bent / 2))
+def descend(problem: Problem, start: Array, effort: Effort, strategy: Strategy) -> Descent:
+    """Iterate from `start` until the optimum is near enough, or nothing more can be done."""
+    iteration = _Iteration(problem, start, effort, strategy, magnitude_of(problem))
+    state = iteration.first_state()
+    if effort.common_start and not effort.careful and shares_expansion(problem):
+        # Outside the loop, a start that all lanes share has its derivatives computed once.
+        state = iteration(state)
+    # Steps by one fixed curvature take about as long in every lane.
+    loop = lax.while_loop if iteration.by_chords else uneven_loop
+    return loop(lambda now: ~now.done, iteration, state)
 
 
 def blank(problem: Problem, theta: Array, careful: bool) -> Expansion:
@@ -110,108 +111,164 @@ def blank(problem: Problem, theta: Array, careful: bool) -> Expansion:
     return Expansion(jnp.full((), jnp.inf, theta.dtype), jnp.zeros_like(theta), square, root)
 
 
-def descend(problem: Problem, start: Array, effort: Effort, strategy: Strategy) -> Descent:
-    """Iterate from `start` until the optimum is near enough, or nothing more can be done."""
-    magnitude = magnitude_of(problem)
-    low_rank = not effort.careful and is_low_rank(problem)
-    if low_rank:
-        effort = replace(effort, iterations=_MORE_STEPS * effort.iterations)
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Iteration:
+    """What stays the same through a descent. `magnitude` is the size of the cost's terms."""
 
-    def iterate(now: Descent) -> Descent:
-        if low_rank:
-            tried = expand_low_rank(problem, now.trial)
+    problem: Problem
+    start: Array
+    effort: Effort
+    strategy: Strategy
+    magnitude: Array
+
+    def __call__(self, now: Descent) -> Descent:
+        if self._low_rank:
+            tried = expand_low_rank(self.problem, now.trial)
         else:
-            tried = expand(problem, now.trial, stable=effort.careful)
-        return advance(problem, start, magnitude, effort, strategy, now, tried)
+            tried = expand(self.problem, now.trial, stable=self.effort.careful)
+        return self.advance(now, tried)
 
-    zeros = jnp.zeros_like(start)
-    count = jnp.zeros((), jnp.int32)
-    no = jnp.zeros((), bool)
-    damping = jnp.asarray(strategy.damping, start.dtype)
-    far = jnp.full((), jnp.inf, start.dtype)
-    local = blank(problem, start, effort.careful)
-    state = Descent(
-        start, local, start, zeros[0], zeros, zeros, damping, damping, far, count, count, no, no
-    )
-    if effort.spots_runaways and is_factored(problem) and not is_quadratic(problem):
-        state = state._replace(milestone=drift.Milestone.before(start))
-    if effort.common_start and not effort.careful and shares_expansion(problem):
-        # Outside the loop, a start that all lanes share has its derivatives computed once.
-        state = iterate(state)
-    alike = problem.anchor is not None and not effort.careful
-    return (lax.while_loop if alike else uneven_loop)(lambda now: ~now.done, iterate, state)
+    def advance(self, now: Descent, tried: Expansion) -> Descent:
+        """One step, given the expansion at `now.trial`. It never evaluates the model."""
+        strategy = self.strategy
+        first = now.iterations == 0
 
+        # Accept the trial point if it gained enough of what was promised.
+        before = self._resolution(now.theta, now.local)
+        ratio = damping.gain_ratio(now.local, tried, now.trial - now.theta, now.allowance, before)
+        accepted = tried.finite & (first | (ratio > damping.ACCEPTABLE_GAIN))
+        tried = self._with_secant_update(now, tried, before)
+        theta, local = select(accepted, (now.trial, tried), (now.theta, now.local))
+        gained = now.allowance + now.local.value - local.value
+        allowance = jnp.where(accepted, strategy.uphill_share * gained, now.allowance)
 
-def advance(
-    problem: Problem,
-    start: Array,
-    magnitude: Array,
-    effort: Effort,
-    strategy: Strategy,
-    now: Descent,
-    tried: Expansion,
-) -> Descent:
-    """One step, given the expansion at `now.trial`. It never evaluates the model."""
-    _, memory, boldness, keeps_signs, suspicion = strategy
-    eps = epsilon(start)
-    careful = effort.careful
-    first = now.iterations == 0
-    tolerance = max(effort.tolerance or 0.0, eps**0.75)
-    before = Resolution.at(problem, now.theta, now.local, magnitude)
-    ratio = _gain_ratio(now, tried, before)
-    accepted = tried.finite & (first | (ratio > 1e-4))
-    if problem.anchor is not None and not careful and len(start) <= UNROLLED:
-        tried = secant.corrected(now.local, tried, now.trial - now.theta, ~first, misfit=0)
-    elif effort.learns and is_factored(problem) and not isinstance(tried.curvature, LowRank):
-        near = now.local.value - tried.value < before.variance
-        tried = secant.corrected(now.local, tried, now.trial - now.theta, near)
-    theta, local = select(accepted, (now.trial, tried), (now.theta, now.local))
+        # Adapt the damping and the units.
+        adapted = damping.after_acceptance(
+            now.damping, ratio, self.effort.careful or self._low_rank
+        )
+        adapted = jnp.where(first, now.damping, jnp.where(accepted, adapted, now.next_damping))
+        scale = jnp.maximum(steps.natural_scale(local), strategy.scale_memory * now.scale)
 
-    slack = jnp.where(accepted, boldness * (now.slack + now.local.value - local.value), now.slack)
-    scale = jnp.maximum(steps.natural_scale(local), memory * now.scale)
-    eased = now.damping * (0.2 if careful or isinstance(local.curvature, LowRank) else 0.0)
-    damping = jnp.where(ratio > 0.75, eased, now.damping * jnp.where(ratio < 0.25, 2, 1))
-    damping = jnp.where(first, now.damping, jnp.where(accepted, damping, now.growth))
-    trial, step = steps.propose(problem.space, theta, local, scale, damping, careful)
-    if careful:
-        leaps = (trial * start < 0) & (theta * start > _NEAR_ZERO * start**2)
-        trial = jnp.where(leaps & (keeps_signs > 0), theta / 4, trial)
-    # The damping to use if `trial` is rejected; it grows faster with each rejection.
-    factor = jnp.where(accepted, 3, jnp.clip(2 * damping / now.damping, 3, 16))
-    growth = jnp.maximum(damping * factor, step.softest / 2)
+        # Propose the next point.
+        space = self.problem.space
+        trial, step = steps.propose(space, theta, local, scale, adapted, self.effort.careful)
+        trial = self._keeping_signs(theta, trial)
 
-    resolution = Resolution.at(problem, theta, local, magnitude)
-    converged = step.decrement <= tolerance**2 * resolution.variance + resolution.rounding
-    if not careful:
-        contracts = step.decrement <= _CONTRACTION * now.decrement + 100 * resolution.rounding
-        converged &= contracts | _cannot_run_away(problem, local, theta, trial)
-    if has_walls(problem):  # from a start on one, the first step only shows whether to leave it
-        converged &= ~first
-    waiting = (step.decrement <= resolution.close_enough) & (step.decrement >= now.decrement)
-    idle = now.idle + waiting
-    stuck = jnp.all(trial == theta) | (damping > eps**-2) | (idle >= _PATIENCE)
-    iterations = now.iterations + 1
-    milestone = now.milestone
-    if milestone is not None:
-        progress = (theta, local, step.decrement, now.iterations, suspicion)
-        milestone = drift.judged(problem, milestone, *progress)
-        stuck |= milestone.adrift
-    return Descent(
-        theta,
-        local,
-        trial,
-        jnp.where(first, 0, slack),
-        scale,
-        jnp.where(first, scale, now.first_scale),
-        damping,
-        growth,
-        jnp.where(careful & waiting, now.decrement, step.decrement),
-        idle,
-        iterations,
-        converged & local.finite,
-        converged | stuck | ~local.finite | (iterations >= effort.iterations),
-        milestone,
-    )
+        # Decide whether to stop.
+        resolution = self._resolution(theta, local)
+        converged = self._has_converged(now, theta, local, trial, step.decrement, resolution)
+        idling = (step.decrement <= resolution.close_enough) & (step.decrement >= now.decrement)
+        idle = now.idle + idling
+        overdamped = adapted > epsilon(theta) ** -2
+        stuck = jnp.all(trial == theta) | overdamped | (idle >= _PATIENCE)
+        progress = self._progress(now, theta, local, step.decrement)
+        if progress is not None:
+            stuck |= progress.diverging
+        iterations = now.iterations + 1
+
+        return Descent(
+            theta=theta,
+            local=local,
+            trial=trial,
+            allowance=jnp.where(first, 0, allowance),
+            scale=scale,
+            first_scale=jnp.where(first, scale, now.first_scale),
+            damping=adapted,
+            next_damping=damping.if_rejected(adapted, now.damping, accepted, step.softest),
+            decrement=jnp.where(self.effort.careful & idling, now.decrement, step.decrement),
+            idle=idle,
+            iterations=iterations,
+            converged=converged & local.finite,
+            done=converged | stuck | ~local.finite | (iterations >= self._most_iterations),
+            progress=progress,
+        )
+
+    def first_state(self) -> Descent:
+        """Nothing is known yet, and the first point to try is the start."""
+        problem = self.problem
+        start = self.start
+        zeros = jnp.zeros_like(start)
+        count = jnp.zeros((), jnp.int32)
+        no = jnp.zeros((), bool)
+        first_damping = jnp.asarray(self.strategy.first_damping, start.dtype)
+        watched = self.effort.spots_runaways and is_factored(problem) and not is_quadratic(problem)
+        return Descent(
+            theta=start,
+            local=blank(problem, start, self.effort.careful),
+            trial=start,
+            allowance=zeros[0],
+            scale=zeros,
+            first_scale=zeros,
+            damping=first_damping,
+            next_damping=first_damping,
+            decrement=jnp.full((), jnp.inf, start.dtype),
+            idle=count,
+            iterations=count,
+            converged=no,
+            done=no,
+            progress=drift.Progress.before(start) if watched else None,
+        )
+
+    @property
+    def by_chords(self) -> bool:
+        """Whether it is the chord method, which steps by the problem's fixed curvature."""
+        return self.problem.fixed_curvature is not None and not self.effort.careful
+
+    @functools.cached_property
+    def _low_rank(self) -> bool:
+        return not self.effort.careful and is_low_rank(self.problem)
+
+    @property
+    def _most_iterations(self) -> int:
+        return self.effort.iterations * (_MORE_STEPS if self._low_rank else 1)
+
+    def _resolution(self, theta: Array, local: Expansion) -> Resolution:
+        return Resolution.at(self.problem, theta, local, self.magnitude)
+
+    def _with_secant_update(self, now: Descent, tried: Expansion, before: Resolution) -> Expansion:
+        """A curvature that is fixed, or leaves something out, is corrected by BFGS."""
+        step = now.trial - now.theta
+        if self.by_chords and len(step) <= UNROLLED:
+            return secant.corrected(now.local, tried, step, now.iterations > 0, misfit=0)
+        if self.effort.learns and is_factored(self.problem) and not self._low_rank:
+            near = now.local.value - tried.value < before.variance
+            return secant.corrected(now.local, tried, step, near)
+        return tried
+
+    def _keeping_signs(self, theta: Array, trial: Array) -> Array:
+        """A leap across zero may be one over a pole, so a strategy can forbid it."""
+        if not self.effort.careful:
+            return trial
+        leaps = (trial * self.start < 0) & (theta * self.start > _NEAR_ZERO * self.start**2)
+        return jnp.where(leaps & (self.strategy.keeps_signs > 0), _SHRINKAGE * theta, trial)
+
+    def _has_converged(
+        self,
+        now: Descent,
+        theta: Array,
+        local: Expansion,
+        trial: Array,
+        decrement: Array,
+        resolution: Resolution,
+    ) -> Array:
+        tolerance = max(self.effort.tolerance or 0.0, epsilon(theta) ** tolerances.LAST_DIGITS)
+        converged = decrement <= tolerance**2 * resolution.variance + resolution.rounding
+        if not self.effort.careful:  # which has no verdict to tell it of an optimum at infinity
+            contracts = decrement <= _CONTRACTION * now.decrement + ROUNDINGS * resolution.rounding
+            converged &= contracts | _cannot_run_away(self.problem, local, theta, trial)
+        if has_walls(self.problem):  # from a start on one, a step only shows whether to leave it
+            converged &= now.iterations > 0
+        return converged
+
+    def _progress(
+        self, now: Descent, theta: Array, local: Expansion, decrement: Array
+    ) -> drift.Progress | None:
+        if now.progress is None:
+            return None
+        prior = self.strategy.runaway_prior
+        return drift.updated(
+            self.problem, now.progress, theta, local, decrement, now.iterations, prior
+        )
 
 
 def _cannot_run_away(problem: Problem, local: Expansion, theta: Array, trial: Array) -> Any:
@@ -221,20 +278,3 @@ def _cannot_run_away(problem: Problem, local: Expansion, theta: Array, trial: Ar
     lower, upper = problem.space.box
     held_in = (upper - lower < jnp.inf) | (jnp.abs(trial - theta) <= _STILL * jnp.abs(theta))
     return jnp.all(held_in[np.array(local.curvature.loose, int)])
-
-
-def _gain_ratio(now: Descent, tried: Expansion, resolution: Resolution) -> Array:
-    """The fall in the cost, over the fall that was predicted.
-
-    Near the optimum the difference of two costs is rounding error. The mean of the two gradients
-    gives the same fall without cancelling, which is what carries the last digits.
-    """
-    delta = now.trial - now.theta
-    predicted = predicted_fall(now.local, delta)
-    fall = now.local.value - tried.value
-    size = jnp.abs(now.local.value)
-    blur = 100 * (epsilon(delta) * size + jnp.sqrt(resolution.rounding * size))
-    blur += resolution.close_enough
-    by_slopes = -jnp.sum((now.local.gradient + tried.gradient) * delta) / 2
-    fall = jnp.where((predicted < blur) & (jnp.abs(fall) < blur), by_slopes, fall + now.slack)
-    return jnp.where(predicted > 0, fall / predicted, -1)

@@ -14,7 +14,8 @@ from gofjax.engine.graph.marks import uneven_loop
 from gofjax.model.capabilities.curvature import is_quadratic
 from gofjax.model.problem import Problem
 from gofjax.numerics.linalg import Spectrum
-from gofjax.solvers.newton import Descent, Resolution
+from gofjax.solvers.newton import Descent
+from gofjax.solvers.resolution import Resolution
 
 # Probes further downhill, in standard errors. A weak optimum may have a deeper one within any one
 # of these distances, but has a rise within another.
@@ -27,6 +28,13 @@ _ALONG = np.array([-1.0, -0.9, -0.6, -0.3, 1.0, 4.0])
 _PROBES = np.stack([_ONWARD, _ALONG, 3 * _ALONG, _ALONG, 3 * _ALONG])
 # A stretch has lost its curvature if it now counts as less than this many standard errors.
 _COLLAPSED = 3e-3
+# The cost is flat if it rises by less than this share of what its parabola would give, and is
+# within that parabola up to the second.
+_FLAT = 1e-6
+_PARABOLA = 1.01
+# Going back, it must rise by this share of a variance, and by the margin over the parabola's rise.
+_REAL_RISE = 1e-3
+_MARGIN = 1e3
 
 
 def way_to_infinity(
@@ -52,7 +60,7 @@ def way_to_infinity(
     # Then it is the part of the way so far, or of the way from 0, that has stopped mattering.
     ways = jnp.stack([theta - start, jnp.where(end.first_scale > 0, theta, 0)])
     directions = jnp.concatenate([onward[None], _collapsed(ways, end, spectrum, unit)])
-    rounding = 1e3 * (resolution.rounding + epsilon(theta) * jnp.abs(local.value))
+    rounding = _MARGIN * (resolution.rounding + epsilon(theta) * jnp.abs(local.value))
     level = resolution.close_enough + rounding
     count = _PROBES.shape[1]
 
@@ -74,11 +82,13 @@ def way_to_infinity(
         point = theta + jnp.minimum(length, room) * direction
         rise = problem.cost(jnp.clip(point, *space.box) if space.bounded else point) - local.value
         usual = jnp.abs(direction @ local.curvature @ direction) * length**2 / 2
-        first = (usual > rounding) & (rise < 1e-6 * usual)
-        onward = jnp.where(j == 0, first, ~(rise > 1e-6 * usual + rounding))
-        back = ~(rise < jnp.where(j == 0, 1e-3 * unit + 1e3 * usual + level, -level - usual))
+        first = (usual > rounding) & (rise < _FLAT * usual)
+        onward = jnp.where(j == 0, first, ~(rise > _FLAT * usual + rounding))
+        back = ~(
+            rise < jnp.where(j == 0, _REAL_RISE * unit + _MARGIN * usual + level, -level - usual)
+        )
         passed = jnp.where(
-            row == 0, onward, jnp.where(length < 0, back, rise <= level + 1.01 * usual)
+            row == 0, onward, jnp.where(length < 0, back, rise <= level + _PARABOLA * usual)
         )
         return jnp.where(passed, jnp.where(j == count - 1, -1 - row, step + 1), step - j + count)
 
@@ -89,7 +99,7 @@ def way_to_infinity(
         return step < 0, theta
     direction, room = reach(directions[-step // 2])
     stopped = (step < 0) & (room < jnp.inf)
-    moved = jnp.clip(theta + room * (1 + 1e-6) * direction, *space.box)
+    moved = jnp.clip(theta + room * (1 + _FLAT) * direction, *space.box)
     # Far enough out, rounding error in the direction reaches a bound that the cost is not after.
     stopped &= lax.cond(
         stopped, lambda: problem.cost(moved) <= local.value + level, lambda: stopped

@@ -1,8 +1,8 @@
 """The curvature that Gauss-Newton and scoring steps leave out, learnt from the gradients.
 
 With large residuals or few counts those steps converge slowly. Near the optimum they give way to
-BFGS updates for as long as they mispredict, much as in Fletcher and Xu (1987). Steps from an
-anchor, which have no curvature of their own, always do.
+BFGS updates for as long as they mispredict, much as in Fletcher and Xu (1987). Steps by the
+chord method, which have no curvature of their own, always do.
 """
 
 import jax.numpy as jnp

@@ -12,6 +12,8 @@ from gofjax.results.status import Status
 # In standard errors: near enough for a replicate, and for a fit whose cost is itself reported.
 REPLICATE_TOLERANCE = 1e-2
 PROFILE_TOLERANCE = 1e-4
+# About what the last step of a quick solve leaves of its distance.
+_LAST_STEP = 1e-3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,7 +41,11 @@ class Effort:
     @staticmethod
     def for_replicate(careful: bool, tolerance: float = REPLICATE_TOLERANCE) -> "Effort":
         """A quick solve takes one more step after meeting its tolerance, so it ends far closer."""
-        return Effort(True, tolerance * 1e-3, 200, 2) if careful else Effort(False, tolerance, 20)
+        if careful:
+            return Effort(
+                careful=True, tolerance=tolerance * _LAST_STEP, iterations=200, attempts=2
+            )
+        return Effort(careful=False, tolerance=tolerance, iterations=20)
 
 
 # A move that costs less than this χ² is no move to speak of.
@@ -47,7 +53,7 @@ _FAINT = 1e-3
 
 THOROUGH = Effort(careful=True, tolerance=None, iterations=1000, attempts=7, spots_runaways=True)
 # For one of many fits, where a runaway is not worth following to its end.
-BRISK = dataclasses.replace(THOROUGH, attempts=6)
+ONE_OF_MANY = dataclasses.replace(THOROUGH, attempts=6)
 
 
 @record

@@ -14,11 +14,14 @@ from gofjax.engine.base.arrays import epsilon
 from gofjax.engine.base.records import Array, Number
 from gofjax.model.expansion import Expansion
 from gofjax.model.parameters import Space
+from gofjax.numerics import tolerances
 from gofjax.numerics.linalg import LARGE, Spectrum, solve_definite, well_conditioned
 from gofjax.numerics.low_rank import LowRank
 
 # A step that ends this close to a bound, as a fraction of its length, goes all the way.
 _SNAP = 1e-3
+# Cholesky's method does not show the least curvature, so a quick solve assumes this.
+_TYPICAL_SOFTEST = 0.2
 
 
 class Step(NamedTuple):
@@ -125,7 +128,7 @@ def _direct(local: Expansion, gradient: Array, scale: Array, moving: Array, damp
             solved, pivot = matrix.scaled(unit, added).solve(pulls)
         else:
             solved, pivot = solve_definite(matrix * unit * unit[:, None] + jnp.diag(added), pulls)
-        return jnp.where(pivot > epsilon(scale) ** 0.6, solved, jnp.nan)
+        return jnp.where(pivot > epsilon(scale) ** tolerances.AGREEMENT, solved, jnp.nan)
 
     solved = solution(damping)
     if isinstance(matrix, LowRank):  # whose steps may need damping to the very end
@@ -134,4 +137,13 @@ def _direct(local: Expansion, gradient: Array, scale: Array, moving: Array, damp
         )
     else:
         decrement = jnp.where(damping > 0, jnp.inf, jnp.sum(solved * pulls))
-    return Step(-solved * unit, decrement, jnp.full_like(decrement, 0.2))
+    return Step(-solved * unit, decrement, jnp.full_like(decrement, _TYPICAL_SOFTEST))
+
+
+def predicted_fall(local: Expansion, delta: Array) -> Array:
+    """The fall in the cost that the quadratic model promises for a step."""
+    if local.root is not None:
+        return -local.gradient @ delta - jnp.sum((local.root @ delta) ** 2) / 2
+    matrix = local.curvature
+    bent = matrix @ delta if isinstance(matrix, LowRank) else jnp.sum(matrix * delta, 1)
+    return -jnp.sum(delta * (local.gradient + bent / 2))

@@ -15,9 +15,11 @@ from gofjax.model.problem import Problem
 from gofjax.results.status import Status
 from gofjax.solvers import steps
 from gofjax.solvers.kinks import follow_kinks, stand_in_curvature
-from gofjax.solvers.newton import Descent, Resolution, predicted_fall
+from gofjax.solvers.newton import Descent
+from gofjax.solvers.resolution import Resolution
 from gofjax.solvers.runaway import way_to_infinity
 from gofjax.solvers.solution import Effort, Solution
+from gofjax.solvers.steps import predicted_fall
 
 # A scale that has grown by this much, with no optimum in sight, marks a pole of the likelihood.
 _BLOWN_UP = 1e6
@@ -55,12 +57,12 @@ def careful_verdict(problem: Problem, start: Array, end: Descent, effort: Effort
     concave &= ~endless & jnp.all(moved == theta)
     theta = jnp.where(close, moved, theta)
 
-    adrift = end.milestone is not None and end.milestone.adrift
+    diverging = end.progress is not None and end.progress.diverging
     pole = jnp.any((scale > _BLOWN_UP * end.first_scale) & (end.first_scale > 0))
     findings = {
         Status.NOT_FINITE: ~local.finite,
         Status.UNBOUNDED: (~close | concave) & pole & (not is_factored(problem)),
-        Status.RUNAWAY: ~close & adrift,
+        Status.RUNAWAY: ~close & diverging,
         Status.ITERATION_LIMIT: ~close & (end.iterations >= effort.iterations),
         Status.STALLED: ~close,
         Status.SADDLE: concave,
@@ -69,7 +71,14 @@ def careful_verdict(problem: Problem, start: Array, end: Descent, effort: Effort
     }
     status = jnp.select(list(findings.values()), list(findings), Status.CONVERGED)
     rank = spectrum.rank + jnp.sum((responds > 0) & ~moving)
-    return Solution(theta, local.value, _int(status), end.iterations, _int(rank), local)
+    return Solution(
+        theta=theta,
+        cost=local.value,
+        status=_int(status),
+        iterations=end.iterations,
+        rank=_int(rank),
+        expansion=local,
+    )
 
 
 def quick_verdict(problem: Problem, end: Descent) -> Solution:
@@ -78,7 +87,13 @@ def quick_verdict(problem: Problem, end: Descent) -> Solution:
     fine = jnp.where(_on_plateau(problem, end.theta, scale), Status.FLAT, Status.CONVERGED)
     cost = end.local.value - predicted_fall(end.local, end.trial - end.theta)
     status = jnp.where(end.converged, fine, Status.STALLED)
-    return Solution(end.trial, cost, _int(status), end.iterations, _int(jnp.sum(scale > 0)))
+    return Solution(
+        theta=end.trial,
+        cost=cost,
+        status=_int(status),
+        iterations=end.iterations,
+        rank=_int(jnp.sum(scale > 0)),
+    )
 
 
 def _on_plateau(problem: Problem, theta: Array, scale: Array) -> Array:

@@ -99,7 +99,9 @@ def _kind(name: str) -> type[Stored]:
 
 
 def _upgraded(kind: str, fields: dict[str, Any]) -> dict[str, Any]:
-    """Format version 1 kept some figures only inside sentences."""
+    """Format version 1 kept some figures only inside sentences, and 2 had one other name."""
+    if kind == "Propagated" and "venue" in fields:
+        fields["site"] = fields.pop("venue")
     if kind == "Calibration" and "method" in fields:
         fields["reason"] = fields.pop("method")
         if fields["n_valid"] is not None:

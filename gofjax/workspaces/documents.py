@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from gofjax.inputs.arrays import join
 
+# Far above any published workspace.
 MOST_BYTES = 512 * 2**20
 # A patch could double a workspace with each "copy".
 MOST_COPIED = 16 * 2**20

@@ -36,6 +36,7 @@ from gofjax.workspaces.parameters import parameters_of
 from gofjax.workspaces.posing import posed
 from gofjax.workspaces.schema import Sample, Workspace, checked
 
+# The most that the patches of one batch may hold.
 _BYTES_TOGETHER = 2**28
 # Toys are drawn where a CLs within one σ of the expected, or the observed, is so near the level.
 _NEAR = 5
@@ -140,7 +141,7 @@ class _Profiles(FitJob):
     def run(self, key: Array, index: Array, careful: bool) -> Outcome:
         problem = jax.tree.map(lambda leaf: leaf[index], self.problems)
         space = problem.space
-        effort = THOROUGH if careful else Effort(False, 1e-5, 40)
+        effort = THOROUGH if careful else Effort(careful=False, tolerance=1e-5, iterations=40)
         strength = np.arange(space.size) == 0
 
         def fitted(last: Array, stage: tuple[Array, Array]) -> tuple[Array, Any]:
@@ -194,7 +195,9 @@ def _table(
     blank = dict.fromkeys(
         ["strength", "observed", "observed_error", *map(band_name, SIGMAS)], np.nan
     )
-    labels = tuple(k + "_" * (k in (*blank, "patch", "method", "excluded")) for k in labels)
+    labels = tuple(
+        k + ("_" if k in (*blank, "patch", "method", "excluded") else "") for k in labels
+    )
     affected: dict[str, list[str]] = {}
     for patch, row in zip(patches, rows, strict=True):
         for note in row.pop("notes", ["The fit failed."]):

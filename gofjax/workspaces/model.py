@@ -150,9 +150,9 @@ class WorkspaceModel(Tally, Composed):
 
     def remarks(self, at: Point) -> list[str]:
         walled = join(place for place, expected, _ in self._bins(at) if expected < 0)
-        return [f"The expected count is held at about 0 in {walled}, not to go below."] * bool(
-            walled
-        )
+        if walled:
+            return [f"The expected count is held at about 0 in {walled}, not to go below."]
+        return []
 
     def _bins(self, at: Point) -> Iterator[tuple[str, float, float]]:
         places = (f"bin {i} of channel {c.name!r}" for c in self.channels for i in range(c.bins))

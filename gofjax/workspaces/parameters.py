@@ -8,6 +8,7 @@ import numpy as np
 
 from gofjax.workspaces.schema import Channel, Workspace, numbers, place, require_within
 
+# Far above any published workspace, and still within the memory of a dense covariance.
 MOST_PARAMETERS = 4000
 # The start and the bounds of each kind, in the order in which a fit lists them.
 _DEFAULTS = {
@@ -45,13 +46,19 @@ class Parameter:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.start.shape if self.kind in _BY_BIN else ()
+        if self.kind in _BY_BIN:
+            return self.start.shape
+        return ()
 
     @property
     def law(self) -> str | None:
         """That of its auxiliary measurement, if it has one."""
         free = self.kind in ("normfactor", "shapefactor")
-        return None if free else "poisson" if self.kind == "shapesys" else "normal"
+        if free:
+            return None
+        if self.kind == "shapesys":
+            return "poisson"
+        return "normal"
 
 
 def parameters_of(workspace: Workspace) -> dict[str, Parameter]:
@@ -97,9 +104,9 @@ def _clash(known: Parameter, kind: str, size: int) -> str | None:
         return "only a normsys and a histosys can be one parameter"
     if kind == "shapesys":
         return "a shapesys cannot be shared"
-    return (
-        "its number of bins differs" if kind == "shapefactor" and size != known.start.size else None
-    )
+    if kind == "shapefactor" and size != known.start.size:
+        return "its number of bins differs"
+    return None
 
 
 def _count_effectively(parameter: Parameter, nominal: np.ndarray, errors: np.ndarray) -> None:

@@ -111,7 +111,8 @@ def _space(
     upper = np.where(pinned, start, upper)
     space = replace(space, values=start, lower=lower, upper=upper, bounded=True, narrowed=True)
     space = space.holding(np.flatnonzero(held & kept))
-    space = space.holding(positions, values) if len(positions) else space
+    if len(positions):
+        space = space.holding(positions, values)
     check_start(space)
     return space, held & kept
 

@@ -10,11 +10,14 @@ import numpy as np
 from gofjax.inputs.arrays import join
 
 KINDS = ("histosys", "normsys", "shapesys", "staterror", "lumi", "normfactor", "shapefactor")
+# Limits far above any published workspace, so that a wrong file is refused quickly.
 MOST_BINS = 20_000
 MOST_SAMPLES = 500
 MOST_MODIFIERS = 2_000_000
 _NUMBERS: Any = (float, int, np.floating, np.integer)
 _SETTINGS = ("inits", "bounds", "auxdata", "factors", "sigmas", "fixed")
+# A larger number would overflow in a sum.
+_LARGEST = 1e300
 
 
 class Modifier(NamedTuple):
@@ -109,7 +112,7 @@ def numbers(where: str, what: str, given: Any, count: int | None = None) -> np.n
 
 
 def _is_number(item: Any) -> bool:
-    return type(item) is not bool and isinstance(item, _NUMBERS) and -1e300 < item < 1e300
+    return type(item) is not bool and isinstance(item, _NUMBERS) and abs(item) < _LARGEST
 
 
 def _sample(channel: str, given: Mapping[str, Any], bins: int) -> Sample:
@@ -154,7 +157,8 @@ def _modifier(where: str, given: Mapping[str, Any], bins: int) -> Modifier:
 def _measurement(listed: Any, name: str | None) -> tuple[str, str, dict[str, Mapping[str, Any]]]:
     """The first, as in pyhf, unless one is named."""
     found = _by_name("the workspace", "measurement", listed, ("config",))
-    name = next(iter(found)) if name is None else name
+    if name is None:
+        name = next(iter(found))
     if name not in found:
         raise ValueError(f"The measurements are {join(found)}; got {name!r}.")
     where = f"measurement {name!r}"
@@ -186,7 +190,8 @@ def _by_name(
 
 def _as_list(where: str, what: str, listed: Any, least: int) -> list[Any]:
     if not isinstance(listed, list | tuple) or len(listed) < least:
-        raise ValueError(f"In {where}, the {what}s must be a list{' of at least one' * least}.")
+        wanted = "a list of at least one" if least else "a list"
+        raise ValueError(f"In {where}, the {what}s must be {wanted}.")
     return list(listed)
 
 

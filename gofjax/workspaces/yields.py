@@ -56,7 +56,7 @@ def yields(fit: Fit, *, by_bin: bool = False) -> Yields:
             rows.append(row | {"observed": seen if k < 0 else np.nan})
     facts = {"errors": "propagated from the constraints before the fit, and its covariance after"}
     unknown = ~np.isfinite(fit.flat_stderr)
-    notes = ("Parameters that have no error add none to the yields.",) * bool(unknown.any())
+    notes = ("Parameters that have no error add none to the yields.",) if unknown.any() else ()
     return Yields("Yields", columns_of(rows), facts, notes, signals=_signals(fit))
 
 

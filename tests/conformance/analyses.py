@@ -16,6 +16,8 @@ import numpy as np
 import optax
 
 import gofjax as gj
+from gofjax.engine.base.shell import require_direct
+from tests.inference.intervals.edges import assert_on_the_edge
 
 DRAWS = 2000
 LBFGS = optax.lbfgs()
@@ -155,9 +157,33 @@ def profile(s, fit):
 
 @analysis()
 def default_interval(s, fit):
-    own = s.pick(gj.conf_int(fit))
-    cubed = gj.propagate(fit, lambda p: s.pick(p) ** 3).conf_int()
-    return {"interval": own, "derived": jnp.cbrt(cubed)}
+    """Its toys have a Monte Carlo error, and under a transform it has the table's ends."""
+    found = gj.conf_int(fit)
+    own = s.pick(found)
+    derived = gj.propagate(fit, lambda p: s.pick(p) ** 3).conf_int()
+    calibrated = any("calibrated" in getattr(one, "method", "") for one in (found, derived))
+    error = 0.01 * (own[1] - own[0]) if calibrated else 0
+    return {"interval": (own, error), "derived": (jnp.cbrt(derived), error)}
+
+
+@analysis("law", "host")
+def interval_inverts_the_test(s, fit):
+    require_direct("This check", fit)
+    ends = gj.conf_int(fit, names=s.name)[s.name]
+    for end in ends:
+        assert_on_the_edge(fit, s.name, end)
+    return {"tested": len(ends)}
+
+
+@analysis("linear", "host one_regression")
+def anova_is_the_ratio_test(s, fit):
+    term = gj.anova(fit, 3).pvalue.iloc[0]
+    test = gj.lr_test(fit, {s.name: 0})
+    if test.pvalue_stderr is None:
+        np.testing.assert_allclose(term, test.pvalue, rtol=1e-5)
+    else:
+        assert abs(term - test.pvalue) < 4 * np.sqrt(test.pvalue / 1999) + 1 / 1999
+    return {"tested": 1}
 
 
 @analysis("law", "host")

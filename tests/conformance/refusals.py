@@ -11,7 +11,7 @@ ALL, WEIGHTED = set(CASES), {"weighted counts", "weighted events"}
 REGRESSIONS, CURVES = having("regression"), having("residuals")
 OF_A_LIKELIHOOD = """one_step information expected_information profile region scan sampling
 ratio_test score_test bayes_factor upper_limit signal_tests parametric limits planning
-simple_hypotheses"""
+simple_hypotheses interval_inverts_the_test"""
 OF_ROWS = "robust comparisons cases jackknife"
 ASYMPTOTIC_LIMITS, PLANS = "upper_limit signal_tests", "planning simple_hypotheses"
 
@@ -42,13 +42,12 @@ FORETOLD = [
     ("distance", REGRESSIONS, "need exact, continuous responses"),
     ("distance", ALL - having("cdf"), "need raw values"),
     ("distribution_plots", ALL - having("cdf") - {"extended", "weighted events"}, "raw values"),
-    ("regression", ALL - REGRESSIONS - {"linear"}, "must come from gj.ols"),
+    ("regression anova_is_the_ratio_test", ALL - REGRESSIONS - {"linear"}, "must come from gj.ols"),
     ("any_family", CURVES, "not a table"),
     ("wild", ALL - CURVES, "needs residuals"),
     ("influence any_family", ALL - CURVES - REGRESSIONS, "needs residuals"),
     ("prediction", ALL - CURVES - REGRESSIONS, "Only a curve or a regression predicts"),
-    ("calibration", REGRESSIONS - {"logistic"}, 'for the "binomial" family'),
-    ("calibration", ALL - REGRESSIONS, "a regression from gj.glm"),
+    ("calibration", ALL - {"logistic"}, 'for the "binomial" family'),
     ("nuisances", ALL - having("constraints"), "No free parameter has a constraint"),
     ("yields", ALL - having("samples"), "samples in channels"),
 ]
@@ -62,7 +61,7 @@ FOR_A_LOSS = {
         "needs residuals",
         "Only a curve or a regression predicts",
         "a fit to raw values",
-        "a regression from gj.glm",
+        'for the "binomial" family',
         "samples in channels",
     ],
     "one_regression": ["needs residuals", "must come from gj.ols"],

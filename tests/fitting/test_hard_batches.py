@@ -85,10 +85,10 @@ def test_a_dose_of_zero_still_gets_guarded_derivatives():
 
 def test_toys_that_step_by_the_fits_own_curvature_end_where_newtons_do(monkeypatch):
     fit = unbinned_toys.fitted()
-    anchored = gj.bootstrap(fit, 40, kind="parametric", key=0)
-    assert anchored.source.job.refit.problem.anchor is not None
-    monkeypatch.setattr(Refit, "anchored", lambda self: self)
+    with_fixed_curvature = gj.bootstrap(fit, 40, kind="parametric", key=0)
+    assert with_fixed_curvature.source.job.refit.problem.fixed_curvature is not None
+    monkeypatch.setattr(Refit, "with_fixed_curvature", lambda self: self)
     exact = gj.bootstrap(fit, 40, kind="parametric", key=0)
-    assert np.max(np.abs(anchored.values - exact.values) / fit.flat_stderr) < 5e-3
-    ends = (draws.conf_int(0.5)["scale"] for draws in (anchored, exact))
+    assert np.max(np.abs(with_fixed_curvature.values - exact.values) / fit.flat_stderr) < 5e-3
+    ends = (draws.conf_int(0.5)["scale"] for draws in (with_fixed_curvature, exact))
     assert_allclose(*ends, 0, 5e-3 * fit.stderr["scale"])

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import gofjax as gj
-from tests.likelihoods import test_products
+from tests.likelihoods.extended import test_products
 from tests.workspaces.data import MU, background_only, patch_set, sample, search, workspace
 
 plt.switch_backend("agg")

@@ -29,6 +29,7 @@ def examples():
     yield from (gj.describe(VALUES), gj.ecdf(VALUES), gj.bayes_factor(fit, {"loc": 1}, NORMAL))
     counts = gj.glm("y ~ x", table | {"y": np.round(np.exp(VALUES))}, "poisson")
     yield from (counts, gj.regression(counts, ratios=True), gj.gof(counts, n_resamples=99))
+    yield gj.anova(counts)
     yield gj.compare_families(["normal"], VALUES, n_resamples=99)
     yield gj.power("normal", {"loc": 0}, {"loc": 1, "scale": 1}, sizes=9, method="asymptotic")
     yield gj.study("normal", {"loc": 0, "scale": 1}, sizes=9, n_resamples=99)
@@ -85,3 +86,10 @@ def test_loading_reaches_no_class_but_the_packages_own(tmp_path):
         gj.load(tmp_path / "saved")
     with pytest.raises(TypeError, match="cannot be saved"):
         gj.save(object(), tmp_path / "other")
+
+
+def test_the_type_of_every_result_is_exported():
+    """A tree of intervals is a plain dict or array to its user, and an ANOVA an `AnovaTable`."""
+    results = {name for name, kind in kinds().items() if issubclass(kind, Result)}
+    assert results - set(gj.__all__) == {"Intervals", "Anova"}
+    assert all(getattr(gj, name) is kinds()[name] for name in results & set(gj.__all__))

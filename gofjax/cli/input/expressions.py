@@ -13,6 +13,7 @@ from jax.scipy import special
 
 from gofjax.engine.base.records import Array
 
+# Limits in characters and in nesting, far above any real model, that bound the parser's work.
 LONGEST = 1000
 DEEPEST = 60
 

@@ -14,6 +14,7 @@ from gofjax.cli.input import expressions
 from gofjax.cli.input.expressions import Expression
 from gofjax.cli.input.table import Table
 
+# Each crossing can double a formula's terms.
 MOST_CROSSINGS = 8
 _NAME = r"`[^`]+`|[^\W\d][\w.]*"
 _PIECE = re.compile(

@@ -17,6 +17,7 @@ from gofjax.cli.input.splitting import TEXT, padded_frame, refuse_open_quotes, s
 from gofjax.cli.input.table import Table, matches
 from gofjax.inputs.arrays import join
 
+# In bytes. The whole file is held in memory, several times over.
 LARGEST_FILE = 2**30
 # The header must be among this many first rows.
 _TOP = 200
@@ -45,7 +46,8 @@ def read_table(
         frame = _binary(pd.read_parquet, content, path)
         # pandas stores a column that was made the index, and gives it back as one.
         named = [name for name in frame.index.names if name is not None and name not in frame]
-        frame = frame.reset_index(named) if named else frame
+        if named:
+            frame = frame.reset_index(named)
         cells, exact = _of_frame(frame)
     elif content.startswith(b"\xd0\xcf\x11\xe0"):
         raise ValueError(f"{path} is an old or a locked Excel file. Save it as .xlsx or CSV.")
@@ -54,7 +56,8 @@ def read_table(
         cells = _as_text(grid)
         exact = grid.map(_is_number)
     else:
-        content = content if content.isascii() else _as_utf8(content)
+        if not content.isascii():
+            content = _as_utf8(content)
         if not content or content.isspace() or b"\0" in content:
             raise ValueError(f"{path} is empty, or is not text, Excel or Parquet.")
         if b"\r" in content:
@@ -158,9 +161,10 @@ def _separator(content: bytes, wanted: Sequence[str]) -> str:
         rows = rows[(rows != "").any(axis=1) & ~_is_comment(rows[0])]
         width = _width(cells.iloc[first if start is None else start]) if len(rows) else 0
         even = np.mean([_width(row) == width for row in rows.to_numpy()]) if len(rows) else 0.0
-        numeric = (
-            any(numbers.look_numeric(rows[i]).mean() > 0.5 for i in rows) if len(rows) else False
-        )
+        if len(rows):
+            numeric = any(numbers.look_numeric(rows[i]).mean() > 0.5 for i in rows)
+        else:
+            numeric = False
         return named, numeric, even * (1 if width > 1 or separator == _NO_SEPARATOR else 0)
 
     return max((*_SEPARATORS, _NO_SEPARATOR), key=merit)
@@ -191,14 +195,17 @@ def _locate(cells: Any, wanted: Sequence[str]) -> tuple[int | None, int]:
     uncommented = above[~comment[above]]
     last = above[-1] if len(above) and filled[above[-1]].sum() >= usual else None
     header = uncommented[-1] if len(uncommented) else last
-    return (None, first) if header is None else (int(header), int(header) + 1)
+    if header is None:
+        return (None, first)
+    return (int(header), int(header) + 1)
 
 
 def _body(cells: Any, wanted: Sequence[str], notify: Notify) -> tuple[list[str], Any]:
     start, first = _locate(cells, wanted)
     rows = cells.iloc[first:]
     filled = np.array([column != "" for _, column in rows.items()], bool).any(0)
-    rows = rows if filled.all() else rows[filled]
+    if not filled.all():
+        rows = rows[filled]
     # A row such as "#1,2.5" is data with a label, and one such as "# run 2" is a comment.
     marked = rows[_is_comment(rows[0])]
     labelled = marked[0].str.match(r"#\d+$") if len(marked) else marked[0] != ""
@@ -209,11 +216,10 @@ def _body(cells: Any, wanted: Sequence[str], notify: Notify) -> tuple[list[str],
     if not len(rows):
         raise ValueError("The file has no rows of data.")
     used = next((i + 1 for i in reversed(rows.columns) if (rows[i] != "").any()), 0)
-    header = (
-        [str(i + 1) for i in range(used)]
-        if start is None
-        else list(cells.iloc[start][: _width(cells.iloc[start])])
-    )
+    if start is None:
+        header = [str(i + 1) for i in range(used)]
+    else:
+        header = list(cells.iloc[start][: _width(cells.iloc[start])])
     if header[0] == "#" and len(header) == used + 1:  # as NumPy writes a header
         header = header[1:]
     header[0] = header[0].removeprefix("# ")
@@ -250,4 +256,6 @@ def _refuse_summaries(rows: Any) -> None:
 
 def _is_comment(cells: Any) -> Any:
     marked = cells.str.startswith(_COMMENT)
-    return marked & ~cells.str.fullmatch(numbers.SHEET_ERROR) if marked.any() else marked
+    if marked.any():
+        return marked & ~cells.str.fullmatch(numbers.SHEET_ERROR)
+    return marked

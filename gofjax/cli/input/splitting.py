@@ -13,6 +13,7 @@ import pyarrow.csv
 
 from gofjax.cli.input import numbers
 
+# A wider file is refused. The first rows are enough to show how a file is laid out.
 MOST_COLUMNS = 2000
 _ROWS_TO_JUDGE = 1000
 # Text that pandas keeps in Arrow's arrays, and not as an object for each cell.

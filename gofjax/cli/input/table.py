@@ -13,6 +13,7 @@ from gofjax.cli.input import numbers
 from gofjax.cli.input.numbers import MISSING, MISSING_LABEL, SHEET_ERROR
 from gofjax.inputs.arrays import join
 
+# So many cells are enough to show a column's decimal mark.
 _SAMPLE = 1000
 _PLACES = re.compile(r"(rows? \d[\d, ]*(?:and \d+(?: more)?)?) \(counting from 0\)")
 # A soft hyphen, a zero-width space, a word joiner and a byte-order mark.
@@ -72,9 +73,10 @@ class Table:
         exact = self.exact[self._place(name)].to_numpy()
         point = numbers.read_as(cells, ".")
         # If all can be read so, one cell that has no other reading settles it.
-        seen = (
-            {self.decimal} if self.decimal else numbers.evidence(cells[:_SAMPLE][~exact[:_SAMPLE]])
-        )
+        if self.decimal:
+            seen = {self.decimal}
+        else:
+            seen = numbers.evidence(cells[:_SAMPLE][~exact[:_SAMPLE]])
         if seen == {"."} and np.isfinite(point).all():
             return point
         comma = numbers.read_as(cells, ",")
@@ -132,14 +134,13 @@ class Table:
         """Raise for the first of the `bad` rows, and list the others."""
         if np.any(bad):
             first, *others = self.cells.index[bad]
-            cell = (
-                f", column {self.title(name)!r}: {self._column(name)[first][:60]!r}"
-                if name
-                else ":"
-            )
+            if name:
+                cell = f", column {self.title(name)!r}: {self._column(name)[first][:60]!r}"
+            else:
+                cell = ":"
             raise ValueError(
                 f"Row {first}{cell} {problem}."
-                + f" Also row{'s' * (len(others) > 1)} {join(others)}." * bool(others)
+                + (f" Also row{'s' * (len(others) > 1)} {join(others)}." if others else "")
             )
 
     @contextlib.contextmanager

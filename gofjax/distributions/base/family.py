@@ -181,7 +181,9 @@ class Family(abc.ABC):
 
     def moment_limit(self, p: Params) -> Number:
         """Moments of this order and above do not exist."""
-        return math.inf if self.tail_parameter is None else p[self.tail_parameter]
+        if self.tail_parameter is None:
+            return math.inf
+        return p[self.tail_parameter]
 
     def moment_orders(self, free: tuple[str, ...]) -> tuple[int, ...]:
         """Which moments determine the `free` parameters."""
@@ -252,7 +254,8 @@ class Family(abc.ABC):
 
     def masked_tails(self, x: Array, p: Params) -> Tails:
         low, high = self.support(p)
-        x = jnp.floor(x) if self.discrete else x
+        if self.discrete:
+            x = jnp.floor(x)
         none = x < low if self.discrete else x <= low
         every = x >= high
         lower, upper = self.tails(jnp.where(none | every, self._interior(p), x), p)
@@ -312,8 +315,10 @@ class Family(abc.ABC):
             raise ValueError(f"params must be a dict with {join(self.limits)}; got {params!r}.")
         values = {name: as_floats(name, params[name]) for name in self.limits}
         for name, (low, high) in self.limits.items():
-            low = -np.inf if low is None else low
-            high = np.inf if high is None else high
+            if low is None:
+                low = -np.inf
+            if high is None:
+                high = np.inf
             value = values[name]
             refuse_rows(
                 (value < low) | (value > high) | (value != value),

@@ -11,7 +11,11 @@ from jax import lax
 from gofjax.engine.backends.xla.vector_math import log
 from gofjax.engine.base.arrays import epsilon
 from gofjax.engine.base.records import Array, Number, PyTree
+from gofjax.numerics import tolerances
 
+# Enough steps of a search for bisection alone to reach the last digit, and the whole numbers that a
+# sum covers. Past a few draws, quantiles are interpolated between knots that are even in the log
+# odds.
 _MOST_STEPS = 200
 _LATTICE = 2048
 _TABULATED_FROM = 48
@@ -22,6 +26,8 @@ _STEP = 0.125
 _T = np.arange(-4.5, 3.2, _STEP)
 _SHARE = 1 / (1 + np.exp(-np.pi * np.sinh(_T)))
 _WEIGHT = _STEP * np.pi / 2 * np.cosh(_T) * _SHARE / (1 + np.exp(np.pi * np.sinh(_T)))
+# Newton's step is trusted to polish a root only from within this error.
+_POLISHABLE = 1e-2
 
 
 def is_open(end: Number) -> bool:
@@ -32,13 +38,17 @@ def is_open(end: Number) -> bool:
 def from_line(t: Number, low: Number, high: Number) -> Array:
     """A smooth map from the real line onto a support, exponential towards each end."""
     if is_open(low):
-        return jnp.sinh(t) if is_open(high) else high - jnp.exp(-t)
+        if is_open(high):
+            return jnp.sinh(t)
+        return high - jnp.exp(-t)
     return low + (jnp.exp(t) if is_open(high) else (high - low) * jax.nn.sigmoid(t))
 
 
 def to_line(x: Array, low: Number, high: Number) -> Array:
     if is_open(low):
-        return jnp.arcsinh(x) if is_open(high) else -jnp.log(high - x)
+        if is_open(high):
+            return jnp.arcsinh(x)
+        return -jnp.log(high - x)
     return jnp.log(x - low) - (0 if is_open(high) else jnp.log(high - x))
 
 
@@ -71,7 +81,11 @@ def continuous_quantile(
         newton = t - error / (slope * stretch)
         good = (newton >= left) & (newton <= right) & (jnp.abs(newton - t) < last / 2)
         moved = jnp.where(done, t, jnp.where(good, newton, (left + right) / 2))
-        settled = good & (jnp.abs(error) < epsilon(t) ** 0.4) | (moved == t) | jnp.isnan(error)
+        settled = (
+            good & (jnp.abs(error) < epsilon(t) ** tolerances.NEAR)
+            | (moved == t)
+            | jnp.isnan(error)
+        )
         change = jnp.where(good, jnp.abs(moved - t), right - left)
         return count + 1, moved, left, right, change, settled
 
@@ -83,7 +97,7 @@ def continuous_quantile(
     def polish(_: int, x: Array) -> Array:
         """Two steps of this also carry the first three derivatives of the root."""
         error, slope = error_and_slope(x, family, p, goal)
-        usable = (jnp.abs(error) < 1e-2) & (slope > 0) & (slope < jnp.inf)
+        usable = (jnp.abs(error) < _POLISHABLE) & (slope > 0) & (slope < jnp.inf)
         return x - jnp.where(usable, error, 0) / jnp.where(usable, slope, 1)
 
     return lax.fori_loop(0, 2, polish, from_line(t, *support)) + 0 * goal

@@ -19,6 +19,9 @@ _DEPTH = 200.0
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(8)
 
 LogDensity = Callable[[Array], Array]
+# Two rules must agree to this share, unless the mass is below the second share of the whole.
+_RULES_AGREE = 1e-2
+_NO_MASS = 1e-9
 
 
 def summed_masses(
@@ -67,10 +70,10 @@ def _is_smooth(density: LogDensity, mass: Array, values: Array, total: Array, fa
     ends = mass[-_PANELS - 1 :]
     middles = jnp.exp(density(values[-_PANELS:] - 0.5))
     guessed = jnp.sqrt(ends[1:]) * jnp.sqrt(ends[:-1])
-    tiny = 1e-9 * total
+    tiny = _NO_MASS * total
     agrees = (
         jnp.sum(jnp.abs(middles - guessed))
-        <= 1e-2 * jnp.sum(guessed) + jnp.finfo(mass.dtype).tiny ** 0.5 * total
+        <= _RULES_AGREE * jnp.sum(guessed) + jnp.finfo(mass.dtype).tiny ** 0.5 * total
     )
     return agrees | ((far < tiny) & (jnp.sum(ends) < tiny))
 

@@ -97,7 +97,7 @@ class CrystalBall(Family):
 
     @property
     def name(self) -> str:
-        return "double_" * self.two_sided + "crystal_ball"
+        return ("double_" if self.two_sided else "") + "crystal_ball"
 
     @property
     def limits(self) -> Limits:
@@ -156,7 +156,9 @@ class CrystalBall(Family):
 
     @property
     def _suffixes(self) -> tuple[str, ...]:
-        return ("_low", "_high") if self.two_sided else ("",)
+        if self.two_sided:
+            return ("_low", "_high")
+        return ("",)
 
     def _sides(self, p: Params) -> tuple[_Tailed, _Tailed | _Normal]:
         low, *high = (_Tailed(p[f"alpha{side}"], p[f"n{side}"]) for side in self._suffixes)

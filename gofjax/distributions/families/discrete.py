@@ -16,6 +16,11 @@ from gofjax.numerics.counting import half_deviance, log_binomial, log_poisson, l
 from gofjax.numerics.elementary import complement, log1p, log1p_ratio
 from gofjax.numerics.special import Tails
 
+# Below this effect of the dispersion, tails come from an expansion about Poisson's. Below the
+# second, the dispersion is rounding error.
+_NEARLY_POISSON = 1e-4
+_NO_DISPERSION = 1e-14
+
 
 class Counting(Family):
     discrete = True
@@ -128,7 +133,7 @@ class NegativeBinomial(Counting):
     def tails(self, x: Array, p: Params) -> Tails:
         mean = p["mean"]
         dispersion = p["dispersion"]
-        slight = dispersion * (1 + mean + (x - mean) ** 2) < 1e-4
+        slight = dispersion * (1 + mean + (x - mean) ** 2) < _NEARLY_POISSON
         near = _nearly_poisson_tails(x, mean, jnp.where(slight, dispersion, 0))
         dispersion = jnp.where(slight, 1, dispersion)
         extra = mean * dispersion
@@ -137,7 +142,7 @@ class NegativeBinomial(Counting):
 
     def draw(self, key: Array, p: Params, shape: random.Shape) -> Array:
         first, second = jax.random.split(key)
-        mixed = p["dispersion"] > 1e-14
+        mixed = p["dispersion"] > _NO_DISPERSION
         size = 1 / jnp.where(mixed, p["dispersion"], 1)
         factor = jnp.exp(samplers.log_gamma(first, size, shape)) / size
         return samplers.poisson(second, p["mean"] * jnp.where(mixed, factor, 1), shape)

@@ -31,6 +31,9 @@ from gofjax.numerics.counting import log_beta_kernel, log_poisson
 from gofjax.numerics.elementary import complement, far_exp, log1p
 from gofjax.numerics.special import Tails
 
+# The least shape of a profiled scale, times the log of the smallest float.
+_LEAST_SHAPE = 14
+
 
 class Positive(Family):
     def support(self, p: Params) -> tuple[Number, Number]:
@@ -212,7 +215,9 @@ class Weibull(Positive):
         def back(p: Params) -> Params:
             return p | {"scale": low * jnp.exp((jnp.log(p["shape"]) - p["scale"]) / p["shape"])}
 
-        return Easier(_WeibullAbove(low), ("scale",), there, back) if low > 0 else None
+        if low > 0:
+            return Easier(_WeibullAbove(low), ("scale",), there, back)
+        return None
 
 
 @record
@@ -237,7 +242,9 @@ class _WeibullAbove(Weibull):
     def _cumulative_hazard(self, x: Array, p: Params) -> Array:
         t = p["shape"] * log(x / self.low)
         # With a smaller shape, the square of the true scale would underflow.
-        shape = jnp.where(p["shape"] > 14 / -np.log(np.finfo(t.dtype).tiny), p["shape"], jnp.nan)
+        shape = jnp.where(
+            p["shape"] > _LEAST_SHAPE / -np.log(np.finfo(t.dtype).tiny), p["shape"], jnp.nan
+        )
         return -far_exp(p["scale"] + t) * jnp.expm1(-t) / shape
 
 

@@ -28,6 +28,8 @@ from gofjax.numerics.elementary import both_tails, complement, far_exp, log1p, l
 from gofjax.numerics.special import Tails
 
 _STANDARD: dict[str, Any] = {"loc": 0.0, "scale": 1.0}
+# Below this, exp(t) is lost beside 1 in float64.
+_LOG_OF_NOTHING = -40
 
 
 def minus_log(p: Array, other: Array) -> Array:
@@ -289,7 +291,7 @@ class Uniform(Family):
 
 def log_one_minus_exp_minus_exp(t: Array) -> Array:
     """log(1 - exp(-exp(t))), which is t where exp(t) would underflow."""
-    return jnp.where(t < -40, t, complement(-jnp.exp(jnp.clip(t, -50, 50))))
+    return jnp.where(t < _LOG_OF_NOTHING, t, complement(-jnp.exp(jnp.clip(t, -50, 50))))
 
 
 def _robust(x: Array, w: Array, settle: Settle) -> tuple[Array, Array]:

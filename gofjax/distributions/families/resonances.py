@@ -15,6 +15,8 @@ from gofjax.numerics.special import Tails
 
 # From this many times the mass, a series gives the upper tail, whose closed form cancels.
 _FAR = 30
+# Faddeeva's function is good to so many roundings of its peak.
+_ROUNDINGS = 100
 
 
 def _cauchy_quantile(below: Array, above: Array) -> Array:
@@ -40,7 +42,7 @@ class Voigt(Family):
         u, v = self._reduced(x, p)
         height = faddeeva.real_part(u, v)
         # With next to no gamma, far heights are lost to rounding, and are the normal's own.
-        known = height * (1 + u**2) > 100 * jnp.finfo(height.dtype).eps
+        known = height * (1 + u**2) > _ROUNDINGS * jnp.finfo(height.dtype).eps
         logs = jnp.where(known, log(jnp.where(known, height, 1)), -(u**2))
         return logs - jnp.log(p["sigma"] * math.sqrt(2 * math.pi))
 
@@ -48,7 +50,7 @@ class Voigt(Family):
         u, v = self._reduced(x, p)
         distance = jnp.where(u < 0, -u, u)
         share = faddeeva.share_beyond(distance, v)
-        known = share * (1 + distance) > 100 * jnp.finfo(share.dtype).eps
+        known = share * (1 + distance) > _ROUNDINGS * jnp.finfo(share.dtype).eps
         normal = special.normal_tails(jnp.where(known, 0, math.sqrt(2) * distance))[1]
         return both_tails(jnp.where(known, log(jnp.where(known, share, 1)), normal), u < 0)
 

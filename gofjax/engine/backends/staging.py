@@ -94,7 +94,9 @@ def _for_any_length(source: Source, args: PyTree) -> tuple[Trace | None, Lengths
             trace = _trace(source.jitted(structure), leaves)
         except Exception:  # if a name is not the cause, the plain trace will raise it again
             return None
-        return None if holds_names(trace.results) else trace
+        if holds_names(trace.results):
+            return None
+        return trace
 
     trace = remember((Trace, source, structure, signature(leaves), settings()), attempt)
     if trace is None:

@@ -49,7 +49,7 @@ class ByOperands:
 
 
 # `xp.where` is NumPy's, which is far quicker to dispatch, unless an operand is traced. A concrete
-# result cannot be indexed by a tracer, so write `xp.take(values, rows, 0)` for `values[rows]`.
+# result cannot be indexed by a tracer, so write `indexed(values, rows)` for `values[rows]`.
 xp: Any = ByOperands(np, jnp)
 
 
@@ -58,6 +58,11 @@ def to_host(tree: T) -> T:
     if is_traced(tree):
         return tree
     return jax.tree.map(lambda leaf: np.asarray(leaf)[()], tree)
+
+
+def indexed(array: Array, index: Any) -> Array:
+    """`array[index]`, where either may be traced."""
+    return (jnp if is_traced(array, index) else np).asarray(array)[index]
 
 
 def assigned(array: Array, where: np.ndarray, values: Array) -> Array:

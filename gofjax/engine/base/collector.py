@@ -5,6 +5,7 @@ import gc
 import itertools
 from collections.abc import Iterator
 
+# Fewer new objects than this are quick to scan.
 _MANY_OBJECTS = 5000
 # Garbage among promoted objects waits for a full collection, so only a script's start promotes.
 _MOST_PROMOTIONS = 16

@@ -18,7 +18,9 @@ def as_key(key: Any) -> Array:
     if hasattr(key, "dtype"):
         if jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key) and key.shape == ():
             words = jax.random.key_data(key)
-            return words if words.shape == (2,) else jax.random.bits(key, (2,), np.uint32)
+            if words.shape == (2,):
+                return words
+            return jax.random.bits(key, (2,), np.uint32)
         if key.dtype == np.uint32 and key.shape == (2,):
             return key
         if key.shape == () and jnp.issubdtype(key.dtype, jnp.integer):

@@ -29,7 +29,8 @@ def cgroup_limits(root: Path = Path("/")) -> Limits:
         for level in (own, *own.parents):
             folder = root / "sys/fs/cgroup" / controllers / level
             quota = _numbers(folder, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
-            cores = min(cores, quota[0] / quota[1]) if len(quota) == 2 else cores
+            if len(quota) == 2:
+                cores = min(cores, quota[0] / quota[1])
             memory = min([memory, *_numbers(folder, "memory.max", "memory.limit_in_bytes")])
     return Limits(cores, memory)
 

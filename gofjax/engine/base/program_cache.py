@@ -9,6 +9,7 @@ import numpy as np
 
 from gofjax.engine.base.records import PyTree
 
+# Several times as many as a whole analysis of one model uses.
 PROGRAMS_KEPT = 256
 
 T = TypeVar("T")

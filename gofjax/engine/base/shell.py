@@ -50,7 +50,9 @@ def for_derivatives(function: Callable[Concatenate[T, P], T]) -> Callable[Concat
 
     @functools.wraps(function)
     def call(value: T, /, *args: P.args, **options: P.kwargs) -> T:
-        return function(value, *args, **options) if is_traced(value, args) else value
+        if is_traced(value, args):
+            return function(value, *args, **options)
+        return value
 
     return call
 
@@ -58,7 +60,9 @@ def for_derivatives(function: Callable[Concatenate[T, P], T]) -> Callable[Concat
 def kept_in(store: dict[Any, Any], key: Any, compute: Callable[[], T]) -> T:
     """What `compute` gives, which is stored unless it is traced."""
     found = store[key] if key in store else compute()
-    return found if is_traced(found) else store.setdefault(key, found)
+    if is_traced(found):
+        return found
+    return store.setdefault(key, found)
 
 
 def require_direct(what: str, *trees: PyTree) -> None:
@@ -83,3 +87,8 @@ def warns(analysis: Callable[P, T]) -> Callable[P, T]:
 def warn_of_concerns(result: Any) -> None:
     for concern in result.concerns():
         warn(concern)
+
+
+def is_visible(*trees: PyTree) -> bool:
+    """Whether values can be read, which they can unless a transform has hidden them."""
+    return not is_traced(trees)

@@ -84,7 +84,9 @@ def _labelling(equation: Any) -> Any:
     for last in reversed(body.eqns):
         if last.primitive is _INTRINSIC:
             operands = last.invars[last.params["count"] :]
-            return last if _identical(operands, arguments) else None
+            if _identical(operands, arguments):
+                return last
+            return None
         if not traits_of(last.primitive).view:  # with which `vmap` puts its axes in place
             break
     return None

@@ -14,7 +14,8 @@ Rule = Callable[[JaxprEqn], JaxprEqn | None]
 
 def rewritten(value: Any, rule: Rule, done: dict[int, Any] | None = None) -> Any:
     """A program, or an option of an operation that may hold some. Itself if nothing changes."""
-    done = {} if done is None else done
+    if done is None:
+        done = {}
     if id(value) in done:  # what was shared stays so, and is batched and lowered once
         return done[id(value)]
     if isinstance(value, Jaxpr):
@@ -46,7 +47,9 @@ def evaluate(
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *operands], strict=True))
 
     def read(atom: Any) -> Any:
-        return atom.val if isinstance(atom, Literal) else values[atom]
+        if isinstance(atom, Literal):
+            return atom.val
+        return values[atom]
 
     for equation in jaxpr.eqns:
         results = step(equation, list(map(read, equation.invars)))
@@ -67,7 +70,9 @@ def as_call(equation: JaxprEqn, function: Callable[..., Any]) -> JaxprEqn:
 def _within(equation: JaxprEqn, rule: Rule, done: dict[int, Any]) -> JaxprEqn:
     options = {name: rewritten(value, rule, done) for name, value in equation.params.items()}
     same = _same(options.values(), equation.params.values())
-    return equation if same else equation.replace(params=options)
+    if same:
+        return equation
+    return equation.replace(params=options)
 
 
 def _same(new: Any, old: Any) -> bool:

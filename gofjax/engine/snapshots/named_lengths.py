@@ -30,7 +30,9 @@ class Length:
     @staticmethod
     def or_literal(value: Any, names: Names) -> Any:
         name = names.get(np.asarray(value).item())
-        return value if name is None else Length(name, jnp.result_type(value))
+        if name is None:
+            return value
+        return Length(name, jnp.result_type(value))
 
     @property
     def spelled(self) -> str:

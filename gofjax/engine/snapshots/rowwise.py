@@ -16,6 +16,8 @@ from gofjax.engine.snapshots.program import Program, arrays_in
 
 # Proofs use this many rows. It is prime, so that a function's row axis can be told from its others.
 BLOCK = 4001
+# Two ways of computing one value agree to this power of the precision.
+_AGREEMENT = 0.6
 
 
 def is_proved(whole: Program, rows: int, params: PyTree, data: PyTree) -> bool:
@@ -56,7 +58,7 @@ def agree(first: np.ndarray | None, second: np.ndarray | None) -> bool:
     if first is None or second is None or first.shape != second.shape:
         return False
     sizes = np.abs(first[np.isfinite(first)])
-    slack = np.finfo(first.dtype).eps ** 0.6
+    slack = np.finfo(first.dtype).eps ** _AGREEMENT
     return bool(sizes.size) and np.allclose(first, second, slack, slack * np.median(sizes), True)
 
 

@@ -32,7 +32,10 @@ from gofjax.solvers.jumps import jumps_nearby
 from gofjax.solvers.minimize import minimize
 from gofjax.solvers.solution import THOROUGH, Effort, Solution
 
+# The rows of the sample that a very large fit starts from.
 _SAMPLE = 32_000
+# A start need only be within a standard error of the optimum of its sample.
+_ROUGHLY = Effort(careful=False, tolerance=1.0, iterations=20, common_start=False)
 
 
 def pose(
@@ -72,7 +75,7 @@ def _started(problem: Problem) -> Array:
 @compiled
 def _roughly(problem: Problem) -> Solution:
     still = jax.lax.stop_gradient(problem)
-    return minimize(still, guess(still), Effort(False, 1.0, 20, common_start=False))
+    return minimize(still, guess(still), _ROUGHLY)
 
 
 @compiled
@@ -106,7 +109,9 @@ def _solved_unguarded(problems: list[Problem], estimator: Estimator) -> list[Fit
     def checked(problem: Problem, estimated: tuple[Any, ...]) -> Fit | None:
         fit = assemble(problem, estimator, to_host(estimated))
         accurate = fit.eager_errors is None or fit.eager_errors.quality == Quality.ACCURATE
-        return replace(fit, unguarded=True) if fit.success and accurate else None
+        if fit.success and accurate:
+            return replace(fit, unguarded=True)
+        return None
 
     calls = [(unguarded(_posed(problem, estimator)), estimator) for problem in problems]
     return list(map(checked, problems, for_each(estimate, calls)))
@@ -114,7 +119,9 @@ def _solved_unguarded(problems: list[Problem], estimator: Estimator) -> list[Fit
 
 def _posed(problem: Problem, estimator: Estimator) -> Problem:
     """Stacking beforehand leaves the program a few arguments, however many terms there are."""
-    return stacked(problem) if type(estimator) is MaximumLikelihood else problem
+    if type(estimator) is MaximumLikelihood:
+        return stacked(problem)
+    return problem
 
 
 @check

@@ -134,7 +134,9 @@ class External(MaximumLikelihood):
         return self.small
 
     def for_replicates(self) -> Estimator:
-        return MaximumLikelihood() if self.small else self
+        if self.small:
+            return MaximumLikelihood()
+        return self
 
     def solve(self, problem: Problem, start: Array, effort: Effort) -> Solution:
         inside = confined(problem)

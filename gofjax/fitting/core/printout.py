@@ -32,6 +32,7 @@ from gofjax.results.status import Status
 if TYPE_CHECKING:
     from gofjax.fitting.core.result import Fit
 
+# The printout shows the few largest correlations, from this size; and of a batch, a few parameters.
 _STRONG_CORRELATION = 0.5
 _CORRELATIONS_SHOWN = 4
 _PARAMETERS_SHOWN = 6
@@ -41,6 +42,10 @@ _QUALITY = {
     Quality.BOUNDS_HELD: "conditional on the parameters that are on a bound or a kink",
     Quality.NOT_DEFINITE: "not positive definite, so there are no errors",
 }
+# A covariance is called approximate once rounding may move it by this share. A correlation past the
+# second gets more digits.
+_VISIBLE_ERROR = 1e-3
+_NEAR_ONE = 0.99
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,7 +77,9 @@ def printed(fit: "Fit") -> Printed:
 
 def runaway(fit: "Fit") -> str:
     if fit.printed is not None or fit.status != Status.NO_FINITE_OPTIMUM:
-        return "" if fit.printed is None else fit.printed.runaway
+        if fit.printed is None:
+            return ""
+        return fit.printed.runaway
     return kept_in(vars(fit), "_runaway", lambda: runaway_at(fit.problem, fit.theta))
 
 
@@ -106,7 +113,10 @@ def describe_batch(fits: "Fit") -> Report:
 def describe(fit: "Fit") -> Report:
     fit = to_host(fit)
     own = printed(fit)
-    outcome = "planned" if fit.traits.assumed else "converged" if fit.success else "FAILED"
+    if fit.traits.assumed:
+        outcome = "planned"
+    else:
+        outcome = "converged" if fit.success else "FAILED"
     sizes = f"{plural(fit.n, 'row')}, {plural(fit.space.size, 'free parameter')}"
     report = Report(f"{own.title}: {outcome} ({sizes})", [_parameters(fit)])
     if own.rows:
@@ -250,7 +260,7 @@ def _covariance(fit: "Fit") -> str:
         return f"singular: rank {fit.rank} of {fit.space.size}"
     text = _QUALITY[Quality(int(errors.quality))]
     lost = errors.condition ** (0.5 if fit.traits.factored else 1.0)
-    if errors.quality == Quality.ACCURATE and lost * epsilon(fit.theta) > 1e-3:
+    if errors.quality == Quality.ACCURATE and lost * epsilon(fit.theta) > _VISIBLE_ERROR:
         text = "approximate, since the problem is nearly singular"
     return f"{text} (condition number {number(errors.condition, 2)})"
 
@@ -262,7 +272,12 @@ def _correlations(fit: "Fit") -> str:
     order = np.argsort(-np.abs(upper), axis=None)[:_CORRELATIONS_SHOWN]
     pairs = zip(*np.unravel_index(order, upper.shape), strict=True)
     return ", ".join(
-        f"({fit.names[i]}, {fit.names[j]}) {upper[i, j]:+.{2 if abs(upper[i, j]) < 0.99 else 4}f}"
+        f"({fit.names[i]}, {fit.names[j]}) {_correlation(upper[i, j])}"
         for i, j in pairs
         if abs(upper[i, j]) >= _STRONG_CORRELATION
     )
+
+
+def _correlation(value: float) -> str:
+    digits = 2 if abs(value) < _NEAR_ONE else 4
+    return f"{value:+.{digits}f}"

@@ -14,14 +14,20 @@ from gofjax.fitting.core.requirements import require_usable
 from gofjax.fitting.core.result import Fit
 from gofjax.likelihoods.extended.random_size import RandomSize
 from gofjax.model.capabilities.cases import case_count, is_separable, reweighted
-from gofjax.model.capabilities.curvature import expand, has_walls, is_dear, is_quadratic
+from gofjax.model.capabilities.curvature import (
+    expand,
+    has_costly_curvature,
+    has_walls,
+    is_quadratic,
+)
 from gofjax.model.capabilities.drawing import for_simulation
 from gofjax.model.capabilities.shortcuts import restated
 from gofjax.model.problem import Problem
 from gofjax.solvers.solution import REPLICATE_TOLERANCE, Effort, Solution
 
+# A curvature is steady between replicates only with so many rows for each parameter.
 _ROWS_EACH = 100
-# With fewer rows times parameters, finding an anchor would take longer than it saved.
+# With fewer rows times parameters, finding a fixed curvature would take longer than it saved.
 _WORTH_CHECKING = 4000
 _LARGEST_SHARE = 0.03
 
@@ -47,8 +53,8 @@ class Refit:
         raw = raw or self.estimator.needs_rows
         return replace(self, problem=for_simulation(self.problem, self.theta, raw))
 
-    def anchored(self) -> "Refit":
-        """With the fit's own curvature for every step, where replicates' are all near it.
+    def with_fixed_curvature(self) -> "Refit":
+        """For the chord method, which steps by the fit's own curvature, if replicates' are near.
 
         That is so when no row holds much of the information, and then no resample can lose a
         direction either. It pays where a curvature costs far more than a gradient.
@@ -58,7 +64,7 @@ class Refit:
         size = problem.space.size
         events = problem.offers(RandomSize, auxiliary=False)
         pays = size > UNROLLED or (
-            size > 1 and size * problem.units >= _WORTH_CHECKING and is_dear(problem)
+            size > 1 and size * problem.units >= _WORTH_CHECKING and has_costly_curvature(problem)
         )
         searches = estimator.maximises and estimator.dense and not is_quadratic(problem)
         searches = searches and not has_walls(problem)
@@ -66,7 +72,9 @@ class Refit:
             return self
         if not (events or is_separable(problem)):
             return self
-        return replace(self, problem=replace(problem, anchor=_anchor(problem, self.theta)))
+        return replace(
+            self, problem=replace(problem, fixed_curvature=_fixed_curvature(problem, self.theta))
+        )
 
     def without_data(self) -> "Refit":
         """For a job that holds the problem already, and passes it to `solve`."""
@@ -74,7 +82,9 @@ class Refit:
 
     def for_pass(self, problem: Problem, careful: bool) -> Problem:
         """In a quick pass, derivatives go unguarded if the fit's own were finite so."""
-        return unguarded(problem) if self.unguarded and not careful else problem
+        if self.unguarded and not careful:
+            return unguarded(problem)
+        return problem
 
     def solve(
         self, problem: Problem, careful: bool, tolerance: float = REPLICATE_TOLERANCE
@@ -93,9 +103,11 @@ class Refit:
 
 
 @inspects(otherwise=None)
-def _anchor(problem: Problem, theta: Array) -> Array | None:
+def _fixed_curvature(problem: Problem, theta: Array) -> Array | None:
     curvature, share = to_host(_largest_share(problem, theta))
-    return curvature if share < _LARGEST_SHARE else None
+    if share < _LARGEST_SHARE:
+        return curvature
+    return None
 
 
 @compiled

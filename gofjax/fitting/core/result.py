@@ -100,14 +100,18 @@ class Fit(Result):
     def error_df(self) -> Number | None:
         """The degrees of freedom for t and F, or None where the normal and χ² apply."""
         own = self.traits.error_df
-        return self.df if own is None and self.traits.estimates_scale else own
+        if own is None and self.traits.estimates_scale:
+            return self.df
+        return own
 
     @property
     def flat_df(self) -> Array | None:
         """`error_df` for each entry of `theta`. Robust errors have their own."""
         if self.traits.own_df:
             return self.errors.df
-        return None if self.error_df is None else xp.asarray(self.error_df)[..., None]
+        if self.error_df is None:
+            return None
+        return xp.asarray(self.error_df)[..., None]
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
@@ -257,9 +261,11 @@ class Fit(Result):
             errors = by_name(tuple(f"{name}_stderr" for name in self.names), self.flat_stderr)
             columns = by_name(self.names, self.theta) | errors | {"success": self.success}
             if self.groups is not None:
-                name = self.groups.name + "_" * (self.groups.name in (*columns, "n"))
+                name = self.groups.name + ("_" if self.groups.name in (*columns, "n") else "")
                 columns = (
-                    {name: self.groups.each} | columns | {"n" + "_" * ("n" in columns): self.n}
+                    {name: self.groups.each}
+                    | columns
+                    | {"n" + ("_" if "n" in columns else ""): self.n}
                 )
             return {name: np.ravel(column) for name, column in columns.items()}
         return {
@@ -281,7 +287,9 @@ class Fit(Result):
             return printout.concerns(self)
         failed = np.sum(~self.success)
         count = np.size(self.success)
-        return [f"{failed:,} of {count:,} fits failed; see success and status."] * bool(failed)
+        if failed:
+            return [f"{failed:,} of {count:,} fits failed; see success and status."]
+        return []
 
     def __getitem__(self, index: Any) -> "Fit":
         """One of a batch, or some of them; by place, or by a group's label as text."""

@@ -18,12 +18,16 @@ from gofjax.results.status import Status
 # A direction has run off if it keeps less than this power of the precision, 1e-7 in float64, of
 # the information that it had at the start.
 _FADED = 0.45
+# What is left of the faded information tilts a direction by up to so many times as much.
+_TILT = 100
 
 
 def with_limiting_errors(fit: Fit) -> Fit:
     """The fit with infinite errors for what runs off, if it is a separated regression."""
     errors = _limiting_errors(fit)
-    return fit if errors is None else replace(fit, eager_errors=errors)
+    if errors is None:
+        return fit
+    return replace(fit, eager_errors=errors)
 
 
 @inspects(otherwise=False)
@@ -63,7 +67,7 @@ def _limiting_errors(fit: Fit) -> Errors | None:
     null[free, : lost.shape[1]] = np.linalg.qr(lost)[0]
     scales[free] = scale
     # What is left of the faded information tilts each direction by about as much.
-    null[np.abs(null) < rounding**_FADED * 100] = 0
+    null[np.abs(null) < rounding**_FADED * _TILT] = 0
     return replace(
         errors,
         inverse=inverse.astype(fit.theta.dtype),

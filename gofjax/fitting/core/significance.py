@@ -19,7 +19,9 @@ def table_objection(fit: Any, cells: Cells, statistic: str, df: Number) -> str |
     if fit.rank and not fit.estimator.efficient:
         return f"{fit.estimator.name} is not efficient, which inflates χ²"
     own = cells_objection(fit.problem, fit.theta)
-    return own if own not in (None, UNCHECKED) else cells.objection(statistic, df) or own
+    if own not in (None, UNCHECKED):
+        return own
+    return cells.objection(statistic, df) or own
 
 
 def coefficient_tests(fit: Any) -> tuple[Array, Array]:

@@ -70,7 +70,8 @@ class Traits(Stored):
         plain = estimator.maximises and not estimator.convention
         rescaled = plain and bool(fitted_scatter(problem))
         weighted = plain and problem.weighted and estimator.dense and problem.space.size > 0
-        convention += ", with the scatter from Pearson's sum, so t applies" * rescaled
+        if rescaled:
+            convention += ", with the scatter from Pearson's sum, so t applies"
         own = (estimator.name, convention, estimator.error_df, estimator.dense)
         kind = (estimates_scale(problem), is_quadratic(problem), is_factored(problem))
         return Traits(

@@ -26,8 +26,13 @@ from gofjax.model.capabilities.support import irregular
 from gofjax.model.expansion import Expansion
 from gofjax.model.observations import weigh
 from gofjax.model.problem import Problem
+from gofjax.numerics import tolerances
 from gofjax.numerics.linalg import Spectrum, solve_definite
 from gofjax.results.result import Stored
+
+# A factor's pivot is the root of a curvature, so at this power of the precision half the digits are
+# left.
+_HALF_THE_DIGITS = 0.25
 
 
 class Quality(enum.IntEnum):
@@ -81,7 +86,7 @@ class Errors(Stored):
         """Whether the data determine functions with these gradients, given as rows."""
         scaled = gradients / self.scale
         leak = jnp.sum((scaled @ self.null) ** 2, -1)
-        return leak <= epsilon(self.scale) ** 0.7 * jnp.sum(scaled**2, -1)
+        return leak <= epsilon(self.scale) ** tolerances.NEGLIGIBLE * jnp.sum(scaled**2, -1)
 
 
 def pressure_on_bounds(problem: Problem, theta: Array, local: Expansion) -> jax.Array:
@@ -113,7 +118,8 @@ def invert_information(
     if not problem.space.size:
         return Errors.given(jnp.zeros((0, 0), theta.dtype))
     still, point = lax.stop_gradient((problem, theta))
-    local = expand(still, point, stable=True) if local is None else local
+    if local is None:
+        local = expand(still, point, stable=True)
     matrix = observed_information(still, point) if observed else None
     if matrix is not None and local.root is None:
         local = replace(local, curvature=matrix)
@@ -197,7 +203,7 @@ def _invert(local: Expansion, used: Array) -> tuple[Errors, Spectrum]:
         jnp.where(used & used[:, None], whitener @ whitener.T, 0),
         null,
         jnp.where(used, spectrum.scale, 1),
-        jnp.sum(null**2, 1) > eps**0.7,
+        jnp.sum(null**2, 1) > eps**tolerances.NEGLIGIBLE,
         ~used | ~definite,
         (spectrum.rank + jnp.sum(~used)).astype(jnp.int32),
         jnp.max(jnp.abs(spectrum.values)) / jnp.min(kept),
@@ -216,7 +222,7 @@ def _refine(errors: Errors, spectrum: Spectrum, matrix: Array) -> Errors:
     near_identity = matrix + jnp.diag(~spectrum.kept)
     factor = jnp.linalg.cholesky(near_identity)
     half = jax.scipy.linalg.solve_triangular(factor, whitener.T, lower=True)
-    usable = jnp.min(jnp.diag(factor)) > epsilon(matrix) ** 0.25
+    usable = jnp.min(jnp.diag(factor)) > epsilon(matrix) ** _HALF_THE_DIGITS
     fallback = jnp.maximum(errors.quality, Quality.EXPECTED_INSTEAD)
     return replace(
         errors,
@@ -239,9 +245,10 @@ def _inverse_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[A
     def information(problem: Problem, theta: Array) -> Array:
         local = expand(problem, theta, stable=False)
         matrix = observed_information(problem, theta)
-        matrix = (
-            local.curvature if matrix is None else jnp.where(preferred, matrix, local.curvature)
-        )
+        if matrix is None:
+            matrix = local.curvature
+        else:
+            matrix = jnp.where(preferred, matrix, local.curvature)
         if not problem.space.bounded:
             return matrix
         return matrix + jnp.diag(pressure_on_bounds(problem, theta, local))
@@ -264,7 +271,8 @@ def assess_quickly(problem: Problem, theta: Array) -> tuple[Errors, Array]:
     """Errors by a direct inverse, and whether the case was regular enough for that to be right."""
     local = expand(problem, theta, stable=False)
     matrix = observed_information(problem, theta)
-    matrix = local.curvature if matrix is None else matrix
+    if matrix is None:
+        matrix = local.curvature
     pressure = jnp.zeros_like(theta)
     curved = jnp.all(jnp.diag(matrix) > 0)
     if problem.space.bounded:
@@ -274,6 +282,6 @@ def assess_quickly(problem: Problem, theta: Array) -> tuple[Errors, Array]:
     units = scale * scale[:, None]
     basis = jnp.eye(len(theta), dtype=theta.dtype)
     inverse, pivot = jax.vmap(solve_definite, (None, 0), (0, None))(matrix / units, basis)
-    regular = (pivot > epsilon(theta) ** 0.4) & ~jnp.any(irregular(problem, theta))
+    regular = (pivot > epsilon(theta) ** tolerances.NEAR) & ~jnp.any(irregular(problem, theta))
     errors = replace(Errors.given(inverse / units), scale=scale, pressure=pressure)
     return _corrected(errors, problem, theta), regular & curved

@@ -23,6 +23,8 @@ from gofjax.numerics.linalg import Spectrum, covariance_root, triangle
 _HEAVIEST = 400
 _MOST_ROWS = 5000
 _AT_ONCE = 4_000_000
+# So many quantities are taken side by side, if there is room.
+_SIDE_BY_SIDE = 32
 
 
 @record
@@ -154,7 +156,7 @@ class Leverage:
             return self.law(contrast[None] / jnp.linalg.norm(contrast), power)
 
         each = sum(block.axes.shape[0] * block.axes.shape[1] for block in self.blocks)
-        batch = 32 if each < _AT_ONCE // 32 else 1
+        batch = _SIDE_BY_SIDE if each < _AT_ONCE // _SIDE_BY_SIDE else 1
         return lax.map(alone, gradients @ self.whitener, batch_size=batch)
 
 

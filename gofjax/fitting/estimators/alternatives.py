@@ -27,6 +27,8 @@ from gofjax.solvers.solution import Effort, Solution
 # The errors of a user's estimator come from this many simulated data sets, if they are small.
 _SIMULATIONS = (200, 4000)
 _SIMULATED_VALUES = 40_000_000
+# The equations of the moments count as solved below this cost.
+_SOLVED = 1e-4
 
 
 class Mismatch(Response):
@@ -115,7 +117,7 @@ class Moments(Estimator):
             tail = start[self.tail]
             start = start.at[self.tail].set(jnp.where(tail > least, tail, least + 1))
         found = MaximumLikelihood().solve(residuals, jnp.clip(start, *problem.space.box), effort)
-        solved = (found.cost < 1e-4) | jnp.any(problem.space.on_bound(found.theta))
+        solved = (found.cost < _SOLVED) | jnp.any(problem.space.on_bound(found.theta))
         status = jnp.where(found.success & solved, Status.CONVERGED, Status.NO_SOLUTION)
         cost = problem.cost(found.theta)
         return replace(found, cost=cost, status=status.astype(jnp.int32), expansion=None)
@@ -220,6 +222,7 @@ class OneStep(Estimator):
 
     def _inverse(self, problem: Problem, theta: Array) -> Array:
         matrix = expected_information(problem, theta)
-        matrix = expand(problem, theta, stable=False).curvature if matrix is None else matrix
+        if matrix is None:
+            matrix = expand(problem, theta, stable=False).curvature
         scale = jnp.sqrt(jnp.outer(jnp.diag(matrix), jnp.diag(matrix)))
         return jnp.linalg.inv(matrix / scale) / scale

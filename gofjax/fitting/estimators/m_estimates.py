@@ -23,7 +23,7 @@ from gofjax.model.expansion import Expansion
 from gofjax.model.model import Bound, Point
 from gofjax.model.observations import Observations, weigh
 from gofjax.model.problem import Problem
-from gofjax.numerics import weighted
+from gofjax.numerics import tolerances, weighted
 from gofjax.numerics.elementary import log1p
 from gofjax.solvers.implicit import as_optimum
 from gofjax.solvers.minimize import minimize
@@ -43,6 +43,8 @@ _MOST_ROUNDS = 100
 _UNDAMPED = 20
 # A scale that is shrinking to nothing comes to rest within this factor of its floor.
 _NEAR_ROUNDING = 10
+# The first stage only finds a start, and ends once the scale moves by less than this share.
+_ROUGH_SCALE = 0.03
 
 
 def resistant(loss: Any) -> "Resistant":
@@ -79,15 +81,16 @@ class Resistant(Estimator):
         """Huber's loss comes first, since one that levels off has other minima."""
         still, start = lax.stop_gradient((problem, jnp.asarray(start)))
         unknown = estimates_scale(problem)
-        close = max((effort.tolerance or 0) / 10, epsilon(start) ** 0.7)
+        close = max((effort.tolerance or 0) / 10, epsilon(start) ** tolerances.NEGLIGIBLE)
 
         def another(state: PyTree) -> PyTree:
             rounds, last, scale, first, _ = state
             found = minimize(self._softened(still, scale, first), last.theta, effort)
             found = replace(found, iterations=found.iterations + last.iterations, expansion=None)
             new: Any = _spread(still, found.theta)
-            new = new if unknown else jnp.where(first, jnp.maximum(new, 1), 1)
-            settled = ~(jnp.abs(new / scale - 1) > jnp.where(first, 0.03, close))
+            if not unknown:
+                new = jnp.where(first, jnp.maximum(new, 1), 1)
+            settled = ~(jnp.abs(new / scale - 1) > jnp.where(first, _ROUGH_SCALE, close))
             ends = settled & ~first
             new = jnp.where(rounds < _UNDAMPED, new, (new + scale) / 2)  # which breaks a cycle
             new = jnp.where(ends, scale, new if unknown else jnp.where(settled, 1, new))
@@ -100,14 +103,15 @@ class Resistant(Estimator):
         _, found, scale, *_ = lax.while_loop(
             lambda s: (s[0] < _MOST_ROUNDS) & ~s[4], another, state
         )
-        scale = _following(self, problem, found.theta, scale) if unknown else scale
+        if unknown:
+            scale = _following(self, problem, found.theta, scale)
         theta = as_optimum(self._softened(problem, scale, ~yes), found.theta)
         return replace(found, theta=theta, cost=problem.cost(theta))
 
     def dispersion(self, problem: Problem, theta: Array, rank: Number) -> Array:
-        return (
-            _spread(problem, theta) ** 2 if estimates_scale(problem) else jnp.ones((), theta.dtype)
-        )
+        if estimates_scale(problem):
+            return _spread(problem, theta) ** 2
+        return jnp.ones((), theta.dtype)
 
     def sees_no_scatter(self, problem: Problem, theta: Array) -> Array:
         return _spread(problem, theta) <= _NEAR_ROUNDING * _least_spread(problem, theta)
@@ -128,11 +132,9 @@ class Resistant(Estimator):
         )
 
         def rescaled(at: Point) -> Observations:
-            return (
-                at.observed
-                if at.model.auxiliary
-                else at.observed.times("resampled", jnp.full(at.units, 1 / variance))
-            )
+            if at.model.auxiliary:
+                return at.observed
+            return at.observed.times("resampled", jnp.full(at.units, 1 / variance))
 
         errors = invert_information(problem.given(map(rescaled, problem.at(theta))), theta)
         return replace(errors, df=jnp.full_like(theta, n - errors.rank))
@@ -187,9 +189,9 @@ class _Softened(Response, Scale):
 
     def _shape(self, squares: Array) -> Array:
         own = LOSSES[self.name][0](squares)
-        return (
-            own if self.name == "huber" else jnp.where(self.first, LOSSES["huber"][0](squares), own)
-        )
+        if self.name == "huber":
+            return own
+        return jnp.where(self.first, LOSSES["huber"][0](squares), own)
 
 
 def _pulls(problem: Problem, theta: Array) -> tuple[Array, Array]:
@@ -210,7 +212,7 @@ def _spread(problem: Problem, theta: Array) -> Array:
 
 def _least_spread(problem: Problem, theta: Array) -> Array:
     size = jnp.sqrt(magnitude_of(problem) / _pulls(problem, theta)[1].sum())
-    return lax.stop_gradient(epsilon(theta) ** 0.75 * size)
+    return lax.stop_gradient(epsilon(theta) ** tolerances.LAST_DIGITS * size)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))

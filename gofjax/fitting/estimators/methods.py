@@ -51,7 +51,8 @@ def choose(method: Any, problem: Problem, solver: Any = None) -> Estimator:
             'solver= maximises a likelihood, so it goes only with method="mle" and no loss.'
         )
     if size and (solver is not None or (size > MOST_DENSE and method == "mle")):
-        solver = external.default_for_large_models() if solver is None else solver
+        if solver is None:
+            solver = external.default_for_large_models()
         return External(external.adapt(solver, problem), size <= _MOST_FINISHED)
     if problem.weighted and method not in ("mle", "moments"):
         raise ValueError('Weighted events can be fitted only by method="mle" or "moments".')

@@ -28,6 +28,7 @@ from gofjax.model.capabilities.scale import dispersion_of, estimates_scale
 from gofjax.model.capabilities.support import confined
 from gofjax.model.expansion import Expansion, outer_sum
 from gofjax.model.problem import Problem, total
+from gofjax.numerics import tolerances
 from gofjax.numerics.linalg import column_basis
 
 # Each kind divides a score by this power of one less its leverage.
@@ -81,7 +82,8 @@ def sandwich(fit: Fit, kind: str | None = None, *, clusters: Any = None) -> Arra
 
 
 def case_codes(name: str, labels: Any, fit: Fit) -> np.ndarray:
-    labels = fit.column(name, labels) if isinstance(labels, str) else labels
+    if isinstance(labels, str):
+        labels = fit.column(name, labels)
     require_aligned_with(fit.row_labels, name, labels)
     return label_codes(name, case_labels(fit.problem, as_labels(labels)), case_count(fit.problem))
 
@@ -123,12 +125,14 @@ class Sandwich(MaximumLikelihood):
 
     @property
     def error_df(self) -> int | None:
-        return self.clusters.count - 1 if self.clusters else None
+        if self.clusters:
+            return self.clusters.count - 1
+        return None
 
     @property
     def convention(self) -> str:
         over = f", over {self.clusters.count} clusters" if self.clusters else ""
-        return f"sandwich ({self.kind}){over}" + ", each with its own df" * self.own_df
+        return f"sandwich ({self.kind}){over}" + (", each with its own df" if self.own_df else "")
 
     def for_replicates(self) -> Estimator:
         return MaximumLikelihood()
@@ -179,7 +183,9 @@ def _without_unseen(errors: Errors, leverage: Leverage) -> Errors:
     unseen = errors.scale[:, None] * leverage.whitener @ jnp.where(shares > 0.5, directions, 0)
     columns = jnp.concatenate([errors.null, unseen, jnp.diag(missed)], 1)
     null = lax.stop_gradient(column_basis(lax.stop_gradient(columns), epsilon(shares) ** 0.5))
-    undetermined = (jnp.sum(null**2, 1) > epsilon(shares) ** 0.7) & ~errors.unavailable
+    undetermined = (
+        jnp.sum(null**2, 1) > epsilon(shares) ** tolerances.NEGLIGIBLE
+    ) & ~errors.unavailable
     return replace(errors, null=null.astype(errors.null.dtype), undetermined=undetermined)
 
 

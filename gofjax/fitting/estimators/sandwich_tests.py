@@ -12,6 +12,7 @@ from gofjax.fitting.errors.covariance import Errors
 from gofjax.fitting.errors.leverage import Leverage
 from gofjax.fitting.estimators.sandwich import Sandwich
 from gofjax.model.problem import Problem
+from gofjax.numerics import tolerances
 from gofjax.numerics.linalg import Spectrum
 from gofjax.numerics.tails import chi2_log_sf, f_log_sf
 
@@ -50,7 +51,7 @@ def estimable(leverage: Leverage, gradients: Array) -> Array:
     # Rows of zeros are given a share too, so that they are not mixed with the others.
     unseen = unit @ contrasts @ leverage.unseen @ contrasts.T @ unit.T + jnp.diag(~unit.any(1))
     shares, turn = jnp.linalg.eigh(unseen)
-    return jnp.where(shares < epsilon(shares) ** 0.7, turn, 0).T @ unit
+    return jnp.where(shares < epsilon(shares) ** tolerances.NEGLIGIBLE, turn, 0).T @ unit
 
 
 @compiled

@@ -33,7 +33,8 @@ def fit(
     `log_prior(params)` is added to the log-likelihood.
     """
     names = specified(likelihood).axis_names(data)
-    likelihood = likelihood if log_prior is None else specified(likelihood) + prior(log_prior)
+    if log_prior is not None:
+        likelihood = specified(likelihood) + prior(log_prior)
     problem = pose(likelihood, data, p0, bounds, fixed)
     found = solve(problem, choose(method, problem, solver))
     return labelled(replace(found, axis_names=names), data)
@@ -42,4 +43,6 @@ def fit(
 def labelled(fit: Fit, data: PyTree) -> Fit:
     """The fit, knowing the row labels of any pandas objects in `data`."""
     labels = row_labels(data)
-    return fit if labels is None else replace(fit, row_labels=labels)
+    if labels is None:
+        return fit
+    return replace(fit, row_labels=labels)

@@ -181,4 +181,6 @@ def fit_sufficient(
 
 def _held(family: Any, fixed: PyTree) -> PyTree:
     law = catalogue.frozen(family)
-    return fixed if law is None else law.params | dict(fixed or {})
+    if law is None:
+        return fixed
+    return law.params | dict(fixed or {})

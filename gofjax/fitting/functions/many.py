@@ -31,7 +31,7 @@ from gofjax.model.capabilities.reporting import require_whole_counts
 from gofjax.model.capabilities.scale import with_variance
 from gofjax.model.capabilities.support import confined
 from gofjax.model.problem import Problem
-from gofjax.solvers.solution import BRISK, Effort
+from gofjax.solvers.solution import ONE_OF_MANY, Effort
 
 
 @warns
@@ -154,10 +154,13 @@ class _Many(Job):
     def run(self, key: Array, index: Array, careful: bool) -> Outcome:
         problem, estimator = self.pose(index)
         if careful or not (estimator.maximises and estimator.dense and estimator.model_based):
-            estimated = estimate(problem, estimator, effort=BRISK)
+            estimated = estimate(problem, estimator, effort=ONE_OF_MANY)
             return estimated, estimated[1] == 0
-        problem = problem if self.guarded else unguarded(problem)
-        effort = Effort(False, self.tolerance, 30, damping=1e-3, learns=True)
+        if not self.guarded:
+            problem = unguarded(problem)
+        effort = Effort(
+            careful=False, tolerance=self.tolerance, iterations=30, damping=1e-3, learns=True
+        )
         found = estimator.solve(problem, problem.space.start, effort)
         errors, regular = assess_quickly(confined(problem), found.theta)
         summary = summarise(problem, found.theta, errors.rank, errors.scale)
@@ -206,7 +209,9 @@ def _posed(job: _Many, *, entries: tuple[int, ...] | None) -> PyTree:
 
     def pose(index: Array) -> PyTree:
         whole = job.pose(index)
-        return whole if entries is None else [jax.tree.leaves(whole)[i] for i in entries]
+        if entries is None:
+            return whole
+        return [jax.tree.leaves(whole)[i] for i in entries]
 
     indices = jnp.arange(len(job.datasets[0]))
     if job.program.code.findings.has("while"):  # posing is itself a search

@@ -127,7 +127,8 @@ def _product(problem: Problem, theta: Array, vector: Array, *, kind: str) -> Arr
 
     weights = case_weights(problem)
     along = jax.grad(slope_along_vector)(ones)
-    along = along if weights is None else weigh(along, 1 / jnp.where(weights > 0, weights, jnp.inf))
+    if weights is not None:
+        along = weigh(along, 1 / jnp.where(weights > 0, weights, jnp.inf))
     return jax.jvp(lambda f: jax.grad(reweighted(problem, f).cost)(theta), (ones,), (along,))[1]
 
 

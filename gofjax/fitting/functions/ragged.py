@@ -16,7 +16,9 @@ from gofjax.engine.snapshots.program import Program
 from gofjax.fitting.core.result import Fit
 from gofjax.model.capabilities.cases import case_count, reweighted
 from gofjax.model.problem import Problem
+from gofjax.numerics import tolerances
 
+# So many data sets are checked to fit alike with padding and without.
 _MOST_CHECKED = 256
 
 
@@ -87,7 +89,9 @@ class Ragged:
 
 
 def _same(first: Array, second: Array) -> bool:
-    return np.allclose(first, second, np.finfo(first.dtype).eps ** 0.6, 0, equal_nan=True)
+    return np.allclose(
+        first, second, np.finfo(first.dtype).eps ** tolerances.AGREEMENT, 0, equal_nan=True
+    )
 
 
 @compiled

@@ -27,6 +27,9 @@ from gofjax.model.problem import Problem
 from gofjax.numerics import random
 from gofjax.results.tabular import Tabular
 
+# A row with this leverage decides its own fitted value, and has no residual to scale.
+_WHOLE_LEVERAGE = 1 - 1e-10
+
 
 def residuals(fit: Fit, kind: str = "quantile", *, key: Any = None) -> Array:
     """A residual for each row that a regression or a curve was fitted to.
@@ -41,7 +44,9 @@ def residuals(fit: Fit, kind: str = "quantile", *, key: Any = None) -> Array:
         raise ValueError(f'{NO_LIKELIHOOD} Its residuals need kind="pearson" or "deviance".')
     words = as_key(Plan.of(key, {}, fit).key)
     found = to_host(_residuals(fit.problem, fit.theta, words, kind=kind))
-    return found / fit.scale if kind == "quantile" else found
+    if kind == "quantile":
+        return found / fit.scale
+    return found
 
 
 @compiled
@@ -77,7 +82,7 @@ def _in_least_squares(fit: Fit) -> dict[str, Array]:
     residuals = to_host(compiled(residuals_at)(fit.problem, fit.theta))
     leverage = to_host(leverage_at(fit.problem, fit.theta))
     df = fit.df
-    usable = (leverage < 1 - 1e-10) & ~fit.summary.exact
+    usable = (leverage < _WHOLE_LEVERAGE) & ~fit.summary.exact
     standardized = np.where(usable, residuals / (fit.scale * np.sqrt(1 - leverage)), np.nan)
     shrink = (df - 1) / (df - standardized**2) if fit.traits.estimates_scale else 1
     return {
@@ -92,8 +97,9 @@ def _in_least_squares(fit: Fit) -> dict[str, Array]:
 def _in_regression(fit: Fit) -> dict[str, Array]:
     residuals, leverage, moves, dispersion = to_host(_row_influence(fit.problem, fit.theta))
     count = fit.problem.data_terms[0].observed.count
-    count = np.ones_like(leverage) if count is None else count
-    spare = np.where(leverage < 1 - 1e-10, 1 - leverage, np.nan)
+    if count is None:
+        count = np.ones_like(leverage)
+    spare = np.where(leverage < _WHOLE_LEVERAGE, 1 - leverage, np.nan)
     scatter: Number = 1.0
     without: Number = 1.0
     if fit.traits.estimates_scale or fitted_scatter(fit.problem):

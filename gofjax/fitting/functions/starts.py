@@ -26,12 +26,13 @@ from gofjax.model.capabilities.curvature import expand, magnitude_of
 from gofjax.model.capabilities.residuals import residuals_at
 from gofjax.model.parameters import narrow
 from gofjax.model.problem import Problem
-from gofjax.numerics import random
+from gofjax.numerics import random, tolerances
 from gofjax.numerics.jacobians import jacobian
 from gofjax.numerics.linalg import solve_definite
 from gofjax.solvers.minimize import minimize
 from gofjax.solvers.solution import Effort
 
+# The search sees at most so many rows, and each start is the best of so many tries.
 _MOST_ROWS = 1000
 _TRIES_PER_START = 16
 _EFFORT = Effort(careful=False, tolerance=1e-2, iterations=40, damping=1e-2)
@@ -45,6 +46,13 @@ _SAME = 1e-3
 # Among countless aliases, the best gains up to about this much in χ² by chance.
 _CHANCE_GAIN = 30.0
 _QUANTILES = np.linspace(0, 1, 33)
+# Costs within this share are equally good.
+_TIED = 1e-5
+# The search's own chances: that a try is negative, that it is near its parent's value, and at most
+# that a parameter is drawn afresh.
+_NEGATIVE = 0.2
+_NEAR_PARENT = 0.3
+_MOST_MUTATION = 0.8
 
 
 def find_start(
@@ -114,7 +122,7 @@ def _smoothest_best(job: "_Start", sampling: Sampling, count: int, plan: Plan) -
 
 def _plainest(thetas: np.ndarray, costs: np.ndarray) -> np.ndarray:
     """Of equally good answers, as under a change of sign, one that is positive and small."""
-    tied = thetas[costs <= costs.min() * (1 + 1e-5)]
+    tied = thetas[costs <= costs.min() * (1 + _TIED)]
     with np.errstate(divide="ignore"):
         return tied[np.lexsort((np.log(np.abs(tied)).sum(1).round(2), (tied < 0).sum(1)))[0]]
 
@@ -131,9 +139,10 @@ def _search(
     for part in range(_MOST_ROUNDS):
         order = np.argsort(costs)
         distinct = order[np.diff(costs[order], prepend=-np.inf) > _SAME * costs[order]]
-        parents = (
-            thetas[np.resize(distinct, _PARENTS)] if len(costs) else np.tile(start, (_PARENTS, 1))
-        )
+        if len(costs):
+            parents = thetas[np.resize(distinct, _PARENTS)]
+        else:
+            parents = np.tile(start, (_PARENTS, 1))
         own = replace(job, parents=parents, breeds=np.asarray(len(costs) > 0))
         (found, least), ok = replicate(own, each, plan.part(first_part + part), "starts")
         better = least[ok].min(initial=np.inf) < costs.min(initial=np.inf) * (1 - _SAME)
@@ -166,7 +175,7 @@ def _curvature_changes(problem: Problem, points: Array) -> Array:
     def around(theta: Array) -> Array:
         here = slopes(theta)
         moved = jax.vmap(slopes)(theta + jnp.diag(theta) / 3)
-        return jnp.abs(moved - here) > epsilon(theta) ** 0.7 * here
+        return jnp.abs(moved - here) > epsilon(theta) ** tolerances.NEGLIGIBLE * here
 
     return jnp.any(jax.vmap(around)(points), axis=0)
 
@@ -203,7 +212,7 @@ class _Start(FitJob):
         shape = (_TRIES_PER_START, space.size)
         pick, sign, share = (random.uniform(key, shape, i) for i in range(3))
         sizes = self.anchors.reshape(-1)[(pick * self.anchors.size).astype(int)]
-        tries = jnp.where(sign < 0.2, -sizes, sizes)
+        tries = jnp.where(sign < _NEGATIVE, -sizes, sizes)
         # Each start has its own rate of change, from one parameter in a few to most of them.
         parent, rate = random.uniform(key, (2,), 3)
         chances = random.uniform(key, shape, 4)
@@ -215,16 +224,17 @@ class _Start(FitJob):
         kept = jnp.asarray(self.parents)[
             jnp.where(goes_on, index, (parent**2 * _PARENTS).astype(int))
         ]
-        tries = jnp.where(self.breeds & (moves < 0.3), kept * 10 ** (2 * share - 1), tries)
+        tries = jnp.where(self.breeds & (moves < _NEAR_PARENT), kept * 10 ** (2 * share - 1), tries)
         lower, upper = space.box
         folded = jnp.where(
             tries < lower, 2 * lower - tries, jnp.where(tries > upper, 2 * upper - tries, tries)
         )
         tries = jnp.where(jnp.isfinite(upper - lower), lower + share * (upper - lower), folded)
-        fresh = ((chances < 0.8 * rate) | (chances == least)) & ~goes_on
+        fresh = ((chances < _MOST_MUTATION * rate) | (chances == least)) & ~goes_on
         tries = jnp.where(self.known, space.start, tries)
         tries = jnp.where(self.breeds & ~fresh, kept, tries).astype(space.dtype)
-        tries = jnp.asarray(jax.vmap(self._with_best_linear)(tries)) if self.linear else tries
+        if self.linear:
+            tries = jnp.asarray(jax.vmap(self._with_best_linear)(tries))
         # Most starts are the best of several tries; the rest keep the search wide.
         costs = jnp.nan_to_num(jax.vmap(self._cost)(tries), nan=jnp.inf, posinf=jnp.inf)
         start = tries[jnp.where(index % 4, jnp.argmin(costs), jnp.argmax(costs < jnp.inf))]
@@ -249,7 +259,9 @@ class _Start(FitJob):
         gaps, slopes = jacobian(pulls, jnp.zeros(len(where), theta.dtype))
         unit = 1 / jnp.linalg.norm(slopes, axis=1)
         slopes *= unit[:, None]
-        matrix = slopes @ slopes.T + epsilon(theta) ** 0.7 * jnp.eye(len(where), dtype=theta.dtype)
+        matrix = slopes @ slopes.T + epsilon(theta) ** tolerances.NEGLIGIBLE * jnp.eye(
+            len(where), dtype=theta.dtype
+        )
         solved = theta.at[where].set(-solve_definite(matrix, slopes @ gaps)[0] * unit)
         # One that is beyond a bound would switch its part of the model off.
         return jnp.where(jnp.isfinite(solved) & ~self.problem.space.on_bound(solved), solved, theta)

@@ -36,12 +36,14 @@ from gofjax.results.formatting import number
 from gofjax.results.report import Report, Table
 from gofjax.results.result import Result
 from gofjax.solvers.minimize import mode_of
-from gofjax.solvers.solution import Effort
+from gofjax.solvers.solution import PROFILE_TOLERANCE, Effort
 
 # The proposal is a t with this many degrees of freedom, mixed with this share of the prior.
 _TAILS = 6
 _FROM_PRIOR = 0.1
 _LEAST_EFFECTIVE = 100
+# The log of the largest float.
+_LARGEST_LOG = 709
 
 
 @record
@@ -66,7 +68,7 @@ class BayesFactor(Result):
 
     @property
     def factor(self) -> float:
-        return math.exp(min(self.log_factor, 709))
+        return math.exp(min(self.log_factor, _LARGEST_LOG))
 
     @property
     def posterior_odds(self) -> float:
@@ -75,7 +77,9 @@ class BayesFactor(Result):
     @property
     def probability(self) -> float:
         """The posterior probability of the alternative."""
-        return 1 / (1 + 1 / self.posterior_odds) if self.posterior_odds else 0.0
+        if self.posterior_odds:
+            return 1 / (1 + 1 / self.posterior_odds)
+        return 0.0
 
     def report(self) -> Report:
         facts = {
@@ -129,11 +133,11 @@ def bayes_factor(
     ]
     top = results[0]
     poor = "Few draws carry the weight, so the error may be understated. Raise n_resamples."
-    notes = (poor,) * any(r.effective < _LEAST_EFFECTIVE for r in [base, *results])
+    notes = (poor,) if any(r.effective < _LEAST_EFFECTIVE for r in [base, *results]) else ()
 
     stated = {name: repr(law) for name, law in prior.items()}
     stated |= {f"{name}, under the null": repr(shared[name]) for name in null_prior or {}}
-    factors = [math.exp(min(r.log - base.log, 709)) for r in results[1:]]
+    factors = [math.exp(min(r.log - base.log, _LARGEST_LOG)) for r in results[1:]]
     logs = (top.log - base.log, math.hypot(top.error, base.error), top.laplace - base.laplace)
     return BayesFactor(*logs, prior_odds, stated, dict(zip(widths, factors, strict=True)), notes)
 
@@ -298,7 +302,11 @@ def _proposal(problem: Problem, priors: list[_Prior], theta: Array) -> tuple[_Im
     middle = integrand.from_prior(jnp.full(len(theta), 0.5))
     fitted = unconstrain(theta, *ends.T)
     start = jnp.where(jnp.isfinite(fitted), fitted, middle)
-    found = mode_of(integrand, start, Effort(True, 1e-4, 300, 2))
+    found = mode_of(
+        integrand,
+        start,
+        Effort(careful=True, tolerance=PROFILE_TOLERANCE, iterations=300, attempts=2),
+    )
     assert found.expansion is not None
     curvature = found.expansion.curvature
     scale = jnp.sqrt(jnp.abs(jnp.diag(curvature)))

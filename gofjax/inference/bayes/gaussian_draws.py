@@ -21,9 +21,12 @@ from gofjax.numerics.linalg import Spectrum, covariance_root
 from gofjax.solvers.minimize import mode_of
 from gofjax.solvers.solution import Effort
 
+# Under a prior, each draw is resampled from so many.
 CANDIDATES = 256
 # A direction that the data leave free starts this wide, for a prior to narrow.
 _UNDETERMINED = 1e4
+# A mass below this power of the smallest float is about to underflow.
+_UNDERFLOWING = 0.9
 
 
 @record
@@ -91,7 +94,7 @@ class GaussianDraws(Job):
             shares = jnp.exp(below[0]) + u[i] * inside, jnp.exp(above[1]) + (1 - u[i]) * inside
             # So far out that the mass underflows, the tail is exponential.
             near = ends[jnp.argmin(jnp.abs(ends))]
-            usual = jnp.exp(mass) > jnp.finfo(u.dtype).tiny ** 0.9
+            usual = jnp.exp(mass) > jnp.finfo(u.dtype).tiny ** _UNDERFLOWING
             value = jnp.where(usual, normal_quantile(*shares), near - jnp.log(u[i]) / near)
             return e.at[i].set(jnp.clip(value, *ends)), log_mass + mass
 
@@ -127,7 +130,9 @@ def approximate(
     offset = target.peak
     spread: Array = jnp.eye(len(theta), dtype=theta.dtype)
     if prior is not None:
-        found = mode_of(target, jnp.zeros_like(theta), Effort(True, 1e-3, 200))
+        found = mode_of(
+            target, jnp.zeros_like(theta), Effort(careful=True, tolerance=1e-3, iterations=200)
+        )
         assert found.expansion is not None
         narrowed = covariance_root(jnp.linalg.inv(found.expansion.curvature))
         offset, spread = select(found.success, (found.theta, narrowed), (offset, spread))

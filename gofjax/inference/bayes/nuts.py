@@ -17,6 +17,7 @@ from gofjax.model.problem import Problem
 from gofjax.numerics.bijections import constrain, unconstrain
 from gofjax.numerics.linalg import covariance_root
 
+# Above Stan's 0.8, for fewer divergences at little cost in few dimensions.
 _ACCEPTANCE = 0.9
 
 

@@ -25,6 +25,8 @@ from gofjax.likelihoods.priors import trace_prior
 from gofjax.model.parameters import Space
 from gofjax.results.formatting import number
 
+# A bound so many standard errors away cuts off nothing, and a rough run has so many draws. The
+# limits on R-hat and the effective size are those of Vehtari and others (2021).
 _FAR_FROM_BOUNDS = 9.0
 _ROUGH_DRAWS = 1000
 _WORST_R_HAT = 1.01
@@ -45,12 +47,16 @@ class Posterior(Draws):
     @property
     def r_hat(self) -> PyTree:
         """Split R-hat, NaN for a fixed parameter."""
-        return None if self.flat_r_hat is None else self.layout.unflatten(self.flat_r_hat)
+        if self.flat_r_hat is None:
+            return None
+        return self.layout.unflatten(self.flat_r_hat)
 
     @property
     def ess(self) -> PyTree:
         """The effective sample size."""
-        return None if self.flat_ess is None else self.layout.unflatten(self.flat_ess)
+        if self.flat_ess is None:
+            return None
+        return self.layout.unflatten(self.flat_ess)
 
     def to_arviz(self) -> dict[str, np.ndarray]:
         """Arrays by chain and draw, for the `posterior` group of `arviz.from_dict`."""
@@ -145,7 +151,7 @@ def posterior(
         draws = Posterior(
             space.fill(thetas), ok, centre, space.layout, "Gaussian posterior", wald=fit.full_cov
         )
-        return replace(draws, cautions=(caution,) * bool(strained), misfit=misfit(fit))
+        return replace(draws, cautions=((caution,) if strained else ()), misfit=misfit(fit))
 
     chains = as_count("chains", chains)
     length = -(-count // chains)

@@ -19,7 +19,7 @@ from gofjax.inference.bootstrap.refits import Refits, design_for
 from gofjax.inference.bootstrap.resampling import Resampling, resample
 from gofjax.inference.bootstrap.statistic import Statistic
 from gofjax.inference.intervals.table import Intervals
-from gofjax.inference.intervals.wald import Fence, reach
+from gofjax.inference.intervals.wald import BoundsMap, reach
 from gofjax.inputs.arrays import require_choice
 from gofjax.inputs.memory import require_room
 from gofjax.model.capabilities.cases import case_count, case_weights, is_separable
@@ -39,7 +39,7 @@ class Jackknife(Draws):
             walls = self.limits.T
             values = self.values[:, None]
             passed = xp.stack([ends[0] < walls[0], ends[1] > walls[1]])
-            ends = Fence(self.centre, walls, passed & ~(values == walls).any(0))(ends)
+            ends = BoundsMap(self.centre, walls, passed & ~(values == walls).any(0))(ends)
         return Intervals(
             ends.T, self.centre, self.layout, level, ("t",), errors=xp.zeros_like(ends.T)
         )
@@ -86,7 +86,9 @@ def bootstrap(
     wald = None if statistic else fit.full_cov
     job = Refits.of(fit, kind, statistic, design)
     draws = with_degenerate(resample(job, n_resamples, plan, run, wald), job, plan, run)
-    return replace(draws, misfit=misfit(fit)) if job.scheme.kind == "parametric" else draws
+    if job.scheme.kind == "parametric":
+        return replace(draws, misfit=misfit(fit))
+    return draws
 
 
 @warns

@@ -83,7 +83,8 @@ def best_interval(
     ends, errors = _either(usable, pivoted, found)
     if behaviour.stderr is not None and behaviour.each is None:
         ends = _as_wide_as_t(ends, centre, level, behaviour, walls)
-    ends = ends if limits is None else xp.clip(ends, limits[:, :1], limits[:, 1:])
+    if limits is not None:
+        ends = xp.clip(ends, limits[:, :1], limits[:, 1:])
     # A share with no misses, or no hits, is the same in every resample, and yet is not known.
     unknown = ((values == centre) | ~present).all() & ((centre == 0) | (centre == 1))
     walled = np.zeros(2, bool) if limits is None else ends == limits
@@ -111,7 +112,9 @@ def _expanded(level: float, behaviour: Behaviour, by_t: bool) -> Number:
     df = xp.where(finite, xp.maximum(df, 1), 1.0)
     error_df = xp.minimum(df, xp.reshape(behaviour.error_df, (-1, 1)))
     squared = threshold(level, 1, error_df if by_t else None) * units / df
-    wider = quantiles.special_for(squared).erf(xp.sqrt(squared / 2))
+    from gofjax.numerics import normal  # scipy is slow to import
+
+    wider = normal.erf(xp.sqrt(squared / 2))
     return xp.where(finite, xp.minimum(wider, 1 - 1e-6), level)
 
 

@@ -81,7 +81,9 @@ class Design:
 
     @property
     def strata_count(self) -> Number:
-        return 1 if self.strata is None else self.strata.max() + 1
+        if self.strata is None:
+            return 1
+        return self.strata.max() + 1
 
     @property
     def label(self) -> str:
@@ -141,15 +143,18 @@ class Design:
         return self.to_rows(jnp.repeat(signs, self.block)[: self.count])
 
     def to_rows(self, by_group: Array) -> Array:
-        return by_group if self.clusters is None else by_group[self.clusters]
+        if self.clusters is None:
+            return by_group
+        return by_group[self.clusters]
 
     def deletions(self, most: int | None = MOST_DELETIONS) -> np.ndarray:
         """The groups that each jackknife replicate leaves out, as rows of equal length."""
         width = max(self.block, -(-self.count // (most or self.count)))
         shuffled = width > 1 and self.block == 1
-        order = (
-            np.random.default_rng(0).permutation(self.count) if shuffled else np.arange(self.count)
-        )
+        if shuffled:
+            order = np.random.default_rng(0).permutation(self.count)
+        else:
+            order = np.arange(self.count)
         if shuffled and self.strata is not None:
             order = order[np.argsort(self.strata[order], kind="stable")]
         return order[: self.count - self.count % width].reshape(-1, width).astype(np.int32)

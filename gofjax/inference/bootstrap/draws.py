@@ -24,6 +24,8 @@ from gofjax.results.report import ROWS_SHOWN, Report, Table
 _ATOM = 0.55
 _BIAS = 2.0
 _ENOUGH_TO_JUDGE = 200
+# A bias below this share of the estimate is rounding error.
+_NO_BIAS = 1e-9
 
 
 @record
@@ -100,7 +102,8 @@ class Draws(Quantities):
         if self.batch_shape:
             raise ValueError("These are draws for a batch of fits. Take one, as in draws[0].")
         values = self.values
-        values = values if self.runaways is None else xp.concatenate([values, self.runaways])
+        if self.runaways is not None:
+            values = xp.concatenate([values, self.runaways])
         notes: tuple[str, ...]
         if method == "auto" and self.source is not None:
             known = (self.limits, self._behaviour(run), lambda: self._acceleration(run))
@@ -108,7 +111,8 @@ class Draws(Quantities):
             methods = self._chosen(codes) or ("auto",)
             notes = ()
         else:
-            method = "percentile" if method == "auto" else method
+            if method == "auto":
+                method = "percentile"
             ends, errors, notes = self._by_name(method, values, level, run)
             methods = (method,)
         if self.runaways is not None:  # beyond every finite optimum, an end is among those that ran
@@ -149,7 +153,7 @@ class Draws(Quantities):
             f"The {method} interval is undefined for {join(fallen)}, since the replicates are "
             "degenerate or all on one side. The percentile interval is given instead."
         )
-        return ends, errors, (note,) * bool(fallen)
+        return ends, errors, ((note,) if fallen else ())
 
     @inspects(otherwise=None)
     def _chosen(self, codes: Array) -> tuple[str, ...]:
@@ -183,7 +187,9 @@ class Draws(Quantities):
             shown += [rounded_like(v, min(stderr[i], abs(v))) for v in found.ends[i]]
             rows.append([name, *shown, f"{error:.1g}" if error > 0 else "", found.method_of(i)])
         header = ["", "estimate", "std. error", "bias", "low", "high", "± on ends"]
-        table = Table([*header, "method" * any(row[-1] for row in rows)], rows, len(self.names))
+        table = Table(
+            [*header, ("method" if any(row[-1] for row in rows) else "")], rows, len(self.names)
+        )
         title = f"{self.method}: {plural(len(self.success), 'replicate')}"
         return Report(title, [table], self._facts(found), [*self.concerns(), *self.misfit])
 
@@ -210,7 +216,7 @@ class Draws(Quantities):
             free = False if self.wald is None else np.diag(self.wald) != 0
             skewed = (stderr > 0) & (piled | (np.abs(bias) > _BIAS * stderr))
             broken = self._named(skewed | (stderr == 0) & ((bias != 0) | free))
-            if broken and np.any(np.abs(bias) > 1e-9 * np.abs(self.centre)):
+            if broken and np.any(np.abs(bias) > _NO_BIAS * np.abs(self.centre)):
                 found.append(
                     f"The bootstrap is unreliable for {join(broken)}: the replicates pile up on "
                     "the estimate or lie far to one side. Resamples repeat rows, and those ties "

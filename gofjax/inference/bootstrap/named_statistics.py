@@ -9,8 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gofjax.engine.base.arrays import is_traced, xp
+from gofjax.engine.base.arrays import xp
 from gofjax.engine.base.records import Array, record, static
+from gofjax.engine.base.shell import is_visible
 from gofjax.inputs.arrays import require_choice
 
 _MOMENTS = ("var", "std", "correlation")
@@ -18,6 +19,10 @@ _NAMES = (*_MOMENTS, "mean", "sum", "median", "min", "max")
 JUMPY = ("median", "min", "max")
 LIMITS = {"var": (0, np.inf), "std": (0, np.inf), "correlation": (-1, 1)}
 _ALIASES = {"variance": "var", "sd": "std", "corr": "correlation", "pearson": "correlation"}
+# A variance within so many roundings of the mean square is none. Below the second, ranks are exact
+# in float32.
+_ROUNDINGS = 64
+_MOST_RANKS = 2**24
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -76,9 +81,11 @@ class FromMoments:
         mean = sums[:, 0] / count
         square = sums[:, 1] / count
         variance = square - mean**2
-        variance = xp.where(variance > 64 * np.finfo(mean.dtype).eps * square, variance, 0)
+        variance = xp.where(variance > _ROUNDINGS * np.finfo(mean.dtype).eps * square, variance, 0)
         if self.name != "correlation":
-            return variance if self.name == "var" else xp.sqrt(variance)
+            if self.name == "var":
+                return variance
+            return xp.sqrt(variance)
         ratio = (sums[:, 2, 0] / count - mean.prod(1)) / xp.sqrt(variance.prod(1))
         return xp.where(variance.all(1), xp.clip(ratio, -1, 1), np.nan)
 
@@ -87,7 +94,9 @@ def name_of(statistic: Any, arrays: list[Array]) -> str:
     """That of a statistic which is known, and otherwise empty."""
     if callable(statistic):
         known = [k for k in _NAMES for m in (np, jnp) if getattr(m, k, None) is statistic]
-        return known[0] if known and [a.ndim for a in arrays] == [1] else ""
+        if known and [a.ndim for a in arrays] == [1]:
+            return known[0]
+        return ""
     require_choice("statistic", name := _ALIASES.get(statistic, statistic), _NAMES)
     return name
 
@@ -100,11 +109,12 @@ def prepared(statistic: Any, arrays: list[Array]) -> tuple[Callable[..., Any], l
     one_column = [a.ndim for a in arrays] == [1]
     pair = [a.ndim for a in arrays] == [1, 1] or [a.shape[1:] for a in arrays] == [(2,)]
     if not (pair if statistic == "correlation" else len(arrays) == 1):
-        wanted = (
-            "two columns" if statistic == "correlation" else "one array; for more, pass a function"
-        )
+        if statistic == "correlation":
+            wanted = "two columns"
+        else:
+            wanted = "one array; for more, pass a function"
         raise ValueError(f"The {statistic} takes {wanted}.")
-    if statistic == "median" and one_column and not is_traced(arrays) and len(arrays[0]) < 2**24:
+    if statistic == "median" and one_column and is_visible(arrays) and len(arrays[0]) < _MOST_RANKS:
         order = np.argsort(arrays[0])
         return MedianOfRanks(arrays[0][order]), [np.argsort(order).astype(np.float32)]
     if statistic not in _MOMENTS:

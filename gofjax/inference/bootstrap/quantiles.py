@@ -1,11 +1,8 @@
 """Interval ends from replicates. Each method gives rows of ends and of their Monte Carlo errors."""
 
-from typing import Any
-
-import jax.scipy.special
 import numpy as np
 
-from gofjax.engine.base.arrays import is_traced, xp
+from gofjax.engine.base.arrays import xp
 from gofjax.engine.base.records import Array, Number
 
 
@@ -15,19 +12,20 @@ def percentile(values: Array, level: Number) -> tuple[Array, Array]:
 
 def bca(values: Array, centre: Array, acceleration: Array, level: Number) -> tuple[Array, Array]:
     """Efron's (1987) bias-corrected and accelerated interval. Ties count half to each side."""
-    special = special_for(values, acceleration)
+    from gofjax.numerics import normal  # scipy is slow to import
+
     count = (~xp.isnan(values)).sum(0)[:, None]
     margin = 64 * np.finfo(values.dtype).eps * abs(centre)
     below = (values < centre - margin).sum(0) + (values <= centre + margin).sum(0)
     with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
         share = below[:, None] / (2 * count)
-        bias = special.ndtri(share)
-        z = bias + special.ndtri(_tails(level))
+        bias = normal.ndtri(share)
+        z = bias + normal.ndtri(_tails(level))
         stretch = 1 / (1 - xp.nan_to_num(acceleration)[:, None] * z)
         moved = xp.where(stretch > 0, bias + z * stretch, np.nan)
         # The bias correction is itself a Monte Carlo estimate.
         slope = (1 + stretch**2) * xp.exp((bias**2 - moved**2) / 2)
-        return _at(values, special.ndtr(moved), slope**2 * share * (1 - share) / count)
+        return _at(values, normal.ndtr(moved), slope**2 * share * (1 - share) / count)
 
 
 def studentized(
@@ -67,9 +65,3 @@ def _at(values: Array, shares: Array, extra_variance: Number) -> tuple[Array, Ar
     with np.errstate(invalid="ignore", divide="ignore"):
         wobble = xp.sqrt(shares * (1 - shares) / count + extra_variance)
         return quantile(shares), (quantile(shares + 2 * wobble) - quantile(shares - 2 * wobble)) / 4
-
-
-def special_for(*arrays: Array) -> Any:
-    from scipy import special
-
-    return special if not is_traced(arrays) else jax.scipy.special

@@ -50,6 +50,7 @@ from gofjax.model.expansion import Expansion
 from gofjax.model.problem import Problem
 from gofjax.solvers.implicit import is_on_a_kink
 
+# Draws of the score need no refit, so there can be many.
 _SCORE_DRAWS = 20_000
 KINDS = ("cases", "parametric", "residuals", "wild")
 
@@ -113,7 +114,7 @@ class Refits(Resampling):
 
     @staticmethod
     def of(
-        fit: Fit, kind: str | None, statistic: Any, design: Design, anchor: bool = True
+        fit: Fit, kind: str | None, statistic: Any, design: Design, fix_curvature: bool = True
     ) -> "Refits":
         refit = Refit.of(fit)
         if kind is None:
@@ -121,14 +122,17 @@ class Refits(Resampling):
             kind = "cases" if natural or fit.traits.robust or not design.is_simple else "parametric"
 
         scheme, refit = make_scheme(kind, refit, design)
-        refit = refit.anchored() if anchor and design.is_simple else refit
+        if fix_curvature and design.is_simple:
+            refit = refit.with_fixed_curvature()
         title = f"{kind.capitalize()} bootstrap{design.label}"
         quantity, known = _quantity(fit, statistic)
         return Refits(refit, scheme, quantity, known, quantity.layout, title)
 
     @property
     def samples(self) -> list[Design]:
-        return [self.scheme.design] if self.scheme.kind == "cases" else []
+        if self.scheme.kind == "cases":
+            return [self.scheme.design]
+        return []
 
     def estimate(self) -> Array:
         return to_host(compiled(Quantity.__call__)(self.quantity, self.refit.theta))
@@ -140,11 +144,10 @@ class Refits(Resampling):
         if self.quantity.function is not None:
             return None
         problem = self.refit.problem
-        space = (
-            to_host(compiled(confined)(problem)).space
-            if edge_parameters(problem)
-            else problem.space
-        )
+        if edge_parameters(problem):
+            space = to_host(compiled(confined)(problem)).space
+        else:
+            space = problem.space
         return xp.stack([space.lower, space.upper], 1)
 
     def smooth(self, run: RunOptions) -> Array | bool:
@@ -210,7 +213,8 @@ class Refits(Resampling):
         found = self.refit.solve(problem, careful, tolerance)
         values = self.quantity(found.theta)
         ok = self.refit.determined(found) & jnp.isfinite(values).all()
-        values = self.errors_of(problem, found.theta, found.expansion) if self.errors else values
+        if self.errors:
+            values = self.errors_of(problem, found.theta, found.expansion)
         return jnp.where(ok & self.known, values, jnp.nan), ok
 
     def errors_of(self, problem: Problem, theta: Array, local: Expansion | None = None) -> Array:
@@ -252,7 +256,7 @@ def _own_errors(job: Refits, problem: Problem, theta: Array) -> Array:
     if not refit.estimator.maximises:
         return job.errors_of(problem, theta)
     if len(theta) <= UNROLLED:  # with so few, each replicate can afford its own curvature
-        problem = replace(problem, anchor=None)
+        problem = replace(problem, fixed_curvature=None)
     errors, regular = assess_quickly(confined(problem), theta)
     left, right = job.quantity.covariance_factors(theta, errors)[:2]
     variance = jnp.sum(left * right, 1)
@@ -304,7 +308,9 @@ def design_for(fit: Fit, clusters: Any, strata: Any, block: int | None) -> Desig
     rows = case_count(problem)
     if clusters is None and strata is None and block is None:
         own = fit.estimator.clusters if isinstance(fit.estimator, Sandwich) else None
-        return Design(rows) if own is None else Design(own.count, own.codes)
+        if own is None:
+            return Design(rows)
+        return Design(own.count, own.codes)
     if not is_separable(problem):
         raise ValueError(
             'These rows are not independent, so they cannot be resampled. Use kind="parametric".'

@@ -86,7 +86,7 @@ class _Bootstrap:
     job: Resampling
     key: Array
     first: int = static()
-    venue: RunSite = static()
+    site: RunSite = static()
 
     @property
     def repeats_rows(self) -> bool:
@@ -116,4 +116,4 @@ class _Bootstrap:
 
 @inspects(otherwise=None)
 def _if_direct(source: _Bootstrap) -> RunOptions:
-    return source.venue.usable_options()
+    return source.site.usable_options()

@@ -20,7 +20,7 @@ class Behaviour(Stored):
     df: Number = np.inf
     # Whether each quantity responds a little to every row, as a median does not.
     smooth: Array | bool = True
-    # Its standard errors and each replicate's, by one formula; None if they would be dear.
+    # Its standard errors and each replicate's, by one formula; None if they would be costly.
     stderr: Array | None = None
     each: Array | None = None
     # Of each quantity's standard error, if a few units decide that. Format version 3 added it.

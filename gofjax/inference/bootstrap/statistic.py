@@ -160,16 +160,17 @@ class Statistic(Resampling, Observed):
         if self.name in ("mean", "sum"):
             return of_total(groups, deletions, self.name == "mean")
         if self.name in JUMPY and groups.shape[1:] == deletions.shape[1:] == (1,):
-            values = (
-                groups[:, 0] if self.ordered is None else self.ordered[groups[:, 0].astype(int)]
-            )
+            if self.ordered is None:
+                values = groups[:, 0]
+            else:
+                values = self.ordered[groups[:, 0].astype(int)]
             return of_order_statistic(self.name, values, deletions[:, 0])
         return None
 
     def limits(self) -> Array | None:
-        return (
-            np.tile(LIMITS[self.name], (self.layout.size, 1)) * 1.0 if self.name in LIMITS else None
-        )
+        if self.name in LIMITS:
+            return np.tile(LIMITS[self.name], (self.layout.size, 1)) * 1.0
+        return None
 
     def behaviour(self, values: Array, plan: Plan, run: RunOptions) -> Behaviour:
         least = min(self.designs, key=lambda design: design.count)

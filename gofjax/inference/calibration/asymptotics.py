@@ -19,6 +19,7 @@ from gofjax.model.capabilities.large_sample import (
     pieces_at,
 )
 from gofjax.model.problem import Problem
+from gofjax.numerics import tolerances
 from gofjax.numerics.linalg import column_basis
 
 # The model's curvature is measured over this many standard errors to either side.
@@ -36,7 +37,9 @@ class Asymptotics:
     @staticmethod
     def at(problem: Problem, theta: Array) -> "Asymptotics | None":
         pieces = pieces_at(problem, theta)
-        return None if pieces is None else Asymptotics(problem, theta, pieces)
+        if pieces is None:
+            return None
+        return Asymptotics(problem, theta, pieces)
 
     @property
     def has_counts(self) -> bool:
@@ -48,7 +51,8 @@ class Asymptotics:
         kurtosis = largest = 0.0
         for piece, _, tested in self._parts(gradients):
             share = (tested**2).sum(1) / len(gradients)
-            share = share if piece.sparsity.ndim else share.sum()
+            if not piece.sparsity.ndim:
+                share = share.sum()
             kurtosis += np.sum(np.where(piece.sparsity < np.inf, share**2, 1) * piece.sparsity)
             largest = max(largest, np.max(np.where(piece.counted, share, 0)))
         # With no information at all, as where the model has no slope, no large-sample law applies.
@@ -100,11 +104,12 @@ class Asymptotics:
     def _factors(self) -> tuple[np.ndarray, np.ndarray]:
         """An orthonormal basis for the slopes, and the matrix that turns them into it."""
         slopes = np.concatenate([piece.slopes for piece in self.pieces])
-        slopes = slopes if np.isfinite(slopes).all() else np.zeros_like(slopes)
+        if not np.isfinite(slopes).all():
+            slopes = np.zeros_like(slopes)
         norms = np.linalg.norm(slopes, axis=0)
         norms[norms == 0] = 1
         basis, sizes, rows = np.linalg.svd(slopes / norms, full_matrices=False)
-        kept = sizes > epsilon(slopes) ** 0.8 * sizes[0]
+        kept = sizes > epsilon(slopes) ** tolerances.SINGULAR_VALUE * sizes[0]
         return basis[:, kept], rows[kept].T / sizes[kept] / norms[:, None]
 
     def _tested(self, gradients: Array) -> Array:

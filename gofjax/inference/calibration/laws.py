@@ -39,7 +39,9 @@ class Law:
     @property
     def name(self) -> str:
         if self.side:
-            return "normal table" if self.error_df is None else "t table"
+            if self.error_df is None:
+                return "normal table"
+            return "t table"
         name = "χ² table" if self.error_df is None else "F table"
         if not holds(self.on_bound):
             return name

@@ -1,10 +1,9 @@
 """The result of any test."""
 
-import jax
 import numpy as np
 
 from gofjax.batch.origin import Origin
-from gofjax.engine.base.arrays import is_traced, xp
+from gofjax.engine.base.arrays import xp
 from gofjax.engine.base.records import Array, Number, record, replace, static
 from gofjax.engine.base.shell import holds
 from gofjax.model.cells import Cells
@@ -14,9 +13,15 @@ from gofjax.results.formatting import number, plural
 from gofjax.results.report import Report, Table
 from gofjax.results.result import Result, Stored
 
+# The level of the printout's verdict, the lower tail at which a fit is called too good, and the
+# worst cells that it lists.
 _REJECTED = 0.05
 _TOO_GOOD = 0.001
 _CELLS_SHOWN = 5
+# No replicate is as extreme as the data if the p-value is below so many times its floor, halfway to
+# the next. A departure within the second of a replicate's ties with it.
+_AT_FLOOR = 1.5
+_TIE = 1e-3
 
 
 @record
@@ -48,7 +53,7 @@ class Calibration(Stored):
             return False
         floor = (1 + self.both_sides) / (self.n_valid + 1)
         pvalue = xp.exp(self.log_upper)
-        return (pvalue > 0) & (pvalue < 1.5 * floor)
+        return (pvalue > 0) & (pvalue < _AT_FLOOR * floor)
 
 
 @record
@@ -126,19 +131,19 @@ class TestResult(Result):
         """The p-value in σ: the normal deviate with that much in both tails if the test is
         two-sided, and otherwise in one.
         """
-        from scipy import special
+        from gofjax.numerics import normal  # scipy is slow to import
 
         log_tail = self.log_pvalue - self.two_sided * np.log(2)
-        if is_traced(log_tail):
-            return -jax.scipy.special.ndtri(jax.numpy.exp(log_tail))
-        return 0.0 - special.ndtri_exp(log_tail)
+        return 0.0 - normal.ndtri_exp(log_tail)
 
     @property
     def method(self) -> str:
         """The calibration used, and why."""
         count = self.calibration.count
         reason = self.calibration.reason
-        return reason if count is None else f"simulated, {count:,} replicates, {reason}"
+        if count is None:
+            return reason
+        return f"simulated, {count:,} replicates, {reason}"
 
     @property
     def null_distribution(self) -> Array | None:
@@ -161,16 +166,22 @@ class TestResult(Result):
     @property
     def expected(self) -> Array | None:
         """The expected value in each cell."""
-        return None if self.cells is None else self._by_cell(self.cells.expected)
+        if self.cells is None:
+            return None
+        return self._by_cell(self.cells.expected)
 
     @property
     def observed(self) -> Array | None:
-        return None if self.cells is None else self._by_cell(self.cells.observed)
+        if self.cells is None:
+            return None
+        return self._by_cell(self.cells.observed)
 
     @property
     def residuals(self) -> Array | None:
         """Pearson residuals: observed less expected, in standard deviations."""
-        return None if self.cells is None else self._by_cell(self.cells.residuals)
+        if self.cells is None:
+            return None
+        return self._by_cell(self.cells.residuals)
 
     @property
     def aspect_pvalues(self) -> dict[str, float] | None:
@@ -186,7 +197,7 @@ class TestResult(Result):
             return None
         clear = np.array(self._adjusted(aspects.apart)) <= _REJECTED
         order = [i for i in np.argsort(-aspects.apart) if clear[i]]
-        order = order or [np.argmax(aspects.sizes)] * int(self.pvalue <= _REJECTED)
+        order = order or ([np.argmax(aspects.sizes)] if self.pvalue <= _REJECTED else [])
         return tuple(aspects.meanings[i][aspects.which[i]] for i in order)
 
     def _adjusted(self, sizes: Array) -> list[float]:
@@ -194,7 +205,7 @@ class TestResult(Result):
         if (draws := self.null_distribution) is None:
             return np.exp(self.aspects.log_bound(sizes)).tolist()
         draws = draws[~np.isnan(draws)]
-        return [(1 + int(np.sum(draws >= size - 1e-3))) / (1 + len(draws)) for size in sizes]
+        return [(1 + int(np.sum(draws >= size - _TIE))) / (1 + len(draws)) for size in sizes]
 
     def sided(self, side: int, on_bound: Number) -> "TestResult":
         """A test of parameters whose statistic was large towards `side`, as it is shown."""
@@ -262,7 +273,10 @@ class TestResult(Result):
         if self.aspects is None or (pvalues := self.aspect_pvalues) is None:
             return []
         pairs = zip(pvalues.items(), self.aspects.sizes, strict=True)
-        floor = 0 if self.calibration.n_valid is None else 1.5 / (self.calibration.n_valid + 1)
+        if self.calibration.n_valid is None:
+            floor: Number = 0
+        else:
+            floor = _AT_FLOOR / (self.calibration.n_valid + 1)
         rows = [
             [label, f"{size:.1f}", f"≤ {number(p, 2)}" if p < floor else number(p, 2)]
             for (label, p), size in pairs

@@ -43,7 +43,8 @@ def by_simulation(
     """
     count = as_count("n_resamples", request.n_resamples)
     plan = request.plan
-    margin = tie_margin(observed) if margin is None else margin
+    if margin is None:
+        margin = tie_margin(observed)
     reduction = _Extremes(
         observed - margin, observed + margin, reduce, int(plan.first) + DRAWS_KEPT
     )

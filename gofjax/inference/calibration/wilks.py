@@ -61,7 +61,8 @@ class WilksConditions:
         if irregularity := self.irregularity(tested):
             return Judgement(irregularity)
         fit = self.fit
-        shared = rows[:0] if shared is None else shared
+        if shared is None:
+            shared = rows[:0]
         law = scatter_law(fit, plain, len(shared))
         if law is not None and not rows[:, is_scatter(fit)].any():
             return self._with_fitted_scatter(law)
@@ -94,7 +95,9 @@ class WilksConditions:
 
     def rough_excess(self, rows: Array) -> float:
         """Roughly the share by which the ratio's mean exceeds the table's, or 0 if unknown."""
-        return 0.0 if self._asymptotics is None else self._asymptotics.excess(rows)
+        if self._asymptotics is None:
+            return 0.0
+        return self._asymptotics.excess(rows)
 
     def _shortfall(self, rows: Array, excess_allowed: float) -> str | None:
         """How the data fall short of a large sample."""
@@ -105,7 +108,9 @@ class WilksConditions:
             return unknown if checkable else UNCHECKED
         excess = self._asymptotics.excess(rows) * len(rows) ** 0.5
         if not checkable:  # a row may hold any amount of data, so few rows prove nothing
-            return self._crowded if excess > _GROSS_EXCESS and self.fit.rank > 2 else UNCHECKED
+            if excess > _GROSS_EXCESS and self.fit.rank > 2:
+                return self._crowded
+            return UNCHECKED
         singly = list(rows[:, None]) if len(rows) > 1 else []
         for some in [rows, *singly]:
             count, dominance = self._asymptotics.count(some)

@@ -104,7 +104,8 @@ def impacts(fit: Fit, name: str | None = None, **run: Unpack[RunOptions]) -> Imp
         job = _Held(Refit.of(fit), moves, places, steps[kinds, places].astype(fit.theta.dtype), i)
         moved, ok = replicate(job, len(places), plan, "impacts")
         shifts[kinds, places] = np.where(ok, moved - fit.theta[i], np.nan)
-        notes += (f"{plural(np.sum(~ok), 'refit')} failed, and left a blank.",) * (not ok.all())
+        if not ok.all():
+            notes += (f"{plural(np.sum(~ok), 'refit')} failed, and left a blank.",)
     columns = _pulled(fit) | dict(zip(_SHIFTS, shifts, strict=True))
     sizes = np.nan_to_num(np.abs(shifts[:2, others])).max(0)
     order = others[np.argsort(-sizes, kind="stable")]
@@ -217,9 +218,8 @@ def _unbounded(fit: Fit, name: str) -> tuple[Fit, dict[str, str], tuple[str, ...
             )
     value = fit.theta[i]
     error = fit.flat_stderr[i]
-    shown = (
-        f"{rounded_like(value, error)} ± {rounded_like(error, error)}"
-        if error > 0
-        else number(value)
-    )
+    if error > 0:
+        shown = f"{rounded_like(value, error)} ± {rounded_like(error, error)}"
+    else:
+        shown = number(value)
     return fit, {name: shown + how}, notes

@@ -110,9 +110,8 @@ def predict(
         half = threshold(level, 1, df) ** 0.5 * xp.hypot(stderr, sigma * scale)
         columns |= {"new_low": value - half, "new_high": value + half}
         facts["new_low, new_high"] = f"{percent(level)} prediction band for one new measurement"
-        facts["new_low, new_high"] += (
-            ", if all scatter alike, which is not robust" * fit.traits.robust
-        )
+        if fit.traits.robust:
+            facts["new_low, new_high"] += ", if all scatter alike, which is not robust"
     return Prediction("Prediction", columns, facts, notes)
 
 

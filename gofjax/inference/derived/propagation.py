@@ -51,4 +51,4 @@ def propagate(
     line = linearise(fit, quantity := Quantity.of(g, fit.space, "g"))
     if method == "delta":
         return line
-    return Propagated(**vars(line), asked=method, fit=fit, quantity=quantity, venue=RunSite(run))
+    return Propagated(**vars(line), asked=method, fit=fit, quantity=quantity, site=RunSite(run))

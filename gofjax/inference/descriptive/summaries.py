@@ -25,6 +25,9 @@ from gofjax.likelihoods.counts.tally import as_counts, total_of
 from gofjax.results.formatting import percent
 from gofjax.results.tabular import Tabular
 
+# Cells whose widths agree to this share are equal, as they were typed.
+_EQUAL_WIDTHS = 1e-6
+
 
 @record
 class Ecdf(Tabular):
@@ -137,7 +140,7 @@ def sheppard_variance(counts: Any, edges: Any) -> Any:
         raise ValueError(f"{len(edges)} edges need {len(edges) - 1} counts; got {counts.shape}.")
     widths = np.diff(edges)
     width = widths[np.isfinite(widths)].mean()
-    uneven = np.isfinite(widths) & (np.abs(widths / width - 1) > 1e-6)
+    uneven = np.isfinite(widths) & (np.abs(widths / width - 1) > _EQUAL_WIDTHS)
     refuse_rows(uneven, "the cells are not of equal width", "Use gj.fit_histogram.", "cell")
     middles = midpoints(edges)
     shares = counts / total_of("counts", counts)

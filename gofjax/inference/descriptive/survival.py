@@ -4,6 +4,9 @@ import numpy as np
 
 from gofjax.numerics.roots import root_between
 
+# A curve that covers this share of the range has Kolmogorov's own band.
+_WHOLE_RANGE = 0.999
+
 
 def kaplan_meier(events: np.ndarray, leaving: np.ndarray, level: float) -> dict[str, np.ndarray]:
     """From how many failed at each time in turn, and how many failed or were censored.
@@ -40,7 +43,7 @@ def _bridge_point(level: float, reach: float) -> float:
     from scipy.special import kolmogi, ndtr
 
     whole = kolmogi(1 - level)
-    if reach > 0.999:
+    if reach > _WHOLE_RANGE:
         return whole
 
     def excess(point: float) -> float:

@@ -21,7 +21,7 @@ from gofjax.inference.intervals.inversion import Profiles, interval_ends
 from gofjax.inference.intervals.linearised import Linearised
 from gofjax.inference.intervals.parameters import end_notes, of_each, why_not_profile
 from gofjax.inference.intervals.table import Intervals
-from gofjax.inference.intervals.wald import Fence, over_ellipsoid, plain_ends, reach
+from gofjax.inference.intervals.wald import BoundsMap, over_ellipsoid, plain_ends, reach
 from gofjax.inference.profile.derived_rays import DerivedRays, Reached, first_steps
 from gofjax.inference.profile.holds import Penalised
 from gofjax.inference.profile.quantity import Quantity
@@ -54,7 +54,7 @@ class Propagated(Linearised):
     asked: str = static()
     fit: Fit | None
     quantity: Quantity | None
-    venue: RunSite | None = static()
+    site: RunSite | None = static()
     # Once it is saved it has no function, and keeps the fields of some `Intervals`.
     kept: tuple[dict[str, Any], ...] = ()
 
@@ -82,17 +82,17 @@ class Propagated(Linearised):
             return self
         levels = sorted({*_LEVELS_KEPT, *vars(self).get("_known", ())})
         kept = tuple(vars(self.intervals(level)) for level in levels)
-        return replace(self, fit=None, quantity=None, venue=None, kept=kept)
+        return replace(self, fit=None, quantity=None, site=None, kept=kept)
 
     def _found(self, level: float) -> Intervals:
         fit = self.fit
         count = self.layout.size
-        assert fit is not None and self.venue is not None
+        assert fit is not None and self.site is not None
         why = None if self.asked == "profile" else why_not_profile(fit, count, linear=False)
         if self.asked == "auto" and count > _MOST_ENTRIES:
             why = why or "there are so many quantities"
         facts = (("method", f"Wald, since {why}"),)
-        run = self.venue.usable_options()
+        run = self.site.usable_options()
         if why and (not (fit.traits.dense and fit.space.size) or count > _MOST_ENTRIES):
             return replace(super().intervals(level), facts=facts, notes=misfit(fit))
         if self.batch_shape:
@@ -107,19 +107,21 @@ class Propagated(Linearised):
 
 
 def _one_of_batch(of: Propagated, level: float, wald: bool) -> Array:
-    return _carried(of, level) if wald else _profiled(of, level, {}).ends
+    if wald:
+        return _carried(of, level)
+    return _profiled(of, level, {}).ends
 
 
 def _carried(of: Propagated, level: float) -> Array:
     """Wald's region for the parameters, carried through the function."""
     fit = of.fit
     assert fit is not None and of.quantity is not None
-    fence = Fence.of(fit, plain_ends(fit, level), True)
+    into_bounds = BoundsMap.of(fit, plain_ends(fit, level), True)
     radii = (reach(level, of.reach_df) * xp.ones_like(of.centre)).astype(of.centre.dtype)
     stderr = xp.sqrt(xp.diag(working_covariance(fit)))
     hints = compiled(first_steps)(of.quantity, fit.theta, stderr, of.flat_stderr)[2]
     covariance = fit.errors.inverse * fit.summary.dispersion
-    ends = over_ellipsoid(of.quantity, fence, covariance, radii, without_derivatives(hints))
+    ends = over_ellipsoid(of.quantity, into_bounds, covariance, radii, without_derivatives(hints))
     unknown = of.flat_stderr[:, None] * np.array([-1, 1], ends.dtype)
     return xp.where(xp.isfinite(unknown), ends, unknown)
 

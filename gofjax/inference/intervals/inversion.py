@@ -28,6 +28,7 @@ from gofjax.inference.profile.holds import Releasable
 from gofjax.inference.profile.ratio import NestedRatio
 from gofjax.inference.profile.rays import End
 from gofjax.model.capabilities.drawing import Drawing, draws_whole_numbers, for_simulation
+from gofjax.numerics import tolerances
 
 # A table that would hold on half the data is taken to hold all through an interval.
 _MARGIN = 2.0
@@ -224,7 +225,7 @@ class _Inversion:
 
     def _by_table(self, search: _Search, law: Law, once: bool) -> None:
         wanted = float(law.threshold(self._level))
-        rounding = epsilon(self._fit.theta) ** 0.4
+        rounding = epsilon(self._fit.theta) ** tolerances.NEAR
         if abs(wanted - search.delta) <= rounding * wanted:
             search.settled = True
         elif once:
@@ -263,7 +264,9 @@ class _Inversion:
         if work * _FEWEST_TOYS <= _TOY_WORK:
             return min(int(_TOY_WORK / work), _MOST_TOYS)
         gross = any(self._rough_excess(ray) > _GROSS_EXCESS for ray in rays)
-        return _FEWEST_TOYS if gross and work * _FEWEST_TOYS <= _TOY_WORK_IF_GROSS else 0
+        if gross and work * _FEWEST_TOYS <= _TOY_WORK_IF_GROSS:
+            return _FEWEST_TOYS
+        return 0
 
     def _rough_law(self, ray: int) -> Law:
         """The best that can be done with no toys."""

@@ -80,7 +80,14 @@ class Linearised(Quantities):
             error = self.flat_stderr[i]
             value, *ends = found.shown(i)
             rows.append([name, value, rounded_like(error, error), *ends, found.method_of(i)])
-        header = ["", "value", "std. error", "low", "high", "method" * any(r[-1] for r in rows)]
+        header = [
+            "",
+            "value",
+            "std. error",
+            "low",
+            "high",
+            ("method" if any(r[-1] for r in rows) else ""),
+        ]
         facts = {"errors": "by linearisation", "intervals": f"95%, {found.method}"}
         if self.df is not None:
             df = " to ".join(dict.fromkeys(number(f(self.df), 3) for f in (np.min, np.max)))

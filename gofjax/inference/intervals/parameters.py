@@ -20,7 +20,7 @@ from gofjax.fitting.core.result import Fit
 from gofjax.inference.intervals.inversion import Profiles, interval_ends, step_work
 from gofjax.inference.intervals.levels import Levels
 from gofjax.inference.intervals.table import Intervals
-from gofjax.inference.intervals.wald import Fence, plain_ends
+from gofjax.inference.intervals.wald import BoundsMap, plain_ends
 from gofjax.inference.profile.holds import Pinned
 from gofjax.inference.profile.rays import (
     ENDINGS,
@@ -83,7 +83,7 @@ def conf_int(
     --------
     >>> fit = gj.fit_distribution("poisson", [250])
     >>> gj.conf_int(fit)["rate"].round(1)
-    array([220.3, 282.3])
+    array([220.3, 283.1])
     """
     return intervals_of(fit, level, method, names, run).warned()
 
@@ -96,7 +96,8 @@ def intervals_of(
     if not getattr(fit, "batch_shape", ()):
         require_single(fit, data=False)
     space = fit.space
-    names = [names] if isinstance(names, str) else names
+    if isinstance(names, str):
+        names = [names]
     if names is not None and not len(names := list(dict.fromkeys(names))):
         raise ValueError("names is empty. Name some parameters, or leave it out for them all.")
     where = np.arange(space.size) if names is None else space.positions("names", names)
@@ -104,7 +105,7 @@ def intervals_of(
     lowest: Array = np.zeros(())
     if method == "wald" or why or not len(where):
         ends, states = (rows[..., where, :] for rows in _wald(fit, level, method == "auto"))
-        levels = Levels(lowest, ("Wald",), (("method", f"Wald, since {why}"),) * bool(why))
+        levels = Levels(lowest, ("Wald",), ((("method", f"Wald, since {why}"),) if why else ()))
     elif fit.batch_shape:
         ends = of_each(_batch_profile, fit, fit.batch_shape, (level, tuple(where), method), run)
         states = np.zeros(0)
@@ -158,9 +159,9 @@ def _wald(fit: Fit, level: float, careful: bool) -> tuple[Array, Array]:
     if not fit.batch_shape:
         require_usable(fit, data=False)
     free = plain_ends(fit, level)
-    fence = Fence.of(fit, free, careful)
-    ends = fence(free)
-    stopped = (ends != free) & (ends == fence.walls)
+    into_bounds = BoundsMap.of(fit, free, careful)
+    ends = into_bounds(free)
+    stopped = (ends != free) & (ends == into_bounds.bounds)
     states = xp.where(xp.isinf(ends), End.OPEN.value, stopped * End.ON_BOUND.value)
     return xp.moveaxis(ends, 0, -1), xp.moveaxis(states, 0, -1)
 
@@ -242,7 +243,9 @@ def _shape(layout: Layout, name: str) -> tuple[int, ...]:
     where = layout.locate(name)
     assert where is not None
     whole = [leaf.shape for leaf in layout.leaves if leaf.name == name]
-    return whole[0] if whole else () if len(where) == 1 else where.shape
+    if whole:
+        return whole[0]
+    return () if len(where) == 1 else where.shape
 
 
 @inspects(otherwise=None)

@@ -35,7 +35,10 @@ from gofjax.results.formatting import percent, rounded_like
 from gofjax.results.report import Report, Table
 from gofjax.results.result import Result
 
+# The most times that the rays are spread out again.
 _RESPACINGS = 5
+# Points are even enough if no gap is so many times the mean.
+_WIDEST_GAP = 2.5
 
 
 @record
@@ -107,9 +110,10 @@ def region(
     require_usable(fit, data=False)
     if method == "auto":
         profiles = fit.problem.terms and fit.estimator.maximises
-        method = (
-            "profile" if profiles and not (fit.traits.robust or fit.traits.weighted) else "wald"
-        )
+        if profiles and not (fit.traits.robust or fit.traits.weighted):
+            method = "profile"
+        else:
+            method = "wald"
     require_direct("A region", fit)
     plan = Plan.of(0, run)
     where = fit.space.positions("names", names)
@@ -168,7 +172,7 @@ def _respaced(angles: Array, edge: Array) -> Array | None:
     if not np.isfinite(edge).all() or not np.ptp(edge, axis=0).all():
         return None
     gaps = np.linalg.norm(np.diff(edge / np.ptp(edge, axis=0), axis=0), axis=1)
-    if gaps.max() < 2.5 * gaps.mean():
+    if gaps.max() < _WIDEST_GAP * gaps.mean():
         return None
     along = np.append(0, np.cumsum(gaps + gaps.mean()))  # the mean keeps some rays at sharp tips
     return np.interp(np.linspace(0, along[-1], len(angles)), along, angles)

@@ -16,6 +16,7 @@ from gofjax.results.formatting import percent, plural, rounded_like
 from gofjax.results.report import ROWS_SHOWN, Report, Table
 from gofjax.results.result import Result, StandIn
 
+# For a batch, so many fit across the page.
 _QUANTITIES_SHOWN = 4
 
 
@@ -85,7 +86,9 @@ class Intervals(Result):
 
     def method_of(self, i: int) -> str:
         """For a row of a table, if the title cannot say it."""
-        return self.methods[i] if len(set(filter(None, self.methods))) > 1 else ""
+        if len(set(filter(None, self.methods))) > 1:
+            return self.methods[i]
+        return ""
 
     def _table(self) -> Table:
         names = self.layout.names
@@ -94,7 +97,13 @@ class Intervals(Result):
                 [name, *self.shown(i), self.method_of(i)]
                 for i, name in enumerate(names[:ROWS_SHOWN])
             ]
-            header = ["", "estimate", "low", "high", "method" * any(row[-1] for row in rows)]
+            header = [
+                "",
+                "estimate",
+                "low",
+                "high",
+                ("method" if any(row[-1] for row in rows) else ""),
+            ]
             return Table(header, rows, len(names))
         places = list(np.ndindex(self.centre.shape[:-1]))
         rows = []
@@ -127,10 +136,14 @@ class Printing(StandIn):
         return getattr(self.table, name)
 
     def __repr__(self) -> str:
-        return super().__repr__() if self.table is None else repr(self.table)
+        if self.table is None:
+            return super().__repr__()
+        return repr(self.table)
 
     def __str__(self) -> str:
-        return super().__str__() if self.table is None else str(self.table)
+        if self.table is None:
+            return super().__str__()
+        return str(self.table)
 
 
 _BORROWED = frozenset("method level notes to_frame to_dict to_json to_csv _repr_html_".split())

@@ -15,40 +15,45 @@ from gofjax.inference.profile.quantity import Quantity
 from gofjax.model.capabilities.support import confined, edge_parameters
 from gofjax.model.problem import Problem
 
+# Steps of the Frank-Wolfe method, towards a function's extreme on the ellipsoid.
 _CLIMBS = 24
+# A pole is looked for if it would lie within this share of the way on. Just past one, the function
+# has fallen by the second times its rise.
+_NEAR_A_POLE = 0.01
+_PAST_A_POLE = 1.5
 
 
 @record
-class Fence:
-    """Keeps parameters within `walls`, which has a row for the lower ends and one for the upper.
+class BoundsMap:
+    """Keeps parameters within `bounds`, which has a row for the lower ends and one for the upper.
 
-    Towards a wall that is `shunned`, since the model does not exist there, they go on a log scale.
+    Towards one that `is_open`, since the model does not exist there, they go on a log scale.
     """
 
     centre: Array
-    walls: Array
-    shunned: Array
+    bounds: Array
+    is_open: Array
 
     @staticmethod
-    def of(fit: Fit, ends: Array, careful: bool) -> "Fence":
+    def of(fit: Fit, ends: Array, careful: bool) -> "BoundsMap":
         """For Wald `ends`, as two such rows. It is only the bounds unless it is `careful`."""
         problem = fit.problem
-        walls = xp.stack(fit.space.box)
+        bounds = xp.stack(fit.space.box)
         careful = careful and bool(problem.terms) and not fit.batch_shape
         if careful and edge_parameters(problem):
-            walls = xp.stack(compiled(confined)(problem).space.box)
-        reached = xp.stack([ends[0] < walls[0], ends[1] > walls[1]])
+            bounds = xp.stack(compiled(confined)(problem).space.box)
+        reached = xp.stack([ends[0] < bounds[0], ends[1] > bounds[1]])
         if careful and fit.space.bounded and not holds(~reached.any()):
-            return Fence(fit.theta, walls, reached & _impossible(problem, fit.theta, walls))
-        return Fence(fit.theta, walls, xp.zeros_like(reached))
+            return BoundsMap(fit.theta, bounds, reached & _impossible(problem, fit.theta, bounds))
+        return BoundsMap(fit.theta, bounds, xp.zeros_like(reached))
 
     def __call__(self, theta: Array) -> Array:
         bent = theta
-        for wall, shunned in zip(self.walls, self.shunned, strict=True):
-            room = xp.where(shunned & (wall != self.centre), self.centre - wall, 1)
-            towards = xp.minimum(xp.where(shunned, theta - self.centre, 0) / room, 0)
+        for bound, is_open in zip(self.bounds, self.is_open, strict=True):
+            room = xp.where(is_open & (bound != self.centre), self.centre - bound, 1)
+            towards = xp.minimum(xp.where(is_open, theta - self.centre, 0) / room, 0)
             bent = xp.where(towards < 0, self.centre + room * xp.expm1(towards), bent)
-        return xp.clip(bent, *self.walls)
+        return xp.clip(bent, *self.bounds)
 
 
 def reach(level: float, df: Number | None) -> Number:
@@ -63,18 +68,18 @@ def plain_ends(fit: Fit, level: float) -> Array:
 
 
 @compiled
-def _impossible(problem: Problem, theta: Array, walls: Array) -> Array:
-    def at(i: Array, wall: Array) -> Array:
-        return ~jnp.isfinite(problem.cost(jnp.asarray(theta).at[i].set(wall)))
+def _impossible(problem: Problem, theta: Array, bounds: Array) -> Array:
+    def at(i: Array, bound: Array) -> Array:
+        return ~jnp.isfinite(problem.cost(jnp.asarray(theta).at[i].set(bound)))
 
     places = np.tile(np.arange(len(theta)), 2)
-    walls = jnp.ravel(walls)
-    return lax.map(lambda pair: at(*pair), (places, walls)).reshape(2, -1)
+    bounds = jnp.ravel(bounds)
+    return lax.map(lambda pair: at(*pair), (places, bounds)).reshape(2, -1)
 
 
 @compiled
 def over_ellipsoid(
-    quantity: Quantity, fence: Fence, covariance: Array, radii: Array, hints: Array
+    quantity: Quantity, into_bounds: BoundsMap, covariance: Array, radii: Array, hints: Array
 ) -> Array:
     """The least and the most of each entry, within so many standard errors of the estimate.
 
@@ -84,11 +89,11 @@ def over_ellipsoid(
 
     def extreme(entry: Array, radius: Array, sign: Array, hint: Array) -> tuple[Array, Array]:
         def height(shift: Array) -> Array:
-            return sign * quantity(fence(fence.centre + shift))[entry]
+            return sign * quantity(into_bounds(into_bounds.centre + shift))[entry]
 
         def uphill(shift: Array) -> tuple[Array, Array]:
             """The way to the best point of the edge were it linear, and what that would gain."""
-            slopes = jax.vmap(jax.grad(height))(jnp.stack([shift, hint - fence.centre]))
+            slopes = jax.vmap(jax.grad(height))(jnp.stack([shift, hint - into_bounds.centre]))
             own, other = jnp.nan_to_num(slopes, posinf=0, neginf=0)
             slope = jnp.where(own.any(), own, other)
             variance = slope @ covariance @ slope
@@ -103,7 +108,7 @@ def over_ellipsoid(
             moved = select(value > best, better, (shift, best, share / 3))
             return moved, (shift, best, way, gain)
 
-        start = jnp.zeros_like(fence.centre)
+        start = jnp.zeros_like(into_bounds.centre)
         first = (start, height(start), jnp.ones_like(radius))
         (_, end, _), path = lax.scan(climb, first, length=_CLIMBS)
         shift, best, way, gain = lax.stop_gradient(jax.tree.map(lambda rows: rows[-1], path))
@@ -111,8 +116,8 @@ def over_ellipsoid(
         rise = best - first[1]
         share = 2 * rise / jnp.where(gain > 0, gain, jnp.inf)
         near, far = (height(shift + k * share * way) - best for k in (1, 10))
-        steep = (share > 0) & (share < 0.01)
-        wraps = steep & (near < -1.5 * rise) & (far > near + rise / 2)
+        steep = (share > 0) & (share < _NEAR_A_POLE)
+        wraps = steep & (near < -_PAST_A_POLE * rise) & (far > near + rise / 2)
         peaks = steep & (near > 3 * rise) & (far < 0)
         return sign * jnp.where(peaks, jnp.inf, end), wraps
 

@@ -18,6 +18,9 @@ from gofjax.results.formatting import number, rounded_like
 from gofjax.results.report import Report
 from gofjax.results.result import Result
 
+# The convention of particle physics.
+_EXCLUDED = 0.05
+
 
 @record
 class CLs(Result):
@@ -54,7 +57,7 @@ class CLs(Result):
         if self.error:
             seen = f"{rounded_like(self.observed, self.error)} (Monte Carlo error {self.error:.1g})"
         facts = {
-            "observed": f"{seen}, so {'' if self.observed < 0.05 else 'not '}excluded at 95%",
+            "observed": f"{seen}, so {'' if self.observed < _EXCLUDED else 'not '}excluded at 95%",
             "expected": bands_text(self.expected),
             "from": f"CLs+b {number(self.clsb, 3)} over CLb {number(self.clb, 3)}, "
             f"at q = {number(self.statistic)}",
@@ -66,7 +69,9 @@ class CLs(Result):
 
 
 def band_name(sigmas: int) -> str:
-    return f"expected{sigmas:+d}" if sigmas else "expected"
+    if sigmas:
+        return f"expected{sigmas:+d}"
+    return "expected"
 
 
 @warns
@@ -105,9 +110,8 @@ def _result(scan: RatioScan, test: Tested, value: float, ratios: Ratios) -> CLs:
     observed, *expected = ratios.cls.tolist()
     clb = float(ratios.clb[0])
     method = scan.calibration("under each hypothesis")
-    method += (
-        "; few of the signal's reach the data, so the others were reweighted" * ratios.reweighted
-    )
+    if ratios.reweighted:
+        method += "; few of the signal's reach the data, so the others were reweighted"
     figures = (
         observed,
         dict(zip(SIGMAS, expected, strict=True)),

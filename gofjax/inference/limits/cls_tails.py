@@ -10,6 +10,7 @@ import numpy as np
 from gofjax.engine.base.records import Array
 from gofjax.inference.calibration.simulation import tie_margin
 
+# The usual bands of an expected limit.
 SIGMAS = (-2, -1, 0, 1, 2)
 # A tail with fewer of the signal's toys than this is not counted from them.
 _FEW_TOYS = 25
@@ -37,7 +38,11 @@ def by_formulas(root: float, gap: float) -> Ratios:
 
 def beyond(root: float, gap: float) -> float:
     """How far the unbounded estimate must be for the bounded ratio to reach root²."""
-    return root if root <= gap else (root**2 + gap**2) / (2 * gap) if gap else np.inf
+    if root <= gap:
+        return root
+    if gap:
+        return (root**2 + gap**2) / (2 * gap)
+    return np.inf
 
 
 def by_toys(root: float, signal: Array, background: Array) -> Ratios:

@@ -24,7 +24,7 @@ from gofjax.results.report import Report
 from gofjax.results.result import Result
 
 # Past the toys, the formulas are corrected by how they do at the statistic that this many reach.
-_ANCHOR = 20
+_TOYS_IN_TAIL = 20
 
 
 @record
@@ -104,7 +104,7 @@ def discovery(
         f"{floor or other:.2f} σ. The rest is by the formulas, less what those overstate where "
         "the toys end."
     )
-    return Discovery(name, value, observed, expected, formulas, test, (note,) * bool(past))
+    return Discovery(name, value, observed, expected, formulas, test, ((note,) if past else ()))
 
 
 def _by_toys(draws: np.ndarray, statistic: float) -> tuple[float, float]:
@@ -119,6 +119,6 @@ def _by_toys(draws: np.ndarray, statistic: float) -> tuple[float, float]:
         return np.nan, 0.0
     if at_least(draws, np.array([statistic]))[0]:
         return sigmas(statistic), 0.0
-    anchor = draws[-min(_ANCHOR, len(draws))]
-    overstated = max(anchor**0.5 - sigmas(anchor), 0)
+    furthest = draws[-min(_TOYS_IN_TAIL, len(draws))]
+    overstated = max(furthest**0.5 - sigmas(furthest), 0)
     return max(sigmas(statistic), float(statistic**0.5 - overstated)), sigmas(statistic)

@@ -21,11 +21,14 @@ from gofjax.results.formatting import number, percent, rounded_like
 from gofjax.results.report import Report
 from gofjax.results.result import Result
 
+# The points of a first scan and of each refinement, and how often a scan may be doubled.
 _COARSE = 21
 _FINE = 5
 _DOUBLINGS = 8
-# Where toys are dear, a scan goes out in steps of this ratio.
+# Where toys are costly, a scan goes out in steps of this ratio.
 _OUTWARDS = 1.4
+# Toys must have been drawn within this share of a limit, for it to be interpolated.
+_NEAR_THE_LIMIT = 0.03
 
 
 def bands_text(expected: Mapping[int, float]) -> str:
@@ -112,7 +115,7 @@ def upper_limit(
     require_level(level)
     fit, floor = as_signal(fit, name)
     scan = RatioScan(fit, name, floor, method, n_resamples, plan, True)
-    # Among many nuisances a careful profile is dear, and the scan can grow from a rough reach.
+    # Among many nuisances a careful profile is costly, and the scan can grow from a rough reach.
     rough = fit.theta[scan.i] + _sigmas(level) * np.sqrt(working_covariance(fit)[scan.i, scan.i])
     stop = min(rough, scan.ceiling) if scan.wide else _reach(fit, name, level, plan)[1]
     return _Inversion(scan, level).limits(floor, float(stop))
@@ -210,7 +213,7 @@ class _Inversion:
                 wanted.add(floor + (grid[1] - floor) / _OUTWARDS)
             if not wanted:
                 limit = _crossing(grid, curves[:, 0], self.alpha)
-                if np.abs(grid - limit).min() <= 0.03 * (limit - floor):
+                if np.abs(grid - limit).min() <= _NEAR_THE_LIMIT * (limit - floor):
                     return grid, curves
                 wanted.add(limit)
         raise self._endless(grid[-1])
@@ -258,7 +261,9 @@ class _Inversion:
         if not scan.toys:
 
             def excess(pvalue: float) -> float:
-                return math.log(pvalue / alpha) if pvalue > 0 else -math.inf
+                if pvalue > 0:
+                    return math.log(pvalue / alpha)
+                return -math.inf
 
             (near, far), values = (own[last : last + 2].tolist() for own in (grid, pvalues))
             root = root_between(

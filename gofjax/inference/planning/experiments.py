@@ -99,8 +99,10 @@ def _like(fit: Fit, truth: PyTree, size: int | None, bounds: PyTree, fixed: PyTr
         raise ValueError("The fit leaves no scatter to plan with. Give sigma, or more rows.")
     space = fit.space.at(_with_unbiased_scatter(fit))
     space = replace(space, values=space.holding(*space.entries("truth", truth)).values)
-    space = space if fixed is None else space.holding(*space.entries("fixed", fixed))
-    space = space if bounds is None else replace(narrow(space, bounds), narrowed=True)
+    if fixed is not None:
+        space = space.holding(*space.entries("fixed", fixed))
+    if bounds is not None:
+        space = replace(narrow(space, bounds), narrowed=True)
     check_start(space)
     problem = for_simulation(fit.problem, fit.theta, raw=True)
     return (problem if size is None else _resized(problem, fit.theta, size)).within(space)
@@ -143,7 +145,9 @@ def why_not_simulated(model: Experiment) -> str | None:
         return None
     if _is_robust(model):
         return "its errors are robust, and its model knows nothing of clusters or outliers"
-    return None if model.problem.offers(Drawing) else "its model cannot draw data"
+    if model.problem.offers(Drawing):
+        return None
+    return "its model cannot draw data"
 
 
 def _is_robust(fit: Fit) -> bool:
@@ -160,7 +164,9 @@ def require_simulated(model: Experiment) -> None:
 
 def variance_of(model: Experiment) -> Array | float:
     """What the information of a design is in units of: 1, unless a fit has estimated that."""
-    return model.summary.dispersion if isinstance(model, Fit) else 1.0
+    if isinstance(model, Fit):
+        return model.summary.dispersion
+    return 1.0
 
 
 @record

@@ -47,6 +47,12 @@ from gofjax.results.tabular import Column, Tabular, columns_of
 from gofjax.solvers.solution import Effort
 
 _OF_FIT = dict.fromkeys(CELL_TESTS, CellSum) | dict.fromkeys(EDF_TESTS, EdfDistance)
+# Powers within this are equal. One that stays below the second as the size grows has stalled.
+_EQUAL = 1e-12
+_HIGH_POWER = 0.9
+# A statistic that scatters by more than this is on the scale of a χ², where four decimals are
+# exact.
+_CHI2_LIKE = 0.1
 
 
 @record
@@ -120,7 +126,8 @@ def power(
     if method != "asymptotic":
         require_simulated(model)
     count = as_count("n_resamples", n_resamples, 100)
-    tests = [tests] if isinstance(tests, str) else tests
+    if isinstance(tests, str):
+        tests = [tests]
     tests = dict(tests) if isinstance(tests, Mapping) else {t: t for t in tests}
     axes = {
         name: np.atleast_1d(as_floats(f"truth[{name!r}]", values)) for name, values in truth.items()
@@ -138,7 +145,8 @@ def power(
             check_start(held, "null")
             if method == "asymptotic":
                 law = Noncentral.of(problem, held, model)
-                law = law.repeated(growth(problem, size)) if scaled and size is not None else law
+                if scaled and size is not None:
+                    law = law.repeated(growth(problem, size))
                 found = [(_by_law(problem, held, t, law, alpha), np.nan) for t in tests.values()]
             else:
                 job, statistics = _job(problem, held, list(tests.values()))
@@ -156,7 +164,7 @@ def power(
                 ]
             most = max(value for value, _ in found)
             for label, (value, error) in zip(tests, found, strict=True):
-                best = value >= most - 2 * np.nan_to_num(error) - 1e-12
+                best = value >= most - 2 * np.nan_to_num(error) - _EQUAL
                 figures = {"test": label, "power": value, "power_error": error, "best": best}
                 rows.append({"size": size or int(problem.rows)} | point | figures)
     columns = columns_of(rows)
@@ -192,7 +200,7 @@ def _findings(columns: dict[str, Column], null: Mapping[str, Any], alpha: float)
         first, last = (own & departs & (sizes == size) for size in (sizes.min(), sizes.max()))
         before = columns["power"][first]
         after = columns["power"][last]
-        stalls = (after < before + np.hypot(slack[first], slack[last])) & (after < 0.9)
+        stalls = (after < before + np.hypot(slack[first], slack[last])) & (after < _HIGH_POWER)
         if sizes.max() >= 2 * sizes.min() and stalls.any():
             notes.append(
                 f"{label} may be inconsistent: at some alternatives its power does not "
@@ -203,7 +211,7 @@ def _findings(columns: dict[str, Column], null: Mapping[str, Any], alpha: float)
 
 def _by_toys(null: np.ndarray, drawn: np.ndarray, alpha: float) -> tuple[float, float]:
     # Rounded, so that refits which stop just short of their optimum still tie.
-    both = (v.round(4) if np.nanstd(null) > 0.1 else v for v in (null, drawn))
+    both = (v.round(4) if np.nanstd(null) > _CHI2_LIKE else v for v in (null, drawn))
     decision = separation(*(values[~np.isnan(values)] for values in both)).at(alpha)
     return decision.power, decision.power_error
 
@@ -235,7 +243,9 @@ def _by_law(problem: Problem, held: Space, spec: Any, law: Noncentral, alpha: fl
 
 
 def _error_df(problem: Problem) -> int | None:
-    return problem.units - problem.space.size if estimates_scale(problem) else None
+    if estimates_scale(problem):
+        return problem.units - problem.space.size
+    return None
 
 
 def _on_bound(problem: Problem, held: Space, test: ParameterStatistic) -> int:

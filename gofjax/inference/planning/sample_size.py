@@ -19,6 +19,7 @@ from gofjax.model.capabilities.drawing import (
     Drawing,
 )
 
+# Where the search for a size begins, and where it gives up.
 _FIRST_SIZE = 32
 _LARGEST_SAMPLE = 10_000_000
 # Below this size the noncentral law can miss a power of 80% by 2%, and for a variance by far more.
@@ -84,7 +85,9 @@ def sample_size(
         return search("simulate", _FIRST_SIZE)
     size = search("asymptotic", _FIRST_SIZE)
     trusted = size >= _LARGE_SAMPLE or is_exact(problem, held) or not problem.offers(Drawing)
-    return size if trusted else search("simulate", size)
+    if trusted:
+        return size
+    return search("simulate", size)
 
 
 def _least_size(

@@ -33,6 +33,11 @@ from gofjax.results.result import Result
 # Discrete data are enumerated exactly while the statistic takes no more values than this.
 _MOST_VALUES = 200_000
 _NEGLIGIBLE = 1e-17
+# The most entries in a table of log-probabilities, and in one step of the convolution.
+_MOST_TABULATED = 50 * _MOST_VALUES
+_MOST_PRODUCTS = 20 * _MOST_VALUES
+# A table is whole if it leaves out less than this much probability.
+_LEFT_OUT = 1e-12
 
 
 @record
@@ -111,9 +116,14 @@ class Decision(Result):
     def report(self) -> Report:
         rule = f"reject if it exceeds {number(self.critical, 6)}"
         i = np.flatnonzero(self.curve.cuts == self.critical)[0]
-        if self.curve.counts is None or np.diff(self.curve.alpha)[i] * self.curve.counts[0] > 1.5:
+        if (
+            self.curve.counts is None
+            or round(np.diff(self.curve.alpha)[i] * self.curve.counts[0]) > 1
+        ):
             rule += f", and with probability {number(self.chance)} if it equals that"
-        power = number(self.power) + f" ± {number(self.power_error, 2)}" * bool(self.power_error)
+        power = number(self.power) + (
+            f" ± {number(self.power_error, 2)}" if self.power_error else ""
+        )
         facts = {"rule": rule, "size α": f"{self.alpha:g}", "β": number(self.beta), "power": power}
         return Report(f"Test by {self.curve.name}", [], facts | {"method": self.curve.method})
 
@@ -160,7 +170,8 @@ def error_curve(
             f"The two models must describe data of one shape; got {shapes[0]} and {shapes[1]}."
         )
     name = getattr(statistic, "__name__", "<lambda>").replace("<lambda>", "a statistic")
-    name = "the log likelihood ratio" if statistic is None else name
+    if statistic is None:
+        name = "the log likelihood ratio"
     countable = statistic is None and all(map(draws_whole_numbers, problems))
     if countable and (exact := _enumerate(*problems)):
         return _curve(exact[0], exact[1], exact[2], None, name)
@@ -209,19 +220,19 @@ def _merge(values: Array, *masses: Array) -> tuple[Array, ...]:
 def _enumerate(null: Problem, alternative: Problem) -> tuple[Array, ...] | None:
     """The exact law of the log ratio, by convolving those of independent whole-number units."""
     for reach in (64, 1024, 16_384):
-        if reach * null.units > 50 * _MOST_VALUES:
+        if reach * null.units > _MOST_TABULATED:
             return None
         logs = np.array(
             [_tabulate(problem, np.arange(float(reach))) for problem in (null, alternative)]
         )
-        if np.all(np.exp(logs).sum(1) > 1 - 1e-12):
+        if np.all(np.exp(logs).sum(1) > 1 - _LEFT_OUT):
             break
     else:
         return None
     law: tuple[Array, ...] = (np.zeros(1), np.ones(1), np.ones(1))
     for unit in np.moveaxis(logs, 2, 0):
         first, second = unit[:, np.exp(unit).max(0) > _NEGLIGIBLE]
-        if len(law[0]) * len(first) > 20 * _MOST_VALUES:
+        if len(law[0]) * len(first) > _MOST_PRODUCTS:
             return None
         with np.errstate(invalid="ignore"):
             masses = [

@@ -3,7 +3,7 @@
 from statistics import NormalDist
 
 from gofjax.distributions.families.positive import Beta
-from gofjax.engine.base.arrays import is_traced, xp
+from gofjax.engine.base.arrays import ByOperands, xp
 from gofjax.engine.base.records import Number
 from gofjax.inputs.arrays import require_level
 
@@ -18,7 +18,9 @@ def threshold(level: float, dimensions: int, df: Number | None) -> Number:
     if df is None:
         return float(special.chdtri(dimensions, 1 - level))
     df = xp.where(df > 0, df, float("nan"))
-    if is_traced(df):
-        share = Beta().quantile(level, {"a": dimensions / 2, "b": df / 2})
-        return df * share / (1 - share)
-    return dimensions * special.fdtri(dimensions, df, level)
+    return dimensions * ByOperands(special.fdtri, _f_quantile)(dimensions, df, level)
+
+
+def _f_quantile(df: int, error_df: Number, level: float) -> Number:
+    share = Beta().quantile(level, {"a": df / 2, "b": error_df / 2})
+    return error_df / df * share / (1 - share)

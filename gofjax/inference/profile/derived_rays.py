@@ -20,6 +20,7 @@ from gofjax.inference.profile.holds import Penalised
 from gofjax.inference.profile.quantity import Quantity
 from gofjax.inference.profile.ratio import delta_chi2
 from gofjax.inference.profile.rays import FAR, MOST_STEPS, PLATEAU, STRIDE, End, profiled
+from gofjax.numerics import tolerances
 
 # The penalty has this many times the curvature of the profile, to hold where that is concave.
 _STIFFNESS = 25.0
@@ -31,6 +32,8 @@ _NEARLY = 0.7
 _NO_SLOPE = 1e-6
 # How many standard errors away it is then probed, for the nearest place where it moves.
 _PROBES = (0.25, 1.0, 4.0, 16.0)
+# After a stall, the scale of the penalty is divided by this.
+_STIFFENING = 30
 
 
 class _Search(NamedTuple):
@@ -119,8 +122,14 @@ class DerivedRays(FitJob):
             farthest = 3 * jnp.maximum(inside, error)
             usable = (newton > inside) & (newton < jnp.minimum(outside, farthest))
             fallback = jnp.where(outside < jnp.inf, (inside + outside) / 2, farthest)
-            crossed = found.stationary & (jnp.abs(root - goal) < eps**0.33) & (scale > 0)
-            idle = within & ~crossed & (at - now.inside <= eps**0.6 * (now.inside + error))
+            crossed = (
+                found.stationary & (jnp.abs(root - goal) < eps**tolerances.ROUGH) & (scale > 0)
+            )
+            idle = (
+                within
+                & ~crossed
+                & (at - now.inside <= eps**tolerances.AGREEMENT * (now.inside + error))
+            )
             # The profile may only be steep here, so stiffer penalties are tried before giving up.
             stalled = idle & (now.stalls >= _STALLS)
             again = idle & (now.stalls < _STALLS)
@@ -149,7 +158,9 @@ class DerivedRays(FitJob):
                 stalls=jnp.zeros_like(now.stalls),
                 done=(end != End.LOST) | lost | (now.steps >= MOST_STEPS) | ~jnp.isfinite(least),
             )
-            return select(again, now._replace(scale=now.scale / 30, stalls=now.stalls + 1), moved)
+            return select(
+                again, now._replace(scale=now.scale / _STIFFENING, stalls=now.stalls + 1), moved
+            )
 
         zero = jnp.zeros_like(centre)
         count = jnp.zeros((), jnp.int32)

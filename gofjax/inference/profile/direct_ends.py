@@ -1,6 +1,6 @@
 """The end of a profile interval as the root of one system, from gradients alone.
 
-With many rows a curvature is dear and the profile is nearly a parabola. Each step then goes to
+With many rows a curvature is costly and the profile is nearly a parabola. Each step then goes to
 where the present quadratic model has its end (Venzon and Moolgavkar 1988), and BFGS mends that
 model. Anything unusual is left to the search along the profile.
 """
@@ -14,7 +14,9 @@ from jax import lax
 from gofjax.engine.base.arrays import epsilon
 from gofjax.engine.base.records import Array
 from gofjax.model.problem import Problem
+from gofjax.numerics import tolerances
 
+# Several times what a near parabola needs.
 _MOST_STEPS = 40
 # A step goes at most this many σ, and the end is within this factor of where Wald's would be.
 _LONGEST = 1.0
@@ -43,7 +45,7 @@ def direct_end(
     and whether it was found. The `covariance` is the inverse curvature at `best`.
     """
     lower, upper = problem.space.box
-    tolerance = epsilon(best) ** 0.4
+    tolerance = epsilon(best) ** tolerances.NEAR
 
     def planned(value: Array, gradient: Array, covariance: Array) -> tuple[Array, Array]:
         back = covariance @ gradient
@@ -64,12 +66,28 @@ def direct_end(
         step, length = planned(cost - least, gradient, covariance)
         length = jnp.where(jnp.all((theta > lower) & (theta < upper)), length, jnp.nan)
         lowest = jnp.fmin(now.lowest, cost - least)
-        return _State(theta, gradient, step, covariance, lowest, length, now.steps + 1)
+        return _State(
+            theta=theta,
+            gradient=gradient,
+            step=step,
+            covariance=covariance,
+            lowest=lowest,
+            length=length,
+            steps=now.steps + 1,
+        )
 
     zero = jnp.zeros((), best.dtype)
     level = jnp.zeros_like(best)
     step, sigmas = planned(zero, level, covariance)
-    first = _State(best, level, step, covariance, zero, sigmas, jnp.zeros((), jnp.int32))
+    first = _State(
+        theta=best,
+        gradient=level,
+        step=step,
+        covariance=covariance,
+        lowest=zero,
+        length=sigmas,
+        steps=jnp.zeros((), jnp.int32),
+    )
     last = lax.while_loop(
         lambda s: (s.length > tolerance) & (s.steps < _MOST_STEPS), iterate, first
     )

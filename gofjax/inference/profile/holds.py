@@ -145,7 +145,9 @@ class _Penalty(Mismatch):
     exact: bool = static()
 
     def expand(self, at: Point, stable: bool) -> Expansion:
-        return expansion.exact(at.cost, at.theta) if self.exact else super().expand(at, stable)
+        if self.exact:
+            return expansion.exact(at.cost, at.theta)
+        return super().expand(at, stable)
 
     def mean(self, params: PyTree) -> Array:
         return ((self.quantity.of_params(params)[self.entry] - self.target) / self.slack)[None]

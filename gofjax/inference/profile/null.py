@@ -18,6 +18,8 @@ from gofjax.model.parameters import check_start
 
 # Two log-likelihoods that agree to this are those of the same model.
 SAME_FIT = 1e-6
+# A large one may also differ by that for each so many of its size, and by as many roundings.
+_LARGE = 1e3
 
 
 @record
@@ -73,7 +75,7 @@ def resolve(fit: Fit, null: Any) -> Null | None:
     for values in _embeddings(fit, extra, theirs):
         theta = np.array([values.get(i, value) for i, value in enumerate(start)], fit.theta.dtype)
         gap = compiled(log_likelihood_at)(fit.problem, theta) - height
-        if np.abs(gap) < SAME_FIT * (1 + np.abs(height) * 1e-3):
+        if np.abs(gap) < SAME_FIT * (1 + np.abs(height) / _LARGE):
             found = holding(fit, {fit.names[i]: value for i, value in values.items()}, theta)
             if found.fit.rank <= null.rank:
                 return found
@@ -129,7 +131,9 @@ def _embeddings(fit: Fit, extra: list[int], theirs: Mapping[str, float]) -> list
 
 
 def require_worse(fit: Fit, null: Fit) -> None:
-    if null.loglik > fit.loglik + SAME_FIT + 1e3 * np.finfo(fit.theta.dtype).eps * abs(fit.loglik):
+    if null.loglik > fit.loglik + SAME_FIT + _LARGE * np.finfo(fit.theta.dtype).eps * abs(
+        fit.loglik
+    ):
         raise ValueError(
             f"The null fits better than its alternative (log-likelihood {null.loglik:.6g} against "
             f"{fit.loglik:.6g}). Either they are not nested, or the alternative stopped at a local "

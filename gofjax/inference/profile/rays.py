@@ -26,6 +26,7 @@ from gofjax.model.capabilities.support import confined, edge_parameters
 from gofjax.results.status import Status
 from gofjax.solvers.solution import PROFILE_TOLERANCE, Effort
 
+# Enough for bisection alone to reach the last digits.
 MOST_STEPS = 100
 # A fall in χ² beyond this, on the way out, means that the fit was not at the best optimum.
 BETTER_OPTIMUM = 1e-3
@@ -109,7 +110,9 @@ def _if_regular(fit: Fit, chosen: Array) -> Array | None:
     if not (many and fit.success and np.all(chosen.sum(1) == 1)) or fit.flat_at_bound.any():
         return None
     regular = fit.errors.quality == Quality.ACCURATE and fit.rank == fit.space.size
-    return fit.errors.inverse if regular and not edge_parameters(fit.problem) else None
+    if regular and not edge_parameters(fit.problem):
+        return fit.errors.inverse
+    return None
 
 
 def where_known(ends: Array, states: Array) -> Array:

@@ -33,8 +33,12 @@ from gofjax.results.result import Result
 from gofjax.results.status import Status
 from gofjax.solvers.solution import Effort
 
+# In standard errors, which leaves Δχ² good to 1e-5. Failed points get so many tries from
+# neighbours.
 _TOLERANCE = 2e-3
 _REPAIR_ROUNDS = 6
+# The coverage of the region that the printout shows.
+_LEVEL_SHOWN = 0.95
 
 
 @record
@@ -76,13 +80,14 @@ class Scan(Result):
         limits = np.array(
             [threshold(level, len(self.names), self.error_df) for level in np.atleast_1d(coverage)]
         )
-        limits = limits if self.error_df is None else self.n * np.log1p(limits / self.error_df)
+        if self.error_df is not None:
+            limits = self.n * np.log1p(limits / self.error_df)
         return limits.reshape(np.shape(coverage))[()]
 
     def concerns(self) -> list[str]:
         failed = np.sum(np.isnan(self.delta_chi2))
         note = f"{failed:,} of {self.status.size:,} points failed, even from their neighbours"
-        found = [f"{note}, and are NaN."] * bool(failed)
+        found = [f"{note}, and are NaN."] if failed else []
         return found + better_optimum(np.fmin.reduce(self.delta_chi2, None))
 
     def exported(self) -> dict[str, Any]:
@@ -95,14 +100,15 @@ class Scan(Result):
         return {name: np.ravel(column) for name, column in columns.items()}
 
     def report(self) -> Report:
-        inside = self.delta_chi2 <= self.levels(0.95)
+        limit = self.levels(_LEVEL_SHOWN)
+        inside = self.delta_chi2 <= limit
         rows = []
         for name in self.names:
             values = self.values[..., self.layout.names.index(name)]
             within = values[inside] if inside.any() else np.array([np.nan])
             span = within.min(), within.max()
             rows.append([name, *(number(v, 5) for v in (values.min(), values.max(), *span))])
-        facts = {"region": f"{percent(0.95)} jointly, where Δχ² ≤ {self.levels(0.95):.4g}"}
+        facts = {"region": f"{percent(_LEVEL_SHOWN)} jointly, where Δχ² ≤ {limit:.4g}"}
         facts["others"] = "profiled" if self.profiled else "held at their estimates"
         table = Table(["", "from", "to", "region from", "region to"], rows)
         return Report(
@@ -159,7 +165,8 @@ def scan(
     least = fit.summary.cost
     estimated = fit.traits.estimates_scale
     delta = delta_chi2(costs, least)
-    delta = fit.n * xp.log1p(delta / fit.chi2) if estimated else delta
+    if estimated:
+        delta = fit.n * xp.log1p(delta / fit.chi2)
     delta = xp.where(outside, np.inf, xp.where((delta < 0) & (delta > -BETTER_OPTIMUM), 0, delta))
     values = fit.space.fill(thetas)
     return Scan(

@@ -22,6 +22,8 @@ from gofjax.solvers.solution import Effort
 _ROUGHLY = Effort(careful=True, tolerance=0.1, iterations=200)
 # A slope that rounds to zero is taken at the next of these shares of the way from the start.
 _SHARES = (1.0, 0.3, 0.03)
+# A cost within this of the least has all but reached the supremum.
+_NEAR_SUPREMUM = 0.1
 
 
 @record
@@ -65,7 +67,9 @@ def _from_nearby(job: DerivedRays) -> tuple[DerivedRays, DerivedRays]:
 def _nearby(refit: Refit) -> tuple[Array, Array]:
     problem = refit.problem
     theta = descend(problem, problem.space.start, _ROUGHLY, Strategy()).theta
-    theta = jnp.where(problem.cost(theta) - problem.cost(refit.theta) < 0.1, theta, refit.theta)
+    theta = jnp.where(
+        problem.cost(theta) - problem.cost(refit.theta) < _NEAR_SUPREMUM, theta, refit.theta
+    )
     errors = jnp.diag(expansion.exact(problem.cost, theta).curvature) ** -0.5
     return theta, jnp.where(errors < jnp.inf, errors, jnp.maximum(jnp.abs(theta) / 10, 1))
 

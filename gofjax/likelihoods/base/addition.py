@@ -45,7 +45,9 @@ class Sum(Specification):
 
     @property
     def parameters(self) -> dict[str, bool] | None:
-        return self._named if all(part.parameters for part, _ in self._taking_data) else None
+        if all(part.parameters for part, _ in self._taking_data):
+            return self._named
+        return None
 
     @property
     def limits(self) -> Limits:
@@ -53,8 +55,10 @@ class Sum(Specification):
         for part, names in zip(self.parts, self.names, strict=True):
             for name, (low, high) in part.limits.items():
                 old = found.get(names.outer(name), (-np.inf, np.inf))
-                low = -np.inf if low is None else low
-                high = np.inf if high is None else high
+                if low is None:
+                    low = -np.inf
+                if high is None:
+                    high = np.inf
                 found[names.outer(name)] = max(old[0], low), min(old[1], high)
         return found
 
@@ -65,7 +69,8 @@ class Sum(Specification):
             part, names = self._taking_data[0]
             by_name = isinstance(fixed, dict)
             p0 = part.arrange(p0, names.view(fixed) if by_name else fixed)
-            p0 = {names.outer(k): v for k, v in p0.items()} if type(p0) is dict else p0
+            if type(p0) is dict:
+                p0 = {names.outer(k): v for k, v in p0.items()}
         if type(p0) is not dict:
             raise TypeError("p0 must be a dict by name, which is how the parts share parameters.")
         p0 = super().arrange(p0, fixed)

@@ -20,9 +20,15 @@ from gofjax.model.capabilities.tabulation import NOT_FROM_CELLS
 from gofjax.model.model import Point
 from gofjax.model.observations import Observations
 from gofjax.model.parameters import Space
+from gofjax.numerics import tolerances
 from gofjax.numerics.jacobians import jacobian
 
+# Toys that a user's sampler is checked with.
 _DRAWS = 256
+# The mean total of the draws is astray beyond so many of their standard deviations, and the second
+# share of itself.
+_ASTRAY = 8
+_SLACK = 1e-3
 
 
 @check
@@ -32,7 +38,7 @@ def require_totals(tabulate: Program, space: Space, data: PyTree) -> None:
     cells = to_host(compiled(Program.__call__)(tabulate, params, data))
     seen = cells.observed.sum(-1)
     expected = cells.expected.sum(-1)
-    match = np.isclose(seen, expected, epsilon(expected) ** 0.6, 0).all()
+    match = np.isclose(seen, expected, epsilon(expected) ** tolerances.AGREEMENT, 0).all()
     are_counts = cells.sparsity.any() and np.isfinite(seen + expected).all()
     if are_counts and match != bool(cells.constraints):
         raise ValueError(
@@ -58,7 +64,9 @@ def own_cells_objection(at: Point[Any]) -> str | None:
         return NOT_FROM_CELLS
     if not at.offering(Drawing):
         return UNCHECKED
-    return "drawn cells do not scatter as the table assumes" if _compare_draws(*given)[1] else None
+    if _compare_draws(*given)[1]:
+        return "drawn cells do not scatter as the table assumes"
+    return None
 
 
 @compiled
@@ -68,7 +76,7 @@ def _follows_deviance(model: Any, observed: Observations, space: Space, theta: A
         return jnp.array([2 * at.cost(theta), model.cells(at).contributions("deviance").sum()])
 
     own, cells = jacobian(both, jnp.clip(rowwise.nudged(theta), *space.box), reverse=False)[1].T
-    return jnp.all(jnp.abs(own - cells) <= epsilon(theta) ** 0.4 * jnp.abs(own))
+    return jnp.all(jnp.abs(own - cells) <= epsilon(theta) ** tolerances.NEAR * jnp.abs(own))
 
 
 @compiled
@@ -82,7 +90,7 @@ def _compare_draws(
     pulls = jnp.sign(drawn.residuals) * jnp.sqrt(jnp.maximum(drawn.deviances, 0))
     totals = drawn.observed.sum(1)
     wanted = model.cells(at).expected.sum()
-    astray = jnp.abs(totals.mean() - wanted) > 8 * totals.std() + 1e-3 * jnp.abs(wanted)
+    astray = jnp.abs(totals.mean() - wanted) > _ASTRAY * totals.std() + _SLACK * jnp.abs(wanted)
     excess = drawn.contributions("pearson").sum(1) - drawn.freedom
     misses = jnp.abs(excess.mean()) > 4 * excess.std() / _DRAWS**0.5
     return astray | jnp.any(jnp.abs(pulls.mean(0)) > 1), misses

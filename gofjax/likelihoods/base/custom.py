@@ -126,7 +126,7 @@ class CustomModel(Curvature, Cases, Drawing, Tabulation, Reporting, Display):
     summed: bool = static()
     title: str = static(default="")
 
-    separable = dear = True
+    separable = costly_curvature = True
 
     @property
     def exchangeable(self) -> bool:
@@ -172,7 +172,9 @@ class CustomModel(Curvature, Cases, Drawing, Tabulation, Reporting, Display):
         cells = self.tabulate(at.params, at.values)
         count = at.observed.count
         # Cells that do not run along the rows cannot follow a mask.
-        return cells.counted(count) if count is None or len(cells.weight) == len(count) else None
+        if count is None or len(cells.weight) == len(count):
+            return cells.counted(count)
+        return None
 
     def panels(self, at: Point, view: View) -> list[Panel]:
         if (cells := evaluated(lambda: self.cells(at))) is None:
@@ -235,7 +237,9 @@ def custom(
 def _for_block(density: Any, params: PyTree, data: PyTree, size: int) -> Any:
     block = jax.tree.map(lambda a: a[:BLOCK] if a.shape[:1] == (size,) else a, data)
     found = rowwise.for_block(density, BLOCK, params, block)
-    return found if found and found.code.output_shapes.shape[:1] == (BLOCK,) else None
+    if found and found.code.output_shapes.shape[:1] == (BLOCK,):
+        return found
+    return None
 
 
 def _trace_sampler(sample: Sampler, params: PyTree, data: PyTree, kept: Array | None) -> Any:

@@ -52,7 +52,9 @@ class Likelihood(abc.ABC):
     def __add__(self, other: "Likelihood") -> "Likelihood":
         from gofjax.likelihoods.base.addition import Sum
 
-        return Sum.of(self, other) if isinstance(other, Likelihood) else NotImplemented
+        if isinstance(other, Likelihood):
+            return Sum.of(self, other)
+        return NotImplemented
 
     def __radd__(self, other: int) -> "Likelihood":
         return self if other == 0 else NotImplemented  # so that `sum` works

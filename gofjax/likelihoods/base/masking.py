@@ -57,6 +57,8 @@ def unmasked(
 
 def _filled(data: Any, pick: Callable[..., Any]) -> Any:
     def fill(leaf: Any) -> Any:
-        return leaf.filled(pick(leaf)) if isinstance(leaf, np.ma.MaskedArray) else leaf
+        if isinstance(leaf, np.ma.MaskedArray):
+            return leaf.filled(pick(leaf))
+        return leaf
 
     return jax.tree.map(fill, data, is_leaf=is_column)

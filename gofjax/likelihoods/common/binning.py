@@ -17,6 +17,7 @@ from gofjax.model.cells import Cells, merging_groups
 from gofjax.model.observations import Observations, weigh
 from gofjax.results.formatting import plural
 
+# Cochran's rule for a χ² test, and a limit far above any useful number of cells.
 _LEAST_EXPECTED = 5.0
 _MOST_CELLS = 100_000
 # Weighted events are first cut into this many cells.
@@ -25,6 +26,11 @@ _FINE = 256
 _IN_VIEW = 2.5
 # Edges are padded to a multiple of this, so that similar data sets share a compiled program.
 _PADDED_TO = 8
+# With fewer edges, comparing a value with them all is quicker than bisection.
+_FEW_EDGES = 64
+# Whole numbers get a cell each if they span less than four times the usual cells, and this many
+# more.
+_FEW_VALUES = 30
 
 
 @record
@@ -42,7 +48,7 @@ class Bins:
             place = jnp.minimum(jnp.exp(family.masked_tails(x, p)[0]) * self.count, self.count - 1)
             shares = jnp.full(self.count, 1 / self.count, x.dtype)
         else:
-            method = "compare_all" if len(self.edges) < 64 else "scan"
+            method = "compare_all" if len(self.edges) < _FEW_EDGES else "scan"
             place = jnp.searchsorted(self.edges, x, side="right", method=method) - 1
             shares = jnp.exp(family.log_cells(self.edges, p))
         counts = jnp.zeros_like(shares).at[place.astype(int)].add(1 if weights is None else weights)
@@ -80,7 +86,7 @@ def choose(bins: Any, family: Family, p: Params, observed: Observations) -> Bins
     if not family.discrete:
         return Bins(None, count)
     first, last = family.quantile([0.1 / (total + 1), 1 - 0.1 / (total + 1)], p)
-    if bins is None and last - first < 4 * usual + 30:
+    if bins is None and last - first < 4 * usual + _FEW_VALUES:
         # One cell for each value, merged until each expects enough.
         edges = np.arange(first + 1, last + 1.5)
         expected = total * np.diff([0, *family.cdf(edges - 1, p), 1])
@@ -152,7 +158,9 @@ def drawn_edges(view: View, x: Array, total: float, discrete: bool) -> np.ndarra
 
 def beyond_view(x: Array, edges: Array) -> str:
     count = int(np.sum((x < edges[0]) | (x > edges[-1])))
-    return f" ({plural(count, 'value')} off the axis)" * bool(count)
+    if count:
+        return f" ({plural(count, 'value')} off the axis)"
+    return ""
 
 
 def as_edges(name: str, values: Any, dtype: Any) -> Array:

@@ -20,6 +20,9 @@ _CELLS_FOR_A_VARIANCE = 4
 _SELF_SUFFICIENT = 10
 # A tested cell expects at least this many effective events, and twice the root of them all.
 _EVENTS_FOR_A_TEST = 25
+# Positive weights have a squared sum of at least their sum of squares, but for this much rounding
+# in a file.
+_ROUNDED = 1e-3
 
 
 class Totals(NamedTuple):
@@ -48,7 +51,7 @@ def cell_scales(totals: Totals) -> tuple[Array, Array]:
     A scale that moved with the cell's own sum would bias the fit, so it comes from its neighbours.
     """
     sums, variances = totals = jax.lax.stop_gradient(totals)
-    signed = jnp.any((sums < 0) | (sums**2 < (1 - 1e-3) * variances))
+    signed = jnp.any((sums < 0) | (sums**2 < (1 - _ROUNDED) * variances))
     columns = jnp.stack([variances, jnp.ones_like(sums), (variances > 0).astype(sums.dtype)])
     squares, cells, _ = _neighbours(columns, lambda near: near[2] >= _CELLS_FOR_A_VARIANCE)
     typical = jnp.where(_stands_alone(totals) | (squares == 0), variances, squares / cells)

@@ -102,7 +102,9 @@ class Gaussian(Response, Residuals, Drawing, Tabulation, Reporting, Display):
         bad: Array = ~np.isfinite(evaluated(lambda: self.mean(at.params)))
         if at.observed.cases is not None:
             bad = np.isin(np.arange(at.observed.given), at.observed.cases[bad])
-        return f"the model is not finite in {describe_rows(bad)}" if bad.any() else None
+        if bad.any():
+            return f"the model is not finite in {describe_rows(bad)}"
+        return None
 
     def variable(self) -> tuple[Array, Callable[[Array], PyTree]] | None:
         """The one variable that the mean depends on, if any, and the inputs for other values."""

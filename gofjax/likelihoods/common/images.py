@@ -5,6 +5,7 @@ import numpy as np
 from gofjax.engine.base.records import Array
 from gofjax.model.capabilities.display import Image
 
+# Along each side, for a grid to be drawn as an image.
 _FEWEST_PIXELS = 4
 
 

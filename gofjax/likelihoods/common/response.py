@@ -62,9 +62,11 @@ class Response(Summed, Expectation, Cases):
 
     def expand(self, at: Point, stable: bool) -> Expansion:
         few = not stable and len(at.theta) <= UNROLLED
-        predicted, slopes = (
-            expansion.columns(self._predict(at), at.theta) if few else self.slopes(at)
-        )
+        slopes: Any
+        if few:
+            predicted, slopes = expansion.columns(self._predict(at), at.theta)
+        else:
+            predicted, slopes = self.slopes(at)
         value, first = self._loss_and_slope(at, predicted)
         return expansion.gauss_newton(value, slopes, first, self._stepping(at, predicted), stable)
 
@@ -117,7 +119,9 @@ class Response(Summed, Expectation, Cases):
         def predict(theta: Array) -> Array:
             predicted = self.predicted(at.space.unpack(theta), at.values)
             mask = at.observed.mask
-            return predicted if mask is None else jnp.where(mask > 0, predicted, 1)
+            if mask is None:
+                return predicted
+            return jnp.where(mask > 0, predicted, 1)
 
         return predict
 
@@ -128,8 +132,12 @@ class Response(Summed, Expectation, Cases):
 
     def _stepping(self, at: Point, predicted: Array) -> Array | None:
         own = self.step_weights(predicted, at.values)
-        return at.observed.factor if own is None else weigh(own, at.observed.factor)
+        if own is None:
+            return at.observed.factor
+        return weigh(own, at.observed.factor)
 
     def _weights(self, at: Point, predicted: Array) -> Array | None:
         own = self.working_weights(predicted)
-        return at.observed.factor if own is None else weigh(own, at.observed.factor)
+        if own is None:
+            return at.observed.factor
+        return weigh(own, at.observed.factor)

@@ -14,9 +14,11 @@ from jax import lax
 
 from gofjax.engine.base.arrays import epsilon
 from gofjax.engine.base.records import Array, PyTree
+from gofjax.numerics import tolerances
 from gofjax.numerics.elementary import log1p
 from gofjax.numerics.linalg import solve_definite
 
+# Far more than the inner searches need. It only ends one that has met NaN.
 _MOST_STEPS = 200
 # A step's effect is judged from this share of it. One more finishes a search that is so many σ off.
 _NUDGE = 1e-3
@@ -85,7 +87,7 @@ def _multipliers(n: Array, a: Array, p: Array, base: Array) -> Array:
         return (
             count + 1,
             t + jnp.maximum(excess, 0) / fall,
-            jnp.any(excess > epsilon(t) ** 0.6 * (1 + still[0])),
+            jnp.any(excess > epsilon(t) ** tolerances.AGREEMENT * (1 + still[0])),
         )
 
     # The excess is convex, so Newton's method rises surely from any one template's own root.
@@ -123,7 +125,7 @@ def _holding_totals(bins: Bins) -> Array:
         return steps + 1, held + step / (1 + damping), -hessian, distance
 
     def far(state: PyTree) -> Array:
-        return (state[3] > epsilon(shares) ** 0.4) & (state[0] < _MOST_STEPS)
+        return (state[3] > epsilon(shares) ** tolerances.NEAR) & (state[0] < _MOST_STEPS)
 
     start = (0, _first_totals(still), jnp.eye(count, dtype=a.dtype), jnp.ones((), a.dtype))
     _, held, curvature, distance = lax.while_loop(far, climb, start)

@@ -36,7 +36,9 @@ class Counts(OfFunction):
 
     def typical_data(self, params: PyTree) -> Array:
         values = jnp.asarray(self.arguments.spread(params)(params))
-        return planned(self.size) * values / values.sum() if self.multinomial else values
+        if self.multinomial:
+            return planned(self.size) * values / values.sum()
+        return values
 
     def _bind_counts(self, space: Space, data: Any) -> tuple["CountsModel", Observations]:
         masks = [] if self.multinomial else masks_of(data)

@@ -128,5 +128,6 @@ def midpoints(edges: Array, discrete: bool = False) -> Array:
     first = edges[1] - widths[min(1, widths.size - 1)]
     last = edges[-2] + widths[max(-2, -widths.size)]
     closed = jnp.where(edges == -jnp.inf, first, jnp.where(edges == jnp.inf, last, edges))
-    closed = jnp.ceil(closed) - 0.5 if discrete else closed
+    if discrete:
+        closed = jnp.ceil(closed) - 0.5
     return (closed[1:] + closed[:-1]) / 2

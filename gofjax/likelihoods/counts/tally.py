@@ -62,7 +62,9 @@ class Tally(Response, Drawing, Tabulation, Reporting, Display):
 
     def log_prob(self, params: PyTree, values: Array) -> Array:
         terms = saturated_poisson(values) - self.costs(params, values)
-        return terms if self.trials is None else terms - saturated_poisson(self.trials) / terms.size
+        if self.trials is None:
+            return terms
+        return terms - saturated_poisson(self.trials) / terms.size
 
     def sample(self, key: Array, params: PyTree) -> Array:
         mean = self.mean(params)
@@ -88,9 +90,9 @@ class Tally(Response, Drawing, Tabulation, Reporting, Display):
         return jnp.where(counts > 0, slopes * gain, 0).T, counts
 
     def information_roots(self, at: Point) -> Array:
-        return (
-            super().information_roots(at) if self.trials is None else equal_roots(at, self.trials)
-        )
+        if self.trials is None:
+            return super().information_roots(at)
+        return equal_roots(at, self.trials)
 
     def resample(self, key: Array, at: Point) -> Observations:
         if self.trials is None:
@@ -116,7 +118,9 @@ class Tally(Response, Drawing, Tabulation, Reporting, Display):
         return at.units - (self.trials is not None)
 
     def sample_size(self, at: Point) -> Number:
-        return at.rows if self.trials is None else self.trials
+        if self.trials is None:
+            return at.rows
+        return self.trials
 
     def fault(self, at: Point) -> str | None:
         mean = evaluated(lambda: self.mean(at.params))

@@ -90,9 +90,10 @@ def _effective(name: str, sums: Any, variances: Any, counts: Array) -> tuple[Arr
     """A template's effective counts, and the weight of one. An empty bin has the usual weight."""
     label = f"the template {name}"
     sums = as_floats(label, sums, counts.dtype)
-    squares = (
-        sums if variances is None else as_floats(f"the variances of {name}", variances, sums.dtype)
-    )
+    if variances is None:
+        squares = sums
+    else:
+        squares = as_floats(f"the variances of {name}", variances, sums.dtype)
     for what, own in ((label, sums), (f"the variances of {name}", squares)):
         if own.shape != counts.shape:
             raise ValueError(f"counts has shape {counts.shape}, but {what} has {own.shape}.")

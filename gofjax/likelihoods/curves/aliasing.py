@@ -25,7 +25,9 @@ class Sampling:
     def of(x: PyTree) -> "Sampling":
         def spacing(values: Array) -> float:
             distinct = np.unique(values[np.isfinite(values)]) if values.ndim == 1 else values[:0]
-            return float(np.median(np.diff(distinct))) if len(distinct) > 2 else 0.0
+            if len(distinct) > 2:
+                return float(np.median(np.diff(distinct)))
+            return 0.0
 
         return Sampling(np.array([spacing(leaf * 1.0) for leaf in jax.tree.leaves(x)]))
 

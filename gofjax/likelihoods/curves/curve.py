@@ -33,6 +33,7 @@ from gofjax.model.noise import Noise
 from gofjax.model.observations import Observations
 from gofjax.model.parameters import Space
 from gofjax.model.problem import Problem
+from gofjax.numerics import tolerances
 
 
 @record
@@ -54,7 +55,9 @@ class Curve(OfFunction):
     @property
     def parameters(self) -> dict[str, bool] | None:
         own = super().parameters
-        return None if own is None else own | dict.fromkeys(self._scatter, True)
+        if own is None:
+            return None
+        return own | dict.fromkeys(self._scatter, True)
 
     def arrange(self, p0: PyTree, fixed: PyTree) -> PyTree:
         """A parameter of `sigma` starts at 1 unless it is given."""
@@ -63,9 +66,11 @@ class Curve(OfFunction):
         if self._scatter and p0 is not None:
             given = dict(p0) if hasattr(p0, "keys") else {}
             scatter = {name: given.pop(name, held.get(name, 1.0)) for name in self._scatter}
-            p0 = given if hasattr(p0, "keys") else p0
+            if hasattr(p0, "keys"):
+                p0 = given
         start = super().arrange(p0, fixed)
-        start = start if self.groups is None else self.groups.arranged(start)
+        if self.groups is not None:
+            start = self.groups.arranged(start)
         return start | scatter if scatter else start
 
     def axis_names(self, data: Any) -> tuple[str | None, str | None]:
@@ -269,7 +274,9 @@ def _with_stand_ins(model: Program, params: list[Array], x: PyTree, present: Arr
 
     seen = values(x)
     filled = rows.filled(x, ~present & (rows.any(x, jnp.isnan) | ~jnp.isfinite(seen)), present)
-    same = jnp.isclose(values(filled), seen, epsilon(seen) ** 0.6, 0, equal_nan=True)
+    same = jnp.isclose(
+        values(filled), seen, epsilon(seen) ** tolerances.AGREEMENT, 0, equal_nan=True
+    )
     return select(jnp.all(same | ~present), filled, x)
 
 

@@ -16,10 +16,15 @@ from gofjax.model.model import Bound, Point
 from gofjax.model.observations import Observations
 from gofjax.numerics import random
 
+# Steps of the search for each true x, and those after it that carry the derivatives. A step is
+# rescaled by the rate at which it contracts only above the last.
 _MOST_STEPS = 60
 _LAST_STEPS = 2
 _SLOWEST = 0.1
 Measured = tuple[Array, PyTree]
+# A sum of squares may rise by so many roundings. Steps end at this power of the precision.
+_ROUNDINGS = 8
+_LAST_GAIN = 0.9
 
 
 @record
@@ -132,8 +137,10 @@ class BothErrors(CurveModel):
             tried = jax.tree.map(lambda d, move: d + share * move, shifts, moves)
             length = model._dot(moves, moves)
             # A step that overshoots gains less than the tangent promised.
-            better = (new := squares(tried)) <= least * (1 + 8 * epsilon(y)) - share * length / 2
-            going = share**2 * length > epsilon(y) ** 0.9 * (1 + least)
+            better = (new := squares(tried)) <= least * (
+                1 + _ROUNDINGS * epsilon(y)
+            ) - share * length / 2
+            going = share**2 * length > epsilon(y) ** _LAST_GAIN * (1 + least)
             shifts, least = select(better, (tried, new), (shifts, least))
             return count + 1, shifts, least, jnp.where(better, share, share / 2), going.any()
 

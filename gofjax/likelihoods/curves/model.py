@@ -24,6 +24,8 @@ from gofjax.model.noise import Noise
 
 # Two curves are the same if they agree to this share of a measurement's error.
 _SLACK = 0.25
+# And by this share of the largest value, for data with no scatter.
+_RELATIVE_SLACK = 1e-6
 
 
 @record
@@ -132,7 +134,9 @@ class CurveModel(Gaussian, Predicting):
         columns = Rows(self.shape).columns(
             self.x if self.groups is None else (self.x, self.groups.codes)
         )
-        return columns if self.kept is None else columns[self.kept]
+        if self.kept is None:
+            return columns
+        return columns[self.kept]
 
     def fault(self, at: Point) -> str | None:
         missing = Rows(self.shape).any(self.x, np.isnan)
@@ -220,4 +224,7 @@ def _same_on_grids(
         return False
     ends = np.stack([new_y[left], new_y[right]])
     beyond = np.maximum(ends.min(0) - y[inside], y[inside] - ends.max(0))
-    return bool(inside.any() and not np.any(beyond > _SLACK * error + 1e-6 * np.nanmax(np.abs(y))))
+    return bool(
+        inside.any()
+        and not np.any(beyond > _SLACK * error + _RELATIVE_SLACK * np.nanmax(np.abs(y)))
+    )

@@ -119,7 +119,9 @@ class VaryingSigma(CurveModel, FittedScatter, Cdf, Piecewise):
             params = at.space.unpack(theta)
             mean = self.mean(params)
             own = jnp.stack([mean, log(self._sigma(params, mean))])
-            return own if at.observed.mask is None else jnp.where(at.observed.mask > 0, own, 0)
+            if at.observed.mask is None:
+                return own
+            return jnp.where(at.observed.mask > 0, own, 0)
 
         (mean, logs), slopes = jacobian(both, at.theta, reverse=False)
         pulls = (at.values - mean) * jnp.exp(-logs)

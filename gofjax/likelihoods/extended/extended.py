@@ -42,7 +42,9 @@ class Yields(Mixture):
         """A parameter keeps its own name unless two components have it."""
         uses = collections.Counter(k for c in self.components for k in c.limits)
         unique = uses[name] == 1 and name not in self.labels
-        return name if unique else f"{self.labels[i - 1]}_{name}"
+        if unique:
+            return name
+        return f"{self.labels[i - 1]}_{name}"
 
     def events(self, p: Params) -> Array:
         return total(p[label] for label in self.labels)
@@ -100,7 +102,9 @@ class ExtendedModel(RandomSize, SampleModel):
 
     def cells(self, at: Point) -> Cells | None:
         events = self.offset(at.params)
-        return self.bins.cells(self.family, at.params, at.observed, events) if self.bins else None
+        if self.bins:
+            return self.bins.cells(self.family, at.params, at.observed, events)
+        return None
 
     def recorded_like(self, at: Point) -> tuple[Model, None]:
         return self, None

@@ -43,6 +43,7 @@ from gofjax.model.parameters import Space
 from gofjax.model.problem import Problem, total
 from gofjax.numerics import random
 
+# A limit on the grid of a χ² test, which grows as a power of the number of variables.
 _MOST_CELLS = 100_000
 
 
@@ -116,11 +117,13 @@ class Products(Specification):
                     raise ValueError(
                         f"{name} cannot be fitted among several variables. Use fixed=."
                     )
-        weights = (
-            None if weights is None else as_column("event_weights", weights, space.dtype, size)
-        )
+        if weights is None:
+            weights = None
+        else:
+            weights = as_column("event_weights", weights, space.dtype, size)
         observed, unit = with_weights(xp.stack(columns, 1), None, weights)
-        observed = replace(observed, cases=kept, given=rows) if rows else observed
+        if rows:
+            observed = replace(observed, cases=kept, given=rows)
         return Problem.of(self._model(size, unit), observed, space)
 
     def _model(self, size: int, unit: Array | None) -> "ProductsModel":
@@ -148,7 +151,9 @@ class ProductsModel(RandomSize, Curvature, Tabulation, Reporting, Display):
     @property
     def lacks(self) -> Mapping[type[Model], str]:
         weighted = self.event_unit is not None
-        return dict.fromkeys((Drawing, Tabulation), NO_LAW_OF_WEIGHTS) if weighted else {}
+        if weighted:
+            return dict.fromkeys((Drawing, Tabulation), NO_LAW_OF_WEIGHTS)
+        return {}
 
     @property
     def title(self) -> str:
@@ -157,7 +162,9 @@ class ProductsModel(RandomSize, Curvature, Tabulation, Reporting, Display):
     @property
     def convention(self) -> str:
         weighted = "sandwich, from the squares of the event weights"
-        return super().convention if self.event_unit is None else weighted
+        if self.event_unit is None:
+            return super().convention
+        return weighted
 
     def events(self, params: Params) -> Array:
         return total(params[name] for name in self.sources)
@@ -170,7 +177,7 @@ class ProductsModel(RandomSize, Curvature, Tabulation, Reporting, Display):
         return log_mix([params[name] for name in self.sources], logs)
 
     @property
-    def dear(self) -> bool:
+    def costly_curvature(self) -> bool:
         return all(f.family.smoothed() is f.family for row in self.factors for f in row)
 
     def expand(self, at: Point, stable: bool) -> Expansion:

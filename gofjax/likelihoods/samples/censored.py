@@ -56,9 +56,10 @@ class CensoredModel(Unbinned, Drawing, Cdf, LargeSample):
         found: dict[type[Model], str] = dict.fromkeys((Expectation, SampleMoments), _UNKNOWN)
         found[Display] = "A histogram cannot show censored values. Use gj.plot_cdf(fit)."
         found[Tabulation] = _NO_CELLS if self.one_sided else _INSPECTED
-        why = (
-            NO_LAW_OF_WEIGHTS if self.event_unit is not None else _INSPECTED * (not self.one_sided)
-        )
+        if self.event_unit is not None:
+            why = NO_LAW_OF_WEIGHTS
+        else:
+            why = _INSPECTED * (not self.one_sided)
         return found | dict.fromkeys((Drawing, Cdf) if why else (), why)
 
     def log_prob(self, params: Params, values: Interval) -> Array:
@@ -96,7 +97,9 @@ class CensoredModel(Unbinned, Drawing, Cdf, LargeSample):
     def sample(self, key: Array, params: Params) -> Array:
         """The values before any are censored."""
         x = self.family.draw(key, self.own(params), (self.size,)).astype(float_dtype(params))
-        return x if self.rounding is None else self.rounding.apply(x)
+        if self.rounding is None:
+            return x
+        return self.rounding.apply(x)
 
     def redraw(self, key: Array, at: Point) -> Observations:
         values, limits = jax.random.split(key)
@@ -116,11 +119,10 @@ class CensoredModel(Unbinned, Drawing, Cdf, LargeSample):
         if self.discrete or is_traced(at.values):
             return self, how
         low, high = at.values
-        found = (
-            recording.detect(self.family, self.own(at.params), low[low == high])
-            if any(low == high)
-            else None
-        )
+        if any(low == high):
+            found = recording.detect(self.family, self.own(at.params), low[low == high])
+        else:
+            found = None
         if found is None or found.grid is None:
             return self, how
         return replace(self, rounding=found), f"{found} and {how}"

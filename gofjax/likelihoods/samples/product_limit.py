@@ -12,6 +12,7 @@ from jax import lax
 
 from gofjax.engine.base.records import Array
 
+# How a value is censored.
 LEFT = -1
 EXACT = 0
 RIGHT = 1

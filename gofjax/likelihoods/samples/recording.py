@@ -12,7 +12,13 @@ from gofjax.engine.base.records import Array, record
 from gofjax.engine.base.shell import inspects
 from gofjax.numerics.elementary import sort
 
+# A grid's step is sought among the smallest gap over 1, 2, and so on up to this.
 _FINEST_DIVISION = 20
+# Rounding explains up to so many times the tied pairs that it would lead one to expect, and the
+# second more. Values lie on a grid if they are within the third, in its steps.
+_MORE_TIES = 3
+_SPARE_TIES = 10
+_ON_THE_GRID = 1e-3
 
 
 @record
@@ -42,7 +48,10 @@ def detect(family: Family, p: Params, x: np.ndarray) -> Rounding | None:
         return None
     step = _step(values)
     tied_pairs = np.sum(counts * (counts - 1)) / 2
-    if step and tied_pairs < 3 * len(x) * step * np.sum(family.pdf(x, p)) / 2 + 10:
+    if (
+        step
+        and tied_pairs < _MORE_TIES * len(x) * step * np.sum(family.pdf(x, p)) / 2 + _SPARE_TIES
+    ):
         # A value that would round to a fixed end of the support takes the next one inside.
         support = zip(family.support(p), family.edges, strict=True)
         ends = (np.nan if edge else float(end) for end, edge in support)
@@ -61,6 +70,6 @@ def _step(values: np.ndarray) -> float | None:
     gap = np.diff(values).min()
     for division in range(1, _FINEST_DIVISION + 1):
         step = offsets[-1] / np.round(offsets[-1] / gap * division)
-        if np.abs(offsets / step - np.round(offsets / step)).max() < 1e-3:
+        if np.abs(offsets / step - np.round(offsets / step)).max() < _ON_THE_GRID:
             return float(step)
     return None

@@ -45,7 +45,8 @@ class Sample(OfFamily):
         x = as_column("data", data, space.dtype)
         columns = {name: as_column(name, v, x.dtype, len(x)) for name, v in given.items()}
         observed, unit = with_weights(x, columns.get("weights"), columns.get("event_weights"))
-        observed = replace(observed, cases=kept, given=rows) if rows else observed
+        if rows:
+            observed = replace(observed, cases=kept, given=rows)
         lower = columns.get("lower")
         flags = columns.get("censored")
         if lower is None and (flags is None or holds(~flags.any())):
@@ -116,7 +117,9 @@ def with_weights(
 
 def _without_unseen(x: Array, factor: Array) -> Array:
     """A value that was never seen may be anything, so another stands in for it."""
-    return np.where(factor != 0, x, x[np.argmax(factor)]) if not is_traced(x, factor) else x
+    if not is_traced(x, factor):
+        return np.where(factor != 0, x, x[np.argmax(factor)])
+    return x
 
 
 def _known_support(family: Family, space: Space) -> tuple[Number, Number]:

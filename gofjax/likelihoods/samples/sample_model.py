@@ -32,7 +32,10 @@ from gofjax.numerics import samplers, weighted
 from gofjax.numerics.elementary import sort
 from gofjax.numerics.jacobians import jacobian
 
+# A table's length is a multiple of this, so that like samples share a program.
 _GRID_STEP = 16
+# The widest range of whole numbers that is drawn as a table of frequencies.
+_WIDEST_TABLE = 1e6
 
 
 @record
@@ -54,7 +57,7 @@ class SampleModel(
 
     @property
     def title(self) -> str:
-        weighted = " to weighted events" * (self.event_unit is not None)
+        weighted = " to weighted events" if self.event_unit is not None else ""
         return f"Fit of the {self.family.name} distribution{weighted}"
 
     def log_prob(self, params: Params, values: Array) -> Array:
@@ -64,7 +67,9 @@ class SampleModel(
         return weighted.extremes(observed.values, weighted.shares(*self.points(observed)))
 
     def closed_form(self, at: Point) -> Array | None:
-        return self._estimate(at.space, *self.points(at.observed)) if self.family.exact else None
+        if self.family.exact:
+            return self._estimate(at.space, *self.points(at.observed))
+        return None
 
     def expand(self, at: Point, stable: bool) -> Expansion:
         if not self.family.pools:
@@ -79,14 +84,18 @@ class SampleModel(
         return expansion.exact(lambda theta: -size * pooled(theta), at.theta)
 
     @property
-    def dear(self) -> bool:
-        return super().dear and not (self.family.exact or self.family.pools)
+    def costly_curvature(self) -> bool:
+        return super().costly_curvature and not (self.family.exact or self.family.pools)
 
     def information(self, at: Point) -> Array | None:
-        return self.expected_information(at) if self.kinked else None
+        if self.kinked:
+            return self.expected_information(at)
+        return None
 
     def expected_size(self, at: Point) -> Number:
-        return at.units if (factor := at.observed.factor) is None else factor.sum()
+        if (factor := at.observed.factor) is None:
+            return at.units
+        return factor.sum()
 
     def expected_information(self, at: Point) -> Array:
         x, chance = numerical.nodes(self.family, self.own(at.params))
@@ -120,7 +129,9 @@ class SampleModel(
         return replace(self, bins=choose(bins, self.family, self.own(at.params), at.observed))
 
     def cells(self, at: Point) -> Cells | None:
-        return self.bins.cells(self.family, at.params, at.observed) if self.bins else None
+        if self.bins:
+            return self.bins.cells(self.family, at.params, at.observed)
+        return None
 
     def staircase(self, at: Point) -> Staircase:
         tails = self.family.masked_tails
@@ -134,7 +145,9 @@ class SampleModel(
 
     def sample(self, key: Array, params: Params) -> Array:
         x = self.family.draw(key, self.own(params), (self.size,)).astype(float_dtype(params))
-        return x if self.rounding is None else self.rounding.apply(x)
+        if self.rounding is None:
+            return x
+        return self.rounding.apply(x)
 
     def redraw(self, key: Array, at: Point) -> Observations:
         if self.grid is None:
@@ -186,7 +199,7 @@ class SampleModel(
             first, last = (self.family.quantile(1e-16, params, upper=u) for u in (False, True))
             first = min(first, x.min())
             last = max(last, x.max())
-            if last - first < min(total, 1e6):
+            if last - first < min(total, _WIDEST_TABLE):
                 size = _GRID_STEP * int((last - first) // _GRID_STEP + 1)
                 table = np.bincount((x - first).astype(int), counts, size).astype(x.dtype)
                 grid = (first + np.arange(size)).astype(x.dtype)

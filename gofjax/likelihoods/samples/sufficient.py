@@ -70,7 +70,9 @@ class SufficientModel(FamilyModel, Expectation):
         return flat(at.space, self.family.from_sufficient(at.values, settler(at.space)))
 
     def closed_form(self, at: Point) -> Array | None:
-        return self.guess(at) if self.family.exact else None
+        if self.family.exact:
+            return self.guess(at)
+        return None
 
     def expected_information(self, at: Point) -> Array:
         return SampleModel(self.family, 1).expected_information(at)
@@ -84,7 +86,9 @@ class SufficientModel(FamilyModel, Expectation):
 
     def remarks(self, at: Point) -> list[str]:
         omitted = "The log-likelihood lacks a constant that only the values themselves would give."
-        return [omitted] * self.family.discrete
+        if self.family.discrete:
+            return [omitted]
+        return []
 
 
 def sufficient(family: Any, n: Any) -> Sufficient:

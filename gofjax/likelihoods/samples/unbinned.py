@@ -69,7 +69,7 @@ class Unbinned(FamilyModel, Curvature, Cases, Empirical):
         return by_blocks(replace(at, model=smooth), smooth)
 
     @property
-    def dear(self) -> bool:
+    def costly_curvature(self) -> bool:
         return not (self.kinked or any(self.family.edges))
 
     def information_roots(self, at: Point) -> Array:
@@ -84,7 +84,10 @@ class Unbinned(FamilyModel, Curvature, Cases, Empirical):
     def convention(self) -> str:
         if self.event_unit is not None:
             return "sandwich, from the squares of the event weights"
-        kind = "observed" if not self.kinked else "expected" if self.ranked else "empirical"
+        if not self.kinked:
+            kind = "observed"
+        else:
+            kind = "expected" if self.ranked else "empirical"
         return f"{kind} information"
 
     def fault(self, at: Point) -> str | None:

@@ -115,7 +115,9 @@ def case_labels(problem: Problem, labels: np.ndarray | None = None) -> np.ndarra
         first += at.units if kept is None else at.observed.given
     if labels is None:
         return np.concatenate(places)
-    return labels[np.concatenate(places)] if labels.shape[:1] == (first,) else labels
+    if labels.shape[:1] == (first,):
+        return labels[np.concatenate(places)]
+    return labels
 
 
 def reweighted(problem: Problem, factors: Array, field: str = "resampled") -> Problem:
@@ -164,9 +166,10 @@ def equal_roots(at: Point[Cases], observations: Number) -> Array:
     """`information_roots` for so many observations that are all alike, but for event weights."""
     if _too_many_matrices(at):
         return at.model.scores(at)[0][:, None]
-    events = (
-        jnp.ones(at.units, at.theta.dtype) if at.observed.events is None else at.observed.events
-    )
+    if at.observed.events is None:
+        events: Array = jnp.ones(at.units, at.theta.dtype)
+    else:
+        events = at.observed.events
     root = covariance_root(information_in(at) / observations).T
     return jnp.sqrt(jnp.abs(events))[:, None, None] * root
 

@@ -67,7 +67,9 @@ def default_test(problem: Problem) -> str:
     if not problem.offers(Cdf, auxiliary=False):
         return "pearson"
     continuous = problem.sole_offers(Cdf) and not problem.sole(Cdf).model.discrete
-    return "ad" if continuous or not problem.offers(Tabulation) else "pearson"
+    if continuous or not problem.offers(Tabulation):
+        return "ad"
+    return "pearson"
 
 
 def steps_of(x: Array, shares: Array) -> tuple[Array, Array]:

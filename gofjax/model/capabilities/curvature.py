@@ -57,7 +57,7 @@ class Curvature(Model):
         return False
 
     @property
-    def dear(self) -> bool:
+    def costly_curvature(self) -> bool:
         """Whether it differentiates every row twice, at several times a gradient's cost."""
         return False
 
@@ -84,22 +84,23 @@ class Summed(Curvature):
 
 
 _OBSERVED = "observed information"
+# With more measurements than this for each constraint, a dense step is as quick.
 _ROWS_FOR_EACH = 8
 
 
 @compiled  # so that a fit and its analyses share one trace
 def expand(problem: Problem, theta: Array, *, stable: bool) -> Expansion:
-    if problem.anchor is not None and not stable:
-        return Expansion(*jax.value_and_grad(problem.cost)(theta), problem.anchor)
+    if problem.fixed_curvature is not None and not stable:
+        return Expansion(*jax.value_and_grad(problem.cost)(theta), problem.fixed_curvature)
     factored = stable and is_factored(problem)
-    theta, spoilt = problem.harmless(theta)
+    theta, restore_nan = problem.safe_point(theta)
     local = Expansion.total([expand_term(at, factored) for at in problem.at(theta)])
-    return replace(local, value=spoilt(local.value))
+    return replace(local, value=restore_nan(local.value))
 
 
 def is_low_rank(problem: Problem) -> bool:
     """Whether constraints are a large share of the rows, so that steps need form no matrix."""
-    if problem.anchor is not None or not problem.offers(Summed):
+    if problem.fixed_curvature is not None or not problem.offers(Summed):
         return False
     own = [(at.model.constrained(at), at.units) for at in problem.each(Summed)]
     count = len({i for places, _ in own for i in places.tolist()})
@@ -112,7 +113,9 @@ def working_size(problem: Problem) -> int:
     size = problem.space.size
     if is_low_rank(problem):  # where fits take very different times, so few should share a chunk
         return 16 * size * sum(t.model.units(t.observed.values) for t in problem.data_terms)
-    return problem.units if size < LARGE else max(problem.units, size**2)
+    if size < LARGE:
+        return problem.units
+    return max(problem.units, size**2)
 
 
 @compiled
@@ -122,7 +125,9 @@ def expand_low_rank(problem: Problem, theta: Array) -> Expansion:
 
 def expand_term(at: Point, stable: bool = False) -> Expansion:
     own = at.offering(Curvature)
-    return own.model.expand(at, stable) if own else expansion.exact(at.cost, at.theta)
+    if own:
+        return own.model.expand(at, stable)
+    return expansion.exact(at.cost, at.theta)
 
 
 def by_blocks(at: Point, block: Model | None) -> Expansion:
@@ -165,7 +170,9 @@ def observed_along(problem: Problem, theta: Array, directions: Array) -> Array |
 
 def information_in(at: Point) -> Array:
     own = _own_information(at)
-    return expand_term(at).curvature if own is None else own
+    if own is None:
+        return expand_term(at).curvature
+    return own
 
 
 def auxiliary_information(problem: Problem, theta: Array) -> Array:
@@ -187,7 +194,7 @@ def is_factored(problem: Problem) -> bool:
 def shares_expansion(problem: Problem) -> bool:
     """Whether replicates that start from one point can share the work of their first step."""
     own = (isinstance(t.model, Curvature) and t.model.ignores_data for t in problem.terms)
-    return problem.anchor is not None or (is_factored(problem) and all(own))
+    return problem.fixed_curvature is not None or (is_factored(problem) and all(own))
 
 
 def has_kinks(problem: Problem) -> bool:
@@ -199,9 +206,9 @@ def has_walls(problem: Problem) -> bool:
     return any(isinstance(t.model, Curvature) and t.model.has_walls for t in problem.terms)
 
 
-def is_dear(problem: Problem) -> bool:
+def has_costly_curvature(problem: Problem) -> bool:
     models = (term.model for term in problem.data_terms)
-    return any(not isinstance(model, Curvature) or model.dear for model in models)
+    return any(not isinstance(model, Curvature) or model.costly_curvature for model in models)
 
 
 def is_quadratic(problem: Problem) -> bool:
@@ -223,4 +230,6 @@ def convention_of(problem: Problem) -> str:
 
 
 def _own_information(at: Point) -> Array | None:
-    return own.model.information(at) if (own := at.offering(Curvature)) else None
+    if own := at.offering(Curvature):
+        return own.model.information(at)
+    return None

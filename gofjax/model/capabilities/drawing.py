@@ -57,7 +57,9 @@ class Drawing(Model):
 
 def keys_for(problem: Problem, key: Array) -> Sequence[Array]:
     """A key for each term. Stored replicates depend on a lone likelihood's using `key` itself."""
-    return [key] if problem.alone else list(jax.random.split(key, len(problem.terms)))
+    if problem.alone:
+        return [key]
+    return list(jax.random.split(key, len(problem.terms)))
 
 
 def redrawn(problem: Problem, key: Array, theta: Array) -> Problem:

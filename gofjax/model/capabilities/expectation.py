@@ -34,7 +34,9 @@ def expected_information(problem: Problem, theta: Array) -> Array | None:
 def expected_product(problem: Problem, theta: Array, vector: Array) -> Array | None:
     own = [at.model.expected_product(at, vector) for at in problem.offering(Expectation, theta)]
     known = [product for product in own if product is not None]
-    return total(known) if len(known) == len(problem.terms) else None
+    if len(known) == len(problem.terms):
+        return total(known)
+    return None
 
 
 def curvature_product(
@@ -45,7 +47,9 @@ def curvature_product(
     def product(at: Point) -> Array:
         own = at.offering(Expectation) if expected else None
         known = own.model.expected_product(at, vector) if own else None
-        return jax.jvp(jax.grad(at.cost), (theta,), (vector,))[1] if known is None else known
+        if known is None:
+            return jax.jvp(jax.grad(at.cost), (theta,), (vector,))[1]
+        return known
 
     return total(map(product, problem.at(theta)))
 

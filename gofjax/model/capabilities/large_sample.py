@@ -69,7 +69,9 @@ def pieces_at(problem: Problem, theta: Array) -> list[Pieces] | None:
     """None if a term's are unknown. One with no cells and no count of its own has its rows'."""
     points = [at for at in problem.at(theta) if at.units]
     pieces = [piece for at in points if (piece := _pieces(at, len(points) == 1)) is not None]
-    return pieces if points and len(pieces) == len(points) else None
+    if points and len(pieces) == len(points):
+        return pieces
+    return None
 
 
 @compiled
@@ -114,7 +116,8 @@ def _pieces(at: Point, alone: bool) -> Pieces | None:
         return Pieces(jnp.where(live[:, None], slopes, 0), sparsity, counted)
     if (cases := at.offering(Cases)) and cases.model.separable:
         rows, count = cases.model.scores(at)
-        count = jnp.ones(rows.shape[0], rows.dtype) if count is None else count
+        if count is None:
+            count = jnp.ones(rows.shape[0], rows.dtype)
         return Pieces(weigh(rows.T, count**0.5).T, 1 / jnp.where(count > 0, count, 1), none)
     return None
 

@@ -64,12 +64,16 @@ def require_whole_counts(problem: Problem) -> None:
 
 def capacity_of(problem: Problem) -> float:
     known = problem.offers(Reporting)
-    return total(at.model.capacity(at) for at in problem.each(Reporting)) if known else math.inf
+    if known:
+        return total(at.model.capacity(at) for at in problem.each(Reporting))
+    return math.inf
 
 
 def sample_size_of(problem: Problem) -> Number:
     known = problem.offers(Reporting)
-    return total(at.model.sample_size(at) for at in problem.each(Reporting)) if known else math.nan
+    if known:
+        return total(at.model.sample_size(at) for at in problem.each(Reporting))
+    return math.nan
 
 
 def fault_at(problem: Problem, theta: Array) -> str | None:
@@ -79,7 +83,7 @@ def fault_at(problem: Problem, theta: Array) -> str | None:
             fault = f"the log-probability is not finite in {describe_rows(bad)}"
         if fault:
             several = len(problem.data_terms) > 1 or (at.model.auxiliary and len(problem.terms) > 1)
-            return f"in term {i} of the sum, " * several + fault
+            return (f"in term {i} of the sum, " if several else "") + fault
     return None
 
 
@@ -90,7 +94,9 @@ def _terms(at: Point) -> Array:
 def title_of(problem: Problem) -> str:
     count = len(problem.terms)
     own = problem.data_terms or problem.terms
-    return f"Joint fit of {count} terms" if len(own) > 1 else own[0].model.title
+    if len(own) > 1:
+        return f"Joint fit of {count} terms"
+    return own[0].model.title
 
 
 def composition_of(problem: Problem) -> str:

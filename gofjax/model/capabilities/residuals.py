@@ -74,7 +74,9 @@ def residuals_at(problem: Problem, theta: Array) -> Array:
     def own(at: Point[Residuals]) -> Array:
         pulls = at.model.departures(at.params, at.values)
         factor = at.observed.factor
-        return pulls if factor is None else pulls * jnp.sqrt(factor)
+        if factor is None:
+            return pulls
+        return pulls * jnp.sqrt(factor)
 
     return jnp.concatenate([own(at) for at in problem.each(Residuals, theta, auxiliary=False)])
 

@@ -109,9 +109,13 @@ def scatter_of(problem: Problem) -> list[str]:
     """The free parameters that are a scatter. As in R, they take no degrees of freedom."""
     terms = [(t.model, t.names) for t in problem.terms if isinstance(t.model, FittedScatter)]
     found = {names.outer(name) for model, names in terms for name in model.scatter_parameters}
-    return [name for name in problem.space.names if name in found] if found else []
+    if found:
+        return [name for name in problem.space.names if name in found]
+    return []
 
 
 def fitted_scatter(problem: Problem) -> list[str]:
     """The same, where they set the size of all the errors of a lone data set."""
-    return scatter_of(problem) if len(problem.terms) == 1 and problem.offers(FittedScatter) else []
+    if len(problem.terms) == 1 and problem.offers(FittedScatter):
+        return scatter_of(problem)
+    return []

@@ -48,8 +48,12 @@ def closed_form(problem: Problem) -> Array | None:
 
 def restated(problem: Problem) -> Restated | None:
     found = next((at.model.restate(at) for at in _if_alone(problem)), None)
-    return found and found._replace(problem=replace(found.problem, anchor=problem.anchor))
+    return found and found._replace(
+        problem=replace(found.problem, fixed_curvature=problem.fixed_curvature)
+    )
 
 
 def _if_alone(problem: Problem) -> list[Point[Shortcuts]]:
-    return problem.offering(Shortcuts) if problem.alone and not problem.space.ties else []
+    if problem.alone and not problem.space.ties:
+        return problem.offering(Shortcuts)
+    return []

@@ -23,7 +23,9 @@ class Tabulation(Model):
 
     def table_objection(self, at: Point) -> str | None:
         """Why the χ² table would not hold for these cells even if they were large, or None."""
-        return None if self.fitted_to_cells or not at.space.size else NOT_FROM_CELLS
+        if self.fitted_to_cells or not at.space.size:
+            return None
+        return NOT_FROM_CELLS
 
     @property
     def idle_statistics(self) -> dict[str, str]:
@@ -44,7 +46,9 @@ NOT_FROM_CELLS = "the parameters came from raw values or a prior, and not from t
 def cells_at(problem: Problem, theta: Array) -> Cells | None:
     own = [at.model.cells(at) for at in problem.offering(Tabulation, theta)]
     known = [cells for cells in own if cells is not None]
-    return Cells.joined(known) if known and len(known) == len(problem.terms) else None
+    if known and len(known) == len(problem.terms):
+        return Cells.joined(known)
+    return None
 
 
 def binned(problem: Problem, theta: Array, bins: Any = None) -> Problem:

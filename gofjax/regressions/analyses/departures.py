@@ -18,6 +18,7 @@ from gofjax.engine.base.shell import inspects
 from gofjax.model.model import Point
 from gofjax.model.observations import weigh
 from gofjax.model.problem import Problem
+from gofjax.numerics import tolerances
 from gofjax.numerics.counting import LOG_2PI
 from gofjax.numerics.linalg import solve_definite
 from gofjax.numerics.products import weighted_products
@@ -36,6 +37,8 @@ SIGNED = {
 # No covariate counts as more than so many standard deviations out, and no residual as the second.
 _FARTHEST = 3.0
 _WILDEST = 5.0
+# A spread within so many roundings of the values is none.
+_ROUNDINGS = 10
 
 
 class Scores(NamedTuple):
@@ -113,15 +116,17 @@ class Departures:
         rounding = epsilon(eta)
         if size and len(own):
             unit = jnp.where(jnp.diag(matrix) > 0, jnp.diag(matrix) ** -0.5, 0)
-            matrix = matrix * unit * unit[:, None] + rounding**0.7 * jnp.eye(size, dtype=eta.dtype)
+            matrix = matrix * unit * unit[:, None] + rounding**tolerances.NEGLIGIBLE * jnp.eye(
+                size, dtype=eta.dtype
+            )
             solved = solve_definite(matrix, (crossed * unit).reshape(-1, size).T)[0]
             taken = solved.T.reshape(crossed.shape) * unit
             scores -= jnp.sum(taken * (columns @ slopes), -1)
             left = own - jnp.sum(taken[:, :, None] * crossed[:, None], -1)
-        first = left[:, 0, 0] > rounding**0.4 * own[:, 0, 0]
+        first = left[:, 0, 0] > rounding**tolerances.NEAR * own[:, 0, 0]
         share = jnp.where(first, left[:, 0, 1] / left[:, 0, 0], 0)
         rest = left[:, 1, 1] - share * left[:, 0, 1]
-        second = rest > rounding**0.4 * own[:, 1, 1]
+        second = rest > rounding**tolerances.NEAR * own[:, 1, 1]
         chi2 = jnp.where(first, scores[:, 0] ** 2 / left[:, 0, 0], 0)
         chi2 += jnp.where(second, (scores[:, 1] - share * scores[:, 0]) ** 2 / rest, 0)
         return jnp.sqrt(chi2), 1 * first + second
@@ -142,19 +147,17 @@ def _signed(at: Point[RegressionModel], varies: bool) -> tuple[str, ...]:
     if model.quasi or (isinstance(outcome, Binomial) and outcome.single):
         return ()
     if model.discrete and not isinstance(outcome, Censored):
-        return ("dispersion", "zeros") + ("spread",) * int(varies and any(free))
-    return (
-        ("spread",) * int(varies) + ("skew", "tails")
-        if any(free)
-        else ("dispersion", "skew", "tails")
-    )
+        return ("dispersion", "zeros") + (("spread",) if varies and any(free) else ())
+    if any(free):
+        return (("spread",) if varies else ()) + ("skew", "tails")
+    return ("dispersion", "skew", "tails")
 
 
 def _standardised(x: Array, weights: Array) -> Array:
     """In standard deviations, drawn in so that one far value cannot decide a test."""
     gaps = x - weights @ x / weights.sum()
     variance = weights @ gaps**2 / weights.sum()
-    varies = variance > (10 * epsilon(x)) ** 2 * (weights @ x**2) / weights.sum()
+    varies = variance > (_ROUNDINGS * epsilon(x)) ** 2 * (weights @ x**2) / weights.sum()
     z = gaps * jnp.where(varies, variance**-0.5, 0)
     return z * jax.lax.rsqrt(1 + (z / _FARTHEST) ** 2)
 
@@ -197,7 +200,7 @@ def _of_normal_scores(
             [own * jnp.exp(-(z**2 + LOG_2PI) / 2) for own in _hermite(z)[1:4]]
             for z in (low, deviate(top))
         ]
-        wide = mass > epsilon(mass) ** 0.4
+        wide = mass > epsilon(mass) ** tolerances.NEAR
         terms = [
             jnp.where(wide, (a - b) / mass, own) for a, b, own in zip(*ends, terms, strict=True)
         ]

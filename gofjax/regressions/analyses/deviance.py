@@ -33,6 +33,8 @@ from gofjax.solvers.solution import PROFILE_TOLERANCE, Effort
 # A term whose first toys give a p-value above this gets no more (Besag and Clifford 1991).
 _FIRST_TOYS = 199
 _PLAINLY_NULL = 0.25
+# Toys are spared if, at half the statistic, less than one in so many runs would see one as large.
+_BEYOND_REACH = 10
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,7 +60,8 @@ def analysis_of_deviance(
     fit: Fit, type: int, request: Request, run: RunOptions
 ) -> dict[str, tuple[Any, ...]]:
     """For each term: its degrees of freedom, statistic, any F, p-value and how that was found."""
-    fit = _with_sum_contrasts(fit) if type == 3 else fit
+    if type == 3:
+        fit = _with_sum_contrasts(fit)
     if not (tests := _tests(fit, type)):
         return {}
     each = [mask for test in tests for mask in (test.without, test.within)]
@@ -173,7 +176,7 @@ def _by_toys(
     """The p-value, and how it was found. A table has many rows, so `"auto"` spares what it can."""
     sparing = request.method == "auto"
     # No number of toys could tell a statistic this far out from one half its size.
-    if sparing and chi2_log_sf(value / 2, test.df) < -np.log(10 * request.n_resamples):
+    if sparing and chi2_log_sf(value / 2, test.df) < -np.log(_BEYOND_REACH * request.n_resamples):
         return float(np.exp(chi2_log_sf(value, test.df))), "χ² table, far beyond the toys' reach"
     fit.problem.each(Drawing)
     ratio = NestedRatio(_Dropped(test.without, null), _Dropped(test.within, null), fit.rank)

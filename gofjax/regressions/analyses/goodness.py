@@ -32,6 +32,7 @@ from gofjax.regressions.analyses.departures import SIGNED, Departures, Scores
 from gofjax.regressions.generalised.model import RegressionModel
 from gofjax.regressions.generalised.outcomes import Censored
 
+# Toys that put the departures on one scale, with 15 in each tail.
 _PILOT = 600
 # The pilot's 5% points become this, and are taken to be at least the second from its middle.
 _FIVE_PERCENT = 1.96
@@ -48,8 +49,8 @@ _TITLE = "Test of the regression's fit"
 
 def regression_test(fit: Fit, request: Request, run: RunOptions) -> TestResult:
     at = fit.problem.sole(RegressionModel, fit.theta)
-    if at.model.lawless and not at.model.quasi:
-        raise ValueError(at.model.lawless)
+    if at.model.why_no_distribution and not at.model.quasi:
+        raise ValueError(at.model.why_no_distribution)
     departures = Departures.of(at)
     scores = to_host(compiled(Departures.__call__)(departures, fit.problem, fit.theta))
     if holds(fit.df <= 0) or (not departures.signed and holds((scores.df == 0).all())):
@@ -79,7 +80,7 @@ def regression_test(fit: Fit, request: Request, run: RunOptions) -> TestResult:
 def _simulated(
     fit: Fit, departures: Departures, scores: Scores, request: Request, run: RunOptions, why: str
 ) -> TestResult:
-    refit = Refit.of(fit).for_simulation().anchored()
+    refit = Refit.of(fit).for_simulation().with_fixed_curvature()
     if refit.problem.units != fit.problem.units:
         departures = Departures.of(refit.problem.sole(RegressionModel))
     job = toys_from_fit(refit, _Grouped(departures))

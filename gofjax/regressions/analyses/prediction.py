@@ -25,6 +25,7 @@ from gofjax.inference.profile.quantity import Quantity
 from gofjax.inputs.arrays import require_level
 from gofjax.model.capabilities.scale import fitted_scatter, scatter_of
 from gofjax.model.observations import weigh
+from gofjax.numerics import tolerances
 from gofjax.numerics.special import normal_tails
 from gofjax.regressions.generalised.model import RegressionModel
 from gofjax.regressions.generalised.new_rows import for_table
@@ -33,6 +34,8 @@ from gofjax.regressions.generalised.residuals import deviate
 from gofjax.regressions.generalised.weights import PRECISION
 from gofjax.results.formatting import percent
 
+# From so many responses a Wald band covers well. More rows than the second take too long to
+# profile.
 _MANY_SEEN = 300
 _MOST_PROFILED = 250
 # A profile that starts from an estimate at infinity takes up to seconds for each row.
@@ -63,13 +66,17 @@ class Target(NamedTuple):
 
     def range(self, outcome: Outcome, inputs: Params) -> tuple[Number, Number]:
         is_chance = outcome.family.known or self.above is not None
-        return (0.0, 1.0) if is_chance else outcome.family.support(inputs)
+        if is_chance:
+            return (0.0, 1.0)
+        return outcome.family.support(inputs)
 
     def straightened(self, outcome: Outcome, inputs: Params) -> Array:
         """On a scale that has no ends."""
         value = self.of(outcome, inputs)
         ends = self.range(outcome, inputs)
-        return value if all(map(numerical.is_open, ends)) else numerical.to_line(value, *ends)
+        if all(map(numerical.is_open, ends)):
+            return value
+        return numerical.to_line(value, *ends)
 
     def follows_link(self, outcome: Outcome) -> bool:
         """A mean that is the main parameter, and a quantile that jumps, follow the predictor."""
@@ -83,7 +90,9 @@ class Target(NamedTuple):
             return f"the {percent(self.quantile)} quantile"
         if self.above is not None:
             return f"the chance of a response above {self.above:g}"
-        return "the chance of success" if outcome.family.known else "the mean"
+        if outcome.family.known:
+            return "the chance of success"
+        return "the mean"
 
 
 def predicted(
@@ -148,7 +157,8 @@ def predicted(
         stderr = xp.abs(slope) * line.flat_stderr * (np.nan if quantile and by_link else 1)
     columns = {"value": ends[0], "stderr": stderr, "low": low, "high": high}
     facts = {"value": target.described(outcome)}
-    facts["value"] += ", at an exposure of 1" * ("exposure" in lacking)
+    if "exposure" in lacking:
+        facts["value"] += ", at an exposure of 1"
     facts["low, high"] = f"{percent(level)} confidence band, {how}"
     if not (model.quasi or "weights" in lacking or (outcome.family.known and model.trials is None)):
         reach, error = _reach(fit, level, main.flat_stderr)
@@ -157,7 +167,8 @@ def predicted(
         )
         unit = "number of successes" if outcome.family.known else "response"
         facts["new_low, new_high"] = f"{percent(level)} prediction band for one new {unit}"
-        facts["new_low, new_high"] += ", which is not robust" * fit.traits.robust
+        if fit.traits.robust:
+            facts["new_low, new_high"] += ", which is not robust"
     if target == (None, None) and holds(xp.isnan(ends[0])):
         notes = (*notes, "The fitted tail is too heavy to have a mean. Ask for quantile=0.5.")
     return columns, facts, notes
@@ -171,7 +182,9 @@ def _needs_profile(fit: Fit, model: RegressionModel, target: Target) -> bool:
     if awkward or model.size > _MOST_PROFILED or why_not_profile(fit, 1, False):
         return False
     few = not isinstance(outcome, Exponential) and holds(_seen(fit) < _MANY_SEEN)
-    return (few or _on_an_edge(fit)) if not is_separated(fit) else model.size <= _MOST_SEPARATED
+    if not is_separated(fit):
+        return few or _on_an_edge(fit)
+    return model.size <= _MOST_SEPARATED
 
 
 @inspects(otherwise=False)
@@ -188,7 +201,9 @@ def _range(model: RegressionModel, params: Params, *, target: Target) -> Array:
 def _up_to_the_limits(low: Array, high: Array, value: Array, limits: Array) -> tuple[Array, Array]:
     """A value that is on the edge of its range has its interval's end there."""
     gaps = xp.abs(value - limits[:, None]) / (1 + xp.abs(value))
-    ends = xp.where(gaps < epsilon(value) ** 0.33, limits[:, None], xp.stack([low, high]))
+    ends = xp.where(
+        gaps < epsilon(value) ** tolerances.ROUGH, limits[:, None], xp.stack([low, high])
+    )
     return tuple(xp.clip(ends, *limits).astype(value.dtype))
 
 
@@ -260,7 +275,9 @@ def _on_own_scale(
             return target.of(outcome, inputs | {outcome.main: step})
         if by_link:
             return outcome.link.inverse(step)
-        return step if all(map(numerical.is_open, ends)) else numerical.from_line(step, *ends)
+        if all(map(numerical.is_open, ends)):
+            return step
+        return numerical.from_line(step, *ends)
 
     if by_link and not quantile and outcome.links[0][1] not in ("identity", "log"):
         # An end that passes the edge of the link's range stops there.

@@ -10,6 +10,7 @@ from gofjax.engine.base.records import Array, record, replace, static
 from gofjax.inputs.tables import select
 from gofjax.regressions.formulas.design_matrices import Terms
 
+# The most curves that can be told apart, and the rows that show whether a column is a number line.
 _MOST_GROUPS = 12
 _FIRST_ROWS = 1000
 
@@ -33,7 +34,8 @@ class Axis:
         if sum(frame[name].iloc[:_FIRST_ROWS].nunique() > 2 for name in numbers) > 1:
             return None
         frame = select(frame, list(reads), whole)
-        frame = frame if kept is None else frame.iloc[kept]
+        if kept is not None:
+            frame = frame.iloc[kept]
         if len(along := [name for name in numbers if frame[name].nunique() > 2]) != 1:
             return None
         others = [name for name in reads if name != along[0]]

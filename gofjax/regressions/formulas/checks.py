@@ -140,7 +140,9 @@ def _labels_of(factor: Any, frame: Any, spec: Any) -> _Labels:
         found = stateful_eval(factor.expr, names, {}, state, spec)
     except Exception as error:  # a user's expression can fail in any way
         raise FactorEvaluationError(f"{factor.expr} cannot be worked out: {error}") from None
-    return found if isinstance(found, _Labels) else _Labels(found)
+    if isinstance(found, _Labels):
+        return found
+    return _Labels(found)
 
 
 def refuse_shared_state(spec: Any, frame: Any) -> None:
@@ -167,7 +169,9 @@ def refuse_too_wide(terms: Any, frame: Any) -> None:
             matrix = alone.get_model_matrix(frame, context={}, na_action="ignore", output="sparse")
             return matrix.shape[1]
         labelled = factor.eval_method.value == "lookup" and frame[factor.expr].dtype.kind == "O"
-        return frame[factor.expr].nunique() if labelled else 1
+        if labelled:
+            return frame[factor.expr].nunique()
+        return 1
 
     widths = {f: width(f) for f in {factor for term in terms for factor in term.factors}}
     least = {str(t): math.prod(max(widths[f] - 1, 1) for f in t.factors) for t in terms}

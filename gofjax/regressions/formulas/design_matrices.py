@@ -288,11 +288,10 @@ def _columns_read(factors: list[Any], frame: Any) -> list[str]:
 
 
 def _only(frame: Any, rows: np.ndarray) -> Any:
-    some = (
-        frame.copy(deep=False)
-        if len(rows) == len(frame)
-        else frame.iloc[rows].reset_index(drop=True)
-    )
+    if len(rows) == len(frame):
+        some = frame.copy(deep=False)
+    else:
+        some = frame.iloc[rows].reset_index(drop=True)
     for name in some.select_dtypes("category"):  # a level with no rows would be a column of zeros
         some[name] = some[name].cat.remove_unused_categories()
     return some

@@ -16,6 +16,7 @@ _OF_COLUMNS = frozenset(
     """mean median quantile percentile std var min max amin amax sum average ptp nanmean nanmedian
     nanquantile nanpercentile nanstd nanvar nanmin nanmax nansum mode rank len""".split()
 )
+# So many rows are evaluated alone, and must agree with the whole table to this share.
 _EVENLY_SPACED = 5
 _ROUNDING = 1e-9
 

@@ -15,6 +15,7 @@ from gofjax.engine.compilation import compiled
 from gofjax.model.expansion import along
 from gofjax.model.observations import weigh
 from gofjax.model.problem import Problem
+from gofjax.numerics import tolerances
 from gofjax.regressions.generalised.model import RegressionModel
 from gofjax.regressions.generalised.outcomes import Exponential
 
@@ -73,7 +74,7 @@ def _term(columns: Array, w: Array, w1: Array, third: Array, fourth: Array) -> f
     products = (columns * w) @ columns.T
     scale = np.sqrt(np.diag(products)) + (np.diag(products) == 0)
     values, vectors = np.linalg.eigh(products / scale / scale[:, None])
-    kept = values > epsilon(values) ** 0.72 * values[-1]
+    kept = values > epsilon(values) ** tolerances.EIGENVALUE * values[-1]
     white = (vectors[:, kept] / np.sqrt(values[kept]) / scale[:, None]).T @ columns
     own = np.sum(white**2, 0)
 

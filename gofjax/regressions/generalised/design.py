@@ -45,11 +45,15 @@ class Design:
     @property
     def stable(self) -> Array:
         """The best conditioned columns that span the same predictors."""
-        return self.columns if self.basis is None else self.basis
+        if self.basis is None:
+            return self.columns
+        return self.basis
 
     def predictor(self, coefficients: Array) -> Array:
         own = coefficients @ self.columns
-        return own if self.offset is None else own + self.offset
+        if self.offset is None:
+            return own
+        return own + self.offset
 
     def take(self, rows: Array) -> "Design":
         by_row = (self.columns, self.offset, self.basis)

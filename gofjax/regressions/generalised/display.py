@@ -21,7 +21,7 @@ def panels(at: Point[Linked], view: View, scale: Number) -> list[Panel]:
     y = at.values / (1 if model.trials is None else model.trials)
     name = described.response or "y"
     if model.outcome.family.known:
-        name = f"chance of {name}" + f" = {described.event}" * bool(described.event)
+        name = f"chance of {name}" + (f" = {described.event}" if described.event else "")
     elif (offset := model.designs[0].offset) is not None:
         y = y / np.exp(offset)
         name = f"{name} / {dict(described.given)['exposure'] or 'exposure'}"

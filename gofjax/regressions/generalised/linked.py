@@ -72,7 +72,9 @@ class Linked(Curvature, Cases):
     @property
     def powers(self) -> Array | None:
         """The weights, if they multiply the log-likelihood, which then draws no responses."""
-        return None if self.weights is None or self.weights.precisions else self.weights.values
+        if self.weights is None or self.weights.precisions:
+            return None
+        return self.weights.values
 
     @property
     def groups(self) -> list[tuple[str, ...]]:
@@ -124,7 +126,8 @@ class Linked(Curvature, Cases):
     def pulls(self, inputs: Params, values: Array) -> Array:
         """Each response less its mean, over its standard deviation."""
         mean, variance, *_ = self.outcome.moments(inputs)
-        variance = variance if self.powers is None else variance / self.powers
+        if self.powers is not None:
+            variance = variance / self.powers
         return jnp.where(values == mean, 0, (values - mean) / jnp.sqrt(variance))
 
     def deviances(self, inputs: Params, values: PyTree) -> Array:
@@ -161,11 +164,14 @@ class Linked(Curvature, Cases):
                 (apart | apart[:, None]) & ~np.eye(len(matrix), dtype=bool), 0, matrix
             )
         root = self._to_theta(at, self._root(matrix))
-        root = root if root.shape[0] == root.shape[1] else triangle(root)
+        if root.shape[0] != root.shape[1]:
+            root = triangle(root)
         return Expansion(value, gradient, root.T @ root, root)
 
     def information(self, at: Point) -> Array | None:
-        return self.summed_information(at) if self._steps_by_another else None
+        if self._steps_by_another:
+            return self.summed_information(at)
+        return None
 
     def information_along(self, at: Point, directions: Array) -> Array | None:
         if not self._steps_by_another or all(design.triangle is None for design in self.designs):
@@ -235,7 +241,8 @@ class Linked(Curvature, Cases):
     ) -> tuple[Callable[[list[Array]], Array], list[Array]]:
         names = self.outcome.fitted
         outcome = self.outcome
-        outcome = replace(outcome, family=outcome.family.smoothed()) if self.kinked else outcome
+        if self.kinked:
+            outcome = replace(outcome, family=outcome.family.smoothed())
 
         def costs(entries: list[Array]) -> Array:
             return self._costs(outcome, inputs | dict(zip(names, entries, strict=True)), values)
@@ -298,7 +305,9 @@ class Linked(Curvature, Cases):
 
 def _entries(full: Array, places: np.ndarray) -> Array:
     in_order = np.array_equal(places, places[0] + np.arange(len(places)))
-    return full[places[0] : places[-1] + 1] if in_order else full[places]
+    if in_order:
+        return full[places[0] : places[-1] + 1]
+    return full[places]
 
 
 def _products(columns: list[Array], rows: Pairs, factor: Array | None, alone: bool) -> Array:

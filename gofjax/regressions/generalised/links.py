@@ -26,12 +26,14 @@ class Link(NamedTuple):
 def _of_cdf(law: Cauchy | Gumbel | Logistic | Normal, mirrored: bool = False) -> Link:
     @jax.jit
     def tails(eta: Array) -> Tails:
-        return law.standard_tails(-eta, {})[::-1] if mirrored else law.standard_tails(eta, {})
+        if mirrored:
+            return law.standard_tails(-eta, {})[::-1]
+        return law.standard_tails(eta, {})
 
     def forward(p: Array) -> Array:
-        return (
-            -law.standard_inverse(1 - p, p, {}) if mirrored else law.standard_inverse(p, 1 - p, {})
-        )
+        if mirrored:
+            return -law.standard_inverse(1 - p, p, {})
+        return law.standard_inverse(p, 1 - p, {})
 
     return Link(forward, lambda eta: jnp.exp(tails(eta)[0]), tails)
 
@@ -66,8 +68,6 @@ def links_for(limits: Range) -> list[str]:
     if low == 0 and high == 1:
         return [*_OF_SHARES, "log", "identity"]
     others = ["inverse", "inverse_squared", "sqrt"]
-    return (
-        ["log", "identity", *others]
-        if low is not None and low >= 0
-        else ["identity", "log", *others]
-    )
+    if low is not None and low >= 0:
+        return ["log", "identity", *others]
+    return ["identity", "log", *others]

@@ -83,19 +83,22 @@ class RegressionModel(
         drawn = self.axis and not (exposed or "offset" in dict(self.described.given))
         reasons: dict[type[Model], Any] = {
             Display: (not drawn or isinstance(outcome, Censored)) and _NO_CURVE,
-            Drawing: self.lawless or (not self.one_sided and _WITHIN_INTERVALS),
+            Drawing: self.why_no_distribution or (not self.one_sided and _WITHIN_INTERVALS),
             Expectation: not (classical and len(outcome.fitted) == 1) and Expectation.absent,
             Tabulation: not classical and _NO_CELLS,
-            Cdf: ((self.discrete or isinstance(outcome, Censored)) and _NO_CDF) or self.lawless,
+            Cdf: ((self.discrete or isinstance(outcome, Censored)) and _NO_CDF)
+            or self.why_no_distribution,
             FittedScatter: not (classical and self.scatter_parameters and not self.discrete)
             and _NO_CELLS,
         }
         return {capability: why for capability, why in reasons.items() if why}
 
     @property
-    def lawless(self) -> str | None:
+    def why_no_distribution(self) -> str | None:
         """Why the responses have no distribution, if they have none."""
-        return NO_LIKELIHOOD if self.quasi else None if self.powers is None else _POWERED
+        if self.quasi:
+            return NO_LIKELIHOOD
+        return None if self.powers is None else _POWERED
 
     @property
     def discrete(self) -> bool:
@@ -114,7 +117,9 @@ class RegressionModel(
         return starts.start(at)
 
     def log_prob(self, params: Params, values: PyTree) -> Array:
-        return -self.costs(params, values) if self.quasi else super().log_prob(params, values)
+        if self.quasi:
+            return -self.costs(params, values)
+        return super().log_prob(params, values)
 
     def sample(self, key: Array, params: Params) -> Array:
         return self.outcome.draw(key, self.inputs(params))
@@ -230,7 +235,8 @@ class RegressionModel(
     def title(self) -> str:
         name = self.described.family
         formula = self.designs[0].terms.formula
-        name += "-distribution" * (name == "logistic")
+        if name == "logistic":
+            name += "-distribution"
         for old, new in _SPELLED.items():
             name = name.replace(old, new)
         return f"{name[0].upper()}{name[1:]} regression of {formula}"
@@ -239,7 +245,9 @@ class RegressionModel(
     def convention(self) -> str:
         if self.kinked or not isinstance(self.outcome, Exponential):
             return f"{'empirical' if self.kinked else 'observed'} information"
-        return "expected information" + ", with Pearson's dispersion, so t applies" * self.quasi
+        return "expected information" + (
+            ", with Pearson's dispersion, so t applies" if self.quasi else ""
+        )
 
     @property
     def coefficients(self) -> tuple[str, ...]:
@@ -308,7 +316,9 @@ class RegressionModel(
         return f"the {self.described.family} family and its link do not allow {rows}"
 
     def is_endless(self, at: Point) -> Array | None:
-        return is_separated(at) if self.discrete or isinstance(self.outcome, Censored) else None
+        if self.discrete or isinstance(self.outcome, Censored):
+            return is_separated(at)
+        return None
 
     def runaway(self, at: Point) -> str | None:
         return separation(at)

@@ -18,6 +18,7 @@ from gofjax.numerics.counting import half_deviance
 from gofjax.regressions.generalised.links import LINKS, Link
 from gofjax.regressions.generalised.weights import unweighted, with_precision
 
+# Steps towards the predictor that suits one row best, for its deviance.
 _CLIMBS = 50
 
 
@@ -84,7 +85,9 @@ class Outcome:
         ]
 
     def trials(self, inputs: Params) -> Number:
-        return inputs[self.family.known[0]] if self.family.known else 1.0
+        if self.family.known:
+            return inputs[self.family.known[0]]
+        return 1.0
 
     def points(self, values: PyTree) -> Array:
         """A value that stands for each row."""
@@ -190,7 +193,9 @@ class Exponential(Outcome):
         if self.family.discrete or len(self.fitted) == 1:
             return 1.0
         p = self.params(unweighted(inputs))
-        return p["scale"] ** 2 if "scale" in p else 1 / p["shape"]
+        if "scale" in p:
+            return p["scale"] ** 2
+        return 1 / p["shape"]
 
     def deviances(self, inputs: Params, values: Array) -> Array:
         p = self.params(inputs)

@@ -57,7 +57,9 @@ def free_columns(at: Point[RegressionModel]) -> Array:
     """Of the main design, in their best conditioned form."""
     design = at.model.designs[0]
     free = at.space.sources[at.model.entries(at)[0]] >= 0
-    return design.stable if free.all() else design.columns[free]
+    if free.all():
+        return design.stable
+    return design.columns[free]
 
 
 def row_influence(at: Point[RegressionModel]) -> tuple[Array, Array, Array, Array]:

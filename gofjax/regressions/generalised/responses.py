@@ -17,6 +17,8 @@ _AT_AN_END = (
     "No such value can occur. If it stands for one beyond a limit of detection, give that limit as "
     "the response, with lower=; otherwise choose another family."
 )
+# A share stands for a whole count if it was typed to this accuracy.
+_TYPED = 1e-6
 
 
 def as_numbers(name: str, column: Any, family: Family) -> tuple[np.ndarray, str | None]:
@@ -46,7 +48,9 @@ def as_successes(y: Array, trials: Array | None) -> Array:
     if trials is None or not holds(y % 1 != 0) or holds(y > 1):
         return y
     counts = xp.round(y * trials)
-    return counts if holds((abs(y * trials - counts) < 1e-6 * trials).all()) else y
+    if holds((abs(y * trials - counts) < _TYPED * trials).all()):
+        return counts
+    return y
 
 
 @check
@@ -67,17 +71,15 @@ def require_allowed(
             'trials behind them, use the "beta" family.'
         )
     outside = np.isfinite(y) & ((y < low) | (y > high))
-    what = (
-        "is more than its trials, or negative," if trials is not None else "is outside the support"
-    )
+    if trials is not None:
+        what = "is more than its trials, or negative,"
+    else:
+        what = "is outside the support"
     refuse_rows(place(outside), f"The {name} response {what}", remedy)
     if not family.discrete and name in _OPEN:
         edge = place(np.isfinite(y) & ((y == low) | (y == high)))
         refuse_rows(edge, f"The {name} response is at an end of its support", _AT_AN_END)
     if family.discrete and not quasi:
-        remedy = (
-            remedy
-            if family.known
-            else 'For rates, give the counts and exposure=; or use "quasipoisson".'
-        )
+        if not family.known:
+            remedy = 'For rates, give the counts and exposure=; or use "quasipoisson".'
         refuse_rows(place(y != np.floor(y)), f"The {name} response is not a whole number", remedy)

@@ -23,6 +23,8 @@ _CERTAIN = 1e-7
 # For another parameter, it has run off if its cost is this flat, over this far a step.
 _FLAT = 1e-5
 _FURTHER = 20.0
+# The linear program's own tolerance, below which an entry of its answer is 0.
+_FEASIBLE = 1e-7
 
 
 def is_separated(at: Point[Linked]) -> Array:
@@ -82,9 +84,10 @@ def separation(at: Point[Linked]) -> str | None:
             continue
         for term in [term for term in design.terms.terms[::-1] if term.factors]:
             fewer = free & ~np.isin(np.arange(len(free)), term.columns)
-            other, still = (
-                _way(pushed, steady, fewer) if way[list(term.columns)].any() else (way, moved)
-            )
+            if way[list(term.columns)].any():
+                other, still = _way(pushed, steady, fewer)
+            else:
+                other, still = (way, moved)
             if still.sum() == moved.sum():
                 free = fewer
                 way = other
@@ -143,4 +146,4 @@ def _way(pushed: np.ndarray, steady: np.ndarray, free: np.ndarray) -> tuple[np.n
     )
     x = found.x if found.success else np.zeros(2 * size + count)
     way = x[:size] - x[size : 2 * size]
-    return np.where(np.abs(way) > 1e-7 * np.abs(way).max(), way, 0), x[2 * size :] > 0.5
+    return np.where(np.abs(way) > _FEASIBLE * np.abs(way).max(), way, 0), x[2 * size :] > 0.5

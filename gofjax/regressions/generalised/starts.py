@@ -43,7 +43,9 @@ def start(at: Point[Linked]) -> Array:
             (i,) = model.entries(at)[outcome.fitted.index(name)]
             low = space.lower[i]
             high = space.upper[i]
-            return space.values[i] if i in space.held else jnp.clip(value, low, high)
+            if i in space.held:
+                return space.values[i]
+            return jnp.clip(value, low, high)
         return as_proposed(name, value)
 
     def completed(main: Array, others: Params) -> Array:
@@ -67,7 +69,8 @@ def start(at: Point[Linked]) -> Array:
         others = flat
     else:  # the values as they would be with every row's covariates at their mean
         alike = link.inverse(seen - centred(line))
-        alike = jnp.exp(alike) if outcome.of_logs else alike
+        if outcome.of_logs:
+            alike = jnp.exp(alike)
         others = pooled(jnp.where(usable > 0, alike, x[jnp.argmax(usable)]))
         line = centred(line) + _linked(at, outcome.main, others[outcome.main])
     tries = jnp.stack(
@@ -79,8 +82,10 @@ def start(at: Point[Linked]) -> Array:
 
 def _linked(at: Point[Linked], name: str, value: Array) -> Array:
     low, high = at.model.outcome.family.limits[name]
-    value = value if low is None else jnp.where(value > low, value, low + _MARGIN)
-    value = value if high is None else jnp.where(value < high, value, high - _MARGIN)
+    if low is not None:
+        value = jnp.where(value > low, value, low + _MARGIN)
+    if high is not None:
+        value = jnp.where(value < high, value, high - _MARGIN)
     return LINKS[dict(at.model.outcome.links)[name]].forward(value)
 
 

@@ -21,6 +21,7 @@ from gofjax.inputs.arrays import as_column, masks_of, require_finite
 from gofjax.inputs.tables import as_frame, require_columns
 from gofjax.model.model import Point
 from gofjax.model.problem import Problem
+from gofjax.numerics import tolerances
 from gofjax.numerics.tails import f_log_sf
 from gofjax.regressions.formulas import design_matrices as formulas
 from gofjax.regressions.formulas.axis import Axis
@@ -81,7 +82,8 @@ def ols(
     if weights is not None:
         require_aligned(table=frame, weights=weights)
         weights = as_column("weights", weights, None, len(frame))
-        weights = weights if design.kept is None else weights[design.kept]
+        if design.kept is not None:
+            weights = weights[design.kept]
     axis = Axis.of(frame, [design.terms], design.kept)
     likelihood = Linear(as_matrix("X", design.matrix, None), weights, nan_policy, design, axis=axis)
     fit = fit_to_data(likelihood, design.y, method=with_loss(loss), bounds=bounds, fixed=fixed)
@@ -174,7 +176,7 @@ def _about_the_mean(model: Regressors) -> np.ndarray:
     norms = np.linalg.norm(matrix - matrix[0], axis=0)
     norms = np.where(norms > 0, norms, np.inf)
     _, sizes, rows = np.linalg.svd(np.linalg.qr((matrix - matrix[0]) / norms, mode="r"))
-    kept = sizes > epsilon(model.matrix) ** 0.8 * sizes[0]
+    kept = sizes > epsilon(model.matrix) ** tolerances.SINGULAR_VALUE * sizes[0]
     return rows[: kept.sum()] * np.where(norms < np.inf, norms, 0)
 
 
@@ -182,7 +184,8 @@ def r_squared(y: Any, predicted: Any, *, weights: Any = None) -> float:
     """1 - SSE / SST for any predictions of any data. It is negative if the mean does better."""
     require_aligned(y=y, predicted=predicted, weights=weights)
     y = as_column("y", y, np.float64)
-    weights = np.ones(len(y)) if weights is None else weights
+    if weights is None:
+        weights = np.ones(len(y))
     given = {"y": y, "predicted": predicted, "weights": weights}
     y, predicted, weights = (
         as_column(name, values, np.float64, len(y)) for name, values in given.items()
@@ -190,7 +193,9 @@ def r_squared(y: Any, predicted: Any, *, weights: Any = None) -> float:
     for name, values in zip(given, (y, predicted, weights), strict=True):
         require_finite(name, values)
     total = weights @ (y - y[0] - np.average(y - y[0], weights=weights)) ** 2
-    return float(1 - weights @ (y - predicted) ** 2 / total) if total > 0 else np.nan
+    if total > 0:
+        return float(1 - weights @ (y - predicted) ** 2 / total)
+    return np.nan
 
 
 def require_linear(fit: Fit) -> Point[Regressors]:

@@ -51,7 +51,8 @@ class Linear(Specification):
     def bind(self, space: Space, data: Any) -> Problem:
         require_choice("nan_policy", self.nan_policy, ("raise", "omit"))
         y = as_floats("y", data, space.dtype)
-        y = y[:, 0] if y.shape[1:] == (1,) else y
+        if y.shape[1:] == (1,):
+            y = y[:, 0]
         given = np.ones(len(self.matrix)) if self.weights is None else self.weights
         matrix = as_matrix("X", self.matrix, space.dtype)
         columns = {"y": y, "X": matrix, "weights": as_floats("weights", given, space.dtype)}
@@ -150,7 +151,9 @@ class LinearModel(Gaussian, Regressors, Predicting):
         return self.matrix[:, varying][:, 0], lambda x: np.where(varying, np.c_[x], self.matrix[0])
 
     def remarks(self, at: Point) -> list[str]:
-        return [BINARY] * bool(np.isin(at.values, (0, 1)).all() and np.ptp(at.values))
+        if np.isin(at.values, (0, 1)).all() and np.ptp(at.values):
+            return [BINARY]
+        return []
 
     def stretches(self, view: View) -> list[Stretch]:
         if self.axis is None or self.terms_of is None:
@@ -164,7 +167,9 @@ class LinearModel(Gaussian, Regressors, Predicting):
 
     @property
     def title(self) -> str:
-        return "Linear fit" if self.terms_of is None else f"Linear fit of {self.terms_of.formula}"
+        if self.terms_of is None:
+            return "Linear fit"
+        return f"Linear fit of {self.terms_of.formula}"
 
     def _combination(self, params: PyTree, matrix: Array) -> Array:
         terms = self.terms_of
@@ -173,9 +178,10 @@ class LinearModel(Gaussian, Regressors, Predicting):
 
 def as_matrix(name: str, values: Any, dtype: Any) -> Array:
     """A design matrix; one column may be given as a vector."""
-    kinds = (
-        dict(getattr(values, "dtypes", {})) if hasattr(values, "iloc") and values.ndim == 2 else {}
-    )
+    if hasattr(values, "iloc") and values.ndim == 2:
+        kinds = dict(getattr(values, "dtypes", {}))
+    else:
+        kinds = {}
     if labelled := [column for column, kind in kinds.items() if kind == "category"]:
         raise TypeError(
             f"{name} has categories in {join(labelled)}, which are not numbers. Use gj.ols with a "

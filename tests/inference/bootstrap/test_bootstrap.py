@@ -173,7 +173,7 @@ def test_replicates_share_one_curvature_only_where_that_is_safe(rare_column):
     fit = gj.mle(lambda b, d: jax.scipy.stats.logistic.logpdf(d[1] - d[0] @ b), (x, y), np.ones(9))
     with warnings.catch_warnings(action="ignore"):
         draws = gj.bootstrap(fit, 200, key=0)
-    assert (draws.source.job.refit.problem.anchor is None) == rare_column
+    assert (draws.source.job.refit.problem.fixed_curvature is None) == rare_column
     assert (draws.n_failed > 12) == rare_column
     weights = np.asarray(
         resampled(fit.problem, jax.random.fold_in(jax.random.key(0), 1), fit.theta)

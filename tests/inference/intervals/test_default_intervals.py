@@ -89,9 +89,11 @@ def test_names_picks_parameters_arrays_and_entries():
 
 def test_the_fans_lives_are_positive_and_match_r(fans):
     answer = load("classic/regression-answers.json")["fans_weibull"]["result"]
-    for method in ("auto", "profile"):
-        found = gj.propagate(fans, lives, method=method)
-        assert_allclose(found.conf_int()[1], answer["quantile_10_profile95"], 1e-8)
+    found = gj.propagate(fans, lives, method="profile")
+    assert_allclose(found.conf_int()[1], answer["quantile_10_profile95"], 1e-8)
+    # With 12 failures the default is calibrated, which can only widen it, and not by much.
+    widened = gj.propagate(fans, lambda p: lives(p)[1]).conf_int() / found.conf_int()[1]
+    assert 0.9 < widened[0] <= 1 <= widened[1] < 1.1
     assert found.conf_int()[0, 0] > 0 > gj.propagate(fans, lives, method="delta").conf_int()[0, 0]
     assert_allclose(found.stderr, gj.propagate(fans, lives, method="delta").stderr)
     assert gj.propagate(gj.robust(fans), lives).conf_int()[0, 0] > 0
@@ -156,7 +158,8 @@ def test_a_tiny_sample_is_calibrated_to_students_interval():
     assert found.method == "calibrated profile"
     assert_allclose(np.abs(found["loc"] - x.mean()), wanted, 0.06)
     assert np.diff(gj.conf_int(fit, method="profile")["loc"]) < 1.6 * wanted
-    assert_allclose(gj.propagate(fit, lambda p: p["loc"]).conf_int(), found["loc"], 1e-5)
+    derived = gj.propagate(fit, lambda p: p["loc"]).conf_int()
+    assert_allclose(np.abs(derived - x.mean()), wanted, 0.06)
 
 
 def test_likelihood_intervals_cover_on_small_samples():
@@ -164,7 +167,7 @@ def test_likelihood_intervals_cover_on_small_samples():
     fits = gj.fit_many(lambda x: gj.fit_distribution("gamma", x), samples)
     found = gj.conf_int(fits, names="shape")["shape"]
     assert_rate(np.sum((found[:, 0] > 2) | (found[:, 1] < 2)), 1500, 0.07, at_most=True)
-    assert_allclose(found[3], gj.conf_int(fits[3])["shape"], 1e-3)
+    assert_allclose(found[3], gj.conf_int(fits[3], method="profile")["shape"], 1e-3)
 
 
 @quietly

@@ -45,3 +45,23 @@ def test_a_null_from_fit_distribution_is_the_regression_with_no_terms():
     nulls = (gj.fit_distribution("gev", y), gj.glm("y ~ 1", {"y": y}, "gev"))
     first, second = (gj.lr_test(trend, null, n_resamples=199) for null in nulls)
     assert not first.n_failed and first.pvalue == pytest.approx(second.pvalue, rel=0.2)
+
+
+def test_an_anova_is_a_dataframe_that_prints_saves_and_draws(tmp_path):
+    import matplotlib.pyplot as plt
+    import pandas as pd
+
+    rng = np.random.default_rng(0)
+    rows = {"x": rng.normal(size=200), "g": rng.choice(list("abc"), 200), "y": rng.poisson(9, 200)}
+    fits = [gj.ols("y ~ x + g", rows), gj.glm("y ~ x + g", rows, "poisson")]
+    plt.switch_backend("agg")
+    for i, fit in enumerate([*fits, gj.robust(fits[0])]):
+        table = gj.anova(fit)
+        assert isinstance(table, gj.AnovaTable) and type(table[["df"]]) is pd.DataFrame
+        assert table.loc["g", "df"] == table["df"].iloc[1] == table.df["g"] == 2
+        assert str(table).startswith(table.title) and "type" in table.title
+        table.loc["x", "pvalue"] = 0.25
+        gj.save(table, tmp_path / str(i))
+        loaded = gj.load(tmp_path / str(i))
+        pd.testing.assert_frame_equal(loaded, table)
+        assert str(loaded) == str(table) and np.ravel(gj.plot(loaded))[0].has_data()

@@ -118,7 +118,11 @@ def test_a_family_of_ones_own():
     )
     assert_same(ours, theirs)
     assert_allclose(
-        *(gj.predict(fit, {"x": [1]}, quantile=0.2).to_frame() for fit in (ours, theirs)), 1e-6
+        *(
+            gj.predict(fit, {"x": [1]}, quantile=0.2, method="profile").to_frame()
+            for fit in (ours, theirs)
+        ),
+        1e-6,
     )
     tests = [gj.gof(fit, n_resamples=399) for fit in (ours, theirs)]
     assert abs(tests[0].pvalue - tests[1].pvalue) < 0.2

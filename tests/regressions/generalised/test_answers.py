@@ -171,9 +171,12 @@ def test_predictions_and_ratios():
     summary = gj.regression(fit, ratios=True)
     assert "odds ratio" in summary.facts["ratio"]
     # R interpolates its profile.
-    assert_allclose(
-        [summary.row(term="smoke")[k] for k in ends[1:]], [1.30965255, 6.19315404], 1e-4
-    )
+    profile = gj.conf_int(fit, names="smoke", method="profile")["smoke"]
+    assert_allclose(np.exp(profile), [1.30965255, 6.19315404], 1e-4)
+    # By default each end is where the test, with its correction for a small sample, gives 5%.
+    for end in ends[1:]:
+        null = {"smoke": np.log(summary.row(term="smoke")[end])}
+        assert_allclose(gj.lr_test(fit, null).pvalue, 0.05, 1e-5)
     found = gj.predict(classic("veteran_weibull"), {"karno": [60]}, quantile=0.1, method="wald")
     assert_allclose([found[k][0] for k in ends], [11.5063311, 7.80830373, 16.9557513], 1e-7)
 

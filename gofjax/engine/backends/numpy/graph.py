@@ -57,7 +57,9 @@ def numpy_form(equation: Any) -> Any:
         return None
     # Under `vmap`, a scalar for each entry of the batch would broadcast along the wrong axis.
     shapes = {atom.aval.shape for atom in equation.invars}
-    return NUMPY_FORMS[label] if shapes <= {(), equation.outvars[0].aval.shape} else None
+    if shapes <= {(), equation.outvars[0].aval.shape}:
+        return NUMPY_FORMS[label]
+    return None
 
 
 def inlined_call(equation: Any) -> Call | None:

@@ -135,7 +135,9 @@ def seconds_to_run(extent: Extent) -> float:
 
 
 def _slowdown(extent: Extent) -> int:
-    return _UNCACHED_SLOWDOWN if extent.largest > _CACHED_ELEMENTS else 1
+    if extent.largest > _CACHED_ELEMENTS:
+        return _UNCACHED_SLOWDOWN
+    return 1
 
 
 def _content(leaf: Any) -> bytes:

@@ -23,6 +23,8 @@ from gofjax.engine.graph.sizes import Lengths, is_named, resolved
 
 # How a step is called: with one operand, with two, with any number, or with the meter too.
 _UNARY, _BINARY, _GENERAL, _METERED = range(4)
+# A step is kept ready for so many lengths. The second is the cost of one of scipy's special
+# functions, in elements of plain arithmetic.
 _LENGTHS_KEPT = 4
 _ELEMENTS_IN_A_SPECIAL_FUNCTION = 100
 
@@ -143,7 +145,9 @@ class _Builder:
                 taken = resolved(shapes, lengths)
                 given = resolved(results, lengths)
             op = Operation(options, taken, dtypes, given, dtype, wanted)
-            return CONTROL[name](op, prepared) if name in CONTROL else RULES[name](op)
+            if name in CONTROL:
+                return CONTROL[name](op, prepared)
+            return RULES[name](op)
 
         inputs = tuple(map(self.whole, node.inputs, shapes))
         outputs = node.outputs if equation.primitive.multiple_results else node.outputs[0]

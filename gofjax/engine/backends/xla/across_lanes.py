@@ -19,6 +19,10 @@ _MOST_SWEEPS = 30
 _STAGES = 2
 # Longer sums are left to XLA.
 _MOST_WRITTEN_OUT = 16
+# Two columns are orthogonal within so many roundings. One shorter than the second, in roundings of
+# the largest entry, is zero.
+_ORTHOGONAL = 4
+_ZERO = 0.01
 
 
 def sorted_columns(values: Array) -> Array:
@@ -62,7 +66,9 @@ def singular_pairs(matrix: Array) -> tuple[Array, Array]:
         a = dot(left, left)
         b = dot(right, right)
         both = dot(left, right)
-        askew = (both**2 > (4 * eps) ** 2 * a * b) & (jnp.minimum(a, b) > (eps / 100) ** 2)
+        askew = (both**2 > (_ORTHOGONAL * eps) ** 2 * a * b) & (
+            jnp.minimum(a, b) > (_ZERO * eps) ** 2
+        )
         gap = (b - a) / 2
         tangent = both / (gap + jnp.where(gap < 0, -1, 1) * jnp.sqrt(gap**2 + both**2))
         tangent = jnp.where(askew, tangent, 0)[:, None]

@@ -23,6 +23,8 @@ _COSTS = dict.fromkeys("div sqrt rsqrt".split(), 4) | dict.fromkeys(
 )
 # A stand-in for one more user of a value.
 _IN_PIECES = -(2**31)
+# A loop over a value that the lanes share is short, and costs less to start.
+_COST_OF_A_SHARED_LOOP = _COST_OF_A_LOOP / 8
 
 
 def worth_storing(graph: NestedGraph, block: Block, by_lane: set[int], lanes: int) -> set[int]:
@@ -51,7 +53,9 @@ def worth_storing(graph: NestedGraph, block: Block, by_lane: set[int], lanes: in
                 store = _COST_TO_STORE_FLAG if graph.types[number].dtype == bool else _COST_TO_STORE
                 pays = lanes * (repeats * work - store * _size(graph, node)) > _COST_OF_A_LOOP
             else:  # or else every lane would compute it
-                pays = number in spread and bool(node.reads) and lanes * work > _COST_OF_A_LOOP / 8
+                pays = (
+                    number in spread and bool(node.reads) and lanes * work > _COST_OF_A_SHARED_LOOP
+                )
             if pays:
                 stored.add(number)
             behind[number] = frozenset() if pays else chain

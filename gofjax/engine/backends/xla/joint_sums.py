@@ -32,6 +32,8 @@ _MOST_TOGETHER = 48
 
 Shape = tuple[int, ...]
 Read = Callable[[Sequence[int]], list[Value]]
+# So many threads' totals are added one by one, which needs no further reduction.
+_THREADS_WRITTEN_OUT = 8
 
 
 def in_waves(
@@ -93,7 +95,7 @@ def summed(
     nothing = ([np.zeros((), dtype)] * len(sums), np.False_, [np.zeros((), r.dtype) for r in rows])
     elements = ([jnp.zeros(shape, dtype)] * len(sums), dealt(np.ones((), bool)), rows)
     totals = lax.reduce(elements, nothing, joined, (1,))[0]
-    if threads > 8:
+    if threads > _THREADS_WRITTEN_OUT:
         return [Value(total.sum(1), True) for total in totals]
     return [Value(functools.reduce(lax.add, jnp.unstack(t, axis=1)), True) for t in totals]
 
@@ -137,7 +139,9 @@ class _Terms:
         def element(source: tuple[int, Shape]) -> Array:
             if source in given:
                 return given[source]
-            return made[source[0]] if source[0] in made else self._graph.constants[source[0]]
+            if source[0] in made:
+                return made[source[0]]
+            return self._graph.constants[source[0]]
 
         for node in self._steps:
             (made[node.outputs[0]],) = apply_equation(
@@ -158,7 +162,9 @@ class _Terms:
         """The value that this is a mere reshaping of."""
         view = self._graph.views.get(number)
         plain = view and view.name == "reshape" and view.equation.params["dimensions"] is None
-        return self._flat(view.inputs[0]) if view and plain else number
+        if view and plain:
+            return self._flat(view.inputs[0])
+        return number
 
     def _literal(self, number: int) -> bool:
         value = self._graph.constants.get(number)
@@ -166,7 +172,9 @@ class _Terms:
 
 
 def _bits_as(array: Array, dtype: Any) -> Array:
-    return array if array.dtype == dtype else lax.bitcast_convert_type(array, dtype)
+    if array.dtype == dtype:
+        return array
+    return lax.bitcast_convert_type(array, dtype)
 
 
 def _rows_summed(graph: NestedGraph, node: Node) -> PyTree:
@@ -177,4 +185,6 @@ def _rows_summed(graph: NestedGraph, node: Node) -> PyTree:
     alike = all((o.shape, o.dtype) == (operands[0].shape, result.dtype) for o in operands)
     plain = node.name == "reduce_sum" or operands[0].ndim == 1
     suits = alike and plain and not result.shape and result.dtype.kind == "f"
-    return (operands[0].size, result.dtype) if suits and operands[0].size >= _FEWEST_ROWS else None
+    if suits and operands[0].size >= _FEWEST_ROWS:
+        return (operands[0].size, result.dtype)
+    return None

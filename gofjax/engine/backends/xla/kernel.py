@@ -37,7 +37,7 @@ def placement(devices: Devices, split: bool = False) -> Any:
     """Where to put an array: a copy on each device, or with `split`, a share of its rows."""
     if len(devices) == 1:
         return devices[0]
-    return NamedSharding(_mesh(devices), PartitionSpec(*["replicates"] * split))
+    return NamedSharding(_mesh(devices), PartitionSpec(*(["replicates"] if split else [])))
 
 
 class Kernel:

@@ -35,7 +35,9 @@ class Value(NamedTuple):
     varies: bool
 
     def by_lane(self, lanes: int) -> Array:
-        return self.array if self.varies else lax.broadcast(self.array, [lanes])
+        if self.varies:
+            return self.array
+        return lax.broadcast(self.array, [lanes])
 
 
 def varying(arrays: Sequence[Array]) -> list[Value]:
@@ -53,7 +55,9 @@ def chosen(flags: Array, new: Sequence[Array], old: Sequence[Array]) -> list[Arr
 def in_memory(array: Array) -> Array:
     """The array, which XLA must store and not compute again inside what reads it."""
     small = array.size * array.dtype.itemsize < _SMALL_LOOP_BYTES
-    return array if small else lax.optimization_barrier(array)
+    if small:
+        return array
+    return lax.optimization_barrier(array)
 
 
 def applied(
@@ -134,4 +138,6 @@ def _row_sums(factors: list[Array]) -> Array:
     most = total(
         functools.reduce(lax.add, [terms(i * width, (i + 1) * width) for i in range(pieces)])
     )
-    return most if pieces * width == count else most + total(terms(pieces * width, count))
+    if pieces * width == count:
+        return most
+    return most + total(terms(pieces * width, count))

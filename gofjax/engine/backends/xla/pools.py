@@ -68,7 +68,9 @@ def lane_count(size: int, count: int, device: Any) -> int:
     size = max(size, 1)
     if device.platform == "cpu":
         lanes = 2 ** round(math.log2(_CPU_ELEMENTS / size))
-        return 1 if size > _LARGE_REPLICATE else int(min(max(lanes, _CPU_LANES[0]), _CPU_LANES[1]))
+        if size > _LARGE_REPLICATE:
+            return 1
+        return int(min(max(lanes, _CPU_LANES[0]), _CPU_LANES[1]))
     memory = (device.memory_stats() or {}).get("bytes_limit", 2**32)
     elements = min(_ACCELERATOR_ELEMENTS, memory // (8 * _ARRAYS_ALIVE))
     # Powers of 4, so that few counts need a program of their own.

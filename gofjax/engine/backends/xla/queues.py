@@ -130,7 +130,9 @@ class Queue:
 
     def _places(self, ranks: Array) -> Array:
         ranks = jnp.minimum(ranks, self.count - 1)
-        return ranks if self.order is None else _at(self.order, ranks)
+        if self.order is None:
+            return ranks
+        return _at(self.order, ranks)
 
     def _blank(self, like: Sequence[Any]) -> list[Array]:
         return [jnp.zeros((self.size, *part.shape[1:]), part.dtype) for part in like]

@@ -35,7 +35,9 @@ def substitutes_for(platform: str, lanes: int) -> Rule:
         found = (_on_cpu if platform == "cpu" else _elsewhere)(equation)
         return found and as_call(equation, found)
 
-    return rule if lanes >= _FEW_LANES else lambda _: None
+    if lanes >= _FEW_LANES:
+        return rule
+    return lambda _: None
 
 
 def _on_cpu(equation: JaxprEqn) -> Substitute | None:
@@ -44,11 +46,9 @@ def _on_cpu(equation: JaxprEqn) -> Substitute | None:
         return _pair_by_pair(equation)
     if name == "sort" and len(equation.invars) == 1:
         (values,) = operand_types(equation)
-        return (
-            _sorted
-            if values.ndim == 1 and values.size in _SORTED and values.dtype.kind in "fi"
-            else None
-        )
+        if values.ndim == 1 and values.size in _SORTED and values.dtype.kind in "fi":
+            return _sorted
+        return None
     return _factorisation(equation, UNROLLED)
 
 

@@ -124,9 +124,10 @@ class Vectoriser:
                 return chosen(index.array == i, taken(block), old)
 
             needed = jnp.any(index.array == i)
-            found = (
-                lax.cond(needed, filled, lambda old: old, found) if block.nodes else filled(found)
-            )
+            if block.nodes:
+                found = lax.cond(needed, filled, lambda old: old, found)
+            else:
+                found = filled(found)
         return list(map(Value, found, vary))
 
     def _varies(self, block: Block, varying: set[int]) -> list[bool]:

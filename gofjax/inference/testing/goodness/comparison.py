@@ -20,6 +20,9 @@ from gofjax.model.capabilities.cdf import default_test
 from gofjax.model.capabilities.reporting import remarks_at
 from gofjax.results.tabular import Tabular, columns_of
 
+# The level at which the note calls a family rejected.
+_REJECTED = 0.05
+
 
 @record
 class Comparison(Tabular):
@@ -99,7 +102,7 @@ def compare_families(
     pvalues: list[Any] = [
         value for row in rows for name, value in row.items() if name.endswith("_pvalue")
     ]
-    if pvalues and max(pvalues) <= 0.05:
+    if pvalues and max(pvalues) <= _REJECTED:
         notes.append(
             "Every family that was tested is rejected at the 5% level, so the first is only "
             "the least bad."

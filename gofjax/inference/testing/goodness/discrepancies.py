@@ -35,7 +35,9 @@ class CellSum(Discrepancy):
     def cells(self, problem: Problem, theta: Array) -> Cells:
         cells = cells_at(problem, theta)
         assert cells is not None
-        return cells if self.groups is None else cells.merged(self.groups)
+        if self.groups is None:
+            return cells
+        return cells.merged(self.groups)
 
     def __call__(self, problem: Problem, theta: Array) -> Array:
         cells = self.cells(problem, theta)

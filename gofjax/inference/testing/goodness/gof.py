@@ -7,9 +7,9 @@ from typing import Any, Unpack
 import numpy as np
 
 from gofjax.batch.plan import Plan, RunOptions
-from gofjax.engine.base.arrays import is_traced, to_host, xp
+from gofjax.engine.base.arrays import to_host, xp
 from gofjax.engine.base.records import Array, Number, PyTree, replace
-from gofjax.engine.base.shell import inspects, require_direct, warns
+from gofjax.engine.base.shell import inspects, is_visible, require_direct, warns
 from gofjax.engine.compilation import compiled
 from gofjax.engine.snapshots.program import trace
 from gofjax.fitting.core.own_analyses import OwnTestOfFit
@@ -149,7 +149,7 @@ def _raw_test(fit: Fit, refit: Refit, statistic: Any, request: Request) -> TestR
     problem = ready.problem
     measure = _raw_measure(statistic, fit, ready.problem, discrete)
     value = to_host(_measure(measure, problem, fit.theta))
-    hidden = is_traced(value)
+    hidden = not is_visible(value)
     objections = {
         "this statistic has no table": callable(statistic),
         "the values are censored": censored,

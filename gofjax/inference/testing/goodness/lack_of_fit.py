@@ -22,6 +22,7 @@ from gofjax.inference.testing.goodness.unequal_scatter import Scatter
 from gofjax.model.capabilities.prediction import Predicting
 from gofjax.model.capabilities.residuals import Residuals, residuals_at
 from gofjax.model.problem import Problem
+from gofjax.numerics import tolerances
 
 NO_SCALE = (
     "The scale of the errors was estimated from the residuals, so χ² equals its degrees of "
@@ -48,7 +49,9 @@ def repeats(fit: Fit) -> np.ndarray | None:
     level = np.cumsum(np.diff(fitted[order], prepend=-np.inf) > slack)[np.argsort(order)]
     conditions = np.column_stack([level, at.model.conditions()])
     groups = np.unique(conditions, axis=0, return_inverse=True)[1].reshape(-1)
-    return groups if fit.rank <= groups.max() < len(groups) - 1 else None
+    if fit.rank <= groups.max() < len(groups) - 1:
+        return groups
+    return None
 
 
 def lack_of_fit(fit: Fit, request: Request) -> TestResult:
@@ -60,7 +63,7 @@ def lack_of_fit(fit: Fit, request: Request) -> TestResult:
     error_df = len(groups) - count
     measure = _OverPureError(groups, error_df / df, count)
     value = to_host(compiled(_OverPureError.__call__)(measure, fit.problem, fit.theta))
-    if fit.summary.exact or not value * df * epsilon(value) ** 0.7 < error_df:
+    if fit.summary.exact or not value * df * epsilon(value) ** tolerances.NEGLIGIBLE < error_df:
         raise ValueError(
             "Rows with the same x have the same y, so they show no scatter to test against. "
             "If they are copies, remove them; otherwise give sigma."

@@ -39,6 +39,7 @@ def _efficient(problem: Problem, theta: Array) -> Array:
 def by_refitting(
     ready: Refit, how: str | None, measure: Discrepancy, value: Array, request: Request, why: str
 ) -> Calibration:
-    why = f"{why}; each is {how}" if how else why
-    job = toys_from_fit(ready.anchored(), measure, measure.tolerance)
+    if how:
+        why = f"{why}; each is {how}"
+    job = toys_from_fit(ready.with_fixed_curvature(), measure, measure.tolerance)
     return by_simulation(job, value, request, why)

@@ -27,7 +27,11 @@ from gofjax.numerics.tails import chi2_log_sf
 
 CELL_TESTS = {"pearson": "Pearson's χ²", "deviance": "Deviance (G)"}
 
+# Relative. Expected counts that were typed to seven digits pass.
 _TOTALS_AGREE = 1e-6
+# A cell's variance is at most about a sixteenth of the total, so below this total none varies
+# widely.
+_SMALL_TOTAL = 15 * samplers.SEARCHED_VARIANCE
 
 
 @warns
@@ -110,6 +114,8 @@ def chisquare(
 
 @record
 class ContingencyResult(TestResult):
+    """A test of independence, whose cells have the shape of the table."""
+
     @property
     def standardized_residuals(self) -> Array:
         """Residuals over their standard deviations given the margins, so near standard normal."""
@@ -150,9 +156,7 @@ def contingency(
     df = ((rows > 0).sum() - 1) * ((columns > 0).sum() - 1)
 
     def simulation(why: str) -> Calibration:
-        job = _GivenMargins(
-            rows, columns, statistic, not holds(rows.sum() < 15 * samplers.SEARCHED_VARIANCE)
-        )
+        job = _GivenMargins(rows, columns, statistic, not holds(rows.sum() < _SMALL_TOTAL))
         return by_simulation(job, value, request, f"with both margins held, {why}")
 
     calibration, cautions = calibrate(

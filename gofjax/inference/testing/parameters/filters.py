@@ -48,13 +48,15 @@ def filters_for(
         return jnp.concatenate(list(own), 1)
 
     others = np.setdiff1d(np.arange(len(null_theta)), tested + lost)
-    nuisance = (
-        column_basis(roots(null_theta)[others].T, epsilon(null_theta)).T if len(others) else None
-    )
+    if len(others):
+        nuisance = column_basis(roots(null_theta)[others].T, epsilon(null_theta)).T
+    else:
+        nuisance = None
 
     def filters(values: Array) -> Array:
         rows = roots(jnp.asarray(null_theta).at[np.array(lost)].set(values))[np.array(tested)]
-        rows = rows if nuisance is None else rows - rows @ nuisance.T @ nuisance
+        if nuisance is not None:
+            rows = rows - rows @ nuisance.T @ nuisance
         done: list[Array] = []
         for row in rows:  # Gram and Schmidt's way keeps each one's sign
             row -= sum(row @ earlier * earlier for earlier in done)

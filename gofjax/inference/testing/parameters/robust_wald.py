@@ -22,7 +22,7 @@ from gofjax.inference.calibration.wilks import bounds_tested
 from gofjax.inference.profile.null import Null
 from gofjax.model.capabilities.cases import case_weights
 from gofjax.model.problem import Problem, total
-from gofjax.numerics import random, samplers
+from gofjax.numerics import random, samplers, tolerances
 from gofjax.numerics.linalg import solve_definite
 
 # Signs alone give few clusters too few outcomes, so those get Webb's six weights.
@@ -58,7 +58,9 @@ def robust_wald(fit: Fit, null: Null, side: int, request: Request, name: str) ->
 
 
 def _aliased(fit: Fit) -> tuple[str, ...]:
-    return fit.undetermined if holds(fit.rank < fit.space.size) else ()
+    if holds(fit.rank < fit.space.size):
+        return fit.undetermined
+    return ()
 
 
 def _cautions(value: Array, df: Array, tested: int, shifts: Array) -> tuple[str, ...]:
@@ -88,7 +90,8 @@ def _linearised(
     """The job, and the data's own statistic in its terms. For a linear model that is Wald's."""
     leverage = Leverage.of(problem, null, estimator.clusters, jnp.zeros_like(null))
     change = estimable(leverage, gradients)
-    change = jnp.abs(change) if side else change
+    if side:
+        change = jnp.abs(change)
     combinations = change @ gradients @ leverage.whitener
     parts = []
     for block in leverage.blocks:
@@ -148,8 +151,10 @@ class _Wild(Job, Observed):
         solved, pivot = solve_definite(
             covariance / unit + jnp.diag(~self.combinations.any(1)), shifts
         )
-        value = jnp.where(pivot > epsilon(step) ** 0.7, shifts @ solved, 0)
-        return self.side * jnp.sign(shifts[0]) * jnp.sqrt(value) if self.side else value
+        value = jnp.where(pivot > epsilon(step) ** tolerances.NEGLIGIBLE, shifts @ solved, 0)
+        if self.side:
+            return self.side * jnp.sign(shifts[0]) * jnp.sqrt(value)
+        return value
 
     def _draw(self, key: Array, part: _Part) -> tuple[Array, Array]:
         times = part.times

@@ -22,8 +22,8 @@ from gofjax.model.problem import Problem
 from gofjax.numerics.jacobians import in_batches
 from gofjax.solvers import steps
 from gofjax.solvers.minimize import minimize
-from gofjax.solvers.newton import predicted_fall
-from gofjax.solvers.solution import Effort
+from gofjax.solvers.solution import REPLICATE_TOLERANCE, Effort
+from gofjax.solvers.steps import predicted_fall
 
 # Filters rank a grid far sooner than Newton's steps do, so it can then have more points.
 _MOST_POINTS = 2048
@@ -31,6 +31,9 @@ _MOST_FILTERED = 2**17
 _PEAKS = 5
 # With no bounds, the search covers wherever a signal would be at least this visible.
 _VISIBLE = 0.1
+# The fit from each peak, which then clears the grid for so many steps round it.
+_FROM_A_PEAK = Effort(careful=False, tolerance=REPLICATE_TOLERANCE, iterations=20, damping=1e-3)
+_PEAK_WIDTH = 2.5
 
 
 @record
@@ -72,8 +75,8 @@ class Search:
         def next_peak(promise: jax.Array, _: None) -> tuple[jax.Array, Array]:
             best = jnp.argmax(promise)
             start = jnp.asarray(null_theta).at[where].set(jnp.asarray(self.grid)[best])
-            found = minimize(problem, start, Effort(False, 1e-2, 20, 1, 1e-3))
-            nearby = jnp.all(jnp.abs(self.grid - self.grid[best]) < 2.5 * self.spacing, 1)
+            found = minimize(problem, start, _FROM_A_PEAK)
+            nearby = jnp.all(jnp.abs(self.grid - self.grid[best]) < _PEAK_WIDTH * self.spacing, 1)
             return jnp.where(nearby, -1, promise), problem.cost(found.theta)
 
         return jnp.nanmin(

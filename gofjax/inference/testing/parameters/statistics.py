@@ -58,7 +58,9 @@ class ParameterStatistic(ToyStatistic):
         value = jnp.maximum(chi2, 0) / dispersion
         if self.side:
             return self.side * jnp.sign(self.rows(problem)[0] @ move) * jnp.sqrt(value)
-        return value / self.df if estimates_scale(problem) else value
+        if estimates_scale(problem):
+            return value / self.df
+        return value
 
     def rows(self, problem: Problem) -> np.ndarray:
         return problem.space.tested_by(self.null_space)
@@ -115,7 +117,8 @@ class Score(ParameterStatistic):
     def at(self, problem: Problem, null: Array, best: Array) -> Array:
         local = expand(problem, null, stable=True)
         matrix = expected_information(problem, null)
-        matrix = _definite_information(problem, null, local.curvature) if matrix is None else matrix
+        if matrix is None:
+            matrix = _definite_information(problem, null, local.curvature)
         is_tested = np.isin(np.arange(len(null)), self.tested)
 
         def newton(used: Array) -> tuple[Array, Array]:

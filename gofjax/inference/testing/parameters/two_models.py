@@ -38,11 +38,13 @@ from gofjax.solvers.solution import THOROUGH, Solution
 _NEARLY = 1e-2
 # In standard errors: further from a bound than such a search can have stopped short of it.
 _CLEAR = 0.1
+# One that has converged is there within this power of the precision.
+_EXACTLY = 0.35
 
 
 def between_models(fit: Fit, null: Fit, request: Request) -> TestResult:
     gap, nearest = _nearest(fit, null)
-    nested = gap < (epsilon(fit.theta) ** 0.35 if nearest.success else _NEARLY)
+    nested = gap < (epsilon(fit.theta) ** _EXACTLY if nearest.success else _NEARLY)
     if not nested and request.method != "simulate":
         raise ValueError(
             "The fits are not nested: no parameters were found at which the wider model is the "
@@ -99,7 +101,9 @@ def _irregularity(fit: Fit, null: Fit, nearest: Solution) -> str | None:
         return "the null may lie on a bound of the wider model"
     if nearest.status == Status.NO_FINITE_OPTIMUM or nearest.rank < fit.rank:
         return "the null is a limit of the wider model, or leaves part of it idle"
-    return "a nuisance parameter is on a bound" if null.flat_at_bound.any() else None
+    if null.flat_at_bound.any():
+        return "a nuisance parameter is on a bound"
+    return None
 
 
 def _tested_rows(fit: Fit, null: Fit, theta: Array) -> np.ndarray:

@@ -32,6 +32,7 @@ from gofjax.inputs.arrays import (
     require_finite,
     without_masked,
 )
+from gofjax.numerics import tolerances
 
 _NAMES = {
     "mean": "studentised means",
@@ -40,6 +41,7 @@ _NAMES = {
     "ad": "the Anderson-Darling distance",
     "logrank": "the log-rank statistic",
 }
+# The work of a replicate grows with the square of their number.
 _MOST_SAMPLES = 100
 
 
@@ -81,14 +83,17 @@ def permutation_test(
         raise ValueError("statistic is NaN on the samples themselves, so there is nothing to test.")
     # The same values in another order differ by rounding, at the scale of the statistic's spread.
     sizes = np.abs([value, np.median(np.nan_to_num(np.abs(others)))])
-    margin = epsilon(value) ** 0.7 * np.max(sizes, where=np.isfinite(sizes), initial=0)
+    margin = epsilon(value) ** tolerances.NEGLIGIBLE * np.max(
+        sizes, where=np.isfinite(sizes), initial=0
+    )
     if job.count is None:
         why = "each dealing the values out at random"
         calibration = by_simulation(job, value, Request("simulate", count, plan), why, margin)
     else:
         calibration = _exactly(job, job.count, value, margin, plan)
     title = f"{'Paired p' if paired else 'P'}ermutation test of {name}"
-    title += f" against {alternative}" * bool(side)
+    if side:
+        title += f" against {alternative}"
     result = TestResult(
         value * (side or 1), None, on_both_sides(calibration) if both else calibration, title
     )
@@ -162,7 +167,9 @@ def _difference(
 
 def _sizes_of_gaps(table: np.ndarray) -> np.ndarray:
     """Rounded, so that gaps which differ only in their last bits tie."""
-    unit = epsilon(table) ** 0.75 * np.max(np.abs(table), initial=np.finfo(table.dtype).tiny ** 0.5)
+    unit = epsilon(table) ** tolerances.LAST_DIGITS * np.max(
+        np.abs(table), initial=np.finfo(table.dtype).tiny ** 0.5
+    )
     return np.round(np.abs(table[0] - table[1]) / unit)
 
 
@@ -182,7 +189,8 @@ def _exactly(job: "_Dealt", count: int, value: Array, margin: Array, plan: Plan)
     values, ok = replicate(job, count, plan, "rearrangements")
     extreme = np.array([np.sum(values >= value - margin), np.sum(values <= value + margin)])
     how = f"exact, over all {count:,} rearrangements"
-    how += f" but the {np.sum(~ok):,} whose statistic is NaN" * bool(np.any(~ok))
+    if np.any(~ok):
+        how += f" but the {np.sum(~ok):,} whose statistic is NaN"
     upper, lower = np.log(extreme / ok.sum())
     return Calibration(upper, lower, how, values[:DRAWS_KEPT])
 
@@ -212,7 +220,9 @@ class _Dealt(Job):
 
     def of(self, places: Array) -> Array:
         value = self.difference(self.ways, places).astype(float)
-        return self.side * value if self.side else jnp.abs(value)
+        if self.side:
+            return self.side * value
+        return jnp.abs(value)
 
     @property
     def size(self) -> int:

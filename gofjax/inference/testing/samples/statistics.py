@@ -13,6 +13,7 @@ from gofjax.engine.base.arrays import epsilon
 from gofjax.engine.base.records import Array, record, static
 from gofjax.engine.snapshots.program import Program
 from gofjax.inference.testing.samples.rearrangements import Rearrangements
+from gofjax.numerics import tolerances
 from gofjax.numerics.linalg import solve_definite
 
 
@@ -55,7 +56,9 @@ class Means(Difference):
         total = jnp.sum((means - shares @ means) ** 2 / variances) / (1 + 2 * (count - 2) * doubt)
         df = 1 / (3 * doubt)
         chi2 = (df + (count - 3) / 2) * jnp.log1p(total / df)  # Bartlett's approximation
-        return jnp.sign(means[0] - means[1]) * jnp.sqrt(chi2) if count == 2 else chi2
+        if count == 2:
+            return jnp.sign(means[0] - means[1]) * jnp.sqrt(chi2)
+        return chi2
 
 
 @record
@@ -165,4 +168,4 @@ def _studentised(effects: Array, covariance: Array) -> Array:
 
 def _floor(like: Array) -> float:
     """A variance that stands in for none at all, so that such samples still rank by their gap."""
-    return epsilon(like) ** 0.8
+    return epsilon(like) ** tolerances.SINGULAR_VALUE

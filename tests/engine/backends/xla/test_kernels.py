@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gofjax as gj
 from gofjax.engine.backends.job import Job, run_lane
-from gofjax.engine.backends.xla import across_lanes, pools
+from gofjax.engine.backends.xla import across_lanes, pools, vector_math
 from gofjax.engine.backends.xla.kernel import run_pool
 from gofjax.engine.base.keys import as_key
 from gofjax.engine.base.records import record, static
@@ -195,15 +195,17 @@ def test_sines_and_powers_are_right_to_rounding():
         [rng.normal(size=50) * scale for scale in (1e-9, 1, 1e3, 1e8)] + [[0, np.pi]]
     )
     for quarters, exact in enumerate((mpmath.sin, mpmath.cos)):
-        found = jax.jit(elementary.sine, static_argnums=1)(x, quarters)
+        found = jax.jit(vector_math.sine, static_argnums=1)(x, quarters)
         assert_allclose(
             found, [float(exact(v)) for v in x], 1e-15, 1e-15 * (abs(x) > 1e-3).max() * 0.5
         )
-    assert np.isnan(elementary.sine(np.array([np.inf, np.nan]))).all()
+    assert np.isnan(vector_math.sine(np.array([np.inf, np.nan]))).all()
     special = np.array([-np.inf, -3, -2, -1, -0.5, 0, 0.5, 1, 2, 3, 7.7, np.inf, np.nan])
     with np.errstate(all="ignore"):
         assert_allclose(
-            jax.jit(elementary.power)(special[:, None], special), special[:, None] ** special, 1e-14
+            jax.jit(vector_math.power)(special[:, None], special),
+            special[:, None] ** special,
+            1e-14,
         )
 
 

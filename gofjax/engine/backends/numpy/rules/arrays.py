@@ -156,7 +156,9 @@ def _reduce(kind: str, op: Operation) -> Function:
 
 
 def _integer_range(dtype: Any) -> tuple[int, int]:
-    return (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    if dtype.kind == "b":
+        return (0, 1)
+    return (np.iinfo(dtype).min, np.iinfo(dtype).max)
 
 
 def _accumulate(kind: str, op: Operation) -> Function:

@@ -143,7 +143,9 @@ def _divide(op: Operation) -> Function:
 
 @elementwise("rem")
 def _remainder(op: Operation) -> Function:
-    return np.fmod if op.dtype.kind == "f" else lambda a, b: np.where(b == 0, a, np.fmod(a, b))
+    if op.dtype.kind == "f":
+        return np.fmod
+    return lambda a, b: np.where(b == 0, a, np.fmod(a, b))
 
 
 @elementwise("pow")
@@ -155,11 +157,19 @@ def _power(op: Operation) -> Function:
 def _integer_power(op: Operation) -> Function:
     def power(x: np.ndarray, n: int) -> np.ndarray:
         if n < 2:
-            return x if n == 1 else np.ones_like(x) if n == 0 else 1 / power(x, -n)
-        return np.square(power(x, n // 2)) * x if n % 2 else np.square(power(x, n // 2))
+            if n == 1:
+                return x
+            if n == 0:
+                return np.ones_like(x)
+            return 1 / power(x, -n)
+        if n % 2:
+            return np.square(power(x, n // 2)) * x
+        return np.square(power(x, n // 2))
 
     n = op.options["y"]
-    return np.square if n == 2 else lambda x: power(x, n)
+    if n == 2:
+        return np.square
+    return lambda x: power(x, n)
 
 
 @elementwise("round")
@@ -183,7 +193,9 @@ ELEMENTWISE["shift_right_arithmetic"] = functools.partial(_right_shift, "i")
 
 @elementwise("select_n")
 def _select(op: Operation) -> Function:
-    return _either if op.dtypes[0].kind == "b" else lambda which, *cases: np.choose(which, cases)
+    if op.dtypes[0].kind == "b":
+        return _either
+    return lambda which, *cases: np.choose(which, cases)
 
 
 def _either(which: np.ndarray, no: np.ndarray, yes: np.ndarray) -> np.ndarray:

@@ -182,7 +182,9 @@ def _dynamic_slice(op: Operation) -> Function:
 
     def cut(operand: np.ndarray, *starts: np.ndarray) -> np.ndarray:
         window = slices(starts)
-        return _read(operand, positions(starts)) if window is None else operand[window]
+        if window is None:
+            return _read(operand, positions(starts))
+        return operand[window]
 
     return cut
 

@@ -8,6 +8,7 @@ import numpy as np
 from gofjax.engine.backends.numpy.rules.operation import Function, Operation, Shape, rule
 from gofjax.engine.graph.traits import Unsupported
 
+# The constants of the cipher.
 _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
 _PARITY = np.uint32(0x1BD11BDA)
 _HALF = np.uint64(32)
@@ -79,6 +80,10 @@ def _bits(op: Operation) -> Function:
 
     def bits(key: np.ndarray) -> np.ndarray:
         high, low = encrypted(key)
-        return joined(high, low) if dtype.itemsize == 8 else (high ^ low).astype(dtype)
+        if dtype.itemsize == 8:
+            return joined(high, low)
+        return (high ^ low).astype(dtype)
 
-    return (lambda key: [bits(key)]) if "num_streams" in op.options else bits
+    if "num_streams" in op.options:
+        return lambda key: [bits(key)]
+    return bits

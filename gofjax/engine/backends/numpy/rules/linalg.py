@@ -50,7 +50,9 @@ def _dot(op: Operation) -> Function:
 
 def _inner(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     if a.shape[1] == 1 or b.shape[1] == 1:
-        return np.dot(a[:, 0], b) if a.shape[1] == 1 else np.dot(b[:, 0], a)
+        if a.shape[1] == 1:
+            return np.dot(a[:, 0], b)
+        return np.dot(b[:, 0], a)
     return np.einsum("kl,kl->l", a, b)
 
 
@@ -163,10 +165,13 @@ def _triangular_solve(op: Operation) -> Function:
     forwards = op.options["lower"] != turned
 
     def solve(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        a = a.swapaxes(-3, -2) if turned else a
+        if turned:
+            a = a.swapaxes(-3, -2)
         x = in_step([b if left else b.swapaxes(-3, -2), a[..., :1, :1, :]])[0].copy()
         if size > _BLOCK and not unit and (solved := _in_blocks(a, x, forwards)) is not None:
-            return solved if left else solved.swapaxes(-3, -2)
+            if left:
+                return solved
+            return solved.swapaxes(-3, -2)
         for k in range(size) if forwards else reversed(range(size)):
             if not unit:
                 x[..., k, :, :] /= a[..., k, k, None, :]

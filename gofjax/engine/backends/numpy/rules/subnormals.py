@@ -10,4 +10,6 @@ def flushed(value: np.ndarray) -> np.ndarray:
     if value.dtype.kind != "f":
         return value
     tiny = abs(value) < np.finfo(value.dtype).tiny
-    return value * ~tiny if np.count_nonzero(tiny) and value[tiny].any() else value
+    if np.count_nonzero(tiny) and value[tiny].any():
+        return value * ~tiny
+    return value
