@@ -8,21 +8,22 @@ import gofjax as gj
 
 DOCS = Path(__file__).parent
 SECTIONS = {
-    "estimation": "Fitting and estimation",
-    "likelihoods": "Likelihoods",
-    "distributions": "Families",
-    "uncertainty": "Uncertainty",
-    "hypotheses": "Tests",
-    "plots": "Plots",
-    "storage": "Storage",
-    "solvers": "Solvers",
-    "core": "Core",
+    "Fitting": ["fitting", "solvers"],
+    "Regression": ["regressions"],
+    "Likelihoods": ["likelihoods", "model", "engine"],
+    "Families": ["distributions"],
+    "Inference": ["inference"],
+    "Workspaces": ["workspaces"],
+    "Plots": ["plots"],
+    "Results and storage": ["results", "storage"],
 }
 PREFACE = """# Reference
 
 Built from the docstrings by `make docs`. `**run` stands for `batch`, `executor`, `checkpoint` and
 `first`, which [Scale](scale.md) describes. `key` is an integer or a JAX key.
 """
+# Their members are listed once, under their own names.
+BASES = ("Result", "Stored", "Tabular", "StandIn")
 
 
 def call_form(name, function):
@@ -44,7 +45,8 @@ def entry(name):
         members = [
             (k, getattr(v, "fget", getattr(v, "__func__", v)))
             for kind in thing.__mro__
-            if kind.__module__.startswith("gofjax") and kind.__name__ not in ("Result", "Stored")
+            if kind.__module__.startswith("gofjax")
+            and (kind is thing or kind.__name__ not in BASES)
             for k, v in vars(kind).items()
             if not k.startswith("_")
         ]
@@ -56,11 +58,11 @@ def entry(name):
 def reference():
     names = [name for name in gj.__all__ if name != "families"]
     parts = [PREFACE.strip()]
-    for folder, title in SECTIONS.items():
+    for title, folders in SECTIONS.items():
         own = [
             name
             for name in names
-            if inspect.unwrap(getattr(gj, name)).__module__.split(".")[1] == folder
+            if inspect.unwrap(getattr(gj, name)).__module__.split(".")[1] in folders
         ]
         parts += [f"## {title}", *map(entry, sorted(own, key=str.lower))]
     return "\n\n".join(parts) + "\n"
