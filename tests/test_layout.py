@@ -38,6 +38,12 @@ def test_one_file_knows_jaxs_private_names_and_none_reads_debug_names():
     assert not holding(r"debug_info|co_name|(?<![\w.])eval\(")
 
 
+def test_only_the_engine_knows_a_back_end():
+    knowing = holding(r"engine\.backends\.(numpy|xla)")
+    # A run within the user's own `jit` is XLA's, whatever the back end, and takes its lanes.
+    assert {name for name in knowing if not name.startswith("engine")} == {"batch/replicate.py"}
+
+
 def test_one_job_draws_toys():
     drawing = {name for name in holding(r"\bredrawn\(") if name.startswith(("inference", "plots"))}
     # The parametric bootstrap is one of several ways to resample, and a plan needs one data set.

@@ -13,7 +13,7 @@ from gofjax.batch.executors import Finished, Span
 from gofjax.batch.origin import Origin
 from gofjax.batch.plan import Plan
 from gofjax.batch.runner import Runner
-from gofjax.engine.backends.job import Job, Outcome
+from gofjax.engine.backends.job import Job, Replicate
 from gofjax.engine.base.keys import as_key
 
 # Every resumed run repeats its first replicates, which shows any change that its origin does not.
@@ -64,7 +64,7 @@ class Checkpoint:
             raise CheckpointError(_refusal(self.folder, f"model or analysis{release}"))
         if not stored:
             store.write_arrays(self.folder / _PROBE_FILE, _columns(probe))
-        self._waiting: list[tuple[Span, Outcome]] = []
+        self._waiting: list[tuple[Span, Replicate]] = []
         self._bytes = 0
         self._written = time.monotonic()
 
@@ -79,7 +79,7 @@ class Checkpoint:
                 yield (low, high), jax.tree.unflatten(self._structure, rows)
                 start = high
 
-    def add(self, span: Span, outcome: Outcome) -> None:
+    def add(self, span: Span, outcome: Replicate) -> None:
         if self._waiting and self._waiting[-1][0][1] != span[0]:
             self.flush()
         self._waiting.append((span, outcome))
@@ -170,7 +170,7 @@ def _refusal(folder: Path, what: str) -> str:
     )
 
 
-def _columns(outcome: Outcome) -> dict[str, Any]:
+def _columns(outcome: Replicate) -> dict[str, Any]:
     results, success = outcome
     return {f"result_{i}": leaf for i, leaf in enumerate(jax.tree.leaves(results))} | {
         "success": success

@@ -15,14 +15,14 @@ from typing import Any
 import jax
 
 from gofjax.batch.runner import Runner
-from gofjax.engine.backends.job import Outcome
+from gofjax.engine.backends.job import Replicate
 from gofjax.engine.base.machine import thread_count
 from gofjax.engine.base.warning import warn
 
 Span = tuple[int, int]
-Finished = Iterator[tuple[Span, Outcome]]
+Finished = Iterator[tuple[Span, Replicate]]
 # From a span's ends, and a flag that is set if it is no longer wanted.
-Work = Callable[[int, int, threading.Event], Outcome]
+Work = Callable[[int, int, threading.Event], Replicate]
 
 _IMPORTED_IN = os.getpid()
 # A worker keeps so many jobs, since an analysis may alternate between two.
@@ -109,7 +109,7 @@ def on_executor(
         yield span, outcome or executor.submit(work, token, span, x64, payload).result()
 
 
-def work(token: str, span: Span, x64: bool, payload: bytes | None) -> Outcome | None:
+def work(token: str, span: Span, x64: bool, payload: bytes | None) -> Replicate | None:
     """One task on a worker; None if the worker lacks the job."""
     if os.getpid() != _IMPORTED_IN:
         raise RuntimeError(

@@ -15,7 +15,7 @@ from gofjax.batch.progress import Progress
 from gofjax.batch.runner import Runner
 from gofjax.batch.under_jit import run_traced
 from gofjax.engine.backends.interface import Schedule
-from gofjax.engine.backends.job import Job, Outcome, Reduction
+from gofjax.engine.backends.job import Job, Reduction, Replicate
 from gofjax.engine.backends.xla.pools import lane_count
 from gofjax.engine.base.arrays import is_traced, under_transform
 from gofjax.engine.base.keys import as_key
@@ -30,7 +30,7 @@ _SPANS_PER_WORKER = 6
 _CALLS_PER_TASK = 8
 
 
-def replicate(job: Job, count: int, plan: Plan, label: str = "replicates") -> Outcome:
+def replicate(job: Job, count: int, plan: Plan, label: str = "replicates") -> Replicate:
     """Run `count` replicates of a job. Returns their results and successes, stacked."""
     run = Run(job, count, plan, label)
     if run.traced:
@@ -86,16 +86,16 @@ class Run:
                 "executor= and checkpoint= work on the host, so not under jit, vmap or grad."
             )
 
-    def fill(self, results: Outcome) -> None:
+    def fill(self, results: Replicate) -> None:
         """Run them all, into these arrays. Each thread copies its own, since a GPU outruns one."""
         first = int(self._plan.first)
         copied = set()
 
-        def copy(start: int, stop: int, outcome: Outcome) -> None:
+        def copy(start: int, stop: int, outcome: Replicate) -> None:
             for whole, part in zip(jax.tree.leaves(results), jax.tree.leaves(outcome), strict=True):
                 whole[start:stop] = part
 
-        def work(start: int, stop: int, abandoned: threading.Event) -> Outcome:
+        def work(start: int, stop: int, abandoned: threading.Event) -> Replicate:
             copy(start - first, stop - first, outcome := self.runner(start, stop, abandoned))
             copied.add(start - first)
             return outcome

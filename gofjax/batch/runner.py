@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from gofjax.engine.backends.interface import Backend, Batch, Declined, Indices
-from gofjax.engine.backends.job import Job, Outcome, Reduction
+from gofjax.engine.backends.job import Job, Reduction, Replicate
 from gofjax.engine.backends.workload import Workload
 from gofjax.engine.base.records import Array
 from gofjax.engine.choice import backends
@@ -53,7 +53,7 @@ class Runner:
         return self._batch(self._backends[-1])
 
     def __call__(self, start: int, stop: int, abandoned: threading.Event | None = None) -> Any:
-        """The span's `Outcome`, or its `Totals`."""
+        """The span's `Replicate`, or its `Totals`."""
         span = range(start, stop)
         reduction = self._reduction
         if reduction is None or start < reduction.first:
@@ -64,7 +64,7 @@ class Runner:
             counts = counts + reduction(*self._retry(span, failed, abandoned))
         return Totals(counts)
 
-    def at(self, indices: Indices, abandoned: threading.Event | None = None) -> Outcome:
+    def at(self, indices: Indices, abandoned: threading.Event | None = None) -> Replicate:
         """The outcomes of these replicates."""
         share = len(indices) / self.workload.count
         outcome = self._offer(lambda batch: batch.run(indices, False, share, abandoned))
@@ -80,7 +80,7 @@ class Runner:
 
     def _retry(
         self, indices: Indices, places: np.ndarray, abandoned: threading.Event | None
-    ) -> Outcome:
+    ) -> Replicate:
         share = len(indices) / self.workload.count
         if isinstance(indices, range):
             failed = (indices.start + places).astype(np.int32)

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from gofjax.engine.backends.xla.pools import UNROLLED
+from gofjax.engine.base.machine import MOST_UNROLLED
 from gofjax.engine.base.records import Array, PyTree, record, replace
 from gofjax.engine.snapshots.rowwise import BLOCK
 from gofjax.model.observations import weigh
@@ -61,7 +61,7 @@ def exact(total: OfTheta, theta: Array) -> Expansion:
         value, slope = jax.value_and_grad(total)(theta)
         return slope, (value, slope)
 
-    if len(theta) <= UNROLLED:
+    if len(theta) <= MOST_UNROLLED:
         hessian, (value, slope) = jax.jacfwd(gradient, has_aux=True)(theta)
     else:
         _, forward, (value, slope) = jax.linearize(gradient, theta, has_aux=True)

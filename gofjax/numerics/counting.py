@@ -10,8 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.engine.backends.xla.vector_math import log, polynomial
 from gofjax.engine.base.records import Array
+from gofjax.engine.graph.vector_math import log, polynomial
 from gofjax.numerics.elementary import log1p, log1p_ratio
 
 LOG_2PI = math.log(2 * math.pi)

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gofjax.engine.backends.xla.vector_math import ATANH_SERIES, LONG_ATANH_SERIES, log, polynomial
 from gofjax.engine.base.records import Array
 from gofjax.engine.graph.intrinsics import intrinsic
+from gofjax.engine.graph.vector_math import ATANH_SERIES, LONG_ATANH_SERIES, log, polynomial
 
 _EXPM1 = tuple(1 / math.factorial(k + 1) for k in range(15))
 # Within this of 0 the series are good to the last digit. Past the second power of the largest

@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 from jax.extend.core import jaxprs_in_params
 
-from gofjax.engine.backends.xla.pools import UNROLLED
+from gofjax.engine.base.machine import MOST_UNROLLED
 from gofjax.engine.base.records import Array, PyTree
 
 # Directions are taken together until a value would have this many elements.
@@ -27,7 +27,7 @@ def jacobian(
 
     Without `reverse` they are always taken forwards, so that a NaN in one entry spoils no other.
     """
-    if len(theta) <= UNROLLED:
+    if len(theta) <= MOST_UNROLLED:
         basis = jnp.eye(len(theta), dtype=theta.dtype)
         return jax.vmap(lambda d: jax.jvp(function, (theta,), (d,)), out_axes=(None, 0))(basis)
     value, forward = jax.linearize(function, theta)
@@ -48,7 +48,7 @@ def hessian(total: Callable[[Array], Array], theta: Array) -> Array:
 def in_batches(function: Callable[[Array], PyTree], rows: Array) -> PyTree:
     """`vmap`, over as many rows at a time as keep the function's inner values small."""
     count = rows.shape[0]
-    if count <= 2 * UNROLLED:
+    if count <= 2 * MOST_UNROLLED:
         return jax.vmap(function)(rows)
     one = jax.jit(function)  # so that it is traced once
     traced = one.trace(jax.ShapeDtypeStruct(rows.shape[1:], rows.dtype)).jaxpr

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from gofjax.engine.backends.xla.pools import UNROLLED
 from gofjax.engine.base.arrays import epsilon, xp
+from gofjax.engine.base.machine import MOST_UNROLLED
 from gofjax.engine.base.records import Array, record
 from gofjax.engine.graph.intrinsics import intrinsic
 from gofjax.numerics import tolerances
@@ -22,7 +22,7 @@ MOST_DENSE = 1000
 def solve_definite(matrix: Array, vector: Array) -> tuple[Array, Array]:
     """Solve a symmetric system for a vector or columns. Also the least pivot: definite if > 0."""
     size = len(vector)
-    if size > UNROLLED:
+    if size > MOST_UNROLLED:
         return by_cholesky(matrix, vector)
     rows = [[matrix[i, j] for j in range(i + 1)] for i in range(size)]
     x = list(vector)

@@ -12,9 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gofjax.engine.backends.xla.vector_math import log, sin_pi
 from gofjax.engine.base.arrays import widest_float
 from gofjax.engine.base.records import Array, Number
+from gofjax.engine.graph.vector_math import log, sin_pi
 
 Shape = tuple[int, ...]
 

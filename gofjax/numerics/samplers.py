@@ -14,9 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gofjax.engine.backends.xla.vector_math import log
 from gofjax.engine.base.arrays import widest_float
 from gofjax.engine.base.records import Array, Number, PyTree
+from gofjax.engine.graph.vector_math import log
 from gofjax.numerics import random
 from gofjax.numerics.counting import log_binomial, log_poisson
 

@@ -14,10 +14,10 @@ import numpy as np
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
-from gofjax.engine.backends.xla.vector_math import log, polynomial
 from gofjax.engine.base.derivatives import jvp_of_perturbed
 from gofjax.engine.base.records import Array, Number, PyTree
 from gofjax.engine.graph.intrinsics import intrinsic
+from gofjax.engine.graph.vector_math import log, polynomial
 from gofjax.numerics.counting import LOG_2PI, log_beta_kernel, log_poisson, log_rising_excess
 from gofjax.numerics.elementary import both_tails, log1p, log1p_ratio
 

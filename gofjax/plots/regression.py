@@ -9,7 +9,7 @@ import numpy as np
 
 from gofjax.batch.plan import Plan, RunOptions
 from gofjax.batch.replicate import replicate
-from gofjax.engine.backends.job import Outcome
+from gofjax.engine.backends.job import Replicate
 from gofjax.engine.base.keys import as_key, typed_key
 from gofjax.engine.base.records import Array, record, static
 from gofjax.engine.compilation import compiled, evaluated
@@ -166,14 +166,14 @@ class _Summaries(ToyStatistic):
         sizes, sums, squares = (jax.ops.segment_sum(own, self.bins, self.count) for own in powers)
         return sort(residuals)[self.ranks], sums / sizes, jnp.sqrt(squares / sizes)
 
-    def __call__(self, problem: Problem, careful: bool) -> Outcome:
+    def __call__(self, problem: Problem, careful: bool) -> Replicate:
         return self._refitted(problem, careful, as_key(0))
 
-    def of_toy(self, key: Array, draw: Callable[[Array], Problem], careful: bool) -> Outcome:
+    def of_toy(self, key: Array, draw: Callable[[Array], Problem], careful: bool) -> Replicate:
         for_data, for_residuals = jax.random.split(key)
         return self._refitted(draw(for_data), careful, jax.random.key_data(for_residuals))
 
-    def _refitted(self, problem: Problem, careful: bool, words: Array) -> Outcome:
+    def _refitted(self, problem: Problem, careful: bool, words: Array) -> Replicate:
         found = self.refit.solve(problem, careful)
         residuals = _residuals(problem, found.theta, words)
         return self.of(residuals), found.is_answer(problem.space) & jnp.isfinite(residuals).all()

@@ -9,7 +9,6 @@ import numpy as np
 
 from gofjax.distributions import catalogue
 from gofjax.distributions.base.family import Family, Limits, Params
-from gofjax.distributions.regressed import regressed
 from gofjax.engine.base.arrays import is_traced, xp
 from gofjax.engine.base.records import Array, PyTree, record, replace, static
 from gofjax.engine.base.shell import holds
@@ -33,17 +32,18 @@ from gofjax.model.missing_rows import Rows
 from gofjax.model.observations import Observations
 from gofjax.model.parameters import Space
 from gofjax.model.problem import Problem
+from gofjax.regressions.capabilities import GeneralisedModel
+from gofjax.regressions.families.links import links_for
+from gofjax.regressions.families.outcomes import CensoredOutcome, uncensored
+from gofjax.regressions.families.traits import regressed
+from gofjax.regressions.families.weights import interpreted
 from gofjax.regressions.formulas import design_matrices as formulae
 from gofjax.regressions.formulas.axis import Axis
 from gofjax.regressions.generalised import responses
 from gofjax.regressions.generalised.design import Design
 from gofjax.regressions.generalised.edges import edges_of
 from gofjax.regressions.generalised.linked import Description
-from gofjax.regressions.generalised.links import links_for
 from gofjax.regressions.generalised.model import RegressionModel
-from gofjax.regressions.generalised.outcomes import Censored, uncensored
-from gofjax.regressions.generalised.weights import interpreted
-from gofjax.regressions.model import GeneralisedModel
 
 _QUASI = {"quasipoisson": "poisson", "quasibinomial": "binomial"}
 _NOT_LOGISTIC = (
@@ -154,7 +154,7 @@ class Covariates(Specification):
         unknown: Any = dict.fromkeys(outcome.family.limits, np.float64("nan"))
         if lower is not None:
             low, high = censoring.opened(low, high, *outcome.family.support(unknown))
-        limited = Censored(outcome.family, outcome.links, lower is None)
+        limited = CensoredOutcome(outcome.family, outcome.links, lower is None)
         one_sided = lower is None or censoring.is_one_sided(low, high)
         return replace(model, outcome=limited, one_sided=one_sided), (low, high)
 
@@ -292,7 +292,7 @@ def _links(family: Family, names: list[str], link: Any) -> tuple[tuple[str, str]
 
 
 def _require_options(family: Family, link: str, quasi: bool, given: Mapping[str, Any]) -> None:
-    if "trials" in given and not family.known:
+    if "trials" in given and not family.has_trials:
         raise ValueError(f"trials is for the binomial family, not the {family.name}.")
     if "exposure" in given and link not in ("log", "cloglog"):
         raise ValueError(f'exposure multiplies a rate, so it needs link="log", not {link!r}.')

@@ -15,7 +15,7 @@ from gofjax.model.observations import Observations
 from gofjax.model.parameters import make_space
 from gofjax.model.problem import Problem
 from gofjax.results.status import Status
-from gofjax.solvers import drift, newton, steps
+from gofjax.solvers import newton, runaway, steps
 from gofjax.solvers.solution import Effort, Solution
 from gofjax.solvers.verdict import careful_verdict, quick_verdict
 
@@ -120,6 +120,7 @@ def _best_of_attempts(problem: Problem, start: Array, effort: Effort) -> Solutio
 
     def attempt(state: _Attempts) -> _Attempts:
         tries, ran_off, best = state
+        mode = jnp.where(ran_off, runaway.EXPECTED, runaway.POSSIBLE)
         own = _Attempt._make(jnp.asarray(attempts, start.dtype)[tries])
         origin = jnp.where(own.resumes > 0, _nudged(problem, best), jnp.where(tries, start, near))
         strategy = newton.Strategy(
@@ -127,7 +128,7 @@ def _best_of_attempts(problem: Problem, start: Array, effort: Effort) -> Solutio
             scale_memory=own.scale_memory,
             uphill_share=own.uphill_share,
             keeps_signs=own.keeps_signs,
-            runaway_prior=jnp.where(tries == _TO_THE_END, drift.NEVER, ran_off),
+            runaway_mode=jnp.where(tries == _TO_THE_END, runaway.NEVER, mode),
         )
         end = newton.descend(problem, origin, effort, strategy)
         found = careful_verdict(problem, start, end, effort)

@@ -13,14 +13,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gofjax.engine.backends.xla.pools import UNROLLED
 from gofjax.engine.base.arrays import epsilon, select
+from gofjax.engine.base.machine import MOST_UNROLLED
 from gofjax.engine.base.records import Array, Number
 from gofjax.engine.graph.marks import uneven_loop
 from gofjax.model.capabilities.curvature import (
     expand,
     expand_low_rank,
-    has_walls,
+    has_stiff_penalty,
     is_factored,
     is_low_rank,
     is_quadratic,
@@ -31,7 +31,7 @@ from gofjax.model.expansion import Expansion
 from gofjax.model.problem import Problem
 from gofjax.numerics import tolerances
 from gofjax.numerics.low_rank import LowRank
-from gofjax.solvers import damping, drift, secant, steps
+from gofjax.solvers import damping, runaway, secant, steps
 from gofjax.solvers.resolution import ROUNDINGS, Resolution
 from gofjax.solvers.solution import Effort
 
@@ -45,6 +45,9 @@ _PATIENCE = 4
 _CONTRACTION = 0.25
 # A parameter that moves by less than this share of itself is not on its way there.
 _STILL = 1e-3
+# A step shrinks as 1 / damping. Past this power of epsilon, even one that was 1 / epsilon times too
+# long is lost in rounding.
+_OVERDAMPED = -2
 # Steps of low rank are cheap, and more are needed: this many times as many.
 _MORE_STEPS = 8
 
@@ -60,8 +63,8 @@ class Strategy(NamedTuple):
     uphill_share: Number = 0.0
     # Whether a parameter must creep up to zero before it changes sign.
     keeps_signs: Number = 0.0
-    # Whether to look for a runaway, as `drift.updated` takes it.
-    runaway_prior: Number = 0.0
+    # How ready it is to stop as a runaway: `runaway.NEVER`, `POSSIBLE` or `EXPECTED`.
+    runaway_mode: Number = runaway.POSSIBLE
 
 
 class Descent(NamedTuple):
@@ -86,7 +89,7 @@ class Descent(NamedTuple):
     iterations: Array
     converged: Array
     done: Array
-    progress: drift.Progress | None = None
+    progress: runaway.Progress | None = None
 
 
 def descend(problem: Problem, start: Array, effort: Effort, strategy: Strategy) -> Descent:
@@ -159,7 +162,7 @@ class _Iteration:
         converged = self._has_converged(now, theta, local, trial, step.decrement, resolution)
         idling = (step.decrement <= resolution.close_enough) & (step.decrement >= now.decrement)
         idle = now.idle + idling
-        overdamped = adapted > epsilon(theta) ** -2
+        overdamped = adapted > epsilon(theta) ** _OVERDAMPED
         stuck = jnp.all(trial == theta) | overdamped | (idle >= _PATIENCE)
         progress = self._progress(now, theta, local, step.decrement)
         if progress is not None:
@@ -206,7 +209,7 @@ class _Iteration:
             iterations=count,
             converged=no,
             done=no,
-            progress=drift.Progress.before(start) if watched else None,
+            progress=runaway.Progress.before(start) if watched else None,
         )
 
     @property
@@ -228,9 +231,9 @@ class _Iteration:
     def _with_secant_update(self, now: Descent, tried: Expansion, before: Resolution) -> Expansion:
         """A curvature that is fixed, or leaves something out, is corrected by BFGS."""
         step = now.trial - now.theta
-        if self.by_chords and len(step) <= UNROLLED:
-            return secant.corrected(now.local, tried, step, now.iterations > 0, misfit=0)
-        if self.effort.learns and is_factored(self.problem) and not self._low_rank:
+        if self.by_chords and len(step) <= MOST_UNROLLED:
+            return secant.corrected(now.local, tried, step, now.iterations > 0, secant.ALWAYS)
+        if self.effort.secant_updates and is_factored(self.problem) and not self._low_rank:
             near = now.local.value - tried.value < before.variance
             return secant.corrected(now.local, tried, step, near)
         return tried
@@ -256,23 +259,27 @@ class _Iteration:
         if not self.effort.careful:  # which has no verdict to tell it of an optimum at infinity
             contracts = decrement <= _CONTRACTION * now.decrement + ROUNDINGS * resolution.rounding
             converged &= contracts | _cannot_run_away(self.problem, local, theta, trial)
-        if has_walls(self.problem):  # from a start on one, a step only shows whether to leave it
+        if has_stiff_penalty(
+            self.problem
+        ):  # from a start on it, one step only shows whether to leave
             converged &= now.iterations > 0
         return converged
 
     def _progress(
         self, now: Descent, theta: Array, local: Expansion, decrement: Array
-    ) -> drift.Progress | None:
+    ) -> runaway.Progress | None:
         if now.progress is None:
             return None
-        prior = self.strategy.runaway_prior
-        return drift.updated(
-            self.problem, now.progress, theta, local, decrement, now.iterations, prior
+        mode = self.strategy.runaway_mode
+        return runaway.updated(
+            self.problem, now.progress, theta, local, decrement, now.iterations, mode
         )
 
 
 def _cannot_run_away(problem: Problem, local: Expansion, theta: Array, trial: Array) -> Any:
-    """Among many constraints a real optimum is neared slowly too, but only the loose can escape."""
+    """With many constraints a real optimum is neared slowly too. A parameter that has a constraint
+    term cannot diverge, so it is enough that the others are bounded or have stopped moving.
+    """
     if not isinstance(local.curvature, LowRank):
         return False
     lower, upper = problem.space.box

@@ -12,6 +12,8 @@ from gofjax.model.expansion import Expansion
 
 # A curvature mispredicts if it is out by this share along the last step.
 _MISFIT = 0.1
+# The share for a curvature that is to be corrected at every step.
+ALWAYS = 0.0
 
 
 def corrected(

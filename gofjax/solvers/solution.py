@@ -34,7 +34,7 @@ class Effort:
     # Whether the lanes of a batch may all start from one point.
     common_start: bool = True
     # Whether a quick solve corrects its curvature, which pays if it must go far or end close.
-    learns: bool = False
+    secant_updates: bool = False
     # Whether a careful one gives up on a valley with no bottom, before its cost is exact.
     spots_runaways: bool = False
 

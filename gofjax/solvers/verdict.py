@@ -14,10 +14,10 @@ from gofjax.model.capabilities.curvature import (
 from gofjax.model.problem import Problem
 from gofjax.results.status import Status
 from gofjax.solvers import steps
+from gofjax.solvers.infinite_optimum import way_to_infinity
 from gofjax.solvers.kinks import follow_kinks, stand_in_curvature
 from gofjax.solvers.newton import Descent
 from gofjax.solvers.resolution import Resolution
-from gofjax.solvers.runaway import way_to_infinity
 from gofjax.solvers.solution import Effort, Solution
 from gofjax.solvers.steps import predicted_fall
 

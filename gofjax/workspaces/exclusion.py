@@ -11,7 +11,7 @@ from jax import lax
 
 from gofjax.batch.plan import Plan, RunOptions, for_step
 from gofjax.batch.replicate import replicate
-from gofjax.engine.backends.job import Outcome
+from gofjax.engine.backends.job import Replicate
 from gofjax.engine.base.arrays import select
 from gofjax.engine.base.program_cache import signature
 from gofjax.engine.base.records import Array, record, replace, static
@@ -138,7 +138,7 @@ class _Profiles(FitJob):
     problems: Problem
     random = False
 
-    def run(self, key: Array, index: Array, careful: bool) -> Outcome:
+    def run(self, key: Array, index: Array, careful: bool) -> Replicate:
         problem = jax.tree.map(lambda leaf: leaf[index], self.problems)
         space = problem.space
         effort = THOROUGH if careful else Effort(careful=False, tolerance=1e-5, iterations=40)

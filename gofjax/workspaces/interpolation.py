@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.engine.backends.xla.vector_math import log
 from gofjax.engine.base.records import Array
+from gofjax.engine.graph.vector_math import log
 
 _POWERS = np.arange(1, 7)
 # The value, slope and curvature of each power of α, at -1 and then at 1.

@@ -141,6 +141,11 @@ class Family(abc.ABC):
         return ()
 
     @property
+    def has_trials(self) -> bool:
+        """Whether it counts successes. The number of trials is then the parameter that is known."""
+        return bool(self.known)
+
+    @property
     def usual(self) -> dict[str, float]:
         """Starts for the parameters of its shape, which `p0` may leave out."""
         return {}

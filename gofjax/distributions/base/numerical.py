@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gofjax.engine.backends.xla.vector_math import log
 from gofjax.engine.base.arrays import epsilon
 from gofjax.engine.base.records import Array, Number, PyTree
+from gofjax.engine.graph.vector_math import log
 from gofjax.numerics import tolerances
 
 # Enough steps of a search for bisection alone to reach the last digit, and the whole numbers that a

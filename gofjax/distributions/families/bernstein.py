@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 
 from gofjax.distributions.base.family import Family, Limits, Params, Settle
-from gofjax.engine.backends.xla.vector_math import log
 from gofjax.engine.base.records import Array, Number, record, static
+from gofjax.engine.graph.vector_math import log
 from gofjax.numerics.elementary import both_tails
 from gofjax.numerics.special import Tails
 

@@ -9,8 +9,8 @@ from jax import lax
 from jax.scipy.special import ndtri
 
 from gofjax.distributions.base.family import ANY, POSITIVE, Family, Limits, Params, Settle
-from gofjax.engine.backends.xla.vector_math import log
 from gofjax.engine.base.records import Array, Number, record, static
+from gofjax.engine.graph.vector_math import log
 from gofjax.numerics import special, weighted
 from gofjax.numerics.elementary import both_tails, log1p
 from gofjax.numerics.special import Tails

@@ -9,8 +9,8 @@ from jax.scipy.special import xlog1py
 from gofjax.distributions.base import numerical
 from gofjax.distributions.base.family import POSITIVE, Family, Moments, Params, Settle
 from gofjax.distributions.families.positive import OfMean
-from gofjax.engine.backends.xla.vector_math import log
 from gofjax.engine.base.records import Array, Number, record
+from gofjax.engine.graph.vector_math import log
 from gofjax.numerics import random, samplers, special, weighted
 from gofjax.numerics.counting import half_deviance, log_binomial, log_poisson, log_rising_excess
 from gofjax.numerics.elementary import complement, log1p, log1p_ratio

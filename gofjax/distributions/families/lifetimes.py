@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from gofjax.distributions.base.family import POSITIVE, Moments, Params, Settle
 from gofjax.distributions.families.positive import Positive, at_zero
 from gofjax.distributions.families.real_line import Logistic
-from gofjax.engine.backends.xla.vector_math import log
 from gofjax.engine.base.records import Array, record
+from gofjax.engine.graph.vector_math import log
 from gofjax.numerics import random, special, weighted
 from gofjax.numerics.counting import LOG_2PI
 from gofjax.numerics.elementary import both_tails, complement

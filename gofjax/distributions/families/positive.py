@@ -24,8 +24,8 @@ from gofjax.distributions.families.real_line import (
     minus_log,
     normal_quantile,
 )
-from gofjax.engine.backends.xla.vector_math import log
 from gofjax.engine.base.records import Array, Number, record, static
+from gofjax.engine.graph.vector_math import log
 from gofjax.numerics import random, samplers, special, weighted
 from gofjax.numerics.counting import log_beta_kernel, log_poisson
 from gofjax.numerics.elementary import complement, far_exp, log1p

@@ -20,8 +20,8 @@ from gofjax.distributions.base.family import (
     Params,
     Settle,
 )
-from gofjax.engine.backends.xla.vector_math import log
 from gofjax.engine.base.records import Array, Number, record, static
+from gofjax.engine.graph.vector_math import log
 from gofjax.numerics import random, samplers, special, weighted
 from gofjax.numerics.counting import LOG_2PI
 from gofjax.numerics.elementary import both_tails, complement, far_exp, log1p, log1p_of_share

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from gofjax.distributions.base.family import ANY, POSITIVE, Family, Limits, Params, Settle
 from gofjax.distributions.base.numerical import continuous_quantile
 from gofjax.distributions.families.real_line import normal_quantile
-from gofjax.engine.backends.xla.vector_math import log
 from gofjax.engine.base.records import Array, Number, record
+from gofjax.engine.graph.vector_math import log
 from gofjax.numerics import faddeeva, random, special, weighted
 from gofjax.numerics.elementary import both_tails, log1p
 from gofjax.numerics.special import Tails

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gofjax.engine.backends.job import Outcome, Reduction
+from gofjax.engine.backends.job import Reduction, Replicate
 from gofjax.engine.backends.staging import Staged
 from gofjax.engine.backends.workload import Workload
 from gofjax.engine.base.records import PyTree
@@ -80,7 +80,7 @@ class Batch(abc.ABC):
     @abc.abstractmethod
     def run(
         self, indices: Indices, careful: bool, share: float, abandoned: threading.Event | None
-    ) -> Outcome:
+    ) -> Replicate:
         """One pass over these replicates, which come from this `share` of the whole run.
 
         The arrays may be read-only. It may stop early once the flag `abandoned` is set.

@@ -9,7 +9,7 @@ from gofjax.engine.base.keys import typed_key
 from gofjax.engine.base.records import Array, PyTree
 
 # A result, and whether it succeeded.
-Outcome = tuple[PyTree, Array]
+Replicate = tuple[PyTree, Array]
 
 
 class Job(abc.ABC):
@@ -24,7 +24,7 @@ class Job(abc.ABC):
         return True
 
     @abc.abstractmethod
-    def run(self, key: Array, index: Array, careful: bool) -> Outcome:
+    def run(self, key: Array, index: Array, careful: bool) -> Replicate:
         """One replicate's result, and whether it succeeded."""
 
     @property
@@ -51,6 +51,6 @@ class Reduction(abc.ABC):
         """Counts over the rows that are `counted`, of NumPy arrays or of JAX's."""
 
 
-def run_lane(job: Job, words: Array, index: Array, careful: bool) -> Outcome:
+def run_lane(job: Job, words: Array, index: Array, careful: bool) -> Replicate:
     """A lane's key depends on its index and on nothing else."""
     return job.run(jax.random.fold_in(typed_key(words), index), index, careful)

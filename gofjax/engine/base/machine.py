@@ -1,4 +1,4 @@
-"""The cores and memory that this process may use, as Linux's control groups limit them."""
+"""The machine: the cores and memory that this process may use, and what is quick on it."""
 
 import functools
 import math
@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+# For matrices up to this size, unrolled arithmetic beats one LAPACK call for each lane.
+MOST_UNROLLED = 8
 # Under the 32 MB that glibc will ever keep in its heap.
 _KEPT_BYTES = 24 * 2**20
 

@@ -3,8 +3,8 @@
 import jax
 import jax.numpy as jnp
 
-from gofjax.engine.backends.xla.pools import UNROLLED
 from gofjax.engine.base.arrays import to_host
+from gofjax.engine.base.machine import MOST_UNROLLED
 from gofjax.engine.base.records import Array, record, replace, static
 from gofjax.engine.base.shell import inspects
 from gofjax.engine.compilation import compiled
@@ -17,7 +17,7 @@ from gofjax.model.capabilities.cases import case_count, is_separable, reweighted
 from gofjax.model.capabilities.curvature import (
     expand,
     has_costly_curvature,
-    has_walls,
+    has_stiff_penalty,
     is_quadratic,
 )
 from gofjax.model.capabilities.drawing import for_simulation
@@ -63,11 +63,11 @@ class Refit:
         estimator = self.estimator
         size = problem.space.size
         events = problem.offers(RandomSize, auxiliary=False)
-        pays = size > UNROLLED or (
+        pays = size > MOST_UNROLLED or (
             size > 1 and size * problem.units >= _WORTH_CHECKING and has_costly_curvature(problem)
         )
         searches = estimator.maximises and estimator.dense and not is_quadratic(problem)
-        searches = searches and not has_walls(problem)
+        searches = searches and not has_stiff_penalty(problem)
         if not (pays and searches and problem.units >= _ROWS_EACH * size):
             return self
         if not (events or is_separable(problem)):

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import jax.numpy as jnp
 
-from gofjax.engine.backends.job import Outcome
+from gofjax.engine.backends.job import Replicate
 from gofjax.engine.base.records import Array, record, static
 from gofjax.fitting.core.job import FitJob
 from gofjax.fitting.core.refit import Refit
@@ -23,10 +23,10 @@ class ToyStatistic(abc.ABC):
     retries: ClassVar[bool] = True
 
     @abc.abstractmethod
-    def __call__(self, problem: Problem, careful: bool) -> Outcome:
+    def __call__(self, problem: Problem, careful: bool) -> Replicate:
         """The numbers for the problem's data, and whether its fits succeeded."""
 
-    def of_toy(self, key: Array, draw: Callable[[Array], Problem], careful: bool) -> Outcome:
+    def of_toy(self, key: Array, draw: Callable[[Array], Problem], careful: bool) -> Replicate:
         """The same for `draw(key)`. One that needs random numbers of its own splits the key."""
         return self(draw(key), careful)
 
@@ -43,7 +43,7 @@ class Toys(FitJob):
     truth: Array
     statistic: ToyStatistic
 
-    def run(self, key: Array, index: Array, careful: bool) -> Outcome:
+    def run(self, key: Array, index: Array, careful: bool) -> Replicate:
         return self.statistic.of_toy(
             key, lambda own: redrawn(self.problem, own, self.truth), careful
         )
@@ -65,7 +65,7 @@ class AfterRefit(ToyStatistic):
     measure: Callable[[Problem, Array], Array]
     tolerance: float = static(default=REPLICATE_TOLERANCE)
 
-    def __call__(self, problem: Problem, careful: bool) -> Outcome:
+    def __call__(self, problem: Problem, careful: bool) -> Replicate:
         found = self.refit.solve(problem, careful, self.tolerance)
         values = self.measure(problem, found.theta)
         return values, found.is_answer(problem.space) & ~jnp.isnan(values).any()

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 
 from gofjax.batch.plan import Plan, RunOptions
 from gofjax.batch.replicate import replicate
-from gofjax.engine.backends.job import Outcome
-from gofjax.engine.backends.xla.pools import UNROLLED
+from gofjax.engine.backends.job import Replicate
 from gofjax.engine.base.arrays import to_host
+from gofjax.engine.base.machine import MOST_UNROLLED
 from gofjax.engine.base.records import Array, PyTree, record
 from gofjax.engine.compilation import compiled
 from gofjax.fitting.core.requirements import (
@@ -96,7 +96,7 @@ def _gradient(problem: Problem, theta: Array) -> Array:
 
 @compiled
 def _observed(problem: Problem, theta: Array) -> Array:
-    if len(theta) > UNROLLED:
+    if len(theta) > MOST_UNROLLED:
         return hessian(problem.cost, theta)
     return jax.jacfwd(lambda t: expand(problem, t, stable=False).gradient)(theta)
 
@@ -112,7 +112,7 @@ class _Hessian(ToyStatistic):
 
     retries = False
 
-    def __call__(self, problem: Problem, careful: bool) -> Outcome:
+    def __call__(self, problem: Problem, careful: bool) -> Replicate:
         matrix = exact(problem.cost, self.theta).curvature
         return matrix, jnp.isfinite(matrix).all()
 

@@ -11,7 +11,7 @@ from jax import lax
 
 from gofjax.batch.plan import Plan, RunOptions
 from gofjax.batch.replicate import replicate
-from gofjax.engine.backends.job import Job, Outcome
+from gofjax.engine.backends.job import Job, Replicate
 from gofjax.engine.base.arrays import widest_float
 from gofjax.engine.base.records import Array, PyTree, record, replace, static
 from gofjax.engine.base.shell import holds, inspects, warns
@@ -151,7 +151,7 @@ class _Many(Job):
             return self.program(*data)
         return ragged.pose_padded(self.program, data, self.lengths[index])
 
-    def run(self, key: Array, index: Array, careful: bool) -> Outcome:
+    def run(self, key: Array, index: Array, careful: bool) -> Replicate:
         problem, estimator = self.pose(index)
         if careful or not (estimator.maximises and estimator.dense and estimator.model_based):
             estimated = estimate(problem, estimator, effort=ONE_OF_MANY)
@@ -159,7 +159,11 @@ class _Many(Job):
         if not self.guarded:
             problem = unguarded(problem)
         effort = Effort(
-            careful=False, tolerance=self.tolerance, iterations=30, damping=1e-3, learns=True
+            careful=False,
+            tolerance=self.tolerance,
+            iterations=30,
+            damping=1e-3,
+            secant_updates=True,
         )
         found = estimator.solve(problem, problem.space.start, effort)
         errors, regular = assess_quickly(confined(problem), found.theta)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from gofjax.batch.plan import Plan, RunOptions
 from gofjax.batch.replicate import Run
-from gofjax.engine.backends.job import Outcome
+from gofjax.engine.backends.job import Replicate
 from gofjax.engine.base.arrays import epsilon, to_host
 from gofjax.engine.base.records import Array, PyTree, record, static
 from gofjax.engine.base.shell import holds
@@ -140,7 +140,7 @@ class _Probe(FitJob):
     exact: bool = static()
     retries = False
 
-    def run(self, key: Array, index: Array, careful: bool) -> Outcome:
+    def run(self, key: Array, index: Array, careful: bool) -> Replicate:
         shape = self.theta.shape
         dtype = self.theta.dtype
         signs = jnp.where(random.uniform(key, shape) < 0.5, -1, 1)

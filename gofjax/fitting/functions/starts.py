@@ -9,7 +9,7 @@ import numpy as np
 
 from gofjax.batch.plan import Plan, RunOptions
 from gofjax.batch.replicate import replicate
-from gofjax.engine.backends.job import Outcome
+from gofjax.engine.backends.job import Replicate
 from gofjax.engine.base.arrays import epsilon
 from gofjax.engine.base.records import Array, PyTree, record, replace, static
 from gofjax.engine.base.shell import require_direct
@@ -206,7 +206,7 @@ class _Start(FitJob):
 
     retries = False
 
-    def run(self, key: Array, index: Array, careful: bool) -> Outcome:
+    def run(self, key: Array, index: Array, careful: bool) -> Replicate:
         problem = self.problem
         space = self.problem.space
         shape = (_TRIES_PER_START, space.size)

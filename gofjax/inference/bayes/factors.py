@@ -15,7 +15,7 @@ from gofjax.batch.replicate import replicate
 from gofjax.distributions import catalogue
 from gofjax.distributions.base.family import log_difference
 from gofjax.distributions.base.frozen import Distribution
-from gofjax.engine.backends.job import Outcome
+from gofjax.engine.backends.job import Replicate
 from gofjax.engine.base.arrays import to_host
 from gofjax.engine.base.records import Array, record, static
 from gofjax.engine.base.shell import require_direct, warns
@@ -276,7 +276,7 @@ class _Importance(FitJob):
     log_volume: Array
     retries = False
 
-    def run(self, key: Array, index: Array, careful: bool) -> Outcome:
+    def run(self, key: Array, index: Array, careful: bool) -> Replicate:
         size = len(self.mode)
         integrand = self.integrand
         shrink = jnp.sqrt(_TAILS / jnp.sum(random.normal(key, (_TAILS,), 2) ** 2))

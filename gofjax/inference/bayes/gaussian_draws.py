@@ -6,7 +6,7 @@ from jax import lax
 
 from gofjax.distributions.base.family import log_difference
 from gofjax.distributions.families.real_line import normal_quantile
-from gofjax.engine.backends.job import Job, Outcome
+from gofjax.engine.backends.job import Job, Replicate
 from gofjax.engine.base.arrays import select
 from gofjax.engine.base.records import Array, PyTree, record, static
 from gofjax.engine.compilation import compiled
@@ -64,7 +64,7 @@ class GaussianDraws(Job):
     candidates: int = static(default=CANDIDATES)
     retries = False
 
-    def run(self, key: Array, index: Array, careful: bool) -> Outcome:
+    def run(self, key: Array, index: Array, careful: bool) -> Replicate:
         size = len(self.mean)
         dtype = self.mean.dtype
         box = self.target.space.box

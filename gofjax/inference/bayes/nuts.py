@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gofjax.engine.backends.job import Outcome
+from gofjax.engine.backends.job import Replicate
 from gofjax.engine.base.records import Array, record, static
 from gofjax.engine.compilation import compiled
 from gofjax.engine.snapshots.program import Program
@@ -35,7 +35,7 @@ class Chains(FitJob):
     random = False
     retries = False
 
-    def run(self, key: Array, index: Array, careful: bool) -> Outcome:
+    def run(self, key: Array, index: Array, careful: bool) -> Replicate:
         blackjax = require("blackjax", "mcmc")
         warming, sampling = jax.random.split(key)
         adaptation = blackjax.window_adaptation(

@@ -134,7 +134,8 @@ def jackknife(
         require_observations(fit)
         if not is_separable(fit.problem):
             raise ValueError("The jackknife needs independent rows to leave out. Use gj.bootstrap.")
-        job = Refits.of(fit, "cases", statistic, design_for(fit, clusters, None, None), False)
+        design = design_for(fit, clusters, None, None)
+        job = Refits.of(fit, "cases", statistic, design, fix_curvature=False)
         held = case_weights(fit.problem) if job.samples[0].clusters is None else None
     smooth = job.smooth(run)
     if holds(~xp.all(smooth)):

@@ -10,7 +10,7 @@ import numpy as np
 
 from gofjax.batch.plan import Plan, RunOptions, for_step
 from gofjax.batch.replicate import replicate
-from gofjax.engine.backends.job import Outcome
+from gofjax.engine.backends.job import Replicate
 from gofjax.engine.base.keys import as_key, typed_key
 from gofjax.engine.base.records import Array, record, replace
 from gofjax.engine.base.shell import holds
@@ -48,7 +48,7 @@ class _Again(FitJob):
 
     random = retries = False
 
-    def run(self, key: Array, index: Array, careful: bool) -> Outcome:
+    def run(self, key: Array, index: Array, careful: bool) -> Replicate:
         job = self.job
         refit = self.job.refit
         key = jax.random.fold_in(typed_key(self.words), self.indices[index])

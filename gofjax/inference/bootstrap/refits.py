@@ -8,9 +8,9 @@ import numpy as np
 
 from gofjax.batch.plan import Plan, RunOptions, for_step
 from gofjax.batch.replicate import replicate
-from gofjax.engine.backends.job import Outcome
-from gofjax.engine.backends.xla.pools import UNROLLED
+from gofjax.engine.backends.job import Replicate
 from gofjax.engine.base.arrays import to_host, xp
+from gofjax.engine.base.machine import MOST_UNROLLED
 from gofjax.engine.base.promotion import in_full_precision
 from gofjax.engine.base.records import Array, Number, record, replace, static
 from gofjax.engine.base.shell import holds
@@ -182,7 +182,7 @@ class Refits(Resampling):
             found, stderr=to_host(_own_errors(self, problem, self.refit.theta)), each=each
         )
 
-    def left_out(self, sample: int, deletions: np.ndarray, plan: Plan) -> Outcome:
+    def left_out(self, sample: int, deletions: np.ndarray, plan: Plan) -> Replicate:
         refit = self.refit
         codes = self.scheme.design.clusters
         linear = is_quadratic(refit.problem) and not refit.problem.space.bounded
@@ -206,10 +206,10 @@ class Refits(Resampling):
         linear, _ = replicate(job, _SCORE_DRAWS, plan, "scores")
         return skew_over_six(linear - linear.mean(0)) * _SCORE_DRAWS**0.5
 
-    def run(self, key: Array, index: Array, careful: bool) -> Outcome:
+    def run(self, key: Array, index: Array, careful: bool) -> Replicate:
         return self.outcome(self.scheme(key, self.refit.problem, self.refit.theta), careful, 1e-2)
 
-    def outcome(self, problem: Problem, careful: bool, tolerance: float) -> Outcome:
+    def outcome(self, problem: Problem, careful: bool, tolerance: float) -> Replicate:
         found = self.refit.solve(problem, careful, tolerance)
         values = self.quantity(found.theta)
         ok = self.refit.determined(found) & jnp.isfinite(values).all()
@@ -235,7 +235,7 @@ class _Studentizing(FitJob):
     def retries(self) -> bool:
         return self.thetas is None
 
-    def run(self, key: Array, index: Array, careful: bool) -> Outcome:
+    def run(self, key: Array, index: Array, careful: bool) -> Replicate:
         refit = self.job.refit
         ok: Array = jnp.ones((), bool)
         problem = self.job.scheme(key, refit.problem, refit.theta)
@@ -255,7 +255,7 @@ def _own_errors(job: Refits, problem: Problem, theta: Array) -> Array:
     design = job.scheme.design
     if not refit.estimator.maximises:
         return job.errors_of(problem, theta)
-    if len(theta) <= UNROLLED:  # with so few, each replicate can afford its own curvature
+    if len(theta) <= MOST_UNROLLED:  # with so few, each replicate can afford its own curvature
         problem = replace(problem, fixed_curvature=None)
     errors, regular = assess_quickly(confined(problem), theta)
     left, right = job.quantity.covariance_factors(theta, errors)[:2]
@@ -292,7 +292,7 @@ class _LeftOut(FitJob):
 
     random = False
 
-    def run(self, key: Array, index: Array, careful: bool) -> Outcome:
+    def run(self, key: Array, index: Array, careful: bool) -> Replicate:
         problem = self.job.refit.problem
         design = self.job.samples[0]
         kept = design.to_rows(jnp.ones(design.count).at[self.deletions[index]].set(0))
@@ -343,7 +343,7 @@ class _Scores(FitJob):
     sensitivity: Array
     retries = False
 
-    def run(self, key: Array, index: Array, careful: bool) -> Outcome:
+    def run(self, key: Array, index: Array, careful: bool) -> Replicate:
         refit = self.job.refit
         problem = self.job.scheme(key, refit.problem, refit.theta)
         return -self.sensitivity @ jax.grad(problem.cost)(refit.theta), jnp.ones((), bool)

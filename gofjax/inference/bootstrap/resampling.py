@@ -7,7 +7,7 @@ import numpy as np
 from gofjax.batch.origin import Origin
 from gofjax.batch.plan import Plan, RunOptions, RunSite, for_step
 from gofjax.batch.replicate import replicate
-from gofjax.engine.backends.job import Outcome
+from gofjax.engine.backends.job import Replicate
 from gofjax.engine.base.arrays import xp
 from gofjax.engine.base.keys import as_key
 from gofjax.engine.base.records import Array, record, replace, static
@@ -39,7 +39,7 @@ class Resampling(FitJob):
         """The values for the data themselves."""
 
     @abc.abstractmethod
-    def left_out(self, sample: int, deletions: np.ndarray, plan: Plan) -> Outcome:
+    def left_out(self, sample: int, deletions: np.ndarray, plan: Plan) -> Replicate:
         """The values without each row of `deletions`, which are groups of that sample."""
 
     @abc.abstractmethod

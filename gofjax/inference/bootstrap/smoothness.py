@@ -7,7 +7,7 @@ import numpy as np
 
 from gofjax.batch.plan import Plan, RunOptions, for_step
 from gofjax.batch.replicate import replicate
-from gofjax.engine.backends.job import Job, Outcome
+from gofjax.engine.backends.job import Job, Replicate
 from gofjax.engine.base.arrays import xp
 from gofjax.engine.base.records import Array, Number, record
 from gofjax.engine.base.shell import holds
@@ -108,7 +108,7 @@ class _BesideItsTangent(Job):
 
     retries = False
 
-    def run(self, key: Array, index: Array, careful: bool) -> Outcome:
+    def run(self, key: Array, index: Array, careful: bool) -> Replicate:
         picks = self.job.draw(key)
         if self.effects:
             picks = [_mostly_kept(key, drawn) for drawn in picks]

@@ -10,7 +10,7 @@ from jax import lax
 from gofjax.batch.plan import Plan, RunOptions
 from gofjax.batch.provenance import Observed
 from gofjax.batch.replicate import replicate
-from gofjax.engine.backends.job import Job, Outcome
+from gofjax.engine.backends.job import Job, Replicate
 from gofjax.engine.base.arrays import to_host, widest_float, xp
 from gofjax.engine.base.records import Array, Number, record, replace, static
 from gofjax.engine.base.shell import holds
@@ -143,7 +143,7 @@ class Statistic(Resampling, Observed):
             )
         return centre
 
-    def left_out(self, sample: int, deletions: np.ndarray, plan: Plan) -> Outcome:
+    def left_out(self, sample: int, deletions: np.ndarray, plan: Plan) -> Replicate:
         if (values := self._by_formula(deletions)) is not None:
             return values, xp.isfinite(values).all(1)
         order = np.append(deletions, np.setdiff1d(self.everything[sample], deletions))
@@ -188,7 +188,7 @@ class Statistic(Resampling, Observed):
     def smooth(self, run: RunOptions) -> Array | bool:
         return effects_of(self, run)[0]
 
-    def run(self, key: Array, index: Array, careful: bool) -> Outcome:
+    def run(self, key: Array, index: Array, careful: bool) -> Replicate:
         picks = self.draw(key)
         values: Array
         if self.errors:
@@ -262,7 +262,7 @@ class _Jackknifed(Job):
 
         return _Jackknifed(job, list(map(without_one, range(len(job.designs)))))
 
-    def run(self, key: Array, index: Array, careful: bool) -> Outcome:
+    def run(self, key: Array, index: Array, careful: bool) -> Replicate:
         return self.errors(self.job.draw(key)), jnp.ones((), bool)
 
     def errors(self, picks: list[Array]) -> Array:
@@ -314,7 +314,7 @@ class _LeftOut(Job):
         picks[self.sample] = self.order[places + self.width * (places >= index * self.width)]
         return picks
 
-    def run(self, key: Array, index: Array, careful: bool) -> Outcome:
+    def run(self, key: Array, index: Array, careful: bool) -> Replicate:
         values = self.job.evaluate(self.picks(index))
         return values, jnp.isfinite(values).all()
 

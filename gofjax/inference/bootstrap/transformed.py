@@ -8,7 +8,7 @@ import numpy as np
 
 from gofjax.batch.plan import Plan, RunOptions, for_step
 from gofjax.batch.replicate import replicate
-from gofjax.engine.backends.job import Job, Outcome
+from gofjax.engine.backends.job import Job, Replicate
 from gofjax.engine.base.arrays import to_host, xp
 from gofjax.engine.base.records import Array, PyTree, record, replace
 from gofjax.engine.base.shell import warns
@@ -69,7 +69,7 @@ class _Transform(Job):
 
     random = retries = False
 
-    def run(self, key: Array, index: Array, careful: bool) -> Outcome:
+    def run(self, key: Array, index: Array, careful: bool) -> Replicate:
         result = self.quantity(self.values[index])
         ok = jnp.isfinite(result).all() & ~jnp.isnan(self.values[index]).all()
         return jnp.where(ok, result, jnp.nan), ok
@@ -150,7 +150,7 @@ class _Errors(Job):
 
     random = retries = False
 
-    def run(self, key: Array, index: Array, careful: bool) -> Outcome:
+    def run(self, key: Array, index: Array, careful: bool) -> Replicate:
         moves = _moves(self.quantity, self.values[index], self.errors[index])
         return jnp.sqrt(jnp.sum(moves * (self.correlation @ moves), 0)), jnp.ones((), bool)
 

@@ -13,6 +13,7 @@ from gofjax.inference.calibration.result import Calibration
 from gofjax.model.capabilities.drawing import UNCHECKED
 
 METHODS = ("auto", "asymptotic", "simulate")
+SIDES = {"two-sided": 0, "greater": 1, "less": -1}
 # The objection to any table under a transform.
 HIDDEN = "the values cannot be inspected under jit or vmap"
 

@@ -5,7 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from gofjax.batch.origin import Origin
-from gofjax.batch.replicate import Run
+from gofjax.batch.plan import Plan
+from gofjax.batch.replicate import Run, replicate
 from gofjax.batch.runner import Totals
 from gofjax.engine.backends.job import Job, Reduction
 from gofjax.engine.base.arrays import xp
@@ -60,6 +61,18 @@ def by_simulation(
     ranges = plan.range_of(count)
     origin = _origin(job, found)
     return replace(found, null_distribution=draws, ranges=ranges, origin=origin)
+
+
+def by_enumeration(
+    job: Job, count: int, observed: Array, plan: Plan, label: str, margin: Array
+) -> Calibration:
+    """The exact p-value, where the job's `count` replicates are all the equally likely outcomes."""
+    values, ok = replicate(job, count, plan, label)
+    above, below, valid = _Extremes(observed - margin, observed + margin, None, 0)(values, ok)
+    how = f"exact, over all {count:,} {label}"
+    if valid < count:
+        how += f" but the {count - valid:,} whose statistic is NaN"
+    return Calibration(np.log(above / valid), np.log(below / valid), how, values[:DRAWS_KEPT])
 
 
 @record

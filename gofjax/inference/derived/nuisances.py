@@ -10,7 +10,7 @@ import numpy as np
 
 from gofjax.batch.plan import Plan, RunOptions
 from gofjax.batch.replicate import replicate
-from gofjax.engine.backends.job import Outcome
+from gofjax.engine.backends.job import Replicate
 from gofjax.engine.base.records import Array, record, static
 from gofjax.engine.base.shell import require_direct, warns
 from gofjax.fitting.core.interest import of_interest, position, rebounded
@@ -126,7 +126,7 @@ class _Held(FitJob):
     wanted: int = static()
     random = False
 
-    def run(self, key: Array, index: Array, careful: bool) -> Outcome:
+    def run(self, key: Array, index: Array, careful: bool) -> Replicate:
         problem = self.refit.problem
         best = self.refit.theta
         place = self.places[index]

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gofjax.distributions.base.product_limit import product_limit, still_at_risk
 from gofjax.numerics.roots import root_between
 
 # A curve that covers this share of the range has Kolmogorov's own band.
@@ -14,9 +15,9 @@ def kaplan_meier(events: np.ndarray, leaving: np.ndarray, level: float) -> dict[
     The errors are Greenwood's. The band is Hall and Wellner's (1980), which without censoring is
     Kolmogorov's. It holds up to the last failure, and says nothing more of what follows.
     """
-    at_risk = np.cumsum(leaving[::-1])[::-1]
+    at_risk = still_at_risk(leaving)
     size = leaving.sum()
-    surviving = np.cumprod(1 - events / at_risk)
+    surviving = product_limit(events, leaving)[1:]
     # The last to fail leaves none to estimate the variance from, so it keeps the width before it.
     ended = at_risk == events
     sums = np.cumsum(events / at_risk / np.where(ended, np.inf, at_risk - events))

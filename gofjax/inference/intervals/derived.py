@@ -44,7 +44,7 @@ _MOST_ENTRIES = 2000
 _FURTHER = 100.0
 # A toy's penalty gives way by this many standard errors. A stiffer one would make a narrow valley,
 # which is slow to follow.
-_SLACK = 0.3
+_PENALTY_SD = 0.3
 
 
 @record
@@ -176,8 +176,8 @@ class _OfQuantity(Profiles):
         theta = ends.theta[ray]
         # The standard error that the profile's slope implies there, in the cost's own units.
         error = (delta * self.fit.summary.dispersion) ** 0.5 / abs(ends.slope[ray])
-        slack = np.asarray(_SLACK * error, theta.dtype)
-        return Penalised(self.quantity, np.asarray(ray // 2), ends.value[ray], slack, theta)
+        penalty_sd = np.asarray(_PENALTY_SD * error, theta.dtype)
+        return Penalised(self.quantity, np.asarray(ray // 2), ends.value[ray], penalty_sd, theta)
 
     def gradients_at(self, theta: Array) -> Array:
         return compiled(Quantity.gradients)(self.quantity, theta)

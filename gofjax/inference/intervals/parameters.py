@@ -10,7 +10,7 @@ import numpy as np
 from gofjax.batch.plan import Plan, RunOptions
 from gofjax.batch.replicate import replicate
 from gofjax.distributions.base.family import AT_INFINITY
-from gofjax.engine.backends.job import Job, Outcome
+from gofjax.engine.backends.job import Job, Replicate
 from gofjax.engine.base.arrays import xp
 from gofjax.engine.base.records import Array, Number, PyTree, record, static
 from gofjax.engine.base.shell import holds, inspects
@@ -230,7 +230,7 @@ class _Each(Job):
 
     random = retries = False
 
-    def run(self, key: Array, index: Array, careful: bool) -> Outcome:
+    def run(self, key: Array, index: Array, careful: bool) -> Replicate:
         member = jax.tree.map(lambda leaf: leaf[index], self.batch)
         return self.function(member, *self.options), jax.numpy.ones((), bool)
 

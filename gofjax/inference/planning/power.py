@@ -10,7 +10,7 @@ import numpy as np
 
 from gofjax.batch.plan import Plan, RunOptions
 from gofjax.batch.replicate import replicate
-from gofjax.engine.backends.job import Outcome
+from gofjax.engine.backends.job import Replicate
 from gofjax.engine.base.records import PyTree, record, replace
 from gofjax.engine.base.shell import require_direct
 from gofjax.engine.base.warning import warn
@@ -19,6 +19,7 @@ from gofjax.fitting.core.misfit import misfit
 from gofjax.fitting.core.result import Fit
 from gofjax.fitting.core.toys import Toys, ToyStatistic
 from gofjax.inference.calibration.laws import Law
+from gofjax.inference.calibration.policy import SIDES
 from gofjax.inference.planning.experiments import (
     Experiment,
     design,
@@ -32,7 +33,7 @@ from gofjax.inference.profile.holds import Eliminated, held_fit
 from gofjax.inference.testing.goodness.discrepancies import CellSum, Discrepancy
 from gofjax.inference.testing.goodness.distances import EDF_TESTS, EdfDistance
 from gofjax.inference.testing.goodness.tables import CELL_TESTS
-from gofjax.inference.testing.parameters.statistics import SIDES, ParameterStatistic
+from gofjax.inference.testing.parameters.statistics import ParameterStatistic
 from gofjax.inference.testing.parameters.tests import PARAMETER_TESTS
 from gofjax.inputs.arrays import as_count, as_floats, join, require_choice, require_level
 from gofjax.model.capabilities.drawing import (
@@ -281,7 +282,7 @@ def _job(problem: Problem, held: Space, specs: list[Any]) -> tuple[Toys, list[An
 class _OfData(ToyStatistic):
     function: Program
 
-    def __call__(self, problem: Problem, careful: bool) -> Outcome:
+    def __call__(self, problem: Problem, careful: bool) -> Replicate:
         return self.function(problem.data).reshape(()), jnp.ones((), bool)
 
 
@@ -290,7 +291,7 @@ class _OfFit(ToyStatistic):
     measure: Discrepancy
     null_space: Space
 
-    def __call__(self, problem: Problem, careful: bool) -> Outcome:
+    def __call__(self, problem: Problem, careful: bool) -> Replicate:
         effort = Effort.for_replicate(careful, self.measure.tolerance)
         found = held_fit(problem, Eliminated(self.null_space), effort)
         theta = self.null_space.restrict(problem.space.fill(found.theta))
@@ -303,6 +304,6 @@ class _Tests(ToyStatistic):
 
     tests: list[Any]
 
-    def __call__(self, problem: Problem, careful: bool) -> Outcome:
+    def __call__(self, problem: Problem, careful: bool) -> Replicate:
         values, ok = map(jnp.stack, zip(*(t(problem, careful) for t in self.tests), strict=True))
         return jnp.where(ok, values, jnp.nan), ok.all()

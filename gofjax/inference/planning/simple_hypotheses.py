@@ -10,7 +10,7 @@ import numpy as np
 
 from gofjax.batch.plan import Plan, RunOptions
 from gofjax.batch.replicate import replicate
-from gofjax.engine.backends.job import Outcome
+from gofjax.engine.backends.job import Replicate
 from gofjax.engine.base.records import Array, PyTree, record, static
 from gofjax.engine.base.shell import require_direct
 from gofjax.engine.compilation import compiled
@@ -263,7 +263,7 @@ class _Statistic(ToyStatistic):
 
     retries = False
 
-    def __call__(self, problem: Problem, careful: bool) -> Outcome:
+    def __call__(self, problem: Problem, careful: bool) -> Replicate:
         if self.function is not None:
             return self.function(problem.data).reshape(()), jnp.ones((), bool)
         both = (model.with_data_of(problem) for model in (self.null, self.alternative))

@@ -8,7 +8,7 @@ import numpy as np
 
 from gofjax.batch.plan import Plan, RunOptions, for_step
 from gofjax.batch.replicate import replicate
-from gofjax.engine.backends.job import Outcome
+from gofjax.engine.backends.job import Replicate
 from gofjax.engine.base.records import PyTree, record
 from gofjax.engine.base.shell import require_direct
 from gofjax.fitting.core.estimators import Estimator, MaximumLikelihood
@@ -116,7 +116,7 @@ class _Estimates(ToyStatistic):
 
     estimators: list[Estimator]
 
-    def __call__(self, problem: Problem, careful: bool) -> Outcome:
+    def __call__(self, problem: Problem, careful: bool) -> Replicate:
         effort = Effort.for_replicate(careful, _TOLERANCE)
         thetas = []
         chi2 = []

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gofjax.engine.backends.job import Outcome
+from gofjax.engine.backends.job import Replicate
 from gofjax.engine.base.arrays import epsilon, select
 from gofjax.engine.base.records import Array, record, static
 from gofjax.fitting.core.job import FitJob
@@ -86,7 +86,7 @@ class DerivedRays(FitJob):
 
     random = retries = False
 
-    def run(self, key: Array, index: Array, careful: bool) -> Outcome:
+    def run(self, key: Array, index: Array, careful: bool) -> Replicate:
         problem = self.refit.problem
         best = self.refit.theta
         entry = index // 2

@@ -27,6 +27,9 @@ from gofjax.model.problem import Problem
 from gofjax.solvers.solution import Effort
 
 _MAXIMUM_LIKELIHOOD = MaximumLikelihood()
+# Where a bound keeps a quantity from moving, its rise would be extrapolated without limit. So the
+# way left counts as at most this many times the way gone.
+_MOST_EXTRAPOLATION = 4
 
 
 class HeldFit(NamedTuple):
@@ -66,7 +69,7 @@ class Releasable(Hold):
     def starting_at(self, theta: Array) -> Self:
         """The same hypothesis, with what it leaves free starting from `theta`."""
 
-    def exact_rise(self, rise: Array, theta: Array) -> Array:
+    def extrapolated_rise(self, rise: Array, theta: Array) -> Array:
         """Twice the rise in cost under the hypothesis itself, from that of a fit at `theta`."""
         return rise
 
@@ -103,35 +106,38 @@ class Pinned(Releasable):
 
 @record
 class Penalised(Releasable):
-    """One `entry` of a quantity is measured to be `target`, give or take `slack`."""
+    """One `entry` of a quantity is measured to be `target`, give or take `penalty_sd`."""
 
     quantity: Quantity
     entry: Array
     target: Array
-    slack: Array
+    penalty_sd: Array
     start: Array
 
-    # The project's own estimate, for a slack of about a third of a standard error.
+    # The project's own estimate, for a `penalty_sd` of about a third of a standard error.
     accuracy = 0.03
 
     def imposed(self, problem: Problem, careful: bool) -> tuple[Problem, Array]:
-        exact = not is_factored(problem)
-        penalty = _Penalty(self.quantity, self.entry, self.target, self.slack, exact)
-        added = penalty.over(problem.space, (self.target / self.slack) ** 2)
+        uses_hessian = not is_factored(problem)
+        penalty = _Penalty(self.quantity, self.entry, self.target, self.penalty_sd, uses_hessian)
+        added = penalty.over(problem.space, (self.target / self.penalty_sd) ** 2)
         return replace(problem, terms=problem.terms + added.terms), self.start
 
     def released(self) -> Self:
-        return replace(self, slack=xp.full_like(self.slack, np.inf))
+        return replace(self, penalty_sd=xp.full_like(self.penalty_sd, np.inf))
 
     def starting_at(self, theta: Array) -> Self:
         return replace(self, start=theta)
 
-    def exact_rise(self, rise: Array, theta: Array) -> Array:
-        """The root of the rise is nearly straight over the rest of the way to the target."""
-        penalty = ((self.quantity(theta)[self.entry] - self.target) / self.slack) ** 2
+    def extrapolated_rise(self, rise: Array, theta: Array) -> Array:
+        """The root of the rise is taken as straight over the rest of the way to the target.
+
+        Where the penalty balances the model's own rise, the way left is penalty / own of the way
+        gone. So the rise at the target is own (1 + penalty / own)².
+        """
+        penalty = ((self.quantity(theta)[self.entry] - self.target) / self.penalty_sd) ** 2
         own = jnp.maximum(rise - penalty, 0)
-        # Where a bound keeps the quantity from moving, the line would be infinitely steep.
-        least = penalty / 4 + jnp.finfo(rise.dtype).tiny
+        least = penalty / _MOST_EXTRAPOLATION + jnp.finfo(rise.dtype).tiny
         return (own + penalty) ** 2 / jnp.maximum(own, least)
 
 
@@ -140,17 +146,17 @@ class _Penalty(Mismatch):
     quantity: Quantity
     entry: Array
     target: Array
-    slack: Array
+    penalty_sd: Array
     # Whether the problem's own curvature is a Hessian, which may need the penalty's to be definite.
-    exact: bool = static()
+    uses_hessian: bool = static()
 
     def expand(self, at: Point, stable: bool) -> Expansion:
-        if self.exact:
+        if self.uses_hessian:
             return expansion.exact(at.cost, at.theta)
         return super().expand(at, stable)
 
     def mean(self, params: PyTree) -> Array:
-        return ((self.quantity.of_params(params)[self.entry] - self.target) / self.slack)[None]
+        return ((self.quantity.of_params(params)[self.entry] - self.target) / self.penalty_sd)[None]
 
 
 def held_fit(

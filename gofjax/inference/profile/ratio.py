@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from gofjax.engine.backends.job import Outcome
+from gofjax.engine.backends.job import Replicate
 from gofjax.engine.base.records import Array, Number, record, replace
 from gofjax.fitting.core.toys import ToyStatistic
 from gofjax.inference.profile.holds import HeldFit, Hold, Releasable, held_fit
@@ -46,9 +46,9 @@ class NestedRatio(ToyStatistic):
     wider: Releasable | None
     rank: Array
 
-    def __call__(self, problem: Problem, careful: bool) -> Outcome:
+    def __call__(self, problem: Problem, careful: bool) -> Replicate:
         narrow, wide = nested_fits(problem, self.null, Effort.for_replicate(careful), self.wider)
-        rise = self.null.exact_rise(delta_chi2(narrow.cost, wide.cost), narrow.theta)
+        rise = self.null.extrapolated_rise(delta_chi2(narrow.cost, wide.cost), narrow.theta)
         dispersion = dispersion_of(problem, wide.cost, self.rank, wide.theta)
         return jnp.maximum(rise, 0) / dispersion, narrow.is_answer & wide.is_answer
 

@@ -11,7 +11,7 @@ from jax import lax
 
 from gofjax.batch.plan import Plan
 from gofjax.batch.replicate import replicate
-from gofjax.engine.backends.job import Outcome
+from gofjax.engine.backends.job import Replicate
 from gofjax.engine.base.arrays import epsilon, select, xp
 from gofjax.engine.base.records import Array, Number, PyTree, record, replace
 from gofjax.engine.base.shell import for_derivatives, inspects
@@ -204,7 +204,7 @@ class Rays(FitJob):
     def retries(self) -> bool:
         return self.covariance is not None
 
-    def run(self, key: Array, index: Array, careful: bool) -> Outcome:
+    def run(self, key: Array, index: Array, careful: bool) -> Replicate:
         if careful or self.covariance is None or self.least is None:
             return self._followed(index)
         towards = jnp.where(self.chosen[index], jnp.sign(self.directions[index]), 0)
@@ -216,7 +216,7 @@ class Rays(FitJob):
         )
         return (theta, jnp.int32(End.CROSSED), 2 * lowest / self.dispersion), found
 
-    def _followed(self, index: Array) -> Outcome:
+    def _followed(self, index: Array) -> Replicate:
         """Newton's method on the root of Δχ², safeguarded by bisection."""
         problem = self.refit.problem
         best = self.refit.theta

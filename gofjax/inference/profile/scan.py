@@ -10,7 +10,7 @@ import numpy as np
 from gofjax.batch.plan import Plan, RunOptions
 from gofjax.batch.provenance import Observed, observations_in
 from gofjax.batch.replicate import replicate
-from gofjax.engine.backends.job import Outcome
+from gofjax.engine.backends.job import Replicate
 from gofjax.engine.base.arrays import xp
 from gofjax.engine.base.promotion import in_full_precision
 from gofjax.engine.base.records import Array, PyTree, record, replace, static
@@ -216,7 +216,7 @@ class _Points(FitJob, Observed):
     def observations(self) -> list[Array]:
         return [*observations_in(self.refit), self.held]
 
-    def run(self, key: Array, index: Array, careful: bool) -> Outcome:
+    def run(self, key: Array, index: Array, careful: bool) -> Replicate:
         problem = self.refit.problem
         where = np.array(self.where)
         space = problem.space

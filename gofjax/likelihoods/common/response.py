@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from gofjax.engine.backends.xla.pools import UNROLLED
+from gofjax.engine.base.machine import MOST_UNROLLED
 from gofjax.engine.base.records import Array, PyTree, replace
 from gofjax.model import expansion
 from gofjax.model.capabilities.cases import Cases
@@ -61,7 +61,7 @@ class Response(Summed, Expectation, Cases):
         return jacobian(self._predict(at), at.theta, reverse=at.observed.mask is None)
 
     def expand(self, at: Point, stable: bool) -> Expansion:
-        few = not stable and len(at.theta) <= UNROLLED
+        few = not stable and len(at.theta) <= MOST_UNROLLED
         slopes: Any
         if few:
             predicted, slopes = expansion.columns(self._predict(at), at.theta)

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.engine.backends.xla.vector_math import log
 from gofjax.engine.base.records import Array, PyTree, record, static
 from gofjax.engine.compilation import evaluated
+from gofjax.engine.graph.vector_math import log
 from gofjax.engine.snapshots.program import Program
 from gofjax.inputs.arrays import describe_rows
 from gofjax.likelihoods.curves.model import CurveModel

@@ -8,12 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from gofjax.distributions.base.family import Family, Params
+from gofjax.distributions.base.product_limit import censored_cdf
 from gofjax.engine.base.arrays import is_traced, xp
 from gofjax.engine.base.records import Array, Number, record, replace, static
 from gofjax.engine.base.shell import inspects, require_direct
 from gofjax.inputs.arrays import as_flags, refuse_rows, require_finite
 from gofjax.likelihoods.samples import recording
-from gofjax.likelihoods.samples.product_limit import Ordered
+from gofjax.likelihoods.samples.censoring import Ordered
 from gofjax.likelihoods.samples.unbinned import Unbinned, written_out
 from gofjax.model import expansion
 from gofjax.model.capabilities.cdf import Cdf, Staircase, steps_of
@@ -163,13 +164,7 @@ class CensoredModel(Unbinned, Drawing, Cdf, LargeSample):
         left, right, every = (
             np.bincount(place, factor * k) for k in (low == -np.inf, high == np.inf, 1)
         )
-        up_to = np.cumsum(every)
-        with np.errstate(invalid="ignore", divide="ignore"):
-            upwards = 1 - np.cumprod(
-                1 - np.nan_to_num((every - right) / (up_to[-1] - up_to + every))
-            )
-            downwards = np.cumprod(1 - np.nan_to_num((every - left) / up_to)[:0:-1])[::-1]
-        return x, upwards + np.append(downwards, 1) - up_to / up_to[-1], "Kaplan-Meier"
+        return x, censored_cdf(left, right, every)[1:], "Kaplan-Meier"
 
 
 def interval_log_prob(

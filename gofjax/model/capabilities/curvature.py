@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.engine.backends.xla.pools import UNROLLED
+from gofjax.engine.base.machine import MOST_UNROLLED
 from gofjax.engine.base.records import Array, Number, PyTree, replace
 from gofjax.engine.compilation import compiled
 from gofjax.engine.snapshots.program import may_have_kinks
@@ -52,7 +52,7 @@ class Curvature(Model):
         return False
 
     @property
-    def has_walls(self) -> bool:
+    def has_stiff_penalty(self) -> bool:
         """Whether its cost has a stiff penalty, whose curvature ends where the penalty does."""
         return False
 
@@ -105,7 +105,7 @@ def is_low_rank(problem: Problem) -> bool:
     own = [(at.model.constrained(at), at.units) for at in problem.each(Summed)]
     count = len({i for places, _ in own for i in places.tolist()})
     rows = sum(units for places, units in own if not len(places))
-    return count > UNROLLED and 0 < rows < _ROWS_FOR_EACH * count
+    return count > MOST_UNROLLED and 0 < rows < _ROWS_FOR_EACH * count
 
 
 def working_size(problem: Problem) -> int:
@@ -202,8 +202,8 @@ def has_kinks(problem: Problem) -> bool:
     return may_have_kinks(problem) or any(own)
 
 
-def has_walls(problem: Problem) -> bool:
-    return any(isinstance(t.model, Curvature) and t.model.has_walls for t in problem.terms)
+def has_stiff_penalty(problem: Problem) -> bool:
+    return any(isinstance(t.model, Curvature) and t.model.has_stiff_penalty for t in problem.terms)
 
 
 def has_costly_curvature(problem: Problem) -> bool:

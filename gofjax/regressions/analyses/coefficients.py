@@ -13,12 +13,11 @@ from gofjax.fitting.core.result import Fit
 from gofjax.fitting.core.significance import coefficient_tests
 from gofjax.inference.intervals.parameters import intervals_of
 from gofjax.model.capabilities.tabulation import cells_at
+from gofjax.regressions.families.traits import traits_of
 from gofjax.regressions.generalised.model import RegressionModel
 from gofjax.regressions.least_squares.fitting import Regression, linear_table
 from gofjax.results.formatting import number, percent, plural
 from gofjax.results.tabular import Tabular
-
-_LIFETIMES = ("weibull", "loglogistic", "lognormal", "exponential")
 
 
 @record
@@ -93,10 +92,10 @@ def kinds_of_ratio(fit: Fit) -> dict[str, str]:
         kinds = {"logit": "odds ratio", "log": f"ratio of the {parameter}"}
         if main and outcome.family.discrete:
             kinds |= {
-                "log": f"{'risk' if outcome.family.known else 'rate'} ratio",
+                "log": f"{'risk' if outcome.family.has_trials else 'rate'} ratio",
                 "cloglog": "hazard ratio",
             }
-        elif main and outcome.family.name in _LIFETIMES:
+        elif main and traits_of(outcome.family).lifetime:
             kinds = {"identity" if outcome.of_logs else "log": "time ratio"}
         if link in kinds:
             found |= {

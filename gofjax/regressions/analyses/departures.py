@@ -22,8 +22,8 @@ from gofjax.numerics import tolerances
 from gofjax.numerics.counting import LOG_2PI
 from gofjax.numerics.linalg import solve_definite
 from gofjax.numerics.products import weighted_products
+from gofjax.regressions.families.outcomes import BinomialOutcome, CensoredOutcome
 from gofjax.regressions.generalised.model import RegressionModel
-from gofjax.regressions.generalised.outcomes import Binomial, Censored
 from gofjax.regressions.generalised.residuals import deviate, free_columns, working_weights
 
 # What it means for each score to be low, and to be high.
@@ -144,9 +144,9 @@ def _signed(at: Point[RegressionModel], varies: bool) -> tuple[str, ...]:
     model = at.model
     outcome = at.model.outcome
     free = [(at.space.sources[own] >= 0).any() for own in model.entries(at)[1:]]
-    if model.quasi or (isinstance(outcome, Binomial) and outcome.single):
+    if model.quasi or (isinstance(outcome, BinomialOutcome) and outcome.single):
         return ()
-    if model.discrete and not isinstance(outcome, Censored):
+    if model.discrete and not isinstance(outcome, CensoredOutcome):
         return ("dispersion", "zeros") + (("spread",) if varies and any(free) else ())
     if any(free):
         return (("spread",) if varies else ()) + ("skew", "tails")

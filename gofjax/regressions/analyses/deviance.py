@@ -8,7 +8,7 @@ import numpy as np
 
 from gofjax.batch.plan import Plan, RunOptions, for_step
 from gofjax.batch.replicate import replicate
-from gofjax.engine.backends.job import Outcome
+from gofjax.engine.backends.job import Replicate
 from gofjax.engine.base.arrays import epsilon
 from gofjax.engine.base.records import Array, record, replace
 from gofjax.engine.base.warning import warn
@@ -212,7 +212,7 @@ class _NestedFits(FitJob):
 
     random = False
 
-    def run(self, key: Array, index: Array, careful: bool) -> Outcome:
+    def run(self, key: Array, index: Array, careful: bool) -> Replicate:
         hold = jax.tree.map(lambda leaf: leaf[index], self.holds)
         effort = replace(Effort.for_replicate(careful, PROFILE_TOLERANCE), common_start=False)
         found = held_fit(self.problem, hold, effort)

@@ -29,8 +29,8 @@ from gofjax.model.observations import weigh
 from gofjax.model.problem import Problem
 from gofjax.numerics.tails import chi2_log_sf, f_log_sf
 from gofjax.regressions.analyses.departures import SIGNED, Departures, Scores
+from gofjax.regressions.families.outcomes import CensoredOutcome
 from gofjax.regressions.generalised.model import RegressionModel
-from gofjax.regressions.generalised.outcomes import Censored
 
 # Toys that put the departures on one scale, with 15 in each tail.
 _PILOT = 600
@@ -179,7 +179,7 @@ def _events(problem: Problem, theta: Array) -> Array:
     """A row counts once at most, since the dispersion is seen between rows."""
     at = problem.sole(RegressionModel, theta)
     each: Any = jnp.ones(at.units, theta.dtype)
-    if isinstance(at.model.outcome, Censored):
+    if isinstance(at.model.outcome, CensoredOutcome):
         each = each * (at.values[1] - at.values[0] < jnp.inf)
     elif at.model.discrete:
         each = jnp.fmin(at.model.outcome.moments(at.model.inputs_at(at))[1], 1)

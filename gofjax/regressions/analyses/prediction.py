@@ -27,11 +27,11 @@ from gofjax.model.capabilities.scale import fitted_scatter, scatter_of
 from gofjax.model.observations import weigh
 from gofjax.numerics import tolerances
 from gofjax.numerics.special import normal_tails
+from gofjax.regressions.families.outcomes import CensoredOutcome, ExponentialOutcome, Outcome
+from gofjax.regressions.families.weights import PRECISION
 from gofjax.regressions.generalised.model import RegressionModel
 from gofjax.regressions.generalised.new_rows import for_table
-from gofjax.regressions.generalised.outcomes import Censored, Exponential, Outcome
 from gofjax.regressions.generalised.residuals import deviate
-from gofjax.regressions.generalised.weights import PRECISION
 from gofjax.results.formatting import percent
 
 # From so many responses a Wald band covers well. More rows than the second take too long to
@@ -65,7 +65,7 @@ class Target(NamedTuple):
         return jnp.exp(outcome.family.masked_tails(values, outcome.params(inputs))[1])
 
     def range(self, outcome: Outcome, inputs: Params) -> tuple[Number, Number]:
-        is_chance = outcome.family.known or self.above is not None
+        is_chance = outcome.family.has_trials or self.above is not None
         if is_chance:
             return (0.0, 1.0)
         return outcome.family.support(inputs)
@@ -83,14 +83,14 @@ class Target(NamedTuple):
         if self.quantile is not None or self.above is not None:
             return self.quantile is not None and outcome.family.discrete
         by_mean = outcome.main == "mean" and "zero" not in outcome.fitted
-        return by_mean or isinstance(outcome, Exponential)
+        return by_mean or isinstance(outcome, ExponentialOutcome)
 
     def described(self, outcome: Outcome) -> str:
         if self.quantile is not None:
             return f"the {percent(self.quantile)} quantile"
         if self.above is not None:
             return f"the chance of a response above {self.above:g}"
-        if outcome.family.known:
+        if outcome.family.has_trials:
             return "the chance of success"
         return "the mean"
 
@@ -143,7 +143,7 @@ def predicted(
         low, high = found.ends.T
         how = found.method
         notes = found.notes
-        if model.has_walls:
+        if model.has_stiff_penalty:
             limits = to_host(_range(model, params, target=target))
             low, high = _up_to_the_limits(low, high, ends[0], limits)
     elif _on_an_edge(fit):
@@ -160,12 +160,14 @@ def predicted(
     if "exposure" in lacking:
         facts["value"] += ", at an exposure of 1"
     facts["low, high"] = f"{percent(level)} confidence band, {how}"
-    if not (model.quasi or "weights" in lacking or (outcome.family.known and model.trials is None)):
+    if not (
+        model.quasi or "weights" in lacking or (outcome.family.has_trials and model.trials is None)
+    ):
         reach, error = _reach(fit, level, main.flat_stderr)
         columns["new_low"], columns["new_high"] = to_host(
             _new_response(model, params, error, reach)
         )
-        unit = "number of successes" if outcome.family.known else "response"
+        unit = "number of successes" if outcome.family.has_trials else "response"
         facts["new_low, new_high"] = f"{percent(level)} prediction band for one new {unit}"
         if fit.traits.robust:
             facts["new_low, new_high"] += ", which is not robust"
@@ -181,7 +183,7 @@ def _needs_profile(fit: Fit, model: RegressionModel, target: Target) -> bool:
     awkward = target.quantile and (model.discrete or outcome.main == "mean")
     if awkward or model.size > _MOST_PROFILED or why_not_profile(fit, 1, False):
         return False
-    few = not isinstance(outcome, Exponential) and holds(_seen(fit) < _MANY_SEEN)
+    few = not isinstance(outcome, ExponentialOutcome) and holds(_seen(fit) < _MANY_SEEN)
     if not is_separated(fit):
         return few or _on_an_edge(fit)
     return model.size <= _MOST_SEPARATED
@@ -210,7 +212,7 @@ def _up_to_the_limits(low: Array, high: Array, value: Array, limits: Array) -> t
 def _seen(fit: Fit) -> Number:
     """How many responses are not censored."""
     at = fit.problem.sole(RegressionModel)
-    if not isinstance(at.model.outcome, Censored):
+    if not isinstance(at.model.outcome, CensoredOutcome):
         return fit.n
     return weigh(1.0 * (at.values[1] - at.values[0] < np.inf), at.observed.count).sum()
 

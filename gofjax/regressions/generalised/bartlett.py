@@ -1,6 +1,12 @@
 """How far a regression's mean likelihood ratio is above its degrees of freedom, to order 1 / n.
 
-This is Lawley's (1956) expansion, for an exponential family with one linear predictor.
+This is Lawley's (1956) expansion, for an exponential family with one linear predictor. With W
+the rows' information, Z = X (XᵀWX)⁻¹ Xᵀ, and z its diagonal, the term of a model is
+
+    Σᵢ zᵢ² dᵢ + Σᵢⱼ Zᵢⱼ³ (tᵢtⱼ / 6 + tᵢsⱼ + sᵢsⱼ) + Σᵢⱼ zᵢ Zᵢⱼ zⱼ (tᵢtⱼ / 4 + tᵢsⱼ + sᵢsⱼ),
+
+where s is the slope of W in the predictor, t the expected third derivative of the log-likelihood,
+and d gathers its fourth derivatives. A test's excess is the difference of its two models' terms.
 """
 
 import functools
@@ -16,10 +22,10 @@ from gofjax.model.expansion import along
 from gofjax.model.observations import weigh
 from gofjax.model.problem import Problem
 from gofjax.numerics import tolerances
+from gofjax.regressions.families.outcomes import ExponentialOutcome
 from gofjax.regressions.generalised.model import RegressionModel
-from gofjax.regressions.generalised.outcomes import Exponential
 
-# Past this much work, the sum over pairs of rows takes the form that it has for a single factor.
+# Past this much work, Zᵢⱼ³ is approximated by zᵢ Zᵢⱼ zⱼ, which is exact for a single factor.
 _MOST_WORK = 3e7
 
 
@@ -28,17 +34,17 @@ def lawley_term(problem: Problem, theta: Array) -> Callable[[Array], float]:
     at = problem.sole(RegressionModel)
     cumulants = _cumulants(problem, theta)
     if not np.isfinite(cumulants).all():
-        return lambda rows: np.nan
+        return lambda constraints: np.nan
     places = at.space.sources[at.model.entries(at)[0]]
     columns = (places == np.c_[: len(theta)]) @ at.model.designs[0].columns
     sizes = np.linalg.norm(columns, axis=1)
     sizes[sizes == 0] = 1
     whole = functools.cache(lambda: _term(columns, *cumulants))
 
-    def term(rows: Array) -> float:
-        if not len(rows):
+    def term(constraints: Array) -> float:
+        if not len(constraints):
             return whole()
-        left_free = np.linalg.svd(rows / sizes)[2][len(rows) :] / sizes
+        left_free = np.linalg.svd(constraints / sizes)[2][len(constraints) :] / sizes
         return _term(left_free @ columns, *cumulants)
 
     return term
@@ -46,11 +52,11 @@ def lawley_term(problem: Problem, theta: Array) -> Callable[[Array], float]:
 
 @compiled
 def _cumulants(problem: Problem, theta: Array) -> Array:
-    """Each row's information and its slope, its third cumulant, and what its fourth adds."""
+    """Each row's W, s, t and d."""
     at = problem.sole(RegressionModel, theta)
     outcome = at.model.outcome
     inputs = at.model.inputs_at(at)
-    assert isinstance(outcome, Exponential)
+    assert isinstance(outcome, ExponentialOutcome)
     eta = inputs[outcome.main]
     if outcome.canonical:
         _, w, skewness, kurtosis = outcome.moments(inputs)
@@ -63,6 +69,7 @@ def _cumulants(problem: Problem, theta: Array) -> Array:
             for _ in range(order):
                 functions.append(along(functions[-1], 0))
         (w, w1, w2), (_, m1, m2, m3) = ([f([eta]) for f in own] for own in (weights, means))
+        # μ″ / μ′ and μ‴ / μ′, where μ is the mean as a function of the predictor.
         bend, twist = (jnp.where(m1 != 0, m / m1, 0) for m in (m2, m3))
         rows = [w, w1, w * bend - 2 * w1, (w2 - w1 * bend + w * (bend**2 - 2 * twist)) / 4]
     return jnp.stack([weigh(weigh(row, at.model.powers), at.observed.factor) for row in rows])
@@ -75,15 +82,15 @@ def _term(columns: Array, w: Array, w1: Array, third: Array, fourth: Array) -> f
     scale = np.sqrt(np.diag(products)) + (np.diag(products) == 0)
     values, vectors = np.linalg.eigh(products / scale / scale[:, None])
     kept = values > epsilon(values) ** tolerances.EIGENVALUE * values[-1]
-    white = (vectors[:, kept] / np.sqrt(values[kept]) / scale[:, None]).T @ columns
-    own = np.sum(white**2, 0)
+    whitened = (vectors[:, kept] / np.sqrt(values[kept]) / scale[:, None]).T @ columns
+    z = np.sum(whitened**2, 0)
 
     def paired(sums: list[Array], share: float) -> float:
         a, b = sums
         return share * np.vdot(a, a) + np.vdot(a, b) + np.vdot(b, b)
 
-    chained = cubed = [white @ (own * cumulant) for cumulant in (third, w1)]
-    if white.size * len(white) ** 2 < _MOST_WORK:
-        pairs = (white[:, None] * white).reshape(-1, len(own))
-        cubed = [pairs @ (white * cumulant).T for cumulant in (third, w1)]
-    return float(own**2 @ fourth + paired(cubed, 1 / 6) + paired(chained, 1 / 4))
+    chained = cubed = [whitened @ (z * cumulant) for cumulant in (third, w1)]
+    if whitened.size * len(whitened) ** 2 < _MOST_WORK:
+        pairs = (whitened[:, None] * whitened).reshape(-1, len(z))
+        cubed = [pairs @ (whitened * cumulant).T for cumulant in (third, w1)]
+    return float(z**2 @ fourth + paired(cubed, 1 / 6) + paired(chained, 1 / 4))

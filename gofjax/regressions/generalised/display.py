@@ -20,7 +20,7 @@ def panels(at: Point[Linked], view: View, scale: Number) -> list[Panel]:
     pulls = evaluated(lambda: model.deviance_residuals(model.inputs_at(at), at.values)) / scale
     y = at.values / (1 if model.trials is None else model.trials)
     name = described.response or "y"
-    if model.outcome.family.known:
+    if model.outcome.family.has_trials:
         name = f"chance of {name}" + (f" = {described.event}" if described.event else "")
     elif (offset := model.designs[0].offset) is not None:
         y = y / np.exp(offset)

@@ -14,7 +14,7 @@ from jax import lax
 from gofjax.distributions.base.family import Params
 from gofjax.engine.base.arrays import epsilon
 from gofjax.engine.base.records import Array, PyTree
-from gofjax.regressions.generalised.outcomes import Outcome
+from gofjax.regressions.families.outcomes import Outcome
 
 # The parabola starts this power of the precision inside the edge: 1e-7 in float64.
 _MARGIN = 0.45

@@ -22,11 +22,11 @@ from gofjax.model.model import Point
 from gofjax.model.observations import Observations, weigh
 from gofjax.numerics.linalg import Spectrum, covariance_root, triangle
 from gofjax.numerics.products import weighted_products
+from gofjax.regressions.families.outcomes import ExponentialOutcome, Outcome
+from gofjax.regressions.families.weights import PRECISION, Weights
 from gofjax.regressions.formulas.axis import Axis
 from gofjax.regressions.generalised import edges
 from gofjax.regressions.generalised.design import Design
-from gofjax.regressions.generalised.outcomes import Exponential, Outcome
-from gofjax.regressions.generalised.weights import PRECISION, Weights
 
 # A value for each row, for each pair of inputs i ≥ j.
 Pairs = list[list[Array]]
@@ -117,7 +117,7 @@ class Linked(Curvature, Cases):
         if self.kinked:
             slopes = self.slopes(inputs, values)
             return [[a * b for b in slopes[: i + 1]] for i, a in enumerate(slopes)]
-        if not isinstance(self.outcome, Exponential):
+        if not isinstance(self.outcome, ExponentialOutcome):
             return self.curvatures(inputs, values)
         weights = weigh(self.outcome.weights(inputs), self.powers)
         others = self.curvatures(inputs, values)[1:] if len(self.groups) > 1 else []
@@ -137,7 +137,7 @@ class Linked(Curvature, Cases):
         """In standard deviations. A response that a higher mean would suit has a positive one."""
         outcome = self.outcome
         eta = inputs[self.outcome.main]
-        if isinstance(outcome, Exponential):
+        if isinstance(outcome, ExponentialOutcome):
             side = values - outcome.moments(inputs)[0]
         else:
             side = -self.slopes(inputs, values)[0] * along(
@@ -158,7 +158,7 @@ class Linked(Curvature, Cases):
         )
         if not stable:
             return Expansion(value, gradient, self._both_sides(at, matrix))
-        if not isinstance(self.outcome, Exponential) and at.space.bounded:
+        if not isinstance(self.outcome, ExponentialOutcome) and at.space.bounded:
             apart = self._pressed(at, jnp.concatenate(parts))
             matrix = jnp.where(
                 (apart | apart[:, None]) & ~np.eye(len(matrix), dtype=bool), 0, matrix
@@ -201,7 +201,7 @@ class Linked(Curvature, Cases):
         return self.outcome.canonical
 
     @property
-    def has_walls(self) -> bool:
+    def has_stiff_penalty(self) -> bool:
         return self.most_pull is not None
 
     @property

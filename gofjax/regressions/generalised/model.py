@@ -28,10 +28,14 @@ from gofjax.model.cells import Cells
 from gofjax.model.model import Bound, Model, Point
 from gofjax.model.observations import Observations, weigh
 from gofjax.numerics.elementary import sort
+from gofjax.regressions.families.outcomes import (
+    BinomialOutcome,
+    CensoredOutcome,
+    ExponentialOutcome,
+)
 from gofjax.regressions.generalised import display, starts
 from gofjax.regressions.generalised.edges import on_an_edge
 from gofjax.regressions.generalised.linked import Linked
-from gofjax.regressions.generalised.outcomes import Binomial, Censored, Exponential
 from gofjax.regressions.generalised.separation import is_separated, separation
 
 # Residuals within this many roundings of the predictor are no scatter.
@@ -78,15 +82,15 @@ class RegressionModel(
     @property
     def lacks(self) -> Mapping[type[Model], str]:
         outcome = self.outcome
-        classical = isinstance(self.outcome, Exponential)
-        exposed = self.designs[0].offset is not None and outcome.family.known
+        classical = isinstance(self.outcome, ExponentialOutcome)
+        exposed = self.designs[0].offset is not None and outcome.family.has_trials
         drawn = self.axis and not (exposed or "offset" in dict(self.described.given))
         reasons: dict[type[Model], Any] = {
-            Display: (not drawn or isinstance(outcome, Censored)) and _NO_CURVE,
+            Display: (not drawn or isinstance(outcome, CensoredOutcome)) and _NO_CURVE,
             Drawing: self.why_no_distribution or (not self.one_sided and _WITHIN_INTERVALS),
             Expectation: not (classical and len(outcome.fitted) == 1) and Expectation.absent,
             Tabulation: not classical and _NO_CELLS,
-            Cdf: ((self.discrete or isinstance(outcome, Censored)) and _NO_CDF)
+            Cdf: ((self.discrete or isinstance(outcome, CensoredOutcome)) and _NO_CDF)
             or self.why_no_distribution,
             FittedScatter: not (classical and self.scatter_parameters and not self.discrete)
             and _NO_CELLS,
@@ -125,7 +129,7 @@ class RegressionModel(
         return self.outcome.draw(key, self.inputs(params))
 
     def redraw(self, key: Array, at: Point) -> Observations:
-        if not isinstance(self.outcome, Censored):
+        if not isinstance(self.outcome, CensoredOutcome):
             return replace(at.observed, values=self.outcome.draw(key, self.inputs_at(at)))
         first, second = jax.random.split(key)
         x = self.outcome.draw(first, self.inputs_at(at))
@@ -135,7 +139,7 @@ class RegressionModel(
     def for_simulation(self, at: Point, raw: bool) -> Bound:
         count = at.observed.count
         if count is None or (
-            at.observed.frequencies is None and not isinstance(self.outcome, Censored)
+            at.observed.frequencies is None and not isinstance(self.outcome, CensoredOutcome)
         ):
             return self, at.observed
         require_direct("Simulating a regression with frequencies", at.observed)
@@ -161,7 +165,7 @@ class RegressionModel(
 
     def collapses(self, at: Point) -> Array | bool:
         others = [place for own in self.entries(at)[1:] for place in own]
-        exact = not (self.discrete or isinstance(self.outcome, Censored))
+        exact = not (self.discrete or isinstance(self.outcome, CensoredOutcome))
         if not (exact and np.isin(others, at.space.free).any()):
             return False
         inputs = self.inputs_at(at)
@@ -191,14 +195,14 @@ class RegressionModel(
         }
         if not self.discrete and len(self.outcome.fitted) > 1:
             return found | dict.fromkeys(("pearson", "deviance"), _FITTED)
-        if isinstance(self.outcome, Binomial) and self.outcome.single:
+        if isinstance(self.outcome, BinomialOutcome) and self.outcome.single:
             found["deviance"] = (
                 "The deviance of single trials says nothing of the fit. Use the default test."
             )
         return found
 
     def table_objection(self, at: Point) -> str | None:
-        if isinstance(self.outcome, Binomial) and self.outcome.single:
+        if isinstance(self.outcome, BinomialOutcome) and self.outcome.single:
             return "each row is a single trial"
         if not self.discrete or len(self.outcome.fitted) > 1:
             return "the table does not hold for this family"
@@ -216,7 +220,7 @@ class RegressionModel(
         sparsity = jnp.zeros_like(count) + (not self.discrete or len(self.outcome.fitted) > 1)
         if self.discrete:
             sparsity += 1 / jnp.maximum(self.outcome.moments(inputs)[1], jnp.finfo(count.dtype).eps)
-        if isinstance(self.outcome, Censored):
+        if isinstance(self.outcome, CensoredOutcome):
             sparsity *= count.sum() / jnp.maximum(
                 count @ (at.values[1] - at.values[0] < jnp.inf), 1
             )
@@ -243,7 +247,7 @@ class RegressionModel(
 
     @property
     def convention(self) -> str:
-        if self.kinked or not isinstance(self.outcome, Exponential):
+        if self.kinked or not isinstance(self.outcome, ExponentialOutcome):
             return f"{'empirical' if self.kinked else 'observed'} information"
         return "expected information" + (
             ", with Pearson's dispersion, so t applies" if self.quasi else ""
@@ -261,9 +265,9 @@ class RegressionModel(
         return self.size + len(self.scatter_parameters) * (at.observed.frequencies is not None)
 
     def composition(self, observed: Observations) -> str | None:
-        if isinstance(self.outcome, Censored):
+        if isinstance(self.outcome, CensoredOutcome):
             return censored.composition(observed)
-        if not isinstance(self.outcome, Binomial):
+        if not isinstance(self.outcome, BinomialOutcome):
             return None
         count = 1 if observed.count is None else observed.count
         trials = np.ones(self.size) if self.trials is None else self.trials
@@ -290,7 +294,7 @@ class RegressionModel(
 
     def pressed(self, at: Point) -> Array:
         """Which rows are on the edge of what the link allows."""
-        if not self.has_walls:
+        if not self.has_stiff_penalty:
             return np.zeros(self.size, bool)
         return evaluated(lambda: on_an_edge(self.outcome, self.inputs_at(at)))
 
@@ -316,7 +320,7 @@ class RegressionModel(
         return f"the {self.described.family} family and its link do not allow {rows}"
 
     def is_endless(self, at: Point) -> Array | None:
-        if self.discrete or isinstance(self.outcome, Censored):
+        if self.discrete or isinstance(self.outcome, CensoredOutcome):
             return is_separated(at)
         return None
 

@@ -7,9 +7,9 @@ import numpy as np
 from gofjax.engine.base.records import replace
 from gofjax.inputs.arrays import as_column, refuse_rows, require_finite, require_whole
 from gofjax.inputs.tables import as_frame
+from gofjax.regressions.families.outcomes import uncensored
+from gofjax.regressions.families.weights import Weights
 from gofjax.regressions.generalised.linked import Linked
-from gofjax.regressions.generalised.outcomes import uncensored
-from gofjax.regressions.generalised.weights import Weights
 
 L = TypeVar("L", bound=Linked)
 

@@ -9,8 +9,8 @@ from gofjax.model.model import Point
 from gofjax.model.observations import weigh
 from gofjax.numerics.linalg import Spectrum
 from gofjax.numerics.special import Tails
+from gofjax.regressions.families.outcomes import CensoredOutcome, Outcome
 from gofjax.regressions.generalised.model import RegressionModel
-from gofjax.regressions.generalised.outcomes import Censored, Outcome
 
 
 def of_kind(at: Point[RegressionModel], kind: str, u: Array) -> Array:
@@ -21,7 +21,7 @@ def of_kind(at: Point[RegressionModel], kind: str, u: Array) -> Array:
         return normal_scores(outcome, inputs, at.values, u)
     if kind == "deviance":
         return at.model.deviance_residuals(inputs, at.values) * outcome.dispersion(inputs) ** 0.5
-    if isinstance(outcome, Censored):
+    if isinstance(outcome, CensoredOutcome):
         raise ValueError(
             f'A censored response has no {kind} residual. Use "quantile" or "deviance".'
         )

@@ -9,10 +9,9 @@ from gofjax.engine.base.arrays import xp
 from gofjax.engine.base.records import Array
 from gofjax.engine.base.shell import check, holds
 from gofjax.inputs.arrays import join, refuse_rows
-from gofjax.regressions.generalised.outcomes import Outcome
+from gofjax.regressions.families.outcomes import Outcome
+from gofjax.regressions.families.traits import traits_of
 
-# The families whose density is 0 or infinite at the ends of their support.
-_OPEN = ("gamma", "weibull", "lognormal", "loglogistic", "inverse_gaussian", "beta")
 _AT_AN_END = (
     "No such value can occur. If it stands for one beyond a limit of detection, give that limit as "
     "the response, with lower=; otherwise choose another family."
@@ -28,7 +27,7 @@ def as_numbers(name: str, column: Any, family: Family) -> tuple[np.ndarray, str 
     """
     if column.dtype.kind != "O":
         return column.to_numpy(float), None
-    if not family.known:
+    if not family.has_trials:
         raise ValueError(
             f'The response {name} holds labels, which only the "binomial" family can take.'
         )
@@ -65,7 +64,7 @@ def require_allowed(
         unknown | dict.fromkeys(family.known, 1.0 if trials is None else trials)
     )
     remedy = "Choose another family, or correct those rows."
-    if family.known:
+    if family.has_trials:
         remedy = (
             "Give 0 and 1, or two labels; or counts of successes with trials=. For shares with no "
             'trials behind them, use the "beta" family.'
@@ -76,10 +75,10 @@ def require_allowed(
     else:
         what = "is outside the support"
     refuse_rows(place(outside), f"The {name} response {what}", remedy)
-    if not family.discrete and name in _OPEN:
+    if traits_of(family).open_support:
         edge = place(np.isfinite(y) & ((y == low) | (y == high)))
         refuse_rows(edge, f"The {name} response is at an end of its support", _AT_AN_END)
     if family.discrete and not quasi:
-        if not family.known:
+        if not family.has_trials:
             remedy = 'For rates, give the counts and exposure=; or use "quasipoisson".'
         refuse_rows(place(y != np.floor(y)), f"The {name} response is not a whole number", remedy)

@@ -5,15 +5,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from gofjax.distributions.base.family import Params
-from gofjax.distributions.regressed import as_proposed
 from gofjax.engine.base.records import Array, Number
 from gofjax.model.model import Point
 from gofjax.model.observations import weigh
 from gofjax.numerics import weighted
 from gofjax.numerics.linalg import Spectrum
 from gofjax.numerics.products import weighted_products
+from gofjax.regressions.families.links import LINKS
+from gofjax.regressions.families.restated import as_proposed
 from gofjax.regressions.generalised.linked import Linked
-from gofjax.regressions.generalised.links import LINKS
 
 # A parameter that has a link starts this far inside its limits.
 _MARGIN = 0.02

@@ -5,11 +5,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gofjax.engine.backends.xla.vector_math import log
 from gofjax.engine.graph.graph import Graph, live_nodes
 from gofjax.engine.graph.intrinsics import intrinsic_label
 from gofjax.engine.graph.marks import is_uneven, uneven_loop
 from gofjax.engine.graph.sizes import resolved
+from gofjax.engine.graph.vector_math import log
 from gofjax.numerics.linalg import triangle
 
 X = np.arange(1.0, 5.0)

@@ -91,7 +91,7 @@ def test_the_fans_lives_are_positive_and_match_r(fans):
     answer = load("classic/regression-answers.json")["fans_weibull"]["result"]
     found = gj.propagate(fans, lives, method="profile")
     assert_allclose(found.conf_int()[1], answer["quantile_10_profile95"], 1e-8)
-    # With 12 failures the default is calibrated, which can only widen it, and not by much.
+    # With 12 failures the default is calibrated by toys, which widen it a little.
     widened = gj.propagate(fans, lambda p: lives(p)[1]).conf_int() / found.conf_int()[1]
     assert 0.9 < widened[0] <= 1 <= widened[1] < 1.1
     assert found.conf_int()[0, 0] > 0 > gj.propagate(fans, lives, method="delta").conf_int()[0, 0]

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from gofjax.engine.backends.interface import Backend, Batch, Declined, Indices, Schedule
-from gofjax.engine.backends.job import Outcome
+from gofjax.engine.backends.job import Replicate
 from gofjax.engine.backends.numpy.interpreter import Interpreter
 from gofjax.engine.backends.numpy.meter import SECONDS_PER_ELEMENT, SECONDS_PER_STEP
 from gofjax.engine.backends.numpy.rules.operation import spread
@@ -56,7 +56,7 @@ class NumpyBatch(Batch):
 
     def run(
         self, indices: Indices, careful: bool, share: float, abandoned: threading.Event | None
-    ) -> Outcome:
+    ) -> Replicate:
         if careful not in self._passes:
             with self._workload.setting_up():
                 if careful not in self._passes:
@@ -90,7 +90,7 @@ class _Pass:
         if not careful and workload.count > self.lanes:
             self._try_out(workload.count, many)
 
-    def run(self, indices: Indices, share: float, abandoned: threading.Event | None) -> Outcome:
+    def run(self, indices: Indices, share: float, abandoned: threading.Event | None) -> Replicate:
         """Each span is judged by itself, so it does not matter which thread gets there first."""
         if not self.accepted:
             raise Declined

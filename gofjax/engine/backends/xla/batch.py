@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gofjax.engine.backends.interface import Batch, Indices, Schedule
-from gofjax.engine.backends.job import Outcome, Reduction
+from gofjax.engine.backends.job import Reduction, Replicate
 from gofjax.engine.backends.workload import Workload
 from gofjax.engine.backends.xla import pools
 from gofjax.engine.backends.xla.kernel import Devices, Kernel, placement
@@ -81,7 +81,7 @@ class XlaBatch(Batch):
 
     def run(
         self, indices: Indices, careful: bool, share: float, abandoned: threading.Event | None
-    ) -> Outcome:
+    ) -> Replicate:
         parts = self._in_calls(indices, careful, abandoned, _fetched)
         if len(parts) == 1:
             return parts[0]
@@ -92,7 +92,7 @@ class XlaBatch(Batch):
     ) -> tuple[np.ndarray, np.ndarray]:
         """They are counted on the device."""
 
-        def read(outcome: Outcome, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
+        def read(outcome: Replicate, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
             totals, complete = jax.device_get(_counted(reduction, outcome, shares))
             failed = np.flatnonzero([] if complete else ~_fetched(outcome[1], shares))
             return totals, failed, shares.sum()
@@ -109,7 +109,7 @@ class XlaBatch(Batch):
         indices: Indices,
         careful: bool,
         abandoned: threading.Event | None,
-        read: Callable[[Outcome, np.ndarray], T],
+        read: Callable[[Replicate, np.ndarray], T],
     ) -> list[T]:
         """What `read` makes of each call's outcome, given how many of each device's rows count."""
         parts = []
@@ -130,7 +130,7 @@ class XlaBatch(Batch):
                 self._lanes[careful] = lanes // 2
         return parts
 
-    def _call(self, kernel: Kernel, indices: Indices) -> tuple[Outcome, np.ndarray]:
+    def _call(self, kernel: Kernel, indices: Indices) -> tuple[Replicate, np.ndarray]:
         call = kernel.compiled()
         shape = kernel.shape
         width = len(self.devices)
@@ -171,7 +171,7 @@ def _pinned(rows: Any) -> Any:
 
 
 @jax.jit
-def _counted(reduction: Reduction, outcome: Outcome, shares: Array) -> tuple[Array, Array]:
+def _counted(reduction: Reduction, outcome: Replicate, shares: Array) -> tuple[Array, Array]:
     results, success = outcome
     used = (jnp.arange(len(success) // len(shares)) < shares[:, None]).reshape(-1)
     return reduction(results, success & used), jnp.all(success | ~used)

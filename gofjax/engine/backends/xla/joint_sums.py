@@ -4,6 +4,8 @@ XLA would write a model and each of its derivatives to memory, and read them bac
 since it reckons that each sum must recompute what they share. So here the terms are computed
 inside the reduction's own function, where they never leave the registers.
 
+The thresholds follow how XLA, as of JAX 0.10, lays out a reduction on an NVIDIA card.
+
 This is not for a CPU, where XLA may reorder that function's arithmetic.
 """
 
@@ -29,14 +31,14 @@ _FEWEST_ROWS = 12
 _ROWS_IN_A_THREAD = 31
 # Each total takes registers in every thread.
 _MOST_TOGETHER = 48
-
-Shape = tuple[int, ...]
-Read = Callable[[Sequence[int]], list[Value]]
 # So many threads' totals are added one by one, which needs no further reduction.
 _THREADS_WRITTEN_OUT = 8
 
+Shape = tuple[int, ...]
+Read = Callable[[Sequence[int]], list[Value]]
 
-def in_waves(
+
+def by_dependency_level(
     graph: NestedGraph, block: Block, by_lane: set[int]
 ) -> Iterator[tuple[list[Node], list[list[Node]]]]:
     """Steps to take in turn, and then groups of sums that all can be made by that time."""
@@ -44,13 +46,13 @@ def in_waves(
         yield block.nodes, []
         return
     ready: dict[int, int] = {}
-    waves: dict[int, dict[PyTree, list[Node]]] = {}
+    levels: dict[int, dict[PyTree, list[Node]]] = {}
     for node in block.nodes:
-        wave = max((ready.get(n, 0) for n in node.reads), default=0)
+        level = max((ready.get(n, 0) for n in node.reads), default=0)
         kind = _rows_summed(graph, node) if by_lane.issuperset(node.outputs) else None
-        waves.setdefault(wave, collections.defaultdict(list))[kind].append(node)
-        ready.update(dict.fromkeys(node.outputs, wave + (kind is not None)))
-    for _, kinds in sorted(waves.items()):
+        levels.setdefault(level, collections.defaultdict(list))[kind].append(node)
+        ready.update(dict.fromkeys(node.outputs, level + (kind is not None)))
+    for _, kinds in sorted(levels.items()):
         nodes = kinds.pop(None, [])
         most = _MOST_TOGETHER
         yield nodes, [own[i : i + most] for own in kinds.values() for i in range(0, len(own), most)]
@@ -65,7 +67,7 @@ def summed(
     threads = -(-count // _ROWS_IN_A_THREAD)
     shape = (lanes, -(-count // threads), threads)
 
-    def dealt(rows: Array) -> Array:
+    def split_among_threads(rows: Array) -> Array:
         rows = jnp.broadcast_to(rows, (lanes, count))
         return jnp.pad(rows, ((0, 0), (0, math.prod(shape[1:]) - count))).reshape(shape)
 
@@ -75,16 +77,16 @@ def summed(
         return jnp.broadcast_to(array, (lanes, *shape)).reshape(lanes, count)
 
     # An element is some totals, and perhaps one row that has yet to be added to them.
-    def settled(element: PyTree) -> list[Array]:
-        totals, waits, row = element
+    def flushed(element: PyTree) -> list[Array]:
+        totals, has_row, row = element
         pairs = zip(totals, terms(list(map(_bits_as, row, types))), strict=True)
-        return [jnp.where(waits, total + term, total) for total, term in pairs]
+        return [jnp.where(has_row, total + term, total) for total, term in pairs]
 
     def joined(first: PyTree, second: PyTree) -> PyTree:
-        return list(map(lax.add, settled(first), settled(second))), *nothing[1:]
+        return list(map(lax.add, flushed(first), flushed(second))), *identity[1:]
 
     types = [graph.types[number].dtype for number, _ in terms.sources]
-    rows = [dealt(spread(*source)) for source in terms.sources]
+    rows = [split_among_threads(spread(*source)) for source in terms.sources]
     # A reduction may hold floats of only one width.
     rows = [
         _bits_as(r, f"uint{8 * r.dtype.itemsize}")
@@ -92,9 +94,10 @@ def summed(
         else r
         for r in rows
     ]
-    nothing = ([np.zeros((), dtype)] * len(sums), np.False_, [np.zeros((), r.dtype) for r in rows])
-    elements = ([jnp.zeros(shape, dtype)] * len(sums), dealt(np.ones((), bool)), rows)
-    totals = lax.reduce(elements, nothing, joined, (1,))[0]
+    identity = ([np.zeros((), dtype)] * len(sums), np.False_, [np.zeros((), r.dtype) for r in rows])
+    elements = ([jnp.zeros(shape, dtype)] * len(sums), split_among_threads(np.ones((), bool)), rows)
+    # Each thread has several rows, so all go through `joined`, which leaves no row over.
+    totals = lax.reduce(elements, identity, joined, (1,))[0]
     if threads > _THREADS_WRITTEN_OUT:
         return [Value(total.sum(1), True) for total in totals]
     return [Value(functools.reduce(lax.add, jnp.unstack(t, axis=1)), True) for t in totals]

@@ -11,7 +11,7 @@ import numpy as np
 from jax.extend.core import jaxpr_as_fun
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from gofjax.engine.backends.job import Job, Outcome
+from gofjax.engine.backends.job import Job, Replicate
 from gofjax.engine.backends.staging import build_program
 from gofjax.engine.backends.xla.nested_graph import NestedGraph
 from gofjax.engine.backends.xla.operations import Value, batched
@@ -73,7 +73,7 @@ class Kernel:
         width = len(self.devices)
         platform = platform or self.devices[0].platform
 
-        def pool(indices: Array, extent: Array, words: Array, *leaves: Array) -> Outcome:
+        def pool(indices: Array, extent: Array, words: Array, *leaves: Array) -> Replicate:
             job = jax.tree.unflatten(self._structure, leaves)
             first, count = extent[0]
             lanes = self.shape.lanes
@@ -91,7 +91,7 @@ class Kernel:
         indices = jax.ShapeDtypeStruct((width * self.shape.capacity,), np.int32)
         extents = jax.ShapeDtypeStruct((width, 2), np.int32)
 
-        def kernel(*arrays: Array) -> Outcome:
+        def kernel(*arrays: Array) -> Replicate:
             """A program's outermost function is not lowered as a call, so `lapack` misses it."""
             return inner(*arrays)
 
@@ -111,14 +111,14 @@ def _mesh(devices: Devices) -> Mesh:
 
 def run_pool(
     job: Job, words: Array, indices: Array, count: Array, careful: bool, lanes: int, platform: str
-) -> Outcome:
+) -> Replicate:
     """Run the first `count` of `indices`, so many `lanes` at a time. Later rows mean nothing.
 
     The count is an argument, so one program serves every number of replicates.
     """
     leaves, structure = jax.tree.flatten(job)
 
-    def lane(key: Array, index: Array, *leaves: Array) -> Outcome:
+    def lane(key: Array, index: Array, *leaves: Array) -> Replicate:
         return jax.tree.unflatten(structure, leaves).run(key, index, careful)
 
     key = typed_key(words)

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gofjax.engine.backends.xla import vector_math
 from gofjax.engine.base.records import Array
+from gofjax.engine.graph import vector_math
 from gofjax.engine.graph.rewriting import apply_equation
 from gofjax.engine.graph.traits import is_known
 

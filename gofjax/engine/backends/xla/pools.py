@@ -4,6 +4,8 @@ import dataclasses
 import math
 from typing import Any
 
+from gofjax.engine.base.machine import MOST_UNROLLED
+
 # On a CPU, a chunk works on about this many numbers at a time, which keeps it in a core's cache.
 _CPU_ELEMENTS = 8192
 _CPU_LANES = (8, 512)
@@ -19,8 +21,6 @@ _CAREFUL_LANES = 16
 _CAREFUL_SIZE = 1024
 # The last few go on for hundreds of passes, each of which an accelerator makes in every lane.
 _CAREFUL_ON_ACCELERATOR = 4096
-# Up to this size, unrolled arithmetic beats one LAPACK call for each lane.
-UNROLLED = 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Demand:
     def shape(self, lanes: int, count: int, careful: bool, platform: str) -> PoolShape:
         """For a pass over `count` replicates, with at most so many `lanes`."""
         most, room = _CPU_POOL if platform == "cpu" else _ACCELERATOR_POOL
-        small = self.parameters <= UNROLLED and self.size <= _CAREFUL_SIZE
+        small = self.parameters <= MOST_UNROLLED and self.size <= _CAREFUL_SIZE
         if platform == "cpu" and careful:  # large factorisations go one at a time in any case
             lanes = min(lanes, _CAREFUL_LANES if small else 1)
         elif careful:  # small lanes cost nothing to pad, and each shape costs a compilation

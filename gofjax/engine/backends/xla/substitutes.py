@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax.extend.core import JaxprEqn, jaxpr_as_fun
 
 from gofjax.engine.backends.xla import across_lanes
-from gofjax.engine.backends.xla.pools import UNROLLED
+from gofjax.engine.base.machine import MOST_UNROLLED
 from gofjax.engine.base.records import Array, PyTree
 from gofjax.engine.graph.intrinsics import intrinsic_label
 from gofjax.engine.graph.rewriting import Rule, as_call, operand_types
@@ -49,13 +49,13 @@ def _on_cpu(equation: JaxprEqn) -> Substitute | None:
         if values.ndim == 1 and values.size in _SORTED and values.dtype.kind in "fi":
             return _sorted
         return None
-    return _factorisation(equation, UNROLLED)
+    return _factorisation(equation, MOST_UNROLLED)
 
 
 def _elsewhere(equation: JaxprEqn) -> Substitute | None:
     if intrinsic_label(equation) != "qr_triangle":
         return _factorisation(equation, _ROTATED)
-    if unrolled := _factorisation(equation, UNROLLED):
+    if unrolled := _factorisation(equation, MOST_UNROLLED):
         return unrolled
     original = jaxpr_as_fun(equation.params["jaxpr"])
     return functools.partial(across_lanes.triangle_in_units, lambda tall: original(tall)[0])

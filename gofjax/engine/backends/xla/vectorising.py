@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 
 from gofjax.engine.backends.xla.fusion import worth_storing
-from gofjax.engine.backends.xla.joint_sums import in_waves, summed
+from gofjax.engine.backends.xla.joint_sums import by_dependency_level, summed
 from gofjax.engine.backends.xla.nested_graph import NestedGraph
 from gofjax.engine.backends.xla.operations import Value, applied, chosen, in_memory
 from gofjax.engine.base.records import Array, PyTree
@@ -38,7 +38,7 @@ class Vectoriser:
             self._take(block.nodes, known, worth_storing(self.graph, block, by_lane, self.lanes))
             return self.read(block.outputs, known)
         read = functools.partial(self.read, known=known)
-        for nodes, groups in in_waves(self.graph, block, by_lane):
+        for nodes, groups in by_dependency_level(self.graph, block, by_lane):
             self._take(nodes, known, set())
             for sums in groups:
                 totals = summed(self.graph, block, by_lane, sums, read, self.lanes)

@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 
 from gofjax.batch.plan import Plan, RunOptions
-from gofjax.engine.backends.job import Outcome
+from gofjax.engine.backends.job import Replicate
 from gofjax.engine.base.arrays import to_host
 from gofjax.engine.base.records import Array, record, replace, static
 from gofjax.engine.base.shell import holds, inspects, warns
@@ -209,7 +209,7 @@ class _Table(FitJob):
     statistic: str
     retries = False
 
-    def score(self, counts: Array, expected: Array) -> Outcome:
+    def score(self, counts: Array, expected: Array) -> Replicate:
         value = Cells.of_counts(counts, expected).contributions(self.statistic).sum()
         return value, ~jnp.isnan(value)
 
@@ -220,7 +220,7 @@ class _Known(_Table):
     total_held: bool = static()
     statistic: str = static()
 
-    def run(self, key: Array, index: Array, careful: bool) -> Outcome:
+    def run(self, key: Array, index: Array, careful: bool) -> Replicate:
         if self.total_held:
             counts = samplers.multinomial(key, jnp.round(self.expected.sum()), self.expected)
         else:
@@ -240,7 +240,7 @@ class _GivenMargins(_Table):
     # Whether a cell may vary widely. Its variance is about a sixteenth of the total at most.
     wide: bool = static()
 
-    def run(self, key: Array, index: Array, careful: bool) -> Outcome:
+    def run(self, key: Array, index: Array, careful: bool) -> Replicate:
         """Each row takes its total from what the columns have left, one cell at a time."""
 
         def fill_cell(state: tuple[Array, Array], cell: tuple[Array, Array]) -> tuple[Any, Array]:

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gofjax.batch.provenance import Observed
-from gofjax.engine.backends.job import Job, Outcome
+from gofjax.engine.backends.job import Job, Replicate
 from gofjax.engine.base.arrays import epsilon, xp
 from gofjax.engine.base.records import Array, record, static
 from gofjax.engine.base.shell import holds
@@ -129,7 +129,7 @@ class _Wild(Job, Observed):
 
     retries = False
 
-    def run(self, key: Array, index: Array, careful: bool) -> Outcome:
+    def run(self, key: Array, index: Array, careful: bool) -> Replicate:
         keys = jax.random.split(key, len(self.parts))
         value = self.statistic(list(map(self._draw, keys, self.parts)))
         return value, ~jnp.isnan(value)

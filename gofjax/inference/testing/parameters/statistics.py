@@ -22,8 +22,6 @@ from gofjax.numerics.linalg import Spectrum
 from gofjax.results.status import Status
 from gofjax.solvers.solution import Effort
 
-SIDES = {"two-sided": 0, "greater": 1, "less": -1}
-
 
 @record
 class ParameterStatistic(ToyStatistic):

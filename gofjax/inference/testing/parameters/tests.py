@@ -15,20 +15,21 @@ from gofjax.fitting.core.requirements import require_errors, require_likelihood
 from gofjax.fitting.core.result import Fit
 from gofjax.fitting.core.toys import Toys
 from gofjax.inference.calibration.laws import Law
-from gofjax.inference.calibration.policy import HIDDEN, METHODS, Judgement, Request, calibrate
+from gofjax.inference.calibration.policy import (
+    HIDDEN,
+    METHODS,
+    SIDES,
+    Judgement,
+    Request,
+    calibrate,
+)
 from gofjax.inference.calibration.result import Calibration, TestResult
 from gofjax.inference.calibration.simulation import by_simulation
 from gofjax.inference.calibration.wilks import WilksConditions, bounds_tested
 from gofjax.inference.profile.null import Null, require_worse, resolve
 from gofjax.inference.testing.parameters.robust_wald import robust_wald
 from gofjax.inference.testing.parameters.search import plan_search
-from gofjax.inference.testing.parameters.statistics import (
-    SIDES,
-    ParameterStatistic,
-    Ratio,
-    Score,
-    Wald,
-)
+from gofjax.inference.testing.parameters.statistics import ParameterStatistic, Ratio, Score, Wald
 from gofjax.inference.testing.parameters.two_models import between_models
 from gofjax.inputs.arrays import join, require_choice
 from gofjax.model.capabilities.curvature import expand

@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.engine.backends.job import Outcome
+from gofjax.engine.backends.job import Replicate
 from gofjax.engine.base.arrays import epsilon
 from gofjax.engine.base.records import Array, Number, PyTree, record, replace, static
 from gofjax.engine.compilation import compiled, for_each
@@ -178,7 +178,7 @@ class _TwoModels(ToyStatistic):
     df: Number
     nested: bool = static()
 
-    def __call__(self, problem: Problem, careful: bool) -> Outcome:
+    def __call__(self, problem: Problem, careful: bool) -> Replicate:
         wide = self.wider.problem.with_data_of(problem)
         first = self.null.solve(problem, careful)
         second = self.wider.solve(wide, careful)

@@ -8,18 +8,20 @@ import jax.numpy as jnp
 import numpy as np
 
 from gofjax.batch.plan import Plan, RunOptions
-from gofjax.batch.replicate import replicate
-from gofjax.engine.backends.job import Job, Outcome
+from gofjax.engine.backends.job import Job, Replicate
 from gofjax.engine.base.arrays import epsilon, to_host
 from gofjax.engine.base.keys import as_key, typed_key
 from gofjax.engine.base.records import Array, record, replace, static
 from gofjax.engine.base.shell import require_direct, warns
 from gofjax.engine.compilation import compiled
 from gofjax.engine.snapshots.program import trace
-from gofjax.inference.calibration.policy import Request
-from gofjax.inference.calibration.result import Calibration, TestResult
-from gofjax.inference.calibration.simulation import DRAWS_KEPT, by_simulation, on_both_sides
-from gofjax.inference.testing.parameters.statistics import SIDES
+from gofjax.inference.calibration.policy import SIDES, Request
+from gofjax.inference.calibration.result import TestResult
+from gofjax.inference.calibration.simulation import (
+    by_enumeration,
+    by_simulation,
+    on_both_sides,
+)
 from gofjax.inference.testing.samples import statistics as built_in
 from gofjax.inference.testing.samples.rearrangements import Rearrangements
 from gofjax.inputs.alignment import require_aligned
@@ -43,6 +45,8 @@ _NAMES = {
 }
 # The work of a replicate grows with the square of their number.
 _MOST_SAMPLES = 100
+# So many rearrangements, by a fixed key, show the statistic's scale. That only sets what is a tie.
+_PILOT_DRAWS = 5
 
 
 @warns
@@ -64,6 +68,9 @@ def permutation_test(
     for each sample where a value is only a lower limit, it is "logrank". If `paired`, values move
     only within their row. "greater" is that the first of two samples is the larger. The p-value is
     exact if there are at most `n_resamples` ways to deal.
+
+    "ranks" is the Brunner-Munzel test. If `paired`, it is Wilcoxon's signed-rank test of two
+    samples, and uses Friedman's ranks for more.
     """
     require_direct("A permutation test", samples)
     require_choice("alternative", alternative, SIDES)
@@ -77,7 +84,7 @@ def permutation_test(
     count = as_count("n_resamples", n_resamples)
     # A user's statistic may be centred anywhere, so it gets twice its smaller tail.
     both = callable(statistic) and not side
-    job = _Dealt(difference, ways, 1 if both else side, ways.count(count))
+    job = _Permutations(difference, ways, 1 if both else side, ways.count(count))
     value, others = to_host(_observed(job))
     if np.isnan(value):
         raise ValueError("statistic is NaN on the samples themselves, so there is nothing to test.")
@@ -90,7 +97,7 @@ def permutation_test(
         why = "each dealing the values out at random"
         calibration = by_simulation(job, value, Request("simulate", count, plan), why, margin)
     else:
-        calibration = _exactly(job, job.count, value, margin, plan)
+        calibration = by_enumeration(job, job.count, value, plan, "rearrangements", margin)
     title = f"{'Paired p' if paired else 'P'}ermutation test of {name}"
     if side:
         title += f" against {alternative}"
@@ -101,7 +108,7 @@ def permutation_test(
 
 
 def _checked(
-    samples: Sequence[Any], censored: Sequence[Any] | None, paired: bool, own: bool
+    samples: Sequence[Any], censored: Sequence[Any] | None, paired: bool, custom: bool
 ) -> tuple[list[np.ndarray], np.ndarray | None]:
     if not isinstance(samples, tuple | list) or len(samples) < 2 or not all(map(np.ndim, samples)):
         raise ValueError("samples must be two or more arrays of values, as in (a, b).")
@@ -120,7 +127,9 @@ def _checked(
     arrays = []
     marks = []
     for i, (values, flags) in enumerate(pairs):
-        arrays.append(np.asarray((as_floats if own else as_column)(f"samples[{i}]", values, None)))
+        arrays.append(
+            np.asarray((as_floats if custom else as_column)(f"samples[{i}]", values, None))
+        )
         require_finite(f"samples[{i}]", arrays[-1])
         if not len(arrays[-1]) or arrays[-1].shape[1:] != arrays[0].shape[1:]:
             raise ValueError(f"samples[{i}] is empty, or its rows are not shaped like the first's.")
@@ -134,7 +143,6 @@ def _checked(
 def _difference(
     statistic: Any, arrays: list[np.ndarray], censored: np.ndarray | None, ways: Rearrangements
 ) -> tuple[built_in.Difference, str]:
-    pooled = np.concatenate(arrays)
     if censored is not None and statistic not in ("ranks", "logrank"):
         raise ValueError('Censored values can be compared only by their order. Use "logrank".')
     if callable(statistic):
@@ -142,61 +150,15 @@ def _difference(
         if getattr(program.code.output_shapes, "size", None) != 1:
             raise ValueError("statistic must return one number, given an array for each sample.")
         name = getattr(statistic, "__name__", "<lambda>").replace("<lambda>", "a statistic")
-        return built_in.Own(program, pooled), name
+        return built_in.Own(program, np.concatenate(arrays)), name
     require_choice("statistic", statistic, _NAMES)
-    if statistic == "logrank" or censored is not None:
-        ordering = built_in.Ordering.of(pooled)
-        failed = np.ones_like(pooled) if censored is None else (~censored).astype(pooled.dtype)
-        failed = failed[ordering.order]
-        so_far = np.append(0, np.cumsum(failed))
-        at_risk = len(pooled) - ordering.first
-        columns = (failed, at_risk, so_far[ordering.last] - so_far[ordering.first])
-        return built_in.LogRank(ordering, *np.array(columns, pooled.dtype)), _NAMES["logrank"]
-    if statistic == "mean" and not ways.paired:
-        return built_in.Means(_standardised(pooled - np.median(pooled))), _NAMES[statistic]
-    if statistic in ("ks", "ad") or not ways.paired:
-        return built_in.OfRanks(statistic, built_in.Ordering.of(pooled)), _NAMES[statistic]
-    table = np.stack(arrays)
-    if statistic == "ranks":
-        # Wilcoxon's signed ranks for two samples, and Friedman's ranks within rows for more.
-        ranks = np.sign(table[:, None] - table).sum(1)
-        table = ranks * (_midranks(_sizes_of_gaps(table)) if len(table) == 2 else 1)
-    gaps = table - table[0]
-    return built_in.PairedMeans(_standardised((gaps - gaps.mean(0)).ravel())), _NAMES[statistic]
-
-
-def _sizes_of_gaps(table: np.ndarray) -> np.ndarray:
-    """Rounded, so that gaps which differ only in their last bits tie."""
-    unit = epsilon(table) ** tolerances.LAST_DIGITS * np.max(
-        np.abs(table), initial=np.finfo(table.dtype).tiny ** 0.5
-    )
-    return np.round(np.abs(table[0] - table[1]) / unit)
-
-
-def _midranks(values: np.ndarray) -> np.ndarray:
-    """Among those that are not zero."""
-    ordered = np.sort(values[values > 0])
-    ends = np.searchsorted(ordered, values, "left") + np.searchsorted(ordered, values, "right")
-    return ((ends + 1) / 2).astype(values.dtype)
-
-
-def _standardised(values: np.ndarray) -> np.ndarray:
-    values = values / (np.max(np.abs(values)) or 1)  # so that no square overflows
-    return (values - values.mean()) / (values.std() or 1)
-
-
-def _exactly(job: "_Dealt", count: int, value: Array, margin: Array, plan: Plan) -> Calibration:
-    values, ok = replicate(job, count, plan, "rearrangements")
-    extreme = np.array([np.sum(values >= value - margin), np.sum(values <= value + margin)])
-    how = f"exact, over all {count:,} rearrangements"
-    if np.any(~ok):
-        how += f" but the {np.sum(~ok):,} whose statistic is NaN"
-    upper, lower = np.log(extreme / ok.sum())
-    return Calibration(upper, lower, how, values[:DRAWS_KEPT])
+    if censored is not None:
+        statistic = "logrank"
+    return built_in.named(statistic, arrays, censored, ways.paired), _NAMES[statistic]
 
 
 @record
-class _Dealt(Job):
+class _Permutations(Job):
     """With a `count`, replicate i is the rearrangement of that number, and otherwise is random.
 
     With no `side` it gives the statistic's size. Each tail alone is skewed by any unequal spread.
@@ -213,7 +175,7 @@ class _Dealt(Job):
     def random(self) -> bool:  # type: ignore[override]
         return self.count is None
 
-    def run(self, key: Array, index: Array, careful: bool) -> Outcome:
+    def run(self, key: Array, index: Array, careful: bool) -> Replicate:
         ways = self.ways
         value = self.of(ways.drawn(key) if self.count is None else ways.numbered(index, self.count))
         return value, ~jnp.isnan(value)
@@ -230,8 +192,8 @@ class _Dealt(Job):
 
 
 @compiled
-def _observed(job: _Dealt) -> tuple[Array, Array]:
+def _observed(job: _Permutations) -> tuple[Array, Array]:
     """The statistic of the samples as they are, and of a few rearrangements."""
-    drawn = jax.vmap(job.ways.drawn)(jax.random.split(typed_key(as_key(0)), 5))
+    drawn = jax.vmap(job.ways.drawn)(jax.random.split(typed_key(as_key(0)), _PILOT_DRAWS))
     values = jax.vmap(job.of)(jnp.concatenate([jnp.arange(drawn.shape[1])[None], drawn]))
     return values[0], values[1:]

@@ -169,3 +169,53 @@ def _studentised(effects: Array, covariance: Array) -> Array:
 def _floor(like: Array) -> float:
     """A variance that stands in for none at all, so that such samples still rank by their gap."""
     return epsilon(like) ** tolerances.SINGULAR_VALUE
+
+
+def named(
+    statistic: str, arrays: list[np.ndarray], censored: np.ndarray | None, paired: bool
+) -> Difference:
+    """The built-in statistic of this name, prepared for these samples."""
+    pooled = np.concatenate(arrays)
+    if statistic == "logrank":
+        return _log_rank(pooled, censored)
+    if statistic == "mean" and not paired:
+        return Means(_standardised(pooled - np.median(pooled)))
+    if statistic in ("ks", "ad") or not paired:
+        return OfRanks(statistic, Ordering.of(pooled))
+    table = np.stack(arrays)
+    if statistic == "ranks":
+        # Wilcoxon's signed ranks for two samples, and Friedman's ranks within rows for more.
+        ranks = np.sign(table[:, None] - table).sum(1)
+        table = ranks * (_midranks(_sizes_of_gaps(table)) if len(table) == 2 else 1)
+    gaps = table - table[0]
+    return PairedMeans(_standardised((gaps - gaps.mean(0)).ravel()))
+
+
+def _log_rank(pooled: np.ndarray, censored: np.ndarray | None) -> LogRank:
+    ordering = Ordering.of(pooled)
+    failed = np.ones_like(pooled) if censored is None else (~censored).astype(pooled.dtype)
+    failed = failed[ordering.order]
+    so_far = np.append(0, np.cumsum(failed))
+    at_risk = len(pooled) - ordering.first
+    columns = (failed, at_risk, so_far[ordering.last] - so_far[ordering.first])
+    return LogRank(ordering, *np.array(columns, pooled.dtype))
+
+
+def _sizes_of_gaps(table: np.ndarray) -> np.ndarray:
+    """Rounded, so that gaps which differ only in their last bits tie."""
+    unit = epsilon(table) ** tolerances.LAST_DIGITS * np.max(
+        np.abs(table), initial=np.finfo(table.dtype).tiny ** 0.5
+    )
+    return np.round(np.abs(table[0] - table[1]) / unit)
+
+
+def _midranks(values: np.ndarray) -> np.ndarray:
+    """Among those that are not zero."""
+    ordered = np.sort(values[values > 0])
+    ends = np.searchsorted(ordered, values, "left") + np.searchsorted(ordered, values, "right")
+    return ((ends + 1) / 2).astype(values.dtype)
+
+
+def _standardised(values: np.ndarray) -> np.ndarray:
+    values = values / (np.max(np.abs(values)) or 1)  # so that no square overflows
+    return (values - values.mean()) / (values.std() or 1)

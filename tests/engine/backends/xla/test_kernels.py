@@ -13,10 +13,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gofjax as gj
 from gofjax.engine.backends.job import Job, run_lane
-from gofjax.engine.backends.xla import across_lanes, pools, vector_math
+from gofjax.engine.backends.xla import across_lanes, pools
 from gofjax.engine.backends.xla.kernel import run_pool
 from gofjax.engine.base.keys import as_key
 from gofjax.engine.base.records import record, static
+from gofjax.engine.graph import vector_math
 from gofjax.engine.graph.marks import uneven_loop
 from gofjax.numerics import elementary
 from gofjax.numerics.linalg import singular_pairs, triangle

@@ -15,9 +15,10 @@ from gofjax.model.capabilities.residuals import RowDiagnostics
 from gofjax.model.capabilities.scale import ExponentialDispersion, FittedScatter
 from gofjax.model.model import Bound, Model, Point
 from gofjax.model.problem import Problem
-from gofjax.regressions.generalised import bartlett, residuals, weights
+from gofjax.regressions.families import weights
+from gofjax.regressions.families.outcomes import BinomialOutcome
+from gofjax.regressions.generalised import bartlett, residuals
 from gofjax.regressions.generalised.model import RegressionModel
-from gofjax.regressions.generalised.outcomes import Binomial
 
 
 @record
@@ -39,7 +40,7 @@ class GeneralisedModel(
             found[BartlettExpansion] = found[Expectation]
         if FittedScatter in found:
             found[ExponentialDispersion] = found[FittedScatter]
-        if not isinstance(self.outcome, Binomial):
+        if not isinstance(self.outcome, BinomialOutcome):
             found[Classifying] = Classifying.absent
         return found
 

@@ -1,4 +1,4 @@
-"""Kaplan and Meier's estimate of a distribution, and of how its values came to be censored.
+"""A censored sample in order, with estimates of its law and of how it came to be censored.
 
 Values may be censored on the right, on the left, or on both if every left limit is below every
 right one. Censoring is taken to be independent of the values, as the likelihood takes it.
@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from gofjax.distributions.base.product_limit import censored_cdf, product_limit
 from gofjax.engine.base.records import Array
 
 # How a value is censored.
@@ -38,20 +39,16 @@ class Ordered(NamedTuple):
 
     def surviving(self, ends: Array) -> Array:
         """The share that has not met one of these `ends`, from the start and after each time."""
-        at_risk = jnp.cumsum(jnp.ones_like(self.times))[::-1]
-        return jnp.append(1, jnp.cumprod(1 - ends / at_risk))
+        return jnp.asarray(product_limit(ends, jnp.ones_like(self.times)))
 
     def shares(self) -> tuple[Array, Array]:
         """Of the values, and of those left in view: from the start and after each time."""
         mirror = self.mirrored()
-        upwards = 1 - self.surviving(self.kinds != RIGHT)
-        downwards = mirror.surviving(mirror.kinds != RIGHT)[::-1]
-        # Each of those is the plain share where only the other has anything to correct.
-        plain = jnp.append(0, jnp.cumsum(jnp.ones_like(self.times))) / self.times.shape[0]
+        cdf = censored_cdf(self.kinds == LEFT, self.kinds == RIGHT, jnp.ones_like(self.times))
         watched = (
             self.surviving(self.kinds == RIGHT) * mirror.surviving(mirror.kinds == RIGHT)[::-1]
         )
-        return upwards + downwards - plain, watched
+        return jnp.asarray(cdf), watched
 
     def right_limits(self, u: Array) -> Array:
         """A limit for each row, from uniform draws: its own, or one that it did not reach.

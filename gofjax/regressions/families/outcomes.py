@@ -7,16 +7,16 @@ parameter itself. Prior weights that divide a dispersion are among them.
 import jax
 import jax.numpy as jnp
 
-from gofjax.distributions import regressed
 from gofjax.distributions.base.family import Family, Params
-from gofjax.distributions.families import discrete, lifetimes, real_line
-from gofjax.engine.backends.xla.vector_math import log
+from gofjax.distributions.families import discrete
 from gofjax.engine.base.records import Array, Number, PyTree, record, static
+from gofjax.engine.graph.vector_math import log
 from gofjax.likelihoods.samples.censored import interval_log_prob
 from gofjax.numerics import random
 from gofjax.numerics.counting import half_deviance
-from gofjax.regressions.generalised.links import LINKS, Link
-from gofjax.regressions.generalised.weights import unweighted, with_precision
+from gofjax.regressions.families.links import LINKS, Link
+from gofjax.regressions.families.traits import traits_of
+from gofjax.regressions.families.weights import unweighted, with_precision
 
 # Steps towards the predictor that suits one row best, for its deviance.
 _CLIMBS = 50
@@ -42,7 +42,7 @@ class Outcome:
     @property
     def of_logs(self) -> bool:
         """Whether the main parameter is a location of the response's logarithm."""
-        return self.family.name.startswith("lognormal")
+        return traits_of(self.family).of_logs
 
     @property
     def fitted(self) -> list[str]:
@@ -85,7 +85,7 @@ class Outcome:
         ]
 
     def trials(self, inputs: Params) -> Number:
-        if self.family.known:
+        if self.family.has_trials:
             return inputs[self.family.known[0]]
         return 1.0
 
@@ -110,7 +110,7 @@ class Outcome:
     def seen(self, inputs: Params, values: PyTree) -> Array:
         """Roughly the main parameter that each row suggests by itself."""
         x = self.points(values)
-        if self.family.known:
+        if self.family.has_trials:
             return (x + 0.5) / (self.trials(inputs) + 1)
         if self.of_logs:
             return log(x)
@@ -141,7 +141,7 @@ class Outcome:
 
 
 @record
-class Censored(Outcome):
+class CensoredOutcome(Outcome):
     """The values are (low, high), and equal for a response that is known exactly."""
 
     right_only: bool = static()
@@ -165,7 +165,7 @@ class Censored(Outcome):
 
 
 @record
-class Exponential(Outcome):
+class ExponentialOutcome(Outcome):
     """One of the exponential families of a classical generalised linear model.
 
     Its main parameter is the mean, and its estimate is independent of any other's.
@@ -190,12 +190,11 @@ class Exponential(Outcome):
         return super().costs(inputs, values)
 
     def dispersion(self, inputs: Params) -> Number:
-        if self.family.discrete or len(self.fitted) == 1:
+        dispersion = traits_of(self.family).dispersion
+        if dispersion is None:
             return 1.0
-        p = self.params(unweighted(inputs))
-        if "scale" in p:
-            return p["scale"] ** 2
-        return 1 / p["shape"]
+        name, power = dispersion
+        return self.params(unweighted(inputs))[name] ** round(-1 / power)
 
     def deviances(self, inputs: Params, values: Array) -> Array:
         p = self.params(inputs)
@@ -204,7 +203,7 @@ class Exponential(Outcome):
 
 
 @record
-class Binomial(Exponential):
+class BinomialOutcome(ExponentialOutcome):
     """Its probabilities come straight from the link, since 1 - p would lose its digits."""
 
     # Whether every row is one trial.
@@ -258,18 +257,8 @@ class Binomial(Exponential):
         return 2 * self.costs(inputs, values)
 
 
-_EXPONENTIAL = (
-    real_line.Normal,
-    discrete.Poisson,
-    discrete.NegativeBinomial,
-    lifetimes.InverseGaussian,
-    regressed.GammaByMean,
-    regressed.ExponentialByMean,
-)
-
-
 def uncensored(family: Family, links: tuple[tuple[str, str], ...], single: bool) -> Outcome:
     """`single` says that a family with trials has one in each row."""
     if isinstance(family, discrete.Binomial):
-        return Binomial(family, links, single)
-    return (Exponential if isinstance(family, _EXPONENTIAL) else Outcome)(family, links)
+        return BinomialOutcome(family, links, single)
+    return (ExponentialOutcome if traits_of(family).exponential else Outcome)(family, links)

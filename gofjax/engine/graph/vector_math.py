@@ -1,4 +1,7 @@
-"""Elementary functions that vectorise on a CPU, where XLA would call the C library."""
+"""Elementary functions written as plain arithmetic, which a compiler can vectorise.
+
+On a CPU, XLA would call the C library once for each element.
+"""
 
 import functools
 import math

@@ -7,17 +7,10 @@ number then gives what so many copies of the row would.
 
 import numpy as np
 
-from gofjax.distributions import regressed
 from gofjax.distributions.base.family import Family, Params
-from gofjax.distributions.families import lifetimes, real_line
 from gofjax.engine.base.records import Array, record, static
+from gofjax.regressions.families.traits import traits_of
 
-# For each family, the parameter that holds its dispersion, and the power of a weight in that.
-_DISPERSION = {
-    real_line.Normal: ("scale", -0.5),
-    regressed.GammaByMean: ("shape", 1.0),
-    lifetimes.InverseGaussian: ("shape", 1.0),
-}
 # The name of the input that holds the weights which divide a dispersion.
 PRECISION = "prior weight"
 
@@ -30,14 +23,15 @@ class Weights:
 
 
 def has_dispersion(family: Family) -> bool:
-    return type(family) in _DISPERSION
+    return traits_of(family).dispersion is not None
 
 
 def with_precision(family: Family, params: Params) -> Params:
     """Each row's own parameters, from those of a row of weight 1 and any `PRECISION`."""
-    if PRECISION not in params:
+    dispersion = traits_of(family).dispersion
+    if PRECISION not in params or dispersion is None:
         return params
-    name, power = _DISPERSION[type(family)]
+    name, power = dispersion
     return unweighted(params) | {name: params[name] * params[PRECISION] ** power}
 
 
@@ -58,6 +52,6 @@ def interpreted(
     precisions = exact and has_dispersion(family)
     if precisions or quasi or (values % 1).any():
         return others, Weights(values, precisions)
-    if family.known and "trials" not in others and y is not None and (y % 1 > 0).any():
+    if family.has_trials and "trials" not in others and y is not None and (y % 1 > 0).any():
         return others | {"trials": values}, None
     return others | {"frequencies": values * others.get("frequencies", 1)}, None

@@ -6,16 +6,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from gofjax.distributions.base.family import POSITIVE, Family, Limits, Moments, Params, Settle
-from gofjax.distributions.catalogue import FAMILIES
-from gofjax.distributions.families import positive
-from gofjax.distributions.inflated import ZeroInflated
-from gofjax.distributions.wrappers import Truncated, Wrapper
-from gofjax.engine.base.records import Array, Number, record, replace
+from gofjax.distributions.base.family import POSITIVE, Family, Moments, Params, Settle
+from gofjax.distributions.wrappers import Wrapper
+from gofjax.engine.base.records import Array, Number, record
 from gofjax.numerics import random, weighted
 from gofjax.numerics.special import Tails
-
-_BY_SCALE = ("weibull", "loglogistic", "lomax", "gpd")
 
 
 class ByMean(Wrapper):
@@ -137,40 +132,5 @@ class RowByRow(Wrapper):
         return jax.tree.map(lambda values: values.reshape(shape), found)
 
 
-_BY_MEAN: dict[type, Any] = {
-    positive.Exponential: ExponentialByMean,
-    positive.Gamma: GammaByMean,
-    positive.Beta: BetaByMean,
-}
-
-
-def regressed(family: Family) -> tuple[Family, str]:
-    """The family for a regression, and the parameter that its formula gives."""
-    if any(family.edges):
-        raise ValueError(
-            f"The support of the {family.name} family ends at a parameter, so it has no regression."
-        )
-    family, main = _by_mean(family)
-    return family if _broadcasts(family) else RowByRow(family), main
-
-
 def as_proposed(name: str, value: Number) -> Array:
     return jnp.asarray(value)
-
-
-def _by_mean(family: Family) -> tuple[Family, str]:
-    if isinstance(family, Truncated | ZeroInflated):
-        inner, main = _by_mean(family.inner)
-        return replace(family, inner=inner), main
-    if type(family) in _BY_MEAN:
-        return _BY_MEAN[type(family)](family), "mean"
-    if _broadcasts(family) and family.name in _BY_SCALE:
-        return family, "scale"
-    limits: Limits = {k: pair for k, pair in family.limits.items() if k not in family.known}
-    return family, next(k for k in ("mean", "mu", "loc", *limits) if k in limits)
-
-
-def _broadcasts(family: Family) -> bool:
-    if isinstance(family, ByMean | ZeroInflated):
-        return _broadcasts(family.inner)
-    return any(type(family) is type(known) for known in FAMILIES.values())

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 
 from gofjax.distributions.families.real_line import Cauchy, Gumbel, Logistic, Normal
-from gofjax.engine.backends.xla.vector_math import log
 from gofjax.engine.base.records import Array
+from gofjax.engine.graph.vector_math import log
 from gofjax.numerics.elementary import complement
 from gofjax.numerics.special import Tails
 
