@@ -10,7 +10,7 @@ from gofjax.fitting.core.misfit import misfit
 from gofjax.fitting.core.own_analyses import OwnPrediction
 from gofjax.fitting.core.requirements import require_errors
 from gofjax.fitting.core.result import Fit
-from gofjax.inference.derived.propagation import propagate
+from gofjax.inference.derived.propagation import band
 from gofjax.inference.intervals.linearised import linearise
 from gofjax.inference.profile.critical import threshold
 from gofjax.inference.profile.quantity import Quantity
@@ -95,7 +95,7 @@ def predict(
     kind = "simultaneous" if simultaneous else "pointwise"
     notes = misfit(fit)
     if method == "profile":
-        found = propagate(fit, curve).intervals(level)
+        found = band(fit, curve, level, method)
         columns["low"], columns["high"] = found.ends.T
         kind = found.method
         notes = found.notes

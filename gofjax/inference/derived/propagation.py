@@ -14,6 +14,7 @@ from gofjax.inference.bootstrap.transformed import transform
 from gofjax.inference.intervals.derived import Propagated
 from gofjax.inference.intervals.linearised import Linearised, linearise
 from gofjax.inference.intervals.parameters import why_not_profile
+from gofjax.inference.intervals.table import Intervals
 from gofjax.inference.profile.quantity import Quantity
 from gofjax.inputs.arrays import require_choice
 
@@ -52,3 +53,10 @@ def propagate(
     if method == "delta":
         return line
     return Propagated(**vars(line), asked=method, fit=fit, quantity=quantity, site=RunSite(run))
+
+
+def band(fit: Fit, g: Callable[[PyTree], Any], level: float, method: str) -> Intervals:
+    """For `gj.predict`, whose `"profile"` gives way to Wald's band if the fit has no profile."""
+    if why_not_profile(fit, 1, False):
+        method = "auto"
+    return propagate(fit, g, method=method).intervals(level)

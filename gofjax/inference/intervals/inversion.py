@@ -45,11 +45,15 @@ _FEWEST_TOYS = 400
 _TOY_WORK = 4e8
 _TOY_WORK_IF_GROSS = 8e9
 _GROSS_EXCESS = 1 / 6
+# More ends than this, as of a band, get the fewest toys, which find only a gross error.
+_MOST_ENDS_REFINED = 20
 # Without toys a first-order factor stands in, up to this excess, past which it says little.
 _MOST_ROUGH_EXCESS = 0.5
 # An end stays once its p-value is within so many Monte Carlo errors, so that the interval is the
 # table's wherever toys cannot fault that.
 _ERRORS_ALLOWED = 1.5
+# With continuous data, a move in Δχ² by less than this share leaves too little for toys to see.
+_MOVE_TRUSTED = 0.15
 # The p-value of counts jumps, and the search for the jump ends at this relative width in Δχ².
 _JUMP_WIDTH = 0.03
 # Toys judge the smallest tail that so many of them reach, and the table carries that further.
@@ -244,7 +248,8 @@ class _Inversion:
         nominal = Law(1).threshold(1 - alpha)
         value = np.asarray(search.delta * nominal / Law(1).threshold(self._level), truth.dtype)
         margin = tie_margin(value)
-        if draws_whole_numbers(fit.problem):  # a toy may be the very data
+        whole_numbers = draws_whole_numbers(fit.problem)
+        if whole_numbers:  # a toy may be the very data
             margin = margin + hold.accuracy * value
         request = Request("simulate", count, Plan.of(None, self._run, fit))
         pvalue = math.exp(by_simulation(job, value, request, "", margin).log_upper)
@@ -254,17 +259,19 @@ class _Inversion:
             return
         # As if the ratio were a multiple of a χ², which a later round checks if there is time.
         seen = Law(1).threshold(1 - min(pvalue, (1 + alpha) / 2))
-        search.move_to(float(search.delta * nominal / seen), _JUMP_WIDTH)
-        search.settled |= count < _MOST_TOYS
+        factor = float(nominal / seen)
+        search.move_to(search.delta * factor, _JUMP_WIDTH)
+        trusted = abs(factor - 1) < _MOVE_TRUSTED and not whole_numbers
+        search.settled |= trusted or count < _MOST_TOYS
 
     def _toy_count(self, rays: list[int]) -> int:
         """For each of these ends, or 0 if even the fewest would take too long."""
         fit = self._fit
         work = 2 * len(rays) * step_work(fit.problem.units, fit.space.size)
-        if work * _FEWEST_TOYS <= _TOY_WORK:
+        if len(rays) <= _MOST_ENDS_REFINED and work * _FEWEST_TOYS <= _TOY_WORK:
             return min(int(_TOY_WORK / work), _MOST_TOYS)
         gross = any(self._rough_excess(ray) > _GROSS_EXCESS for ray in rays)
-        if gross and work * _FEWEST_TOYS <= _TOY_WORK_IF_GROSS:
+        if work * _FEWEST_TOYS <= (_TOY_WORK_IF_GROSS if gross else _TOY_WORK):
             return _FEWEST_TOYS
         return 0
 

@@ -17,7 +17,7 @@ from gofjax.engine.base.shell import holds, inspects
 from gofjax.engine.compilation import compiled, evaluated
 from gofjax.fitting.core.result import Fit
 from gofjax.fitting.core.separated import is_separated
-from gofjax.inference.derived.propagation import propagate
+from gofjax.inference.derived.propagation import band
 from gofjax.inference.intervals.linearised import Linearised, linearise
 from gofjax.inference.intervals.parameters import why_not_profile
 from gofjax.inference.profile.critical import threshold
@@ -139,7 +139,7 @@ def predicted(
         if quantile and outcome.family.discrete:
             raise ValueError("A quantile of counts jumps, so it has no profile.")
         value = of_inputs(functools.partial(target.of, outcome))
-        found = propagate(fit, value).intervals(level)
+        found = band(fit, value, level, method)
         low, high = found.ends.T
         how = found.method
         notes = found.notes
