@@ -47,6 +47,8 @@ class Plan:
     part_number: int | None = None
     # The key of the whole analysis, in such a run.
     whole_key: Any = None
+    # Whether the same call has just made a run like this, which is then no sign of more to come.
+    follows: bool = False
 
     @staticmethod
     def of(key: Any, options: RunOptions, data: PyTree = ()) -> "Plan":

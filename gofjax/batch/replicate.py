@@ -79,7 +79,7 @@ class Run:
         self._reduction = reduction if plan.checkpoint is None else None  # which keeps every row
         self.traced = is_traced(job, self._words) or under_transform()
         if not self.traced:
-            self.runner = Runner(job, self._words, count, plan.batch, self._reduction)
+            self.runner = Runner(job, self._words, count, plan.batch, self._reduction, plan.follows)
             self._work: executors.Work = self.runner
         elif plan.executor is not None or plan.checkpoint is not None:
             raise ValueError(

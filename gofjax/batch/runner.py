@@ -36,8 +36,9 @@ class Runner:
         count: int,
         batch: int | None,
         reduction: Reduction | None = None,
+        follows: bool = False,
     ) -> None:
-        self.workload = Workload(job, words, count, batch)
+        self.workload = Workload(job, words, count, batch, follows)
         self._reduction = reduction
         self._backends = backends()
         self._batches: dict[Backend, Batch] = {}

@@ -41,6 +41,8 @@ class Easier(NamedTuple):
     changes: tuple[str, ...]
     there: Callable[[Params], Params]
     back: Callable[[Params], Params]
+    # Whether each change is to the parameter's reciprocal, so that bounds carry over.
+    reciprocal: bool = False
 
 
 class Family(abc.ABC):

@@ -254,7 +254,10 @@ class StudentT(LocationScale):
         def back(p: Params) -> Params:
             return p | {"df": jnp.where(p["df"] <= 1 / AT_INFINITY, AT_INFINITY, 1 / p["df"])}
 
-        return Easier(StudentT(True), ("df",), lambda p: p | {"df": 1 / p["df"]}, back)
+        def there(p: Params) -> Params:
+            return p | {"df": 1 / p["df"]}
+
+        return Easier(StudentT(True), ("df",), there, back, reciprocal=True)
 
     def _inverse_df(self, p: Params) -> Array:
         return p["df"] if self.inverted else 1 / p["df"]

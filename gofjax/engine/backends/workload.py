@@ -16,13 +16,19 @@ from gofjax.engine.base.settings import settings
 
 
 class Workload:
-    """`count` replicates of a job, from the key `words`, with at most so many `lanes` if stated."""
+    """`count` replicates of a job, from the key `words`, with at most so many `lanes` if stated.
 
-    def __init__(self, job: Job, words: Array, count: int, lanes: int | None) -> None:
+    If it `follows` another run of the same analysis, it is no sign that more will come.
+    """
+
+    def __init__(
+        self, job: Job, words: Array, count: int, lanes: int | None, follows: bool = False
+    ) -> None:
         self.job = job
         self.words = words
         self.count = count
         self.lanes = lanes
+        self.follows = follows
         self.x64 = widest_float() == np.float64
         self._device = getattr(jax.config, "jax_default_device", None)
         self._lock = threading.RLock()

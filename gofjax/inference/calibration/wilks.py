@@ -93,6 +93,12 @@ class WilksConditions:
             return "a prior bears on the estimates"
         return None
 
+    def is_smooth(self, tested: Sequence[int] = ()) -> bool:
+        """Whether the ratio's law is a multiple of χ² that changes little from null to null."""
+        if self._asymptotics is None or self._has_counts:
+            return False
+        return not (self.irregularity(tested) or self._nonlinearity)
+
     def rough_excess(self, rows: Array) -> float:
         """Roughly the share by which the ratio's mean exceeds the table's, or 0 if unknown."""
         if self._asymptotics is None:
@@ -142,12 +148,16 @@ class WilksConditions:
         return Judgement(self._shortfall(rows, self._allowed) or self._crowded)
 
     def _too_few(self, count: float) -> str:
-        assert self._asymptotics is not None
-        if self._asymptotics.has_counts or draws_whole_numbers(self.fit.problem):
+        if self._has_counts:
             return f"the counts are small (the test rests on about {count:.3g} events)"
         if not count:
             return "the data hold no information on what is tested, at the null"
         return "the test rests on few observations"
+
+    @property
+    def _has_counts(self) -> bool:
+        assert self._asymptotics is not None
+        return self._asymptotics.has_counts or draws_whole_numbers(self.fit.problem)
 
     @property
     def _allowed(self) -> float:

@@ -78,7 +78,9 @@ class FamilyModel(Shortcuts, Support, Reporting):
         space = at.space
         easier = self.family.easier()
         names = space.layout.names
-        if easier is None or space.narrowed or names != tuple(self.family.limits):
+        if easier is None or names != tuple(self.family.limits):
+            return None
+        if space.narrowed and not easier.reciprocal:
             return None
         if any(names.index(name) in space.held for name in easier.changes):
             return None
@@ -89,9 +91,12 @@ class FamilyModel(Shortcuts, Support, Reporting):
         def through(change: Callable[[Params], Params]) -> Callable[[Array], Array]:
             return lambda theta: flat(space, change(space.unpack(theta)))
 
-        wider = replace(space, lower=lower, upper=upper)
-        problem = Problem.of(replace(self, family=easier.family), at.observed, wider)
-        return Restated(problem, through(easier.there), through(easier.back))
+        moved = replace(space, lower=lower, upper=upper)
+        back = through(easier.back)
+        if space.narrowed:  # as it is in a profile, which must be able to leave infinity
+            moved, back = _with_reciprocals(space, np.isin(names, easier.changes))
+        problem = Problem.of(replace(self, family=easier.family), at.observed, moved)
+        return Restated(problem, through(easier.there), back)
 
     @property
     def edge_parameters(self) -> tuple[str, ...]:
@@ -139,3 +144,19 @@ def settler(space: Space) -> Settle:
 def flat(space: Space, params: Params) -> Array:
     """`theta` for a dict of scalars."""
     return jnp.array([params[name] for name in space.names], space.dtype)
+
+
+def _with_reciprocals(space: Space, changed: np.ndarray) -> tuple[Space, Callable[[Array], Array]]:
+    """The space of the reciprocals of some positive entries, and the way back from it."""
+    lower = jnp.where(changed, jnp.reciprocal(space.upper), space.lower)
+    upper = jnp.where(changed, jnp.reciprocal(space.lower), space.upper)
+    moved = replace(space, lower=lower, upper=upper)
+
+    def back(theta: Array) -> Array:
+        # A bound comes back exactly, where two reciprocals would leave it off by a rounding.
+        low, high = moved.box
+        own = jnp.where(theta <= low, space.box[1], jnp.reciprocal(theta))
+        own = jnp.where(theta >= high, space.box[0], own)
+        return jnp.where(space.restrict(changed), own, theta)
+
+    return moved, back

@@ -78,7 +78,7 @@ class _Pass:
         if Interpreter not in staged.history:
             staged.history[Interpreter] = Interpreter(staged, rival, batched=True)
         self._interpreter: Interpreter = staged.history[Interpreter]
-        self.accepted = self._interpreter.accepts(workload.leaves)
+        self.accepted = self._interpreter.accepts(workload.leaves, workload.follows)
         if not self.accepted:
             return
         self._shared = self._interpreter.operands(workload.leaves[:-1])

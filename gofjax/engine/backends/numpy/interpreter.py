@@ -66,13 +66,18 @@ class Interpreter:
             if rival is not None:
                 self._budget = rival.cost(self.extent, batched).to_prepare
 
-    def accepts(self, leaves: Sequence[Any]) -> bool:
-        """Count a call, and say whether it is worth trying. Once one is not, no later one is."""
+    def accepts(self, leaves: Sequence[Any], follows: bool = False) -> bool:
+        """Count a call, and say whether it is worth trying. Once one is not, no later one is.
+
+        One that `follows` another in the same analysis is judged by the work so far alone.
+        """
         if self.has_given_way:
             return False
         to_come = _CALLS_TO_COME + _RUNS_FOR_EACH * self._calls * self._batched
-        expected = self._spent * (1 + to_come / max(self._calls, 1))
-        self._calls += 1
+        expected = self._spent
+        if not follows:
+            expected *= 1 + to_come / max(self._calls, 1)
+            self._calls += 1
         too_slow = _PASSES * seconds_to_run(self.extent) >= self._budget
         if too_slow or self.extent.largest > MOST_ELEMENTS:
             self._give_way("its arrays are large")
