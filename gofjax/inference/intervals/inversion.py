@@ -1,8 +1,8 @@
-"""The default interval, as the inverse of the default test.
+"""The default interval and region, as the inverse of the default test.
 
 An end lies where the likelihood-ratio test of its value has a p-value of 1 - level. Each ray is
 followed to the table's Δχ², the test is judged there as `gj.lr_test` judges it, and the Δχ² is
-moved until the two agree. The limits on the work are the project's own, and keep it to seconds.
+moved until the two agree.
 """
 
 import abc
@@ -23,8 +23,9 @@ from gofjax.inference.calibration.laws import BartlettLaw, FittedScatterLaw, Law
 from gofjax.inference.calibration.policy import Request, choose_route
 from gofjax.inference.calibration.simulation import by_simulation, tie_margin
 from gofjax.inference.calibration.wilks import EXCESS_ALLOWED, WilksConditions, scatter_law
+from gofjax.inference.intervals.budget import EXCESS_LEFT_TO_FORMULA, MOST_TOYS, toy_count
 from gofjax.inference.intervals.levels import Levels, table_levels
-from gofjax.inference.profile.holds import Releasable
+from gofjax.inference.profile.holds import Pinned, Releasable
 from gofjax.inference.profile.ratio import NestedRatio
 from gofjax.inference.profile.rays import End
 from gofjax.model.capabilities.drawing import Drawing, draws_whole_numbers, for_simulation
@@ -38,18 +39,6 @@ _MOST_ENDS_JUDGED = 100
 _MOST_WORK_JUDGED = 2e7
 # A corrected table gains more than a digit in each round.
 _MOST_ROUNDS = 10
-# Each end gets as many toys as this much work allows, in units of `step_work`, up to the most. A
-# ratio whose mean is too high by `_GROSS_EXCESS` would cover 93% for 95%, and gets more work.
-_MOST_TOYS = 3999
-_FEWEST_TOYS = 400
-_TOY_WORK = 4e8
-_TOY_WORK_IF_GROSS = 8e9
-_GROSS_EXCESS = 1 / 6
-# More ends than this, as of a band, get the fewest toys, which find only a gross error.
-_MOST_ENDS_REFINED = 20
-# Up to this excess, a first-order factor for continuous data is as near the truth as the toys are.
-# On gamma, Weibull and censored samples it was within 6%, which moves a p-value of 0.05 by 0.006.
-_EXCESS_LEFT_TO_FORMULA = 0.1
 # Without toys a first-order factor stands in, up to this excess, past which it says little.
 _MOST_ROUGH_EXCESS = 0.5
 # An end stays once its p-value is within so many Monte Carlo errors, so that the interval is the
@@ -94,11 +83,6 @@ def interval_ends(
     ends = profiles.follow(levels.values, run)
     inverted = _inverted(profiles, level, ends, levels, for_step(run)) if by_default else None
     return inverted or (ends, levels)
-
-
-def step_work(rows: int, parameters: int) -> float:
-    """Of one Newton step: its products, and what any step costs besides, as timed on a CPU."""
-    return rows * parameters**2 + 5e3
 
 
 @inspects(otherwise=None)
@@ -199,7 +183,7 @@ class _Inversion:
                 continue
             excess = self._rough_excess(ray)
             smooth = conditions.is_smooth(tested) and not self._on_bound(ends, ray)
-            if smooth and excess <= _EXCESS_LEFT_TO_FORMULA:
+            if smooth and excess <= EXCESS_LEFT_TO_FORMULA:
                 self._by_table(search, self._bartlett(excess), once=True)
             else:
                 self._objection = self._objection or objection
@@ -285,18 +269,11 @@ class _Inversion:
         factor = float(nominal / seen)
         search.move_to(search.delta * factor, _JUMP_WIDTH)
         trusted = abs(factor - 1) < _MOVE_TRUSTED and not whole_numbers
-        search.settled |= trusted or count < _MOST_TOYS
+        search.settled |= trusted or count < MOST_TOYS
 
     def _toy_count(self, rays: list[int]) -> int:
         """For each of these ends, or 0 if even the fewest would take too long."""
-        fit = self._fit
-        work = 2 * len(rays) * step_work(fit.problem.units, fit.space.size)
-        if len(rays) <= _MOST_ENDS_REFINED and work * _FEWEST_TOYS <= _TOY_WORK:
-            return min(int(_TOY_WORK / work), _MOST_TOYS)
-        gross = any(self._rough_excess(ray) > _GROSS_EXCESS for ray in rays)
-        if work * _FEWEST_TOYS <= (_TOY_WORK_IF_GROSS if gross else _TOY_WORK):
-            return _FEWEST_TOYS
-        return 0
+        return toy_count(self._fit, len(rays), max(map(self._rough_excess, rays)))
 
     def _rough_law(self, ray: int) -> Law:
         """The best that can be done with no toys."""
@@ -311,3 +288,29 @@ class _Inversion:
 
     def _rough_excess(self, ray: int) -> float:
         return self._at_estimate.rough_excess(self._profiles.gradients[ray // 2, None])
+
+
+def joint_threshold(fit: Fit, where: np.ndarray, level: float, run: RunOptions) -> float:
+    """The Δχ² at which the test of several parameters rejects, as judged at the estimate.
+
+    Toys only raise it, since the estimate may be on a bound that most of the edge is far from.
+    """
+    plain = Law(len(where), fit.error_df)
+    rows = np.eye(fit.space.size)[where]
+    conditions = WilksConditions(fit, fit.theta)
+    law, objection = conditions.judge_ratio(plain, rows, where.tolist()).for_method("auto", plain)
+    table = float(law.threshold(level))
+    if not choose_route("auto", objection, fit.problem.offers(Drawing)).simulate:
+        return table
+    excess = conditions.rough_excess(rows)
+    if conditions.is_smooth(where.tolist()) and excess <= EXCESS_LEFT_TO_FORMULA:
+        return table * (1 + excess)
+    if not (count := toy_count(fit, 1, excess)):
+        return table * (1 + min(excess, _MOST_ROUGH_EXCESS))
+    ratio = NestedRatio(Pinned(rows.any(0), fit.theta), None, fit.rank)
+    job = Toys(for_simulation(fit.problem, fit.theta), fit.theta, ratio)
+    request = Request("simulate", count, Plan.of(None, run, fit))
+    found = by_simulation(job, np.asarray(table, fit.theta.dtype), request, "")
+    judged = 1 - max(1 - level, _FEWEST_IN_TAIL / count)
+    factor = np.nanquantile(np.asarray(found.null_distribution), judged) / law.threshold(judged)
+    return table * float(np.fmax(factor, 1))

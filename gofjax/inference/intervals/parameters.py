@@ -17,7 +17,8 @@ from gofjax.engine.base.shell import holds, inspects
 from gofjax.fitting.core.misfit import misfit
 from gofjax.fitting.core.requirements import require_likelihood, require_single, require_usable
 from gofjax.fitting.core.result import Fit
-from gofjax.inference.intervals.inversion import Profiles, interval_ends, step_work
+from gofjax.inference.intervals.budget import step_work
+from gofjax.inference.intervals.inversion import Profiles, interval_ends
 from gofjax.inference.intervals.levels import Levels
 from gofjax.inference.intervals.table import Intervals
 from gofjax.inference.intervals.wald import BoundsMap, plain_ends

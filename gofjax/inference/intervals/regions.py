@@ -5,7 +5,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from gofjax.batch.plan import Plan, RunOptions
+from gofjax.batch.plan import Plan, RunOptions, for_step
 from gofjax.engine.base.records import Array, Number, record, static
 from gofjax.engine.base.shell import require_direct, warns
 from gofjax.engine.compilation import compiled
@@ -17,6 +17,7 @@ from gofjax.fitting.estimators.sandwich import Sandwich
 from gofjax.fitting.estimators.sandwich_tests import joint_test
 from gofjax.fitting.functions.information import point
 from gofjax.inference.calibration.laws import Law
+from gofjax.inference.intervals.inversion import joint_threshold
 from gofjax.inference.profile.critical import threshold
 from gofjax.inference.profile.holds import Pinned, conditional_moves
 from gofjax.inference.profile.ratio import delta_chi2
@@ -29,7 +30,7 @@ from gofjax.inference.profile.rays import (
     where_known,
     working_covariance,
 )
-from gofjax.inputs.arrays import as_count, join, require_choice
+from gofjax.inputs.arrays import as_count, join, require_choice, require_level
 from gofjax.results.export import by_name
 from gofjax.results.formatting import percent, rounded_like
 from gofjax.results.report import Report, Table
@@ -105,10 +106,14 @@ def region(
 
     Its edge is found along `points` rays from the estimate, which go round it in two dimensions.
     A part of the region that is hidden from the estimate is missed; `gj.scan` shows it.
+
+    By default the edge is at the Δχ² that `gj.lr_test` would need, which is higher on a small
+    sample. `"profile"` takes the table's.
     """
     require_choice("method", method, ("auto", "wald", "profile"))
     require_usable(fit, data=False)
-    if method == "auto":
+    by_default = method == "auto"
+    if by_default:
         profiles = fit.problem.terms and fit.estimator.maximises
         if profiles and not (fit.traits.robust or fit.traits.weighted):
             method = "profile"
@@ -118,7 +123,11 @@ def region(
     plan = Plan.of(0, run)
     where = fit.space.positions("names", names)
     count = as_count("points", points, 2)
-    limit = _threshold(fit, where, level)
+    if by_default and method == "profile":
+        require_level(level)
+        limit = joint_threshold(fit, where, level, for_step(run))
+    else:
+        limit = float(_threshold(fit, where, level))
     covariance = working_covariance(fit)
     angles: Any = np.linspace(0, 2 * np.pi, count)
     units = _circle(angles)
@@ -148,7 +157,7 @@ def region(
         notes = [f"In places the region {ENDINGS[End(s)]}." for s in np.unique(states) if s]
         notes += better_optimum(lowest.min())
     named = tuple(fit.names[i] for i in where)
-    return Region(fit, named, level, method, float(limit), thetas[:, where], (*notes, *misfit(fit)))
+    return Region(fit, named, level, method, limit, thetas[:, where], (*notes, *misfit(fit)))
 
 
 def _threshold(fit: Fit, where: np.ndarray, level: float) -> Number:

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import gofjax as gj
-from tests.inference.intervals.edges import assert_on_the_edge
+from tests.inference.intervals.edges import MONTE_CARLO, assert_on_the_edge
 
 rng = np.random.default_rng(1)
 X = rng.normal(size=60)
@@ -119,3 +119,20 @@ def test_a_small_excess_needs_no_toys_to_agree_with_a_test_that_draws_them(famil
     for end in found["scale"]:
         assert "simulated" in gj.lr_test(fit, {"scale": end}).method
         assert_on_the_edge(fit, "scale", end)
+
+
+@pytest.mark.parametrize(
+    ("fit", "names", "slack"),
+    [
+        (lambda: regression("normal", 12), ["Intercept", "x"], 1e-6),
+        (lambda: gj.fit_distribution("normal", SMALL[:6]), ["loc", "scale"], MONTE_CARLO),
+        (lambda: gj.fit_distribution("gamma", TABLE.gamma[:25]), ["shape", "scale"], MONTE_CARLO),
+    ],
+)
+def test_the_edge_of_a_region_is_where_the_test_rejects(fit, names, slack):
+    fit = fit()
+    found = gj.region(fit, names, points=8)
+    assert found.threshold > stats.chi2.ppf(0.95, 2)
+    for point in found.boundary[[0, 3]]:
+        test = gj.lr_test(fit, dict(zip(names, point, strict=True)))
+        assert abs(test.pvalue - 0.05) < slack

@@ -1,0 +1,32 @@
+"""How many toys an interval or a region gets. The limits are the project's own, for seconds."""
+
+from gofjax.fitting.core.result import Fit
+
+# Each end gets as many toys as this much work allows, in units of `step_work`, up to the most. A
+# ratio whose mean is too high by `_GROSS_EXCESS` would cover 93% for 95%, and gets more work.
+MOST_TOYS = 3999
+_FEWEST_TOYS = 400
+_TOY_WORK = 4e8
+_TOY_WORK_IF_GROSS = 8e9
+_GROSS_EXCESS = 1 / 6
+# More ends than this, as of a band, get the fewest toys, which find only a gross error.
+_MOST_ENDS_REFINED = 20
+# Up to this excess, a first-order factor for continuous data is as near the truth as the toys are.
+# On gamma, Weibull and censored samples it was within 6%, which moves a p-value of 0.05 by 0.006.
+EXCESS_LEFT_TO_FORMULA = 0.1
+
+
+def step_work(rows: int, parameters: int) -> float:
+    """Of one Newton step: its products, and what any step costs besides, as timed on a CPU."""
+    return rows * parameters**2 + 5e3
+
+
+def toy_count(fit: Fit, ends: int, excess: float) -> int:
+    """For each of so many ends with this rough `excess`, or 0 if the fewest would take too long."""
+    work = 2 * ends * step_work(fit.problem.units, fit.space.size)
+    if ends <= _MOST_ENDS_REFINED and work * _FEWEST_TOYS <= _TOY_WORK:
+        return min(int(_TOY_WORK / work), MOST_TOYS)
+    allowed = _TOY_WORK_IF_GROSS if excess > _GROSS_EXCESS else _TOY_WORK
+    if work * _FEWEST_TOYS <= allowed:
+        return _FEWEST_TOYS
+    return 0
