@@ -18,6 +18,7 @@ ASYMPTOTIC_LIMITS, PLANS = "upper_limit signal_tests", "planning simple_hypothes
 # The analyses, the cases, and words of the refusal. The first row that applies is the one.
 FORETOLD = [
     (PLANS, {"weighted events"}, "needs size="),
+    ("anova_is_the_ratio_test", WEIGHTED, "weighted events have neither"),
     (OF_A_LIKELIHOOD, WEIGHTED, "weighted events have neither"),
     ("minimum_chi2", WEIGHTED, "Weighted events can be fitted only"),
     ("distance", WEIGHTED, "Weighted events have only"),
