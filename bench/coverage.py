@@ -9,7 +9,7 @@ import numpy as np
 import gofjax as gj
 from bench.harness import chosen, emit
 
-# Situations whose default may draw toys get fewer.
+# The slowest situations get fewer.
 TRIALS, FEWER = 4000, 1000
 X = np.linspace(0, 4, 100)
 # As in a test of 70 fans, of which about 12 fail.
