@@ -20,7 +20,7 @@ def test_port_pirie_and_its_hundred_year_level():
     assert_allclose(fit.theta, answer["estimate"], 1e-5)
     assert_allclose(fit.flat_stderr, answer["se"], 1e-5)
     assert_allclose(fit.loglik, answer["loglik"], 1e-10)
-    level = gj.propagate(fit, lambda p: gev.quantile(0.99, p))
+    level = gj.propagate(fit, lambda p: gev.quantile(0.99, p), method="profile")
     assert_allclose(level.value, answer["quantile_99"], 1e-7)
     assert_allclose(level.conf_int(), answer["quantile_99_profile95"], 1e-6)
 
