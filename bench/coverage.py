@@ -3,6 +3,7 @@
 import collections
 import warnings
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -44,20 +45,26 @@ def proportion(share):
 
 
 def of_fit(fitted, name):
+    under_jit = jax.jit(lambda fit: gj.conf_int(fit, names=name)[name])
+
     def intervals(rng):
         fit = fitted(rng)
         for method in ("auto", "profile", "wald"):
             found = gj.conf_int(fit, method=method, names=name)
             yield found.method, found[name]
+        yield "", under_jit(fit)
 
     return intervals
 
 
 def of_function(fitted, g):
+    under_jit = jax.jit(lambda fit: gj.propagate(fit, g).conf_int())
+
     def intervals(rng):
         fit = fitted(rng)
         for method in ("auto", "profile", "delta"):
             yield (found := gj.propagate(fit, g, method=method).conf_int()).method, found
+        yield "", under_jit(fit)
 
     return intervals
 
@@ -138,5 +145,5 @@ def study(table, situations, others):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", gj.GofjaxWarning)
-    study("coverage", LIKELIHOOD, ["Profile", "Wald or delta"])
+    study("coverage", LIKELIHOOD, ["Profile", "Wald or delta", "Default under `jit`"])
     study("bootstrap", BOOTSTRAP, ["Percentile", "BCa"])

@@ -66,6 +66,8 @@ from .inference.intervals.linearised import Linearised as Linearised
 from .inference.intervals.parameters import conf_int as conf_int
 from .inference.intervals.regions import Region as Region
 from .inference.intervals.regions import region as region
+from .inference.intervals.scan import Scan as Scan
+from .inference.intervals.scan import scan as scan
 from .inference.limits.cls import CLs as CLs
 from .inference.limits.cls import cls as cls
 from .inference.limits.discovery import Discovery as Discovery
@@ -84,8 +86,6 @@ from .inference.planning.simple_hypotheses import neyman_pearson as neyman_pears
 from .inference.planning.simple_hypotheses import separation as separation
 from .inference.planning.study import Study as Study
 from .inference.planning.study import study as study
-from .inference.profile.scan import Scan as Scan
-from .inference.profile.scan import scan as scan
 from .inference.testing.goodness.comparison import Comparison as Comparison
 from .inference.testing.goodness.comparison import compare_families as compare_families
 from .inference.testing.goodness.gof import gof as gof

@@ -10,8 +10,8 @@ from gofjax.fitting.core.requirements import require_likelihood
 from gofjax.fitting.core.result import Fit
 from gofjax.inference.bootstrap.draws import Draws
 from gofjax.inference.intervals.regions import Region
+from gofjax.inference.intervals.scan import Scan, scan
 from gofjax.inference.profile.rays import working_covariance
-from gofjax.inference.profile.scan import Scan, scan
 from gofjax.inputs.arrays import join
 from gofjax.plots import canvas
 from gofjax.plots.canvas import BLUE, ESTIMATE, GREY, GUIDE, SKY, WALD, Axes, Style

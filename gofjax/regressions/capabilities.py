@@ -44,7 +44,7 @@ class GeneralisedModel(
             found[Classifying] = Classifying.absent
         return found
 
-    def lawley_term(self, problem: Problem, theta: Array) -> Callable[[Array], float]:
+    def lawley_term(self, problem: Problem, theta: Array) -> Callable[[Array], Number]:
         return bartlett.lawley_term(problem, theta)
 
     @property

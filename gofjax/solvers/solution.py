@@ -87,7 +87,9 @@ class Solution:
             return self.stationary
         lower, upper = space.box
         gaps = jnp.stack([self.theta, jnp.minimum(self.theta - lower, upper - self.theta)])
-        idle, bound = jnp.any(jnp.abs(jnp.diag(self.expansion.curvature)) * gaps**2 < _FAINT, 1)
+        faint = jnp.abs(jnp.diag(self.expansion.curvature)) * gaps**2 < _FAINT
+        # A pinned parameter is on its bounds, but nothing has vanished.
+        idle, bound = jnp.any(faint & (lower < upper), 1)
         merged = self.status == Status.SADDLE
         collapsed = self.status == Status.STALLED
         return self.stationary | merged & idle | collapsed & bound

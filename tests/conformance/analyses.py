@@ -157,7 +157,7 @@ def profile(s, fit):
 
 @analysis()
 def default_interval(s, fit):
-    """Its toys have a Monte Carlo error, and under a transform it has the table's ends."""
+    """Its toys have a Monte Carlo error, and under a transform a formula stands in for them."""
     found = gj.conf_int(fit)
     own = s.pick(found)
     derived = gj.propagate(fit, lambda p: s.pick(p) ** 3).conf_int()

@@ -1,7 +1,7 @@
 """How far the likelihood ratio is from its large-sample law, judged from the score's pieces.
 
 Independent pieces add their cumulants, so each weighs in by its share of the information that
-bears on the test.
+bears on the test. `excess` and `has_counts` run under any transform; the rest must see the values.
 """
 
 import dataclasses
@@ -9,7 +9,7 @@ import functools
 
 import numpy as np
 
-from gofjax.engine.base.arrays import epsilon
+from gofjax.engine.base.arrays import epsilon, xp
 from gofjax.engine.base.records import Array, Number
 from gofjax.model.capabilities.curvature import is_quadratic
 from gofjax.model.capabilities.large_sample import (
@@ -42,9 +42,9 @@ class Asymptotics:
         return Asymptotics(problem, theta, pieces)
 
     @property
-    def has_counts(self) -> bool:
-        """Whether any of the data are counts."""
-        return any(piece.counted.any() for piece in self.pieces)
+    def has_counts(self) -> Array:
+        """Whether any of the data are counts, whose size limits how near to normal they are."""
+        return xp.stack([piece.counted.any() for piece in self.pieces]).any()
 
     def count(self, gradients: Array) -> tuple[float, float]:
         """One over the score's excess kurtosis, and the largest share that one cell has in it."""
@@ -54,30 +54,30 @@ class Asymptotics:
             if not piece.sparsity.ndim:
                 share = share.sum()
             kurtosis += np.sum(np.where(piece.sparsity < np.inf, share**2, 1) * piece.sparsity)
-            largest = max(largest, np.max(np.where(piece.counted, share, 0)))
+            largest = max(largest, np.max(piece.counted * share))
         # With no information at all, as where the model has no slope, no large-sample law applies.
         if np.isnan(kurtosis) or not self._tested(gradients).any():
             return 0.0, 0.0
         return 1 / kurtosis if kurtosis else np.inf, largest
 
-    def excess(self, gradients: Array) -> float:
+    def excess(self, gradients: Array) -> Number:
         """Roughly the share by which the ratio's mean exceeds the table's (Bartlett's term).
 
         It grows with the number of parameters that the same observations must determine.
         """
         variance = 0.0
-        bias = np.zeros(self._tested(gradients).shape[1])
+        bias = xp.zeros_like(self._tested(gradients)[0])
         for piece, leverage, tested in self._parts(gradients):
             own = (tested**2).sum(1)
-            sparsity = np.minimum(piece.sparsity, 1 / epsilon(tested))
+            sparsity = xp.minimum(piece.sparsity, 1 / epsilon(tested))
             if sparsity.ndim:
-                variance += np.sum(own * (2 * leverage - own) * sparsity) / 2
+                variance += xp.sum(own * (2 * leverage - own) * sparsity) / 2
                 bias += ((leverage - own) * sparsity**0.5) @ tested / 2
             else:  # as for the scale of a normal sample, which is the worst usual case
                 # Terms that share parameters divide the leverage, but each has them all.
                 rank = column_basis(piece.slopes, epsilon(tested)).any(0).sum()
                 variance += own.sum() * leverage.sum() * rank * COUNT_PER_VALUE * sparsity / 2
-        return float(variance + bias @ bias) / len(gradients)
+        return (variance + bias @ bias) / len(gradients)
 
     def curvature(self, dispersion: Number) -> float:
         """The most that the expected data bend within a standard error, in any parameters."""
@@ -101,28 +101,30 @@ class Asymptotics:
         return float(np.nan_to_num(largest, nan=np.inf))
 
     @functools.cached_property
-    def _factors(self) -> tuple[np.ndarray, np.ndarray]:
-        """An orthonormal basis for the slopes, and the matrix that turns them into it."""
-        slopes = np.concatenate([piece.slopes for piece in self.pieces])
-        if not np.isfinite(slopes).all():
-            slopes = np.zeros_like(slopes)
-        norms = np.linalg.norm(slopes, axis=0)
-        norms[norms == 0] = 1
-        basis, sizes, rows = np.linalg.svd(slopes / norms, full_matrices=False)
+    def _factors(self) -> tuple[Array, Array]:
+        """An orthonormal basis for the slopes, and the matrix that turns them into it.
+
+        Both have columns of zeros past the rank.
+        """
+        slopes = xp.concatenate([piece.slopes for piece in self.pieces])
+        slopes = xp.where(xp.isfinite(slopes).all(), slopes, 0)
+        norms = xp.linalg.norm(slopes, axis=0)
+        norms = xp.where(norms > 0, norms, 1)
+        basis, sizes, rows = xp.linalg.svd(slopes / norms, full_matrices=False)
         kept = sizes > epsilon(slopes) ** tolerances.SINGULAR_VALUE * sizes[0]
-        return basis[:, kept], rows[kept].T / sizes[kept] / norms[:, None]
+        return basis * kept, rows.T / xp.where(kept, sizes, np.inf) / norms[:, None]
 
     def _tested(self, gradients: Array) -> Array:
         """Orthonormal columns for the efficient scores, in the coordinates of the basis."""
         directions = (gradients @ self._factors[1]).T
         return column_basis(directions, epsilon(directions))
 
-    def _parts(self, gradients: Array) -> list[tuple[Pieces, np.ndarray, np.ndarray]]:
+    def _parts(self, gradients: Array) -> list[tuple[Pieces, Array, Array]]:
         """Each term's pieces, with their leverages and their parts in the efficient scores."""
         cuts = np.cumsum([len(piece.slopes) for piece in self.pieces])[:-1]
         parts = (self._leverage, self._factors[0] @ self._tested(gradients))
-        return list(zip(self.pieces, *(np.split(part, cuts) for part in parts), strict=True))
+        return list(zip(self.pieces, *(xp.split(part, cuts) for part in parts), strict=True))
 
     @functools.cached_property
-    def _leverage(self) -> np.ndarray:
+    def _leverage(self) -> Array:
         return (self._factors[0] ** 2).sum(1)

@@ -88,7 +88,7 @@ class Law:
 class BartlettLaw(Law):
     """Bartlett's correction: a likelihood ratio is divided by its mean, over that of the table."""
 
-    factor: float
+    factor: Number
 
     @property
     def name(self) -> str:

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from gofjax.engine.base.arrays import xp
 from gofjax.engine.base.records import Array, Number
 from gofjax.engine.compilation import compiled
 from gofjax.fitting.core.result import Fit
@@ -36,6 +37,10 @@ EXCESS_ALLOWED = 0.04
 _GROSS_EXCESS = 0.25
 # Past this excess, the next order of Lawley's expansion matters too.
 _EXCESS_TRUSTED = 0.2
+# Where no toys can be drawn a rough excess stands in, up to a limit. For continuous data it is fair
+# down to one value for each parameter, but that of counts grows without end as they vanish.
+_MOST_ROUGH_EXCESS = 1.0
+_MOST_ROUGH_EXCESS_OF_COUNTS = 0.5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,32 +71,21 @@ class WilksConditions:
         law = scatter_law(fit, plain, len(shared))
         if law is not None and not rows[:, is_scatter(fit)].any():
             return self._with_fitted_scatter(law)
-        correctable = not (plain.side or plain.on_bound or fit.space.narrowed)
-        correctable = correctable and plain.error_df is None
+        correctable = self._is_correctable(plain)
         if correctable and self._lawley_term is not None:
             return self._by_lawley(plain, rows, shared)
         objection = self._shortfall(rows, self._allowed)
         correctable = bool(correctable and fit.traits.coefficients and fit.rank == fit.space.size)
         # A rough factor is good to about a half, so it leaves no more than the plain table may.
         if objection and correctable and not self._shortfall(rows, 2 * self._allowed):
-            return Judgement(objection, BartlettLaw(plain.df, factor=1 + self.rough_excess(rows)))
+            factor = 1 + float(self.rough_excess(rows))
+            return Judgement(objection, BartlettLaw(plain.df, factor=factor))
         return Judgement(objection)
 
     def irregularity(self, tested: Sequence[int] = ()) -> str | None:
         """What would spoil the table however large the sample were."""
-        fit = self.fit
-        if fit.status == Status.NO_FINITE_OPTIMUM:
-            return "an estimate runs to infinity"
-        if bounds_tested(fit, tested, self.theta) > 1:
-            return "several tested values are on bounds"
-        nuisance = ~np.isin(np.arange(fit.space.size), tested) & np.less(*fit.space.box)
-        if (fit.space.on_bound(self.theta) | fit.flat_at_bound)[nuisance].any():
-            return "a nuisance parameter is on a bound"
-        if set(fit.names) & edge_parameters(fit.problem):
-            return "the support depends on a parameter"
-        if self._prior_share > self._allowed:
-            return "a prior bears on the estimates"
-        return None
+        found = self._irregularities(np.isin(np.arange(self.fit.space.size), tested))
+        return next((reason for reason, is_so in found.items() if is_so), None)
 
     def is_smooth(self, tested: Sequence[int] = ()) -> bool:
         """Whether the ratio's law is a multiple of χ² that changes little from null to null."""
@@ -99,11 +93,56 @@ class WilksConditions:
             return False
         return not (self.irregularity(tested) or self._nonlinearity)
 
-    def rough_excess(self, rows: Array) -> float:
+    def rough_excess(self, rows: Array) -> Number:
         """Roughly the share by which the ratio's mean exceeds the table's, or 0 if unknown."""
         if self._asymptotics is None:
             return 0.0
         return self._asymptotics.excess(rows)
+
+    def first_order_factor(self, rows: Array, is_tested: Array) -> Array:
+        """Bartlett's factor as well as a formula gives it, for where no toys can be drawn.
+
+        It is 1 where the table holds. Unlike the judgements, it runs under any transform, so it
+        takes a mask for the tested entries.
+        """
+        if self._asymptotics is None:
+            return xp.ones((), self.theta.dtype)
+        df = len(rows)
+        most = xp.where(self._has_counts, _MOST_ROUGH_EXCESS_OF_COUNTS, _MOST_ROUGH_EXCESS)
+        excess = xp.minimum(self.rough_excess(rows), most)
+        if self._is_correctable(Law(df, self.fit.error_df)) and self._lawley_term is not None:
+            by_lawley = self._lawley_excess(rows, rows[:0]) / df
+            excess = xp.where(abs(by_lawley) * df**0.5 < _EXCESS_TRUSTED, by_lawley, excess)
+        # Irregular counts have no expansion, but a continuous sample is small all the same.
+        irregular = xp.stack(list(self._irregularities(is_tested).values())).any()
+        needed = (abs(excess) * df**0.5 > self._allowed) & ~(irregular & self._has_counts)
+        return xp.where(needed, 1 + excess, 1)
+
+    def _irregularities(self, is_tested: Array) -> dict[str, Array]:
+        """Whether each is so, by what to say of it."""
+        fit = self.fit
+        on_bound = fit.space.on_bound(self.theta)
+        is_nuisance = ~is_tested & xp.less(*fit.space.box)
+        nuisance_on_bound = is_nuisance & (on_bound | fit.flat_at_bound)
+        has_edge = bool(set(fit.names) & edge_parameters(fit.problem))
+        return {
+            "an estimate runs to infinity": fit.status == Status.NO_FINITE_OPTIMUM.value,
+            "several tested values are on bounds": (on_bound & is_tested).sum() > 1,
+            "a nuisance parameter is on a bound": nuisance_on_bound.any(),
+            "the support depends on a parameter": has_edge,
+            "a prior bears on the estimates": self._prior_share > self._allowed,
+        }
+
+    def _is_correctable(self, plain: Law) -> bool:
+        """Whether a factor for the ratio's mean would mend this table."""
+        two_sided_chi2 = not (plain.side or plain.on_bound) and plain.error_df is None
+        return two_sided_chi2 and not self.fit.space.narrowed
+
+    def _lawley_excess(self, rows: Array, shared: Array) -> Number:
+        """How far the ratio's mean is above its degrees of freedom."""
+        term = self._lawley_term
+        assert term is not None
+        return term(shared) - term(xp.concatenate([shared, rows]))
 
     def _shortfall(self, rows: Array, excess_allowed: float) -> str | None:
         """How the data fall short of a large sample."""
@@ -135,29 +174,28 @@ class WilksConditions:
         return Judgement(self._crowded if excess * law.df**0.5 > EXCESS_ALLOWED else None, law)
 
     def _by_lawley(self, plain: Law, rows: Array, shared: Array) -> Judgement:
-        term = self._lawley_term
-        assert term is not None
-        excess = term(shared) - term(np.concatenate([shared, rows]))
-        size = abs(excess) / plain.df**0.5
+        excess = self._lawley_excess(rows, shared)
+        size = abs(float(excess)) / float(plain.df) ** 0.5
         if size < self._allowed:
             return Judgement(None)
         if size < _EXCESS_TRUSTED:
             return Judgement(
-                self._crowded, BartlettLaw(plain.df, factor=float(1 + excess / plain.df))
+                self._crowded, BartlettLaw(plain.df, factor=1 + float(excess / plain.df))
             )
         return Judgement(self._shortfall(rows, self._allowed) or self._crowded)
 
     def _too_few(self, count: float) -> str:
-        if self._has_counts:
+        assert self._asymptotics is not None
+        if self._asymptotics.has_counts:
             return f"the counts are small (the test rests on about {count:.3g} events)"
         if not count:
             return "the data hold no information on what is tested, at the null"
         return "the test rests on few observations"
 
     @property
-    def _has_counts(self) -> bool:
+    def _has_counts(self) -> Array:
         assert self._asymptotics is not None
-        return self._asymptotics.has_counts or draws_whole_numbers(self.fit.problem)
+        return self._asymptotics.has_counts | draws_whole_numbers(self.fit.problem)
 
     @property
     def _allowed(self) -> float:
@@ -184,7 +222,7 @@ class WilksConditions:
         return None
 
     @functools.cached_property
-    def _lawley_term(self) -> Callable[[Array], float] | None:
+    def _lawley_term(self) -> Callable[[Array], Number] | None:
         problem = self.fit.problem
         if len(problem.terms) > 1 or not problem.offers(BartlettExpansion):
             return None

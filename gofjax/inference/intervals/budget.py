@@ -11,6 +11,8 @@ _TOY_WORK_IF_GROSS = 8e9
 _GROSS_EXCESS = 1 / 6
 # More ends than this, as of a band, get the fewest toys, which find only a gross error.
 _MOST_ENDS_REFINED = 20
+# A batch with up to this many intervals in all is taken one fit at a time, with any toys.
+MOST_INTERVALS_SINGLY = 50
 # Up to this excess, a first-order factor for continuous data is as near the truth as the toys are.
 # On gamma, Weibull and censored samples it was within 6%, which moves a p-value of 0.05 by 0.006.
 EXCESS_LEFT_TO_FORMULA = 0.1

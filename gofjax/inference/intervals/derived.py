@@ -1,7 +1,7 @@
 """Intervals for functions of the parameters, which are found only when they are asked for."""
 
 import dataclasses
-from typing import Any
+from typing import Any, Unpack
 
 import jax
 import jax.numpy as jnp
@@ -17,9 +17,11 @@ from gofjax.engine.compilation import compiled
 from gofjax.fitting.core.misfit import misfit
 from gofjax.fitting.core.refit import Refit
 from gofjax.fitting.core.result import Fit
+from gofjax.inference.intervals.batches import of_each, profiles_of_batch
 from gofjax.inference.intervals.inversion import Profiles, interval_ends
+from gofjax.inference.intervals.levels import Levels
 from gofjax.inference.intervals.linearised import Linearised
-from gofjax.inference.intervals.parameters import end_notes, of_each, why_not_profile
+from gofjax.inference.intervals.parameters import end_notes, why_not_profile
 from gofjax.inference.intervals.table import Intervals
 from gofjax.inference.intervals.wald import BoundsMap, over_ellipsoid, plain_ends, reach
 from gofjax.inference.profile.derived_rays import DerivedRays, Reached, first_steps
@@ -95,21 +97,30 @@ class Propagated(Linearised):
         run = self.site.usable_options()
         if why and (not (fit.traits.dense and fit.space.size) or count > _MOST_ENTRIES):
             return replace(super().intervals(level), facts=facts, notes=misfit(fit))
+        if self.batch_shape and why:
+            ends = of_each(_carried, self, self.batch_shape, (level,), run)
+            return Intervals(ends, self.centre, self.layout, level, ("Wald",))
         if self.batch_shape:
-            ends = of_each(_one_of_batch, self, self.batch_shape, (level, bool(why)), run)
-            return Intervals(ends, self.centre, self.layout, level, ("Wald" if why else "profile",))
+            by_default = self.asked == "auto"
+            found = profiles_of_batch(
+                _profile_in_batch, self, fit, count, (level,), by_default, run
+            )
+            return Intervals(
+                found.ends, self.centre, self.layout, level, found.methods, found.facts
+            )
         if not why:
-            return _profiled(self, level, run)
+            return _profiled(self, level, run)[0]
         ends = _carried(self, level)
         states = xp.isinf(ends) * End.OPEN.value
         notes = (*(end_notes(self.names, level, ("Wald",), states, 0.0) or ()), *misfit(fit))
         return Intervals(ends, self.centre, self.layout, level, ("Wald",), facts, notes)
 
 
-def _one_of_batch(of: Propagated, level: float, wald: bool) -> Array:
-    if wald:
-        return _carried(of, level)
-    return _profiled(of, level, {}).ends
+def _profile_in_batch(
+    of: Propagated, level: float, **run: Unpack[RunOptions]
+) -> tuple[Array, Array]:
+    found, levels = _profiled(of, level, run)
+    return found.ends, levels.factors
 
 
 def _carried(of: Propagated, level: float) -> Array:
@@ -126,7 +137,7 @@ def _carried(of: Propagated, level: float) -> Array:
     return xp.where(xp.isfinite(unknown), ends, unknown)
 
 
-def _profiled(of: Propagated, level: float, run: RunOptions) -> Intervals:
+def _profiled(of: Propagated, level: float, run: RunOptions) -> tuple[Intervals, Levels]:
     fit = of.fit
     quantity = of.quantity
     assert fit is not None and quantity is not None
@@ -150,7 +161,7 @@ def _profiled(of: Propagated, level: float, run: RunOptions) -> Intervals:
         *(end_notes(of.names, level, levels.methods, states, found.lowest) or ()),
         *misfit(fit),
     )
-    return Intervals(ends, of.centre, of.layout, level, levels.methods, levels.facts, notes)
+    return Intervals(ends, of.centre, of.layout, level, levels.methods, levels.facts, notes), levels
 
 
 @record

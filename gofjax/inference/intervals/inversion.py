@@ -1,8 +1,9 @@
-"""The default interval and region, as the inverse of the default test.
+"""The default interval, as the inverse of the default test.
 
 An end lies where the likelihood-ratio test of its value has a p-value of 1 - level. Each ray is
 followed to the table's Δχ², the test is judged there as `gj.lr_test` judges it, and the Δχ² is
-moved until the two agree.
+moved until the two agree. Under a transform the values cannot be judged, nor toys kept to a budget,
+so the Δχ² is corrected by formula alone.
 """
 
 import abc
@@ -14,21 +15,27 @@ from typing import Any
 import numpy as np
 
 from gofjax.batch.plan import Plan, RunOptions, for_step
-from gofjax.engine.base.arrays import epsilon
-from gofjax.engine.base.records import Array
+from gofjax.engine.base.arrays import epsilon, xp
+from gofjax.engine.base.records import Array, Number
 from gofjax.engine.base.shell import inspects
 from gofjax.fitting.core.result import Fit
-from gofjax.fitting.core.toys import Toys
-from gofjax.inference.calibration.laws import BartlettLaw, FittedScatterLaw, Law
-from gofjax.inference.calibration.policy import Request, choose_route
-from gofjax.inference.calibration.simulation import by_simulation, tie_margin
-from gofjax.inference.calibration.wilks import EXCESS_ALLOWED, WilksConditions, scatter_law
-from gofjax.inference.intervals.budget import EXCESS_LEFT_TO_FORMULA, MOST_TOYS, toy_count
+from gofjax.inference.calibration.laws import FittedScatterLaw, Law
+from gofjax.inference.calibration.simulation import tie_margin
+from gofjax.inference.calibration.wilks import WilksConditions
+from gofjax.inference.intervals.budget import MOST_TOYS, toy_count
 from gofjax.inference.intervals.levels import Levels, table_levels
-from gofjax.inference.profile.holds import Pinned, Releasable
-from gofjax.inference.profile.ratio import NestedRatio
+from gofjax.inference.intervals.thresholds import (
+    BY_FORMULA,
+    by_toys,
+    choose_way,
+    ratios_of_toys,
+    tail_judged,
+    threshold_without_toys,
+    thresholds_without_toys,
+)
+from gofjax.inference.profile.holds import Releasable
 from gofjax.inference.profile.rays import End
-from gofjax.model.capabilities.drawing import Drawing, draws_whole_numbers, for_simulation
+from gofjax.model.capabilities.drawing import Drawing, draws_whole_numbers
 from gofjax.numerics import tolerances
 
 # A table that would hold on half the data is taken to hold all through an interval.
@@ -39,8 +46,6 @@ _MOST_ENDS_JUDGED = 100
 _MOST_WORK_JUDGED = 2e7
 # A corrected table gains more than a digit in each round.
 _MOST_ROUNDS = 10
-# Without toys a first-order factor stands in, up to this excess, past which it says little.
-_MOST_ROUGH_EXCESS = 0.5
 # An end stays once its p-value is within so many Monte Carlo errors, so that the interval is the
 # table's wherever toys cannot fault that.
 _ERRORS_ALLOWED = 1.5
@@ -48,8 +53,6 @@ _ERRORS_ALLOWED = 1.5
 _MOVE_TRUSTED = 0.15
 # The p-value of counts jumps, and the search for the jump ends at this relative width in Δχ².
 _JUMP_WIDTH = 0.03
-# Toys judge the smallest tail that so many of them reach, and the table carries that further.
-_FEWEST_IN_TAIL = 20
 
 
 class Profiles(abc.ABC):
@@ -74,25 +77,40 @@ class Profiles(abc.ABC):
         """The entry of theta that a ray holds, if it holds one."""
         return ()
 
+    def is_tested(self, ray: int) -> np.ndarray:
+        """The same, as a mask."""
+        return np.isin(np.arange(self.fit.space.size), self.tested(ray))
+
 
 def interval_ends(
     profiles: Profiles, level: float, by_default: bool, run: RunOptions
 ) -> tuple[Any, Levels]:
-    """The ends, and the Δχ² of each. Under a transform, as for `"profile"`, that is the table's."""
+    """The ends, and the Δχ² of each. Unless `by_default`, that is the table's."""
+    if by_default and (found := _inverted(profiles, level, run)):
+        return found
     levels = table_levels(profiles.fit, level, profiles.gradients, by_default)
-    ends = profiles.follow(levels.values, run)
-    inverted = _inverted(profiles, level, ends, levels, for_step(run)) if by_default else None
-    return inverted or (ends, levels)
+    if by_default:
+        levels = _corrected(profiles, level, levels)
+    return profiles.follow(levels.values, run), levels
+
+
+def _corrected(profiles: Profiles, level: float, table: Levels) -> Levels:
+    rows = profiles.gradients[:, None]
+    is_tested = np.stack([profiles.is_tested(2 * i) for i in range(len(rows))])
+    found = thresholds_without_toys(profiles.fit, rows, is_tested, level=level)
+    stands = xp.repeat(table.exponential | ~xp.isfinite(found), 2)
+    return table.moved_to(xp.where(stands, table.values, xp.repeat(found, 2)), None)
 
 
 @inspects(otherwise=None)
-def _inverted(
-    profiles: Profiles, level: float, ends: Any, start: Levels, run: RunOptions
-) -> tuple[Any, Levels] | None:
+def _inverted(profiles: Profiles, level: float, run: RunOptions) -> tuple[Any, Levels]:
     fit = profiles.fit
+    start = table_levels(fit, level, profiles.gradients, by_default=True)
+    ends = profiles.follow(start.values, run)
     if not (fit.problem.offers(Drawing) or fit.traits.coefficients):  # nothing could correct it
-        return None
-    inversion = _Inversion(profiles, level, start, run)
+        return ends, start
+    later = for_step(run)
+    inversion = _Inversion(profiles, level, start, later)
     searches = {ray: _Search(float(start.values[ray])) for ray in inversion.doubted(ends)}
     values = np.array(start.values, float)
     for _ in range(_MOST_ROUNDS):
@@ -101,7 +119,7 @@ def _inverted(
         if not moved:
             break
         values[list(moved)] = list(moved.values())
-        ends = profiles.follow(values, run)
+        ends = profiles.follow(values, later)
     return ends, inversion.described(values)
 
 
@@ -152,8 +170,7 @@ class _Inversion:
         found = []
         for i, row in enumerate(self._profiles.gradients):
             rays = [ray for ray in (2 * i, 2 * i + 1) if ends.end[ray] == End.CROSSED]
-            exact = self._start.exponential is not None and self._start.exponential[i]
-            if exact or not rays or not np.isfinite(row).all():
+            if self._start.exponential[i] or not rays or not np.isfinite(row).all():
                 continue
             objection, remedy = strictly.judge_ratio(
                 self._plain, row[None], self._profiles.tested(rays[0])
@@ -176,23 +193,18 @@ class _Inversion:
                 continue
             conditions, row = self._conditions(ray, ends.theta[ray] if singly else None)
             tested = self._profiles.tested(ray)
-            judgement = conditions.judge_ratio(self._plain, row, tested)
-            law, objection = judgement.for_method("auto", self._plain)
-            if not choose_route("auto", objection, self._fit.problem.offers(Drawing)).simulate:
-                self._by_table(search, law, once=not singly)
-                continue
-            excess = self._rough_excess(ray)
-            smooth = conditions.is_smooth(tested) and not self._on_bound(ends, ray)
-            if smooth and excess <= EXCESS_LEFT_TO_FORMULA:
-                self._by_table(search, self._bartlett(excess), once=True)
+            on_bound = self._on_bound(ends, ray)
+            way = choose_way(conditions, row, tested, self._rough_excess(ray), on_bound)
+            if way.law is not None:
+                self._by_table(search, way.law.threshold(self._level), way.steady or not singly)
             else:
-                self._objection = self._objection or objection
-                for_toys[ray] = smooth
+                self._objection = self._objection or way.objection
+                for_toys[ray] = way.steady
         if for_toys and self._count is None:
             self._count = self._toy_count(list(for_toys))
         for ray, smooth in for_toys.items():
             if not self._count:
-                self._by_table(searches[ray], self._rough_law(ray), once=True)
+                self._by_table(searches[ray], self._without_toys(ray), once=True)
             elif ray % 2 and smooth and for_toys.get(ray - 1) and self._barely_moved(searches, ray):
                 searches[ray] = _Search(searches[ray - 1].delta, settled=True)
             else:
@@ -200,21 +212,11 @@ class _Inversion:
 
     def described(self, values: np.ndarray) -> Levels:
         """The final levels, with what to say of them."""
-        factors = values / self._start.values
-        changed = (factors != 1).reshape(-1, 2).any(1)
-        methods = tuple("calibrated profile" if own else "profile" for own in changed)
-        facts = dict(self._start.facts)
-        if self._count:
-            facts["calibration"] = f"{self._count:,} toys at each end, since {self._objection}"
-        elif self._count == 0:
-            facts["calibration"] = f"unchecked: {self._objection}, and toys would take too long"
-        elif changed.any():
-            facts["calibration"] = "Bartlett's correction, for a small sample"
-        if changed.any():
-            least = factors[factors != 1].min()
-            most = factors[factors != 1].max()
-            facts["Δχ²"] = f"{least:.2f} to {most:.2f} times the table's"
-        return Levels(values, methods if changed.any() else ("profile",), tuple(facts.items()))
+        if self._count is not None:
+            return self._start.moved_to(values, by_toys(self._count, self._objection, "each end"))
+        if np.array_equal(values, self._start.values):
+            return self._start
+        return self._start.moved_to(values, BY_FORMULA)
 
     def _barely_moved(self, searches: dict[int, _Search], ray: int) -> bool:
         """Whether toys left the other, lower end near the table's, so that they serve for both."""
@@ -232,8 +234,8 @@ class _Inversion:
             row = own[ray // 2]
         return conditions, row[None]
 
-    def _by_table(self, search: _Search, law: Law, once: bool) -> None:
-        wanted = float(law.threshold(self._level))
+    def _by_table(self, search: _Search, threshold: Number, once: bool) -> None:
+        wanted = float(threshold)
         rounding = epsilon(self._fit.theta) ** tolerances.NEAR
         if abs(wanted - search.delta) <= rounding * wanted:
             search.settled = True
@@ -244,12 +246,11 @@ class _Inversion:
             search.move_to(wanted, rounding)
 
     def _by_toys(self, search: _Search, ends: Any, ray: int, count: int) -> None:
-        """They are the first of those that `gj.lr_test` would draw, and the same in each round."""
+        """The toys are the same in each round."""
         fit = self._fit
         truth = ends.theta[ray]
         hold = self._profiles.hold_at(ends, ray, search.delta)
-        job = Toys(for_simulation(fit.problem, truth), truth, NestedRatio(hold, None, fit.rank))
-        alpha = max(1 - self._level, _FEWEST_IN_TAIL / count)
+        alpha = tail_judged(self._level, count)
         nominal = Law(1).threshold(1 - alpha)
         value = np.asarray(search.delta * nominal / Law(1).threshold(self._level), truth.dtype)
         margin = tie_margin(value)
@@ -257,9 +258,8 @@ class _Inversion:
         if whole_numbers:  # a toy may be the very data
             margin = margin + hold.accuracy * value
         plan = dataclasses.replace(Plan.of(None, self._run, fit), follows=self._has_drawn)
-        request = Request("simulate", count, plan)
         self._has_drawn = True
-        pvalue = math.exp(by_simulation(job, value, request, "", margin).log_upper)
+        pvalue = math.exp(ratios_of_toys(fit, hold, truth, count, plan, value, margin).log_upper)
         error = math.sqrt(alpha * (1 - alpha) / count)
         if not abs(pvalue - alpha) > _ERRORS_ALLOWED * error:
             search.settled = True
@@ -275,42 +275,11 @@ class _Inversion:
         """For each of these ends, or 0 if even the fewest would take too long."""
         return toy_count(self._fit, len(rays), max(map(self._rough_excess, rays)))
 
-    def _rough_law(self, ray: int) -> Law:
-        """The best that can be done with no toys."""
-        excess = self._rough_excess(ray)
-        regular = not self._at_estimate.irregularity(self._profiles.tested(ray))
-        if regular and excess > EXCESS_ALLOWED:
-            return self._bartlett(min(excess, _MOST_ROUGH_EXCESS))
-        return scatter_law(self._fit, self._plain) or self._plain
-
-    def _bartlett(self, excess: float) -> Law:
-        return BartlettLaw(1, self._fit.error_df, factor=1 + excess)
+    def _without_toys(self, ray: int) -> Array:
+        row = self._profiles.gradients[ray // 2, None]
+        return threshold_without_toys(
+            self._at_estimate, row, self._profiles.is_tested(ray), self._level
+        )
 
     def _rough_excess(self, ray: int) -> float:
-        return self._at_estimate.rough_excess(self._profiles.gradients[ray // 2, None])
-
-
-def joint_threshold(fit: Fit, where: np.ndarray, level: float, run: RunOptions) -> float:
-    """The Δχ² at which the test of several parameters rejects, as judged at the estimate.
-
-    Toys only raise it, since the estimate may be on a bound that most of the edge is far from.
-    """
-    plain = Law(len(where), fit.error_df)
-    rows = np.eye(fit.space.size)[where]
-    conditions = WilksConditions(fit, fit.theta)
-    law, objection = conditions.judge_ratio(plain, rows, where.tolist()).for_method("auto", plain)
-    table = float(law.threshold(level))
-    if not choose_route("auto", objection, fit.problem.offers(Drawing)).simulate:
-        return table
-    excess = conditions.rough_excess(rows)
-    if conditions.is_smooth(where.tolist()) and excess <= EXCESS_LEFT_TO_FORMULA:
-        return table * (1 + excess)
-    if not (count := toy_count(fit, 1, excess)):
-        return table * (1 + min(excess, _MOST_ROUGH_EXCESS))
-    ratio = NestedRatio(Pinned(rows.any(0), fit.theta), None, fit.rank)
-    job = Toys(for_simulation(fit.problem, fit.theta), fit.theta, ratio)
-    request = Request("simulate", count, Plan.of(None, run, fit))
-    found = by_simulation(job, np.asarray(table, fit.theta.dtype), request, "")
-    judged = 1 - max(1 - level, _FEWEST_IN_TAIL / count)
-    factor = np.nanquantile(np.asarray(found.null_distribution), judged) / law.threshold(judged)
-    return table * float(np.fmax(factor, 1))
+        return float(self._at_estimate.rough_excess(self._profiles.gradients[ray // 2, None]))

@@ -1,4 +1,4 @@
-"""The Δχ² at which a profile interval ends by its table, before any calibration."""
+"""The Δχ² at which a profile interval ends: by its table, and as calibration has changed it."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,7 @@ import numpy as np
 
 from gofjax.engine.base.arrays import xp
 from gofjax.engine.base.records import Array, Number
-from gofjax.engine.base.shell import holds
+from gofjax.engine.base.shell import holds, inspects
 from gofjax.engine.compilation import compiled
 from gofjax.fitting.core.result import Fit
 from gofjax.inference.calibration.laws import Law
@@ -20,6 +20,7 @@ from gofjax.model.observations import weigh
 from gofjax.model.problem import Problem, total
 from gofjax.numerics.jacobians import jacobian
 
+RAISED = "raised where the likelihood falls exponentially"
 # Data whose log-probability is within this of 0 are certain.
 _CERTAIN = 1e-4
 
@@ -31,7 +32,28 @@ class Levels(NamedTuple):
     methods: tuple[str, ...]
     facts: tuple[tuple[str, str], ...] = ()
     # The quantities whose likelihood falls exponentially, and whose law is known for that.
-    exponential: Array | None = None
+    exponential: Array = np.zeros(1, bool)
+    # Each of the values over the table's.
+    factors: Array = np.ones(1)
+
+    def moved_to(self, values: Array, how: str | None) -> "Levels":
+        """With other values, and `how` they were found if that is to be said."""
+        factors = values / self.values
+        methods, facts = described(factors, how) or (self.methods, {})
+        said = tuple((dict(self.facts) | facts).items())
+        return Levels(values, methods, said, self.exponential, factors)
+
+
+@inspects(otherwise=None)
+def described(factors: Array, how: str | None) -> tuple[tuple[str, ...], dict[str, str]]:
+    """Each quantity's method, and facts for a printout. `factors` may have a batch's axes first."""
+    facts = {"calibration": how} if how else {}
+    moved = np.isfinite(factors) & (factors != 1)
+    if not moved.any():
+        return ("profile",), facts
+    facts["Δχ²"] = f"{factors[moved].min():.2f} to {factors[moved].max():.2f} times the table's"
+    calibrated = moved.reshape(-1, factors.shape[-1] // 2, 2).sum((0, 2)) > 0
+    return tuple("calibrated profile" if own else "profile" for own in calibrated), facts
 
 
 def table_levels(fit: Fit, level: float, gradients: Array, by_default: bool) -> Levels:
@@ -45,10 +67,11 @@ def table_levels(fit: Fit, level: float, gradients: Array, by_default: bool) -> 
         values = xp.where(of_the_mean, law.threshold(level), values)
     facts = []
     if holds(exponential.any()):
-        facts.append(("threshold", "raised where the likelihood falls exponentially"))
+        facts.append(("threshold", RAISED))
     if not fit.problem.offers(Drawing):
         facts.append(("calibration", "χ² table, unchecked, since the model cannot be simulated"))
-    return Levels(xp.repeat(values, 2), ("profile",), tuple(facts), exponential)
+    values = xp.repeat(values, 2)
+    return Levels(values, ("profile",), tuple(facts), exponential, xp.ones_like(values))
 
 
 def _exponential_levels(

@@ -1,22 +1,21 @@
 """Intervals for a fit's parameters, and the choice between the profile and Wald's."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, Unpack
+from collections.abc import Sequence
+from typing import Unpack
 
 import jax
 import numpy as np
 
 from gofjax.batch.plan import Plan, RunOptions
-from gofjax.batch.replicate import replicate
 from gofjax.distributions.base.family import AT_INFINITY
-from gofjax.engine.backends.job import Job, Replicate
 from gofjax.engine.base.arrays import xp
-from gofjax.engine.base.records import Array, Number, PyTree, record, static
+from gofjax.engine.base.records import Array, Number, PyTree, record
 from gofjax.engine.base.shell import holds, inspects
 from gofjax.fitting.core.misfit import misfit
 from gofjax.fitting.core.requirements import require_likelihood, require_single, require_usable
 from gofjax.fitting.core.result import Fit
+from gofjax.inference.intervals.batches import profiles_of_batch
 from gofjax.inference.intervals.budget import step_work
 from gofjax.inference.intervals.inversion import Profiles, interval_ends
 from gofjax.inference.intervals.levels import Levels
@@ -37,7 +36,6 @@ from gofjax.inputs.arrays import join, require_choice
 from gofjax.inputs.layout import Layout
 from gofjax.model.capabilities.support import at_infinity
 from gofjax.results.formatting import percent
-from gofjax.results.status import Status
 
 METHODS = ("auto", "wald", "profile")
 # The default profiles while the intervals, times the `step_work` of each, are below this.
@@ -102,17 +100,20 @@ def intervals_of(
     if names is not None and not len(names := list(dict.fromkeys(names))):
         raise ValueError("names is empty. Name some parameters, or leave it out for them all.")
     where = np.arange(space.size) if names is None else space.positions("names", names)
-    why = why_not_profile(fit, len(where), linear=True) if method == "auto" else None
+    by_default = method == "auto"
+    why = why_not_profile(fit, len(where), linear=True) if by_default else None
     lowest: Array = np.zeros(())
     if method == "wald" or why or not len(where):
-        ends, states = (rows[..., where, :] for rows in _wald(fit, level, method == "auto"))
+        ends, states = (rows[..., where, :] for rows in _wald(fit, level, by_default))
         levels = Levels(lowest, ("Wald",), ((("method", f"Wald, since {why}"),) if why else ()))
     elif fit.batch_shape:
-        ends = of_each(_batch_profile, fit, fit.batch_shape, (level, tuple(where), method), run)
+        options = (level, tuple(where), by_default)
+        found = profiles_of_batch(_profile_in_batch, fit, fit, len(where), options, by_default, run)
+        ends = found.ends
         states = np.zeros(0)
-        levels = Levels(lowest, ("profile",))
+        levels = Levels(lowest, found.methods, found.facts)
     else:
-        ends, states, lowest, levels = _profile(fit, level, where, method == "auto", run)
+        ends, states, lowest, levels = _profile(fit, level, where, by_default, run)
     named = tuple(fit.names[i] for i in where)
     notes = () if fit.batch_shape else end_notes(named, level, levels.methods, states, lowest)
     said = (levels.facts, (*(notes or ()), *misfit(fit)))
@@ -205,39 +206,11 @@ class _OfParameters(Profiles):
         return np.flatnonzero(self.chosen[ray]).tolist()
 
 
-def _batch_profile(fit: Fit, level: float, where: tuple[int, ...], method: str) -> Array:
-    ends = _profile(fit, level, np.array(where), method == "auto", {})[0]
-    return jax.numpy.where(fit.success | (fit.status == Status.NO_FINITE_OPTIMUM), ends, np.nan)
-
-
-def of_each(
-    function: Callable[..., Array],
-    batch: PyTree,
-    shape: tuple[int, ...],
-    options: tuple[Any, ...],
-    run: RunOptions,
-) -> Array:
-    """`function(member, *options)` for each member of a batch, which holds fits."""
-    flat = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[len(shape) :]), batch)
-    found, _ = replicate(_Each(flat, function, options), math.prod(shape), Plan.of(0, run), "fits")
-    return found.reshape(*shape, *found.shape[1:])
-
-
-@record
-class _Each(Job):
-    batch: PyTree
-    function: Callable[..., Array] = static()
-    options: tuple[Any, ...] = static()
-
-    random = retries = False
-
-    def run(self, key: Array, index: Array, careful: bool) -> Replicate:
-        member = jax.tree.map(lambda leaf: leaf[index], self.batch)
-        return self.function(member, *self.options), jax.numpy.ones((), bool)
-
-    @property
-    def size(self) -> int:
-        return 16 * max(math.prod(leaf.shape[1:]) for leaf in jax.tree.leaves(self.batch))
+def _profile_in_batch(
+    fit: Fit, level: float, where: tuple[int, ...], by_default: bool, **run: Unpack[RunOptions]
+) -> tuple[Array, Array]:
+    ends, _, _, levels = _profile(fit, level, np.array(where), by_default, run)
+    return ends, levels.factors
 
 
 def _shape(layout: Layout, name: str) -> tuple[int, ...]:

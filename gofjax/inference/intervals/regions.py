@@ -5,7 +5,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from gofjax.batch.plan import Plan, RunOptions, for_step
+from gofjax.batch.plan import Plan, RunOptions
 from gofjax.engine.base.records import Array, Number, record, static
 from gofjax.engine.base.shell import require_direct, warns
 from gofjax.engine.compilation import compiled
@@ -17,7 +17,7 @@ from gofjax.fitting.estimators.sandwich import Sandwich
 from gofjax.fitting.estimators.sandwich_tests import joint_test
 from gofjax.fitting.functions.information import point
 from gofjax.inference.calibration.laws import Law
-from gofjax.inference.intervals.inversion import joint_threshold
+from gofjax.inference.intervals.joint import JointThreshold
 from gofjax.inference.profile.critical import threshold
 from gofjax.inference.profile.holds import Pinned, conditional_moves
 from gofjax.inference.profile.ratio import delta_chi2
@@ -53,6 +53,8 @@ class Region(Result):
     threshold: float
     boundary: Array
     notes: tuple[str, ...] = static()
+    # How the threshold was found, if it is not simply the table's.
+    facts: tuple[tuple[str, str], ...] = static(default=())
 
     figures = "level method threshold"
 
@@ -89,6 +91,7 @@ class Region(Result):
         rows = [[k, *(rounded_like(end, (b - a) / 5) for end in (a, b))] for k, a, b in spans]
         table = Table(["extent", "low", "high"], rows)
         facts = {"threshold": f"Δχ² = {self.threshold:.4g}, for {len(self.names)} dimensions"}
+        facts |= self.facts
         return Report(f"{percent(self.level)} {self.method} region", [table], facts, [*self.notes])
 
 
@@ -123,10 +126,11 @@ def region(
     plan = Plan.of(0, run)
     where = fit.space.positions("names", names)
     count = as_count("points", points, 2)
+    require_level(level)
     if by_default and method == "profile":
-        require_level(level)
-        limit = joint_threshold(fit, where, level, for_step(run))
+        limit, facts = JointThreshold(fit, tuple(where.tolist()), run).with_facts(level)
     else:
+        facts = {}
         limit = float(_threshold(fit, where, level))
     covariance = working_covariance(fit)
     angles: Any = np.linspace(0, 2 * np.pi, count)
@@ -157,7 +161,8 @@ def region(
         notes = [f"In places the region {ENDINGS[End(s)]}." for s in np.unique(states) if s]
         notes += better_optimum(lowest.min())
     named = tuple(fit.names[i] for i in where)
-    return Region(fit, named, level, method, limit, thetas[:, where], (*notes, *misfit(fit)))
+    said = ((*notes, *misfit(fit)), tuple(facts.items()))
+    return Region(fit, named, level, method, limit, thetas[:, where], *said)
 
 
 def _threshold(fit: Fit, where: np.ndarray, level: float) -> Number:

@@ -20,6 +20,7 @@ from gofjax.inference.profile.holds import Penalised
 from gofjax.inference.profile.quantity import Quantity
 from gofjax.inference.profile.ratio import delta_chi2
 from gofjax.inference.profile.rays import FAR, MOST_STEPS, PLATEAU, STRIDE, End, profiled
+from gofjax.model.capabilities.support import at_infinity
 from gofjax.numerics import tolerances
 
 # The penalty has this many times the curvature of the profile, to hold where that is concave.
@@ -107,7 +108,8 @@ class DerivedRays(FitJob):
             slack = now.scale / jnp.sqrt(_STIFFNESS * self.dispersion)
             near = now.theta
             if self.afresh:
-                near = jnp.where(measured(near)[1] > _NEARLY * goal**2, near, start)
+                nearly_there = measured(near)[1] > _NEARLY * goal**2
+                near = jnp.where(nearly_there & ~self.slid_off(near, start), near, start)
             hold = Penalised(self.quantity, entry, centre + sign * target, slack, near)
             found = profiled(self.refit, hold)
             at, rise = measured(found.theta)
@@ -196,6 +198,10 @@ class DerivedRays(FitJob):
         value = jnp.where(endless, sign * jnp.inf, value)
         return Reached(value, last.theta, slope, last.end, last.lowest, wraps), last.end != End.LOST
 
+    def slid_off(self, theta: Array, start: Array) -> Array:
+        """Whether a fit went from `start` towards an infinite estimate, from which none returns."""
+        return jnp.any(at_infinity(self.refit.problem, self.refit.theta) & (theta > start))
+
     def _at_infinity(self, theta: Array, entry: Array, error: Array) -> Array:
         """The end of a ray whose arithmetic failed on the way there, with the fit as good as ever.
 
@@ -217,7 +223,11 @@ def first_steps(
     nudges = jnp.concatenate([jnp.diag(stderr), stderr[None]])
     nudges = jnp.concatenate([nudges, -nudges])
     reach = np.array(_PROBES, theta.dtype)
-    probes = jnp.clip(theta + (reach[:, None, None] * nudges), *quantity.space.box)
+    # A probe stops half way to a bound, where the function may be singular.
+    lower, upper = quantity.space.box
+    probes = jnp.clip(
+        theta + reach[:, None, None] * nudges, (theta + lower) / 2, (theta + upper) / 2
+    )
     values = lax.map(jax.vmap(quantity), probes)
     moves = jnp.nan_to_num(values - quantity(theta), posinf=0, neginf=0)
     moves = jnp.stack([-moves, moves], -1)  # by distance, direction, entry and side

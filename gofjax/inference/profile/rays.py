@@ -36,6 +36,8 @@ STRIDE = 0.8
 FAR = 1e7
 # A profile has levelled off if going e times as far would add less than this to Δχ².
 _LEVELLED = 1e-3
+# A profile is taken to reach its bound if it would even at this many times its present slope.
+_STEEPENING = 4
 # Coming in from an estimate near infinity, the root of Δχ² stays below the first of these for
 # orders of magnitude. Steps then cover the second's share of what is left, and not a half.
 PLATEAU = 0.05
@@ -156,6 +158,8 @@ class _Search(NamedTuple):
     travelled: Array
     # Whether the profile has levelled off at `theta`.
     levelled: Array
+    # Whether it would still be inside at its bound, to judge by the last fit that settled.
+    reaches_bound: Array
     # The next distance to try.
     ahead: Array
     # The nearest point found outside, which is infinite until there is one.
@@ -233,10 +237,15 @@ class Rays(FitJob):
         def distance(start: Array, end: Array) -> Array:
             return jnp.min(jnp.where(moving, (end - start) / direction, jnp.inf))
 
+        def place_at(theta: Array, ahead: Array) -> Array:
+            """With what is held moved so far, and exactly onto any bound that it reaches."""
+            moved = jnp.clip(theta + ahead * direction, lower, upper)
+            place = jnp.where(ahead >= (wall - theta) / direction, wall, moved)
+            return jnp.where(moving, place, theta)
+
         def refitted(now: _Search) -> HeldFit:
             followed = jnp.clip(now.theta + now.ahead * direction, lower, upper)
-            place = jnp.where(now.ahead >= (wall - now.theta) / direction, wall, followed)
-            place = jnp.where(moving, place, now.theta)
+            place = place_at(now.theta, now.ahead)
             followed, stayed = (jnp.where(chosen, place, start) for start in (followed, now.theta))
             found = profiled(self.refit, Pinned(chosen, better_start(problem, followed, stayed)))
             return found._replace(theta=jnp.where(chosen, place, found.theta))
@@ -254,10 +263,13 @@ class Rays(FitJob):
 
             overturned = now.ahead >= distance(now.theta, now.outside)
             climb = 2 * jnp.abs(slope) * reached / self.dispersion
+            to_bound = 2 * jnp.abs(slope) * distance(found.theta, wall) / self.dispersion
+            at_most = rise + _STEEPENING * to_bound
             inner = now._replace(
                 theta=found.theta,
                 travelled=reached,
                 levelled=(climb < _LEVELLED) | (root < PLATEAU) & (reached > 1),
+                reaches_bound=jnp.where(settled, at_most < goal**2, now.reaches_bound),
                 outside=jnp.where(overturned, nowhere, now.outside),
             )
             unsettled = jnp.where(jnp.isfinite(rise), End.LOST, End.EDGE)
@@ -290,8 +302,12 @@ class Rays(FitJob):
             closed = narrow | (gap <= 4 * epsilon(best) * size)
             # Level all the way to where the arithmetic fails, as exp does, it has no end.
             fades = (closed | exhausted) & known.levelled & ~known.certain
+            # The arithmetic can also fail short of a bound, as where a nuisance underflows.
+            true_edge = (known.ending == End.EDGE) & (room > tolerance * reached)
+            cut_short = closed & known.reaches_bound & ~known.certain & ~true_edge
+            at_bound = within & (room <= 0) | cut_short
             end = jnp.select(
-                [crossed, within & (room <= 0), within & (reached > FAR) | fades, closed],
+                [crossed, at_bound, within & (reached > FAR) | fades, closed],
                 [End.CROSSED, End.ON_BOUND, End.OPEN, known.ending],
                 End.LOST,
             ).astype(jnp.int32)
@@ -311,6 +327,7 @@ class Rays(FitJob):
             theta=best,
             travelled=zero,
             levelled=no,
+            reaches_bound=no,
             ahead=first.astype(best.dtype),
             outside=nowhere,
             ending=count,
@@ -323,6 +340,8 @@ class Rays(FitJob):
         )
         last = lax.while_loop(lambda now: ~now.done, step, start)
         theta = jnp.where(moving & (last.end == End.OPEN), nowhere, last.theta)
+        on_wall = place_at(last.theta, distance(last.theta, wall))
+        theta = jnp.where(last.end == End.ON_BOUND, on_wall, theta)
         return (theta, last.end, last.lowest), last.end != End.LOST
 
     @property

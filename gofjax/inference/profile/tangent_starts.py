@@ -82,10 +82,11 @@ def _from_ends(job: DerivedRays, reached: Reached) -> DerivedRays:
 
     gains = jax.lax.map(gain, jnp.arange(len(job.errors)))
     further = (reached.end == End.CROSSED) & (gains > 0) & (gains < jnp.inf)
+    returns = further & ~jax.vmap(job.slid_off)(reached.theta, job.starts)
     return replace(
         job,
         afresh=True,
         origins=jnp.where(further[:, None], reached.theta, job.origins),
         errors=jnp.where(further, gains, job.errors),
-        starts=jnp.where(further[:, None], reached.theta, job.starts),
+        starts=jnp.where(returns[:, None], reached.theta, job.starts),
     )

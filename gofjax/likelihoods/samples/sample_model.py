@@ -36,6 +36,8 @@ from gofjax.numerics.jacobians import jacobian
 _GRID_STEP = 16
 # The widest range of whole numbers that is drawn as a table of frequencies.
 _WIDEST_TABLE = 1e6
+# From this many rows, a sample of counts is as near to its large-sample law as a continuous one.
+_FEW_ROWS = 20
 
 
 @record
@@ -113,10 +115,26 @@ class SampleModel(
         return replace(self, size=len(x)), Observations(values, frequencies=counts)
 
     def effective_count(self, at: Point) -> Number:
-        own = self.own(at.params)
+        return at.rows * self.family.least_share(self.own(at.params)) * self._row_worth(at)
+
+    def largest_cell(self, at: Point) -> Number:
+        if not self.family.discrete:
+            return 0.0
+        worth = self._row_worth(at)
+        # A few rows of large counts are as coarse as their total, which is one cell.
+        one_total = (worth > COUNT_PER_VALUE) & (at.rows < _FEW_ROWS)
+        return jnp.where(one_total, 1, (worth != COUNT_PER_VALUE) / at.rows)
+
+    def _row_worth(self, at: Point) -> Number:
+        """As a count. A row tells of a scatter or a shape no more than a continuous one does."""
         family = self.family
-        each = family.shape_moments(own)[1] if family.discrete else COUNT_PER_VALUE
-        return at.rows * family.least_share(own) * jnp.minimum(each, COUNT_PER_VALUE)
+        if not family.discrete:
+            return COUNT_PER_VALUE
+        _, variance, skewness, _ = family.shape_moments(self.own(at.params))
+        most: Number = COUNT_PER_VALUE
+        if family.sufficient() == ("mean",):  # a Poisson count is one over its squared skewness
+            most = jnp.fmax(most, 1 / skewness**2)
+        return jnp.minimum(variance, most)
 
     def moments(self, at: Point) -> tuple[Sequence[Array], Observations]:
         own = self.own(at.params)

@@ -33,6 +33,10 @@ class LargeSample(Model):
     def effective_count(self, at: Point) -> Number:
         """The Poisson count whose large-sample laws are about as accurate as this term's."""
 
+    def largest_cell(self, at: Point) -> Number:
+        """The share of that count that is in one cell, or 0 if it stands for no real counts."""
+        return 0.0
+
 
 class Pieces(NamedTuple):
     """Of one term: roots of the information as rows, and one over the count behind each.
@@ -42,7 +46,7 @@ class Pieces(NamedTuple):
 
     slopes: Array
     sparsity: Array
-    # Which are cells of counts, each of which makes the statistic coarse.
+    # The share of each piece that is one cell of counts, which makes the statistic coarse.
     counted: Array
 
 
@@ -57,10 +61,11 @@ class BartlettExpansion(Model):
     """It knows the mean of a likelihood ratio to order 1 / n, when it is a problem's only term."""
 
     @abc.abstractmethod
-    def lawley_term(self, problem: Problem, theta: Array) -> Callable[[Array], float]:
+    def lawley_term(self, problem: Problem, theta: Array) -> Callable[[Array], Number]:
         """Lawley's term at `theta`, as a function of the gradients of what a model holds, as rows.
 
         A ratio's mean is its degrees of freedom, plus the wider model's term, less the null's.
+        It must run under any transform.
         """
 
 
@@ -93,14 +98,14 @@ def displacements(problem: Problem, theta: Array, thetas: Array) -> list[Array |
 def _pieces(at: Point, alone: bool) -> Pieces | None:
     if own := at.offering(Piecewise):
         return own.model.pieces(at)
-    none = jnp.zeros((), bool)
     if sample := at.offering(LargeSample):
         sparsity = 1 / jnp.asarray(sample.model.effective_count(at))
+        counted: Array = jnp.asarray(sample.model.largest_cell(at))
         if alone:  # it holds all the information, whatever that is
-            return Pieces(jnp.eye(len(at.theta), dtype=at.theta.dtype), sparsity, none)
+            return Pieces(jnp.eye(len(at.theta), dtype=at.theta.dtype), sparsity, counted)
         exact = at.offering(Expectation)
         matrix = exact.model.expected_information(at) if exact else information_in(at)
-        return Pieces(linalg.covariance_root(matrix).T, sparsity, none)
+        return Pieces(linalg.covariance_root(matrix).T, sparsity, counted)
     if found := _compared(at):
         cells, compared = found
         both = jacobian(compared, at.theta, reverse=False)[1]
@@ -118,7 +123,8 @@ def _pieces(at: Point, alone: bool) -> Pieces | None:
         rows, count = cases.model.scores(at)
         if count is None:
             count = jnp.ones(rows.shape[0], rows.dtype)
-        return Pieces(weigh(rows.T, count**0.5).T, 1 / jnp.where(count > 0, count, 1), none)
+        sparsity = 1 / jnp.where(count > 0, count, 1)
+        return Pieces(weigh(rows.T, count**0.5).T, sparsity, jnp.zeros((), bool))
     return None
 
 

@@ -15,8 +15,8 @@ from collections.abc import Callable
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.engine.base.arrays import epsilon
-from gofjax.engine.base.records import Array
+from gofjax.engine.base.arrays import epsilon, xp
+from gofjax.engine.base.records import Array, Number
 from gofjax.engine.compilation import compiled
 from gofjax.model.expansion import along
 from gofjax.model.observations import weigh
@@ -29,25 +29,25 @@ from gofjax.regressions.generalised.model import RegressionModel
 _MOST_WORK = 3e7
 
 
-def lawley_term(problem: Problem, theta: Array) -> Callable[[Array], float]:
+def lawley_term(problem: Problem, theta: Array) -> Callable[[Array], Number]:
     """As `BartlettExpansion` describes it. It is NaN where a row's cumulants are not finite."""
     at = problem.sole(RegressionModel)
     cumulants = _cumulants(problem, theta)
-    if not np.isfinite(cumulants).all():
-        return lambda constraints: np.nan
+    finite = xp.isfinite(cumulants).all()
+    cumulants = xp.where(finite, cumulants, 0)
     places = at.space.sources[at.model.entries(at)[0]]
     columns = (places == np.c_[: len(theta)]) @ at.model.designs[0].columns
-    sizes = np.linalg.norm(columns, axis=1)
-    sizes[sizes == 0] = 1
+    sizes = xp.linalg.norm(columns, axis=1)
+    sizes = xp.where(sizes > 0, sizes, 1)
     whole = functools.cache(lambda: _term(columns, *cumulants))
 
-    def term(constraints: Array) -> float:
+    def term(constraints: Array) -> Number:
         if not len(constraints):
             return whole()
-        left_free = np.linalg.svd(constraints / sizes)[2][len(constraints) :] / sizes
+        left_free = xp.linalg.svd(constraints / sizes)[2][len(constraints) :] / sizes
         return _term(left_free @ columns, *cumulants)
 
-    return term
+    return lambda constraints: xp.where(finite, term(constraints), np.nan)[()]
 
 
 @compiled
@@ -75,22 +75,23 @@ def _cumulants(problem: Problem, theta: Array) -> Array:
     return jnp.stack([weigh(weigh(row, at.model.powers), at.observed.factor) for row in rows])
 
 
-def _term(columns: Array, w: Array, w1: Array, third: Array, fourth: Array) -> float:
+def _term(columns: Array, w: Array, w1: Array, third: Array, fourth: Array) -> Number:
     if not len(columns):
         return 0.0
     products = (columns * w) @ columns.T
-    scale = np.sqrt(np.diag(products)) + (np.diag(products) == 0)
-    values, vectors = np.linalg.eigh(products / scale / scale[:, None])
+    scale = xp.sqrt(xp.diag(products)) + (xp.diag(products) == 0)
+    values, vectors = xp.linalg.eigh(products / scale / scale[:, None])
     kept = values > epsilon(values) ** tolerances.EIGENVALUE * values[-1]
-    whitened = (vectors[:, kept] / np.sqrt(values[kept]) / scale[:, None]).T @ columns
-    z = np.sum(whitened**2, 0)
+    roots = xp.sqrt(xp.where(kept, values, np.inf))
+    whitened = (vectors / roots / scale[:, None]).T @ columns
+    z = xp.sum(whitened**2, 0)
 
-    def paired(sums: list[Array], share: float) -> float:
+    def paired(sums: list[Array], share: float) -> Number:
         a, b = sums
-        return share * np.vdot(a, a) + np.vdot(a, b) + np.vdot(b, b)
+        return share * xp.vdot(a, a) + xp.vdot(a, b) + xp.vdot(b, b)
 
     chained = cubed = [whitened @ (z * cumulant) for cumulant in (third, w1)]
     if whitened.size * len(whitened) ** 2 < _MOST_WORK:
         pairs = (whitened[:, None] * whitened).reshape(-1, len(z))
         cubed = [pairs @ (whitened * cumulant).T for cumulant in (third, w1)]
-    return float(z**2 @ fourth + paired(cubed, 1 / 6) + paired(chained, 1 / 4))
+    return z**2 @ fourth + paired(cubed, 1 / 6) + paired(chained, 1 / 4)

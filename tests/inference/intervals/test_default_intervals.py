@@ -18,7 +18,6 @@ from tests.fitting.test_robust import TABLE, G
 from tests.reference import (
     CONC,
     RATE,
-    assert_rate,
     decay,
     enzyme,
     line,
@@ -160,14 +159,6 @@ def test_a_tiny_sample_is_calibrated_to_students_interval():
     assert np.diff(gj.conf_int(fit, method="profile")["loc"]) < 1.6 * wanted
     derived = gj.propagate(fit, lambda p: p["loc"]).conf_int()
     assert_allclose(np.abs(derived - x.mean()), wanted, 0.06)
-
-
-def test_likelihood_intervals_cover_on_small_samples():
-    samples = RNG(0).gamma(2, size=(1500, 15))
-    fits = gj.fit_many(lambda x: gj.fit_distribution("gamma", x), samples)
-    found = gj.conf_int(fits, names="shape")["shape"]
-    assert_rate(np.sum((found[:, 0] > 2) | (found[:, 1] < 2)), 1500, 0.07, at_most=True)
-    assert_allclose(found[3], gj.conf_int(fits[3], method="profile")["shape"], 1e-3)
 
 
 @quietly

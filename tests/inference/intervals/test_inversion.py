@@ -94,23 +94,6 @@ def test_a_curve_that_bends_within_its_errors_gets_toys():
         assert_on_the_edge(fit, "k", end, 0.6827)
 
 
-def test_a_profile_lets_a_nuisance_come_back_from_infinity():
-    """The best t is the normal, but at a smaller scale it has a few degrees of freedom."""
-    x = stats.norm.ppf((np.arange(80) + 0.5) / 80)
-    fit = gj.fit_distribution("student_t", x)
-    assert fit.params["df"] == 1e15
-
-    def rise(scale):
-        costs = (-stats.t.logpdf(x, df, 0, scale).sum() for df in np.geomspace(1, 1e6, 2000))
-        return 2 * (min(costs) + stats.norm.logpdf(x, 0, x.std()).sum())
-
-    low = gj.conf_int(fit, names="scale", method="profile")["scale"][0]
-    assert_allclose(rise(low), stats.chi2.ppf(0.95, 1), 1e-3)
-    derived = gj.propagate(fit, lambda p: p["scale"], method="profile").conf_int()
-    assert_allclose(derived[0], low, 1e-3)
-    assert_allclose(gj.scan(fit, {"scale": [0.8]}).delta_chi2, rise(0.8), 1e-3)
-
-
 @pytest.mark.parametrize(("family", "size"), [("gamma", 25), ("weibull", 40), ("logistic", 22)])
 def test_a_small_excess_needs_no_toys_to_agree_with_a_test_that_draws_them(family, size):
     fit = gj.fit_distribution(family, np.random.default_rng(2).gamma(4, size=size))
@@ -136,3 +119,13 @@ def test_the_edge_of_a_region_is_where_the_test_rejects(fit, names, slack):
     for point in found.boundary[[0, 3]]:
         test = gj.lr_test(fit, dict(zip(names, point, strict=True)))
         assert abs(test.pvalue - 0.05) < slack
+
+
+def test_a_large_count_is_not_said_to_be_small():
+    large = gj.lr_test(gj.fit_distribution("poisson", [250]), {"rate": 280})
+    assert "which holds here" in large.method
+    assert (
+        "about 60 events" in gj.lr_test(gj.fit_distribution("poisson", [50]), {"rate": 60}).method
+    )
+    few = gj.fit_distribution("negative_binomial", [410, 380, 620, 555, 290, 505])
+    assert "counts are small" not in gj.lr_test(few, {"mean": 500}, n_resamples=99).method

@@ -1,5 +1,7 @@
 """The profile likelihood over a grid or a set of points."""
 
+import dataclasses
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
@@ -7,23 +9,24 @@ from typing import Any, Unpack
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.batch.plan import Plan, RunOptions
+from gofjax.batch.plan import Plan, RunOptions, RunSite
 from gofjax.batch.provenance import Observed, observations_in
 from gofjax.batch.replicate import replicate
 from gofjax.engine.backends.job import Replicate
 from gofjax.engine.base.arrays import xp
 from gofjax.engine.base.promotion import in_full_precision
-from gofjax.engine.base.records import Array, PyTree, record, replace, static
+from gofjax.engine.base.records import Array, Number, PyTree, record, replace, static
 from gofjax.engine.base.shell import check, warns
 from gofjax.fitting.core.job import FitJob
 from gofjax.fitting.core.refit import Refit
 from gofjax.fitting.core.requirements import require_likelihood
 from gofjax.fitting.core.result import Fit
+from gofjax.inference.intervals.joint import JointThreshold
 from gofjax.inference.profile.critical import threshold
 from gofjax.inference.profile.holds import Eliminated, better_start, conditional_moves, held_fit
 from gofjax.inference.profile.ratio import delta_chi2
 from gofjax.inference.profile.rays import BETTER_OPTIMUM, better_optimum, working_covariance
-from gofjax.inputs.arrays import as_floats, require_finite
+from gofjax.inputs.arrays import as_floats, require_choice, require_finite
 from gofjax.inputs.layout import Layout
 from gofjax.inputs.memory import require_room
 from gofjax.results.export import by_name
@@ -39,6 +42,8 @@ _TOLERANCE = 2e-3
 _REPAIR_ROUNDS = 6
 # The coverage of the region that the printout shows.
 _LEVEL_SHOWN = 0.95
+# A saved scan keeps its calibration at these coverages, and interpolates between them.
+_LEVELS_KEPT = (0.3935, 0.5, 0.68, 0.6827, 0.8, 0.9, 0.95, 0.9545, 0.99, 0.9973, 0.9999, 0.9999994)
 
 
 @record
@@ -56,6 +61,12 @@ class Scan(Result):
     names: tuple[str, ...] = static()
     layout: Layout = static()
     profiled: bool = static()
+    # What calibrates its levels, if its Δχ² is a test's. That waits until they are asked for.
+    fit: Fit | None = None
+    site: RunSite | None = static(default=None)
+    # Once it is saved it has no fit, and keeps each level over the table's, and how that was found.
+    factors: Array | None = None
+    facts: tuple[tuple[str, str], ...] = static(default=())
 
     figures = "delta_chi2 success"
 
@@ -75,14 +86,54 @@ class Scan(Result):
             self.values[np.unravel_index(np.nanargmin(self.delta_chi2), self.delta_chi2.shape)]
         )
 
-    def levels(self, coverage: float | Sequence[float] = (0.6827, 0.9545)) -> np.ndarray:
-        """The `delta_chi2` of the contour with each joint coverage."""
-        limits = np.array(
-            [threshold(level, len(self.names), self.error_df) for level in np.atleast_1d(coverage)]
-        )
+    def levels(
+        self, coverage: float | Sequence[float] = (0.6827, 0.9545), *, method: str = "auto"
+    ) -> Array:
+        """The `delta_chi2` of the contour with each joint coverage.
+
+        By default that is where `gj.region` ends, which is higher on a small sample. `"profile"`
+        takes the table's.
+        """
+        require_choice("method", method, ("auto", "profile"))
+        threshold_at = self._calibrated if method == "auto" else self._table
+        limits = xp.stack([threshold_at(float(level)) for level in np.ravel(coverage)])
         if self.error_df is not None:
-            limits = self.n * np.log1p(limits / self.error_df)
+            limits = self.n * xp.log1p(limits / self.error_df)
         return limits.reshape(np.shape(coverage))[()]
+
+    def saved(self) -> "Scan":
+        if self.fit is None:
+            return replace(self, site=None)
+        factors = np.array([self._calibrated(level) / self._table(level) for level in _LEVELS_KEPT])
+        facts = tuple(self._calibration().items())
+        return replace(self, fit=None, site=None, factors=factors, facts=facts)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The model need not be one that can be pickled."""
+        saved = self.saved()
+        return {field.name: getattr(saved, field.name) for field in dataclasses.fields(saved)}
+
+    def _table(self, level: float) -> Number:
+        return threshold(level, len(self.names), self.error_df)
+
+    def _calibrated(self, level: float) -> Number:
+        if self.fit is not None:
+            return self._threshold.at(level)
+        if self.factors is None:
+            return self._table(level)
+        sigmas = [threshold(own, 1, None) ** 0.5 for own in (level, *_LEVELS_KEPT)]
+        return self._table(level) * np.interp(sigmas[0], sigmas[1:], self.factors)
+
+    def _calibration(self) -> dict[str, str]:
+        if self.fit is None or self.fit.batch_shape:
+            return dict(self.facts)
+        return self._threshold.with_facts(_LEVEL_SHOWN)[1]
+
+    @functools.cached_property
+    def _threshold(self) -> JointThreshold:
+        assert self.fit is not None and self.site is not None
+        where = self.fit.space.positions("names", self.names)
+        return JointThreshold(self.fit, tuple(where.tolist()), self.site.usable_options())
 
     def concerns(self) -> list[str]:
         failed = np.sum(np.isnan(self.delta_chi2))
@@ -109,6 +160,7 @@ class Scan(Result):
             span = within.min(), within.max()
             rows.append([name, *(number(v, 5) for v in (values.min(), values.max(), *span))])
         facts = {"region": f"{percent(_LEVEL_SHOWN)} jointly, where Δχ² ≤ {limit:.4g}"}
+        facts |= self._calibration()
         facts["others"] = "profiled" if self.profiled else "held at their estimates"
         table = Table(["", "from", "to", "region from", "region to"], rows)
         return Report(
@@ -180,6 +232,8 @@ def scan(
         tuple(fit.names[i] for i in where),
         fit.space.layout,
         profile,
+        fit if profile or len(where) == fit.space.size else None,
+        RunSite(run),
     )
 
 

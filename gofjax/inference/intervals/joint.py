@@ -1,0 +1,113 @@
+"""The one Δχ² that bounds a region or a scan's contour: the default test's, at the estimate."""
+
+import dataclasses
+import functools
+
+import numpy as np
+
+from gofjax.batch.plan import Plan, RunOptions, for_step
+from gofjax.engine.base.arrays import under_transform, xp
+from gofjax.engine.base.records import Array, Number
+from gofjax.engine.base.shell import is_visible
+from gofjax.fitting.core.result import Fit
+from gofjax.inference.calibration.laws import Law
+from gofjax.inference.calibration.wilks import WilksConditions
+from gofjax.inference.intervals.batches import of_each
+from gofjax.inference.intervals.budget import toy_count
+from gofjax.inference.intervals.levels import RAISED, table_levels
+from gofjax.inference.intervals.thresholds import (
+    BY_FORMULA,
+    Way,
+    by_toys,
+    choose_way,
+    ratios_of_toys,
+    tail_judged,
+    threshold_without_toys,
+    thresholds_without_toys,
+)
+from gofjax.inference.profile.holds import Pinned
+from gofjax.inputs.arrays import require_level
+
+
+@dataclasses.dataclass(frozen=True)
+class JointThreshold:
+    """For the entries `where` of theta, at any level. One run of toys serves all levels."""
+
+    fit: Fit
+    where: tuple[int, ...]
+    run: RunOptions
+
+    def at(self, level: float) -> Number:
+        """The Δχ². For a batch of fits, it is the highest that a formula gives any of them."""
+        require_level(level)
+        fit = self.fit
+        if fit.batch_shape:
+            return xp.nanmax(of_each(_of_one, fit, fit.batch_shape, (self.where, level), self.run))
+        if is_visible(fit) and not under_transform():
+            return self.with_facts(level)[0]
+        found = thresholds_without_toys(fit, self._rows[None], self._is_tested[None], level=level)
+        exponential, steep = self._exponential(level)
+        return xp.where(exponential, steep, found[0])
+
+    def with_facts(self, level: float) -> tuple[float, dict[str, str]]:
+        """The Δχ² for one fit whose values can be seen, and what a printout should say of it."""
+        exponential, steep = self._exponential(level)
+        if exponential:
+            return float(steep), {"calibration": RAISED}
+        law, objection, _ = self._way
+        table = float(Law(len(self.where), self.fit.error_df).threshold(level))
+        if law is not None:
+            found = float(law.threshold(level))
+            return found, {"calibration": BY_FORMULA} if found != table else {}
+        facts = {"calibration": by_toys(self._toy_count, objection, "the estimate")}
+        if not self._toy_count:
+            rough = threshold_without_toys(self._conditions, self._rows, self._is_tested, level)
+            return float(rough), facts
+        judged = 1 - tail_judged(level, self._toy_count)
+        nominal = Law(len(self.where)).threshold(judged)
+        # Toys only raise it, since the estimate may be on a bound that is far from the edge.
+        return table * float(np.fmax(np.nanquantile(self._ratios, judged) / nominal, 1)), facts
+
+    def _exponential(self, level: float) -> tuple[Array | bool, Number]:
+        """Whether a lone parameter's likelihood falls exponentially, and its interval's Δχ²."""
+        if len(self.where) > 1:
+            return False, np.nan
+        known = table_levels(self.fit, level, self._rows, by_default=True)
+        return known.exponential[0], known.values[0]
+
+    @property
+    def _rows(self) -> np.ndarray:
+        return np.eye(self.fit.space.size, dtype=self.fit.theta.dtype)[list(self.where)]
+
+    @property
+    def _is_tested(self) -> np.ndarray:
+        return np.isin(np.arange(self.fit.space.size), self.where)
+
+    @functools.cached_property
+    def _conditions(self) -> WilksConditions:
+        return WilksConditions(self.fit, self.fit.theta)
+
+    @functools.cached_property
+    def _excess(self) -> float:
+        return float(self._conditions.rough_excess(self._rows))
+
+    @functools.cached_property
+    def _way(self) -> Way:
+        return choose_way(self._conditions, self._rows, self.where, self._excess)
+
+    @property
+    def _toy_count(self) -> int:
+        return toy_count(self.fit, 1, self._excess)
+
+    @functools.cached_property
+    def _ratios(self) -> np.ndarray:
+        fit = self.fit
+        hold = Pinned(self._is_tested, fit.theta)
+        plan = Plan.of(None, for_step(self.run), fit)
+        at_estimate = np.zeros((), fit.theta.dtype)
+        found = ratios_of_toys(fit, hold, fit.theta, self._toy_count, plan, at_estimate)
+        return np.asarray(found.null_distribution)
+
+
+def _of_one(fit: Fit, where: tuple[int, ...], level: float) -> Number:
+    return xp.where(fit.success, JointThreshold(fit, where, {}).at(level), np.nan)
