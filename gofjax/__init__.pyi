@@ -66,8 +66,8 @@ from .inference.intervals.linearised import Linearised as Linearised
 from .inference.intervals.parameters import conf_int as conf_int
 from .inference.intervals.regions import Region as Region
 from .inference.intervals.regions import region as region
-from .inference.intervals.scan import Scan as Scan
 from .inference.intervals.scan import scan as scan
+from .inference.intervals.scan_result import Scan as Scan
 from .inference.limits.cls import CLs as CLs
 from .inference.limits.cls import cls as cls
 from .inference.limits.discovery import Discovery as Discovery

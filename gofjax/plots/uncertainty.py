@@ -10,7 +10,8 @@ from gofjax.fitting.core.requirements import require_likelihood
 from gofjax.fitting.core.result import Fit
 from gofjax.inference.bootstrap.draws import Draws
 from gofjax.inference.intervals.regions import Region
-from gofjax.inference.intervals.scan import Scan, scan
+from gofjax.inference.intervals.scan import scan
+from gofjax.inference.intervals.scan_result import Scan
 from gofjax.inference.profile.rays import working_covariance
 from gofjax.inputs.arrays import join
 from gofjax.plots import canvas

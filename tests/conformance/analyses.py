@@ -161,7 +161,8 @@ def default_interval(s, fit):
     found = gj.conf_int(fit)
     own = s.pick(found)
     derived = gj.propagate(fit, lambda p: s.pick(p) ** 3).conf_int()
-    calibrated = any("calibrated" in getattr(one, "method", "") for one in (found, derived))
+    printed = f"{found} {derived}"
+    calibrated = "calibrated" in printed or "toys at each end" in printed
     error = 0.01 * (own[1] - own[0]) if calibrated else 0
     return {"interval": (own, error), "derived": (jnp.cbrt(derived), error)}
 

@@ -24,6 +24,8 @@ from gofjax.numerics.linalg import column_basis
 
 # The model's curvature is measured over this many standard errors to either side.
 _STEP = 0.25
+# Past so many parameters, the excess of most of them grows as their number and not as its square.
+_TYPICAL_RANK = 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,23 +62,30 @@ class Asymptotics:
             return 0.0, 0.0
         return 1 / kurtosis if kurtosis else np.inf, largest
 
-    def excess(self, gradients: Array) -> Number:
+    def excess(self, gradients: Array, typical: bool = False) -> Number:
         """Roughly the share by which the ratio's mean exceeds the table's (Bartlett's term).
 
-        It grows with the number of parameters that the same observations must determine.
+        It grows with the number of parameters that the same observations must determine. For a
+        sample it is that of the worst usual case, which suits a check, or else a `typical` one.
         """
         variance = 0.0
         bias = xp.zeros_like(self._tested(gradients)[0])
-        for piece, leverage, tested in self._parts(gradients):
+        terms = [at for at in self.problem.at() if at.units]
+        for at, (piece, leverage, tested) in zip(terms, self._parts(gradients), strict=True):
             own = (tested**2).sum(1)
             sparsity = xp.minimum(piece.sparsity, 1 / epsilon(tested))
             if sparsity.ndim:
                 variance += xp.sum(own * (2 * leverage - own) * sparsity) / 2
                 bias += ((leverage - own) * sparsity**0.5) @ tested / 2
-            else:  # as for the scale of a normal sample, which is the worst usual case
-                # Terms that share parameters divide the leverage, but each has them all.
-                rank = column_basis(piece.slopes, epsilon(tested)).any(0).sum()
-                variance += own.sum() * leverage.sum() * rank * COUNT_PER_VALUE * sparsity / 2
+                continue
+            # As for the scale of a normal sample of n with p parameters, which has p² / 2n.
+            # Terms that share parameters divide the leverage, but each has them all.
+            rank = column_basis(piece.slopes, epsilon(tested)).any(0).sum()
+            inverse_size = COUNT_PER_VALUE * sparsity
+            if typical:
+                rank = xp.minimum(rank, _TYPICAL_RANK)
+                inverse_size = xp.where(piece.counted > 0, inverse_size, 1 / xp.maximum(at.rows, 1))
+            variance += own.sum() * leverage.sum() * rank * inverse_size / 2
         return (variance + bias @ bias) / len(gradients)
 
     def curvature(self, dispersion: Number) -> float:

@@ -109,7 +109,7 @@ class WilksConditions:
             return xp.ones((), self.theta.dtype)
         df = len(rows)
         most = xp.where(self._has_counts, _MOST_ROUGH_EXCESS_OF_COUNTS, _MOST_ROUGH_EXCESS)
-        excess = xp.minimum(self.rough_excess(rows), most)
+        excess = xp.minimum(self._asymptotics.excess(rows, typical=True), most)
         if self._is_correctable(Law(df, self.fit.error_df)) and self._lawley_term is not None:
             by_lawley = self._lawley_excess(rows, rows[:0]) / df
             excess = xp.where(abs(by_lawley) * df**0.5 < _EXCESS_TRUSTED, by_lawley, excess)

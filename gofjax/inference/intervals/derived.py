@@ -27,8 +27,8 @@ from gofjax.inference.intervals.wald import BoundsMap, over_ellipsoid, plain_end
 from gofjax.inference.profile.derived_rays import DerivedRays, Reached, first_steps
 from gofjax.inference.profile.holds import Penalised
 from gofjax.inference.profile.quantity import Quantity
+from gofjax.inference.profile.ray_search import End
 from gofjax.inference.profile.rays import (
-    End,
     where_known,
     with_derivatives,
     without_derivatives,

@@ -28,13 +28,13 @@ from gofjax.inference.intervals.thresholds import (
     BY_FORMULA,
     by_toys,
     choose_way,
+    factor_without_toys,
+    factors_without_toys,
     ratios_of_toys,
     tail_judged,
-    threshold_without_toys,
-    thresholds_without_toys,
 )
 from gofjax.inference.profile.holds import Releasable
-from gofjax.inference.profile.rays import End
+from gofjax.inference.profile.ray_search import End
 from gofjax.model.capabilities.drawing import Drawing, draws_whole_numbers
 from gofjax.numerics import tolerances
 
@@ -90,16 +90,16 @@ def interval_ends(
         return found
     levels = table_levels(profiles.fit, level, profiles.gradients, by_default)
     if by_default:
-        levels = _corrected(profiles, level, levels)
+        levels = _corrected(profiles, levels)
     return profiles.follow(levels.values, run), levels
 
 
-def _corrected(profiles: Profiles, level: float, table: Levels) -> Levels:
+def _corrected(profiles: Profiles, table: Levels) -> Levels:
     rows = profiles.gradients[:, None]
     is_tested = np.stack([profiles.is_tested(2 * i) for i in range(len(rows))])
-    found = thresholds_without_toys(profiles.fit, rows, is_tested, level=level)
-    stands = xp.repeat(table.exponential | ~xp.isfinite(found), 2)
-    return table.moved_to(xp.where(stands, table.values, xp.repeat(found, 2)), None)
+    factors = factors_without_toys(profiles.fit, rows, is_tested)
+    factors = xp.where(table.exponential, 1, factors)
+    return table.moved_to(table.values * xp.repeat(factors, 2), None)
 
 
 @inspects(otherwise=None)
@@ -275,11 +275,10 @@ class _Inversion:
         """For each of these ends, or 0 if even the fewest would take too long."""
         return toy_count(self._fit, len(rays), max(map(self._rough_excess, rays)))
 
-    def _without_toys(self, ray: int) -> Array:
+    def _without_toys(self, ray: int) -> Number:
         row = self._profiles.gradients[ray // 2, None]
-        return threshold_without_toys(
-            self._at_estimate, row, self._profiles.is_tested(ray), self._level
-        )
+        factor = factor_without_toys(self._at_estimate, row, self._profiles.is_tested(ray))
+        return self._start.values[ray] * factor
 
     def _rough_excess(self, ray: int) -> float:
         return float(self._at_estimate.rough_excess(self._profiles.gradients[ray // 2, None]))

@@ -11,7 +11,7 @@ from gofjax.engine.base.records import Array, Number
 from gofjax.engine.base.shell import is_visible
 from gofjax.fitting.core.result import Fit
 from gofjax.inference.calibration.laws import Law
-from gofjax.inference.calibration.wilks import WilksConditions
+from gofjax.inference.calibration.wilks import WilksConditions, is_scatter, scatter_law
 from gofjax.inference.intervals.batches import of_each
 from gofjax.inference.intervals.budget import toy_count
 from gofjax.inference.intervals.levels import RAISED, table_levels
@@ -20,10 +20,10 @@ from gofjax.inference.intervals.thresholds import (
     Way,
     by_toys,
     choose_way,
+    factor_without_toys,
+    factors_without_toys,
     ratios_of_toys,
     tail_judged,
-    threshold_without_toys,
-    thresholds_without_toys,
 )
 from gofjax.inference.profile.holds import Pinned
 from gofjax.inputs.arrays import require_level
@@ -45,9 +45,9 @@ class JointThreshold:
             return xp.nanmax(of_each(_of_one, fit, fit.batch_shape, (self.where, level), self.run))
         if is_visible(fit) and not under_transform():
             return self.with_facts(level)[0]
-        found = thresholds_without_toys(fit, self._rows[None], self._is_tested[None], level=level)
+        factor = factors_without_toys(fit, self._rows[None], self._is_tested[None])[0]
         exponential, steep = self._exponential(level)
-        return xp.where(exponential, steep, found[0])
+        return xp.where(exponential, steep, self._table(level) * factor)
 
     def with_facts(self, level: float) -> tuple[float, dict[str, str]]:
         """The Δχ² for one fit whose values can be seen, and what a printout should say of it."""
@@ -55,18 +55,26 @@ class JointThreshold:
         if exponential:
             return float(steep), {"calibration": RAISED}
         law, objection, _ = self._way
-        table = float(Law(len(self.where), self.fit.error_df).threshold(level))
+        plain = float(Law(len(self.where), self.fit.error_df).threshold(level))
         if law is not None:
             found = float(law.threshold(level))
-            return found, {"calibration": BY_FORMULA} if found != table else {}
+            return found, {"calibration": BY_FORMULA} if found != plain else {}
         facts = {"calibration": by_toys(self._toy_count, objection, "the estimate")}
         if not self._toy_count:
-            rough = threshold_without_toys(self._conditions, self._rows, self._is_tested, level)
-            return float(rough), facts
+            factor = factor_without_toys(self._conditions, self._rows, self._is_tested)
+            return float(self._table(level) * factor), facts
         judged = 1 - tail_judged(level, self._toy_count)
         nominal = Law(len(self.where)).threshold(judged)
         # Toys only raise it, since the estimate may be on a bound that is far from the edge.
-        return table * float(np.fmax(np.nanquantile(self._ratios, judged) / nominal, 1)), facts
+        return plain * float(np.fmax(np.nanquantile(self._ratios, judged) / nominal, 1)), facts
+
+    def _table(self, level: float) -> Number:
+        """With the F that allows for a fitted scatter, if there is one and it is left free."""
+        plain = Law(len(self.where), self.fit.error_df)
+        law = scatter_law(self.fit, plain)
+        if law is None or np.any(self._is_tested & is_scatter(self.fit)):
+            return plain.threshold(level)
+        return law.threshold(level)
 
     def _exponential(self, level: float) -> tuple[Array | bool, Number]:
         """Whether a lone parameter's likelihood falls exponentially, and its interval's Δχ²."""

@@ -21,6 +21,8 @@ from gofjax.model.problem import Problem, total
 from gofjax.numerics.jacobians import jacobian
 
 RAISED = "raised where the likelihood falls exponentially"
+# A level that moves by less than this share has not been calibrated.
+_ROUNDING = 1e-6
 # Data whose log-probability is within this of 0 are certain.
 _CERTAIN = 1e-4
 
@@ -48,7 +50,7 @@ class Levels(NamedTuple):
 def described(factors: Array, how: str | None) -> tuple[tuple[str, ...], dict[str, str]]:
     """Each quantity's method, and facts for a printout. `factors` may have a batch's axes first."""
     facts = {"calibration": how} if how else {}
-    moved = np.isfinite(factors) & (factors != 1)
+    moved = np.abs(factors - 1) > _ROUNDING
     if not moved.any():
         return ("profile",), facts
     facts["Δχ²"] = f"{factors[moved].min():.2f} to {factors[moved].max():.2f} times the table's"

@@ -22,9 +22,9 @@ from gofjax.inference.intervals.levels import Levels
 from gofjax.inference.intervals.table import Intervals
 from gofjax.inference.intervals.wald import BoundsMap, plain_ends
 from gofjax.inference.profile.holds import Pinned
+from gofjax.inference.profile.ray_search import End
 from gofjax.inference.profile.rays import (
     ENDINGS,
-    End,
     RayEnds,
     better_optimum,
     follow,
@@ -82,7 +82,7 @@ def conf_int(
     --------
     >>> fit = gj.fit_distribution("poisson", [250])
     >>> gj.conf_int(fit)["rate"].round(1)
-    array([220.3, 283.1])
+    array([220.3, 282.3])
     """
     return intervals_of(fit, level, method, names, run).warned()
 
@@ -94,6 +94,8 @@ def intervals_of(
     Plan.of(0, run)
     if not getattr(fit, "batch_shape", ()):
         require_single(fit, data=False)
+    elif 0 in fit.batch_shape:
+        raise ValueError("The batch has no fits in it.")
     space = fit.space
     if isinstance(names, str):
         names = [names]

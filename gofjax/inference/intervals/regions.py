@@ -21,12 +21,11 @@ from gofjax.inference.intervals.joint import JointThreshold
 from gofjax.inference.profile.critical import threshold
 from gofjax.inference.profile.holds import Pinned, conditional_moves
 from gofjax.inference.profile.ratio import delta_chi2
+from gofjax.inference.profile.ray_search import End, profiled
 from gofjax.inference.profile.rays import (
     ENDINGS,
-    End,
     better_optimum,
     follow,
-    profiled,
     where_known,
     working_covariance,
 )
@@ -105,13 +104,38 @@ def region(
     points: int = 96,
     **run: Unpack[RunOptions],
 ) -> Region:
-    """The joint region for some parameters: by `"profile"`, or `"wald"` for sandwich errors.
+    """The joint confidence region for some parameters.
 
     Its edge is found along `points` rays from the estimate, which go round it in two dimensions.
     A part of the region that is hidden from the estimate is missed; `gj.scan` shows it.
 
-    By default the edge is at the Δχ² that `gj.lr_test` would need, which is higher on a small
-    sample. `"profile"` takes the table's.
+    Parameters
+    ----------
+    fit
+        A fit.
+    names
+        The parameters. The others are profiled.
+    level
+        The confidence level.
+    method
+        `"auto"` puts the edge at the Δχ² that `gj.lr_test` would need, which is higher on a small
+        sample, and `"profile"` at the table's. `"wald"` gives an ellipse, as `"auto"` does for
+        sandwich errors.
+    points
+        How many points of the edge to find.
+    **run
+        Where the profiles and any toys run, as for `gj.bootstrap`.
+
+    Returns
+    -------
+    Region
+        Its `boundary` and `threshold`, and whether it `contains` a point.
+
+    Examples
+    --------
+    >>> fit = gj.curve_fit(lambda x, a, b: a + b * x, [0, 1, 2], [1, 2, 3.1], [0, 0], sigma=0.1)
+    >>> round(gj.region(fit, fit.names).threshold, 2)
+    5.99
     """
     require_choice("method", method, ("auto", "wald", "profile"))
     require_usable(fit, data=False)
@@ -161,8 +185,16 @@ def region(
         notes = [f"In places the region {ENDINGS[End(s)]}." for s in np.unique(states) if s]
         notes += better_optimum(lowest.min())
     named = tuple(fit.names[i] for i in where)
-    said = ((*notes, *misfit(fit)), tuple(facts.items()))
-    return Region(fit, named, level, method, limit, thetas[:, where], *said)
+    return Region(
+        fit=fit,
+        names=named,
+        level=level,
+        method=method,
+        threshold=limit,
+        boundary=thetas[:, where],
+        notes=(*notes, *misfit(fit)),
+        facts=tuple(facts.items()),
+    )
 
 
 def _threshold(fit: Fit, where: np.ndarray, level: float) -> Number:

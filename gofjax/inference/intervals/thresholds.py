@@ -61,27 +61,25 @@ def choose_way(
     return Way(None, objection, steady=smooth)
 
 
-def threshold_without_toys(
-    conditions: WilksConditions, rows: Array, is_tested: Array, level: float
-) -> Array:
-    """The best Δχ² that formulas give. It runs under any transform."""
+def factor_without_toys(conditions: WilksConditions, rows: Array, is_tested: Array) -> Number:
+    """On the table's Δχ², as well as formulas give it. It runs under any transform."""
     fit = conditions.fit
-    plain = Law(len(rows), fit.error_df)
-    found = plain.threshold(level)
-    if plain.error_df is None and fit.problem.offers(Drawing):
-        found = found * conditions.first_order_factor(rows, is_tested)
-    if law := scatter_law(fit, plain):
-        found = xp.where(xp.any(rows[:, is_scatter(fit)] != 0), found, law.threshold(level))
-    return xp.asarray(found)
+    if fit.error_df is not None or not fit.problem.offers(Drawing):
+        return 1.0  # F allows for a small sample, and a test that cannot draw toys has the table
+    factor = conditions.first_order_factor(rows, is_tested)
+    if scatter_law(fit, Law(len(rows))):  # which is an F too, unless the scatter is tested
+        return xp.where(xp.any(rows[:, is_scatter(fit)] != 0), factor, 1)
+    return factor
 
 
 @compiled
-def thresholds_without_toys(fit: Fit, rows: Array, is_tested: Array, *, level: float) -> Array:
+def factors_without_toys(fit: Fit, rows: Array, is_tested: Array) -> Array:
     """The same at the estimate, for several tests that lie along the first axis."""
     fit, rows = without_derivatives((fit, rows))
 
     def of_test(i: Array) -> Array:
-        return threshold_without_toys(WilksConditions(fit, fit.theta), rows[i], is_tested[i], level)
+        factor = factor_without_toys(WilksConditions(fit, fit.theta), rows[i], is_tested[i])
+        return xp.asarray(factor, fit.theta.dtype)
 
     return in_batches(of_test, np.arange(len(rows)))
 

@@ -19,7 +19,7 @@ from gofjax.fitting.core.refit import Refit
 from gofjax.inference.profile.holds import Penalised
 from gofjax.inference.profile.quantity import Quantity
 from gofjax.inference.profile.ratio import delta_chi2
-from gofjax.inference.profile.rays import FAR, MOST_STEPS, PLATEAU, STRIDE, End, profiled
+from gofjax.inference.profile.ray_search import FAR, MOST_STEPS, PLATEAU, STRIDE, End, profiled
 from gofjax.model.capabilities.support import at_infinity
 from gofjax.numerics import tolerances
 

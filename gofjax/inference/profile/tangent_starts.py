@@ -14,7 +14,7 @@ from gofjax.engine.compilation import compiled
 from gofjax.fitting.core.refit import Refit
 from gofjax.inference.profile.derived_rays import DerivedRays, Reached, first_steps
 from gofjax.inference.profile.quantity import Quantity
-from gofjax.inference.profile.rays import End
+from gofjax.inference.profile.ray_search import End
 from gofjax.model import expansion
 from gofjax.solvers.newton import Strategy, descend
 from gofjax.solvers.solution import Effort

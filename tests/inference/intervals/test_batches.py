@@ -59,6 +59,8 @@ def test_a_small_batch_gets_what_each_fit_would_alone():
     assert np.isnan(found["loc"][1]).all() and np.isnan(derived[1]).all()
     assert_allclose(found["scale"][2], gj.conf_int(fits[2])["scale"])
     assert_allclose(derived[2], gj.propagate(fits[2], lambda p: p["scale"] ** 2).conf_int())
+    with pytest.raises(ValueError, match="no fits"):
+        gj.conf_int(fits[:0])
 
 
 def test_under_a_transform_a_small_sample_has_nearly_its_exact_intervals():
@@ -72,6 +74,15 @@ def test_under_a_transform_a_small_sample_has_nearly_its_exact_intervals():
     values, slopes = jax.jit(lambda x: jax.jvp(ends, (x,), (x,)))(x)
     assert_allclose(values, [[-half, half]] * 2, 0.015)  # the table's are 19% short
     assert_allclose(slopes, values, 1e-4)  # they scale with the data
+
+
+def test_under_jit_a_yield_among_many_events_is_not_widened():
+    events = np.append(RNG(0).normal(5, 0.3, 50), RNG(1).uniform(0, 10, 150))
+    model = gj.extended({"signal": "normal", "background": "uniform"}, 0, 10)
+    p0 = {"signal": 50, "background": 150, "loc": 5}
+    fit = gj.fit(model, events, p0, fixed={"low": 0, "high": 10, "scale": 0.3})
+    found = jax.jit(lambda fit: gj.conf_int(fit, names="signal"))(fit)
+    assert_allclose(found["signal"], gj.conf_int(fit, names="signal")["signal"], 0.02)
 
 
 def test_a_fit_that_a_transform_can_see_gets_its_toys():
