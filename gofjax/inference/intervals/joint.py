@@ -6,9 +6,9 @@ import functools
 import numpy as np
 
 from gofjax.batch.plan import Plan, RunOptions, for_step
-from gofjax.engine.base.arrays import under_transform, xp
+from gofjax.engine.base.arrays import xp
 from gofjax.engine.base.records import Array, Number
-from gofjax.engine.base.shell import is_visible
+from gofjax.engine.base.shell import inspects
 from gofjax.fitting.core.result import Fit
 from gofjax.inference.calibration.laws import Law
 from gofjax.inference.calibration.wilks import WilksConditions, is_scatter, scatter_law
@@ -43,8 +43,8 @@ class JointThreshold:
         fit = self.fit
         if fit.batch_shape:
             return xp.nanmax(of_each(_of_one, fit, fit.batch_shape, (self.where, level), self.run))
-        if is_visible(fit) and not under_transform():
-            return self.with_facts(level)[0]
+        if (found := _as_tested(fit, self, level)) is not None:
+            return found
         factor = factors_without_toys(fit, self._rows[None], self._is_tested[None])[0]
         exponential, steep = self._exponential(level)
         return xp.where(exponential, steep, self._table(level) * factor)
@@ -115,6 +115,12 @@ class JointThreshold:
         at_estimate = np.zeros((), fit.theta.dtype)
         found = ratios_of_toys(fit, hold, fit.theta, self._toy_count, plan, at_estimate)
         return np.asarray(found.null_distribution)
+
+
+@inspects(otherwise=None)
+def _as_tested(fit: Fit, threshold: JointThreshold, level: float) -> float:
+    """With any toys that the test would draw, for which the values of `fit` must be seen."""
+    return threshold.with_facts(level)[0]
 
 
 def _of_one(fit: Fit, where: tuple[int, ...], level: float) -> Number:

@@ -60,3 +60,9 @@ def test_levels_under_a_transform_are_by_formula():
     assert_allclose(jax.jit(lambda x: scan_of(x).levels(0.95))(SMALL), students(0.95), 0.02)
     both = jax.vmap(scan_of)(np.stack([SMALL, 2 * SMALL]))
     assert_allclose(both.levels(0.95), students(0.95), 0.02)
+
+
+def test_a_scan_that_a_transform_closes_over_has_its_own_levels():
+    found = scan_of(SMALL)
+    inside = jax.jit(lambda factor: factor * found.levels(0.95))(1.0)
+    assert_allclose(inside, found.levels(0.95))
