@@ -4,6 +4,7 @@ import subprocess
 import sys
 import time
 
+import jax  # noqa: F401 (a first call does not count this import)
 import numpy as np
 from scipy import stats
 

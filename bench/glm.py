@@ -1,5 +1,6 @@
 """Logistic regression by formula: one large fit, and a test of fit by many small ones."""
 
+import jax  # noqa: F401 (a first call does not count this import)
 import numpy as np
 import pandas as pd
 from scipy import special
