@@ -1,7 +1,7 @@
 """How far the likelihood ratio is from its large-sample law, judged from the score's pieces.
 
 Independent pieces add their cumulants, so each weighs in by its share of the information that
-bears on the test. `excess` and `has_counts` run under any transform; the rest must see the values.
+bears on the test. The excesses and `has_counts` run under any transform; the rest see the values.
 """
 
 import dataclasses
@@ -87,6 +87,22 @@ class Asymptotics:
                 inverse_size = xp.where(piece.counted > 0, inverse_size, 1 / xp.maximum(at.rows, 1))
             variance += own.sum() * leverage.sum() * rank * inverse_size / 2
         return (variance + bias @ bias) / len(gradients)
+
+    def excess_of_normal(self, gradients: Array) -> Number:
+        """The excess that the same test would have if each sample were normal, as Student's has.
+
+        With n values and d degrees of freedom for the scale, the ratio's mean is about
+        n (1 + 1 / 2d) / d. Unlike a series in 1 / n, that holds down to d = 1.
+        """
+        excess = 0.0
+        terms = [at for at in self.problem.at() if at.units]
+        for at, (piece, leverage, tested) in zip(terms, self._parts(gradients), strict=True):
+            if piece.sparsity.ndim:
+                continue
+            df = xp.maximum(at.rows - leverage.sum() + 1, 1)
+            mean = at.rows * (1 + 1 / (2 * df)) / df
+            excess += (tested**2).sum() * (mean - 1)
+        return excess / len(gradients)
 
     def curvature(self, dispersion: Number) -> float:
         """The most that the expected data bend within a standard error, in any parameters."""

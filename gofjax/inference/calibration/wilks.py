@@ -37,8 +37,8 @@ EXCESS_ALLOWED = 0.04
 _GROSS_EXCESS = 0.25
 # Past this excess, the next order of Lawley's expansion matters too.
 _EXCESS_TRUSTED = 0.2
-# Where no toys can be drawn a rough excess stands in, up to a limit. For continuous data it is fair
-# down to one value for each parameter, but that of counts grows without end as they vanish.
+# Where no toys can be drawn a rough excess stands in, up to a limit. Past it, continuous data take
+# that of a normal sample. That of counts would grow without end as they vanish.
 _MOST_ROUGH_EXCESS = 1.0
 _MOST_ROUGH_EXCESS_OF_COUNTS = 0.5
 
@@ -108,8 +108,11 @@ class WilksConditions:
         if self._asymptotics is None:
             return xp.ones((), self.theta.dtype)
         df = len(rows)
-        most = xp.where(self._has_counts, _MOST_ROUGH_EXCESS_OF_COUNTS, _MOST_ROUGH_EXCESS)
-        excess = xp.minimum(self._asymptotics.excess(rows, typical=True), most)
+        typical = self._asymptotics.excess(rows, typical=True)
+        of_counts = xp.minimum(typical, _MOST_ROUGH_EXCESS_OF_COUNTS)
+        of_continuous = xp.minimum(typical, _MOST_ROUGH_EXCESS)
+        of_continuous = xp.maximum(of_continuous, self._asymptotics.excess_of_normal(rows))
+        excess = xp.where(self._has_counts, of_counts, of_continuous)
         if self._is_correctable(Law(df, self.fit.error_df)) and self._lawley_term is not None:
             by_lawley = self._lawley_excess(rows, rows[:0]) / df
             excess = xp.where(abs(by_lawley) * df**0.5 < _EXCESS_TRUSTED, by_lawley, excess)

@@ -28,6 +28,7 @@ def misses(ends, truth):
     [
         ("gamma", RNG(0).gamma(2, size=(4000, 15)), {"shape": 2}),
         ("normal", RNG(1).normal(size=(4000, 6)), {"loc": 0, "scale": 1}),
+        ("normal", RNG(4).normal(size=(4000, 3)), {"loc": 0, "scale": 1}),
         ("weibull", RNG(2).weibull(1.5, size=(4000, 8)), {"shape": 1.5, "scale": 1}),
     ],
 )
@@ -36,6 +37,16 @@ def test_a_large_batch_covers_on_small_samples(family, samples, truth):
     assert found.method == "calibrated profile" and "by formula" in str(found)
     for name, value in truth.items():
         assert_rate(misses(found[name], value), len(samples), 0.05)
+
+
+def test_a_large_batch_of_duplicates_covers():
+    """Two values leave one degree of freedom. A first-order factor would cover 90%."""
+    samples = RNG(5).normal(size=(100, 2))
+    found = gj.conf_int(gj.fit_many(of("normal"), samples))
+    t = (found["loc"][:, 1] - samples.mean(1)) / stats.sem(samples, 1)
+    below = stats.chi2.cdf(2 * samples.var(1)[:, None] / found["scale"] ** 2, 1)
+    for coverage in (1 - 2 * stats.t.sf(t, 1), below[:, 0] - below[:, 1]):
+        assert np.all((coverage > 0.95) & (coverage < 0.97))
 
 
 def test_a_large_batch_of_counts_covers_at_every_rate():
