@@ -22,8 +22,8 @@ from gofjax.inference.calibration.simulation import (
     by_simulation,
     on_both_sides,
 )
-from gofjax.inference.testing.samples import statistics as built_in
 from gofjax.inference.testing.samples.rearrangements import Rearrangements
+from gofjax.inference.testing.samples.statistics import BUILT_IN, Difference, Own, Samples
 from gofjax.inputs.alignment import require_aligned
 from gofjax.inputs.arrays import (
     as_column,
@@ -36,13 +36,6 @@ from gofjax.inputs.arrays import (
 )
 from gofjax.numerics import tolerances
 
-_NAMES = {
-    "mean": "studentised means",
-    "ranks": "studentised ranks",
-    "ks": "the Kolmogorov-Smirnov distance",
-    "ad": "the Anderson-Darling distance",
-    "logrank": "the log-rank statistic",
-}
 # The work of a replicate grows with the square of their number.
 _MOST_SAMPLES = 100
 # So many rearrangements, by a fixed key, show the statistic's scale. That only sets what is a tie.
@@ -77,7 +70,7 @@ def permutation_test(
     arrays, flags = _checked(samples, censored, paired, callable(statistic))
     ways = Rearrangements(tuple(map(len, arrays)), bool(paired))
     difference, name = _difference(statistic, arrays, flags, ways)
-    signed = callable(statistic) or (len(arrays) == 2 and statistic not in ("ks", "ad"))
+    signed = callable(statistic) or len(arrays) <= BUILT_IN[statistic].signed_up_to
     if (side := SIDES[alternative]) and not signed:
         raise ValueError('A distance, or a test of several samples, has no side. Use "two-sided".')
     plan = Plan.of(key, run, (arrays, flags))
@@ -142,7 +135,7 @@ def _checked(
 
 def _difference(
     statistic: Any, arrays: list[np.ndarray], censored: np.ndarray | None, ways: Rearrangements
-) -> tuple[built_in.Difference, str]:
+) -> tuple[Difference, str]:
     if censored is not None and statistic not in ("ranks", "logrank"):
         raise ValueError('Censored values can be compared only by their order. Use "logrank".')
     if callable(statistic):
@@ -150,11 +143,12 @@ def _difference(
         if getattr(program.code.output_shapes, "size", None) != 1:
             raise ValueError("statistic must return one number, given an array for each sample.")
         name = getattr(statistic, "__name__", "<lambda>").replace("<lambda>", "a statistic")
-        return built_in.Own(program, np.concatenate(arrays)), name
-    require_choice("statistic", statistic, _NAMES)
+        return Own(program, np.concatenate(arrays)), name
+    require_choice("statistic", statistic, BUILT_IN)
     if censored is not None:
         statistic = "logrank"
-    return built_in.named(statistic, arrays, censored, ways.paired), _NAMES[statistic]
+    chosen = BUILT_IN[statistic]
+    return chosen.prepare(Samples(arrays, censored, ways.paired)), chosen.title
 
 
 @record
@@ -164,7 +158,7 @@ class _Permutations(Job):
     With no `side` it gives the statistic's size. Each tail alone is skewed by any unequal spread.
     """
 
-    difference: built_in.Difference
+    difference: Difference
     ways: Rearrangements
     side: int = static()
     count: int | None = static()

@@ -5,6 +5,9 @@ the samples differ in spread. For two samples they have a sign, and are large if
 """
 
 import abc
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -171,27 +174,48 @@ def _floor(like: Array) -> float:
     return epsilon(like) ** tolerances.SINGULAR_VALUE
 
 
-def named(
-    statistic: str, arrays: list[np.ndarray], censored: np.ndarray | None, paired: bool
-) -> Difference:
-    """The built-in statistic of this name, prepared for these samples."""
-    pooled = np.concatenate(arrays)
-    if statistic == "logrank":
-        return _log_rank(pooled, censored)
-    if statistic == "mean" and not paired:
-        return Means(_standardised(pooled - np.median(pooled)))
-    if statistic in ("ks", "ad") or not paired:
-        return OfRanks(statistic, Ordering.of(pooled))
-    table = np.stack(arrays)
-    if statistic == "ranks":
-        # Wilcoxon's signed ranks for two samples, and Friedman's ranks within rows for more.
-        ranks = np.sign(table[:, None] - table).sum(1)
-        table = ranks * (_midranks(_sizes_of_gaps(table)) if len(table) == 2 else 1)
+class Samples(NamedTuple):
+    """What a built-in statistic is prepared for. `censored` has a flag for each pooled value."""
+
+    arrays: list[np.ndarray]
+    censored: np.ndarray | None
+    paired: bool
+
+    @property
+    def pooled(self) -> np.ndarray:
+        return np.concatenate(self.arrays)
+
+
+def _means(samples: Samples) -> Difference:
+    if samples.paired:
+        return _paired_means(np.stack(samples.arrays))
+    pooled = samples.pooled
+    return Means(_standardised(pooled - np.median(pooled)))
+
+
+def _ranks(samples: Samples) -> Difference:
+    if not samples.paired:
+        return _of_ranks("ranks", samples)
+    # Wilcoxon's signed ranks for two samples, and Friedman's ranks within rows for more.
+    table = np.stack(samples.arrays)
+    ranks = np.sign(table[:, None] - table).sum(1)
+    if len(table) == 2:
+        ranks = ranks * _midranks(_sizes_of_gaps(table))
+    return _paired_means(ranks)
+
+
+def _of_ranks(name: str, samples: Samples) -> OfRanks:
+    return OfRanks(name, Ordering.of(samples.pooled))
+
+
+def _paired_means(table: np.ndarray) -> PairedMeans:
     gaps = table - table[0]
     return PairedMeans(_standardised((gaps - gaps.mean(0)).ravel()))
 
 
-def _log_rank(pooled: np.ndarray, censored: np.ndarray | None) -> LogRank:
+def _log_rank(samples: Samples) -> LogRank:
+    pooled = samples.pooled
+    censored = samples.censored
     ordering = Ordering.of(pooled)
     failed = np.ones_like(pooled) if censored is None else (~censored).astype(pooled.dtype)
     failed = failed[ordering.order]
@@ -219,3 +243,24 @@ def _midranks(values: np.ndarray) -> np.ndarray:
 def _standardised(values: np.ndarray) -> np.ndarray:
     values = values / (np.max(np.abs(values)) or 1)  # so that no square overflows
     return (values - values.mean()) / (values.std() or 1)
+
+
+class BuiltIn(NamedTuple):
+    """A statistic that is asked for by name. It has a sign for up to `signed_up_to` samples."""
+
+    title: str
+    prepare: Callable[[Samples], Difference]
+    signed_up_to: int
+
+
+BUILT_IN = {
+    "mean": BuiltIn("studentised means", _means, signed_up_to=2),
+    "ranks": BuiltIn("studentised ranks", _ranks, signed_up_to=2),
+    "ks": BuiltIn(
+        "the Kolmogorov-Smirnov distance", functools.partial(_of_ranks, "ks"), signed_up_to=0
+    ),
+    "ad": BuiltIn(
+        "the Anderson-Darling distance", functools.partial(_of_ranks, "ad"), signed_up_to=0
+    ),
+    "logrank": BuiltIn("the log-rank statistic", _log_rank, signed_up_to=2),
+}
