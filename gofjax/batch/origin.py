@@ -75,7 +75,7 @@ class Origin(Stored):
         nearly = np.allclose(self.numbers, other.numbers, self.tolerance, 0, equal_nan=True)
         return None if nearly else False
 
-    def differs_from(self, other: "Origin") -> bool:
+    def bars_merge_with(self, other: "Origin") -> bool:
         """Whether they are known to be of different models, where no replicate can be repeated."""
         same = self.same_model(other)
         if same is not None or not self.release.any() or self.from_other_release(other):

@@ -2,7 +2,8 @@
 
 There the model tends to a limit, as a sigmoid does to a step or a line. The determinant of the
 information falls for ever, and the cost by less and less, though each step promises a real gain.
-A search that crawls back from such a limit is as slow, but its determinant rises.
+A search that crawls back from such a limit is as slow, but its determinant rises. An optimum that
+lies at infinity, as with separated data, is another matter: `infinite_optimum.py` finds that.
 """
 
 from typing import NamedTuple
@@ -17,22 +18,23 @@ from gofjax.model.problem import Problem
 
 # Progress is judged after every so many steps.
 _STEPS = 8
-# The cost falls by less than this many variances as the determinant's root falls by a factor e,
-# and by less than the second share of what was promised.
-_GAIN = 2e-2
-_KEPT = 0.1
+# The fade is the fall in the log of the determinant's root. For each unit of it, the cost of a
+# sound search falls by at least this many variances.
+_LEAST_GAIN_PER_FADE = 2e-2
+# Or else it falls by at least this share of what the step promised.
+_LEAST_SHARE_OF_PROMISE = 0.1
 # Fading faster than this, a search reaches the limit itself, where the verdict is certain.
-_FAST = 2.0
+_FASTEST_FADE = 2.0
 # Once one search has run off, a later one counts as fading at least this fast.
 _FADE_EXPECTED = 0.3
 # The `runaway_mode` of a search that must go on regardless, of an ordinary one, and of one that
-# follows a search that ran off.
+# follows a search that ran off. Each is also the factor on `_FADE_EXPECTED`, for the least fade.
 NEVER = -1.0
 POSSIBLE = 0.0
 EXPECTED = 1.0
-# Noise alone promises a χ² of less than twice the parameters and this much more. Below the second,
-# the search has converged.
+# Noise alone promises a χ² of less than twice the parameters and this much more.
 _NOISE_MARGIN = 8
+# A search that is promised a smaller χ² than this has converged.
 _CONVERGED = 1e-6
 
 
@@ -69,10 +71,9 @@ def updated(
     within_noise = decrement < (2 * len(theta) + _NOISE_MARGIN) * variance
     noise = within_noise & (decrement > _CONVERGED * variance)
     assumed_fade = jnp.clip(fade, _FADE_EXPECTED * runaway_mode, 1)
-    spent = fall < _GAIN * variance * assumed_fade
-    diverging = (
-        noise & spent & (fall < _KEPT * decrement) & (fade < _FAST) & (runaway_mode != NEVER)
-    )
+    spent = fall < _LEAST_GAIN_PER_FADE * variance * assumed_fade
+    disappointed = fall < _LEAST_SHARE_OF_PROMISE * decrement
+    diverging = noise & spent & disappointed & (fade < _FASTEST_FADE) & (runaway_mode != NEVER)
     if problem.space.bounded:
         diverging &= ~_nears_bound(problem, last.theta, theta)
     return select(

@@ -47,7 +47,9 @@ def _common_origin(origins: list[Origin | None]) -> Origin | None:
     latest = {origin.release.tobytes(): origin for origin in known}
     for origin in known:
         peer = latest[origin.release.tobytes()]
-        _require_alike(np.array_equal(origin.data, known[0].data) and not origin.differs_from(peer))
+        _require_alike(
+            np.array_equal(origin.data, known[0].data) and not origin.bars_merge_with(peer)
+        )
     return known[0] if known else None
 
 

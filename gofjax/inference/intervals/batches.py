@@ -16,7 +16,7 @@ from gofjax.engine.base.records import Array, PyTree, record, static
 from gofjax.engine.base.shell import inspects
 from gofjax.fitting.core.result import Fit
 from gofjax.inference.intervals.budget import MOST_INTERVALS_SINGLY
-from gofjax.inference.intervals.levels import described
+from gofjax.inference.intervals.thresholds import described
 from gofjax.results.status import Status
 
 
@@ -34,16 +34,16 @@ def profiles_of_batch(
     fits: Fit,
     count: int,
     options: tuple[Any, ...],
-    by_default: bool,
+    calibrated: bool,
     run: RunOptions,
 ) -> BatchIntervals:
-    """`profile(member, *options, **run)` gives `count` intervals, and their levels' factors.
+    """`profile(member, *options, **run)` gives `count` intervals, and the factors on their Δχ².
 
-    The batch has a member for each of the `fits`. By default a small one gets just what its members
-    would alone. A large one runs as one program, in which formulas take the place of toys.
+    The batch has a member for each of the `fits`. If `calibrated`, a small one gets just what its
+    members would alone. A large one runs as one program, with formulas in place of toys.
     """
     few = count * math.prod(fits.batch_shape) <= MOST_INTERVALS_SINGLY
-    if by_default and few and (found := _singly(profile, batch, fits, count, options, run)):
+    if calibrated and few and (found := _singly(profile, batch, fits, count, options, run)):
         how = "that of each fit alone"
     else:
         found = of_each(profile, batch, fits.batch_shape, options, run)
@@ -51,7 +51,7 @@ def profiles_of_batch(
     ends, factors = found
     ends = xp.where(_has_profile(fits)[..., None, None], ends, np.nan)
     factors = xp.where(_has_profile(fits)[..., None], factors, 1)
-    methods, facts = described(factors, how if by_default else None) or (("profile",), {})
+    methods, facts = described(factors, how if calibrated else None) or (("profile",), {})
     return BatchIntervals(ends, methods, tuple(facts.items()))
 
 

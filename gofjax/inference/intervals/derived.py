@@ -19,10 +19,10 @@ from gofjax.fitting.core.refit import Refit
 from gofjax.fitting.core.result import Fit
 from gofjax.inference.intervals.batches import of_each, profiles_of_batch
 from gofjax.inference.intervals.inversion import Profiles, interval_ends
-from gofjax.inference.intervals.levels import Levels
 from gofjax.inference.intervals.linearised import Linearised
 from gofjax.inference.intervals.parameters import end_notes, why_not_profile
 from gofjax.inference.intervals.table import Intervals
+from gofjax.inference.intervals.thresholds import Thresholds
 from gofjax.inference.intervals.wald import BoundsMap, over_ellipsoid, plain_ends, reach
 from gofjax.inference.profile.derived_rays import DerivedRays, Reached, first_steps
 from gofjax.inference.profile.holds import Penalised
@@ -101,9 +101,9 @@ class Propagated(Linearised):
             ends = of_each(_carried, self, self.batch_shape, (level,), run)
             return Intervals(ends, self.centre, self.layout, level, ("Wald",))
         if self.batch_shape:
-            by_default = self.asked == "auto"
+            calibrated = self.asked == "auto"
             found = profiles_of_batch(
-                _profile_in_batch, self, fit, count, (level,), by_default, run
+                _profile_in_batch, self, fit, count, (level,), calibrated, run
             )
             return Intervals(
                 found.ends, self.centre, self.layout, level, found.methods, found.facts
@@ -119,8 +119,8 @@ class Propagated(Linearised):
 def _profile_in_batch(
     of: Propagated, level: float, **run: Unpack[RunOptions]
 ) -> tuple[Array, Array]:
-    found, levels = _profiled(of, level, run)
-    return found.ends, levels.factors
+    found, thresholds = _profiled(of, level, run)
+    return found.ends, thresholds.factors
 
 
 def _carried(of: Propagated, level: float) -> Array:
@@ -137,14 +137,15 @@ def _carried(of: Propagated, level: float) -> Array:
     return xp.where(xp.isfinite(unknown), ends, unknown)
 
 
-def _profiled(of: Propagated, level: float, run: RunOptions) -> tuple[Intervals, Levels]:
+def _profiled(of: Propagated, level: float, run: RunOptions) -> tuple[Intervals, Thresholds]:
     fit = of.fit
     quantity = of.quantity
     assert fit is not None and quantity is not None
     profiles = _OfQuantity(fit, of.right, quantity, of.flat_stderr)
-    found, levels = interval_ends(profiles, level, of.asked == "auto", run)
-    values = levels.values.astype(fit.theta.dtype)
-    runaway = holds(~fit.success)
+    found, thresholds = interval_ends(profiles, level, of.asked == "auto", run)
+    values = thresholds.values.astype(fit.theta.dtype)
+    # Of fits that are seen to have failed, only one with no finite optimum is let through to here.
+    seen_to_fail = holds(~fit.success)
     infinite = at_infinity(fit.problem, fit.theta)
     if holds(infinite):
         found = _past_the_stand_in(found, quantity, infinite)
@@ -153,15 +154,16 @@ def _profiled(of: Propagated, level: float, run: RunOptions) -> tuple[Intervals,
     ends = with_derivatives(ends, fit, found.theta, crossed, values, lambda _: found.slope)
     wraps = found.wraps.reshape(-1, 2).any(1, keepdims=True)
     ends = xp.where(wraps, np.array([-np.inf, np.inf], ends.dtype), ends.reshape(-1, 2))
-    ends = xp.where(fit.success | runaway, ends, np.nan)
+    ends = xp.where(fit.success | seen_to_fail, ends, np.nan)
     states = xp.where(wraps, End.OPEN.value, found.end.reshape(-1, 2))
     states = states * (ends[:, :1] != ends[:, 1:])  # a constant has nothing to stop it
     ends = where_known(ends, states)
     notes = (
-        *(end_notes(of.names, level, levels.methods, states, found.lowest) or ()),
+        *(end_notes(of.names, level, thresholds.methods, states, found.lowest) or ()),
         *misfit(fit),
     )
-    return Intervals(ends, of.centre, of.layout, level, levels.methods, levels.facts, notes), levels
+    said = (thresholds.methods, thresholds.facts, notes)
+    return Intervals(ends, of.centre, of.layout, level, *said), thresholds
 
 
 @record
@@ -171,17 +173,17 @@ class _OfQuantity(Profiles):
     quantity: Quantity
     stderr: Array
 
-    def follow(self, levels: Array, run: RunOptions) -> Reached:
+    def follow(self, thresholds: Array, run: RunOptions) -> Reached:
         fit = self.fit
         own_errors = xp.sqrt(xp.diag(working_covariance(fit)))
         steps = compiled(first_steps)(self.quantity, fit.theta, own_errors, self.stderr)
         refit = Refit.of(fit, finite=False)
-        levels = levels.astype(fit.theta.dtype)
-        job = DerivedRays(refit, fit.summary.dispersion, self.quantity, levels, *steps)
+        thresholds = thresholds.astype(fit.theta.dtype)
+        job = DerivedRays(refit, fit.summary.dispersion, self.quantity, thresholds, *steps)
         job = without_derivatives(job)
         if holds(~fit.success) or holds(at_infinity(fit.problem, fit.theta)):
             job = started_along_tangents(job, run)
-        return replicate(job, len(levels), Plan.of(0, run), "profiles")[0]
+        return replicate(job, len(thresholds), Plan.of(0, run), "profiles")[0]
 
     def hold_at(self, ends: Reached, ray: int, delta: float) -> Penalised:
         theta = ends.theta[ray]

@@ -23,8 +23,8 @@ from gofjax.inference.calibration.laws import FittedScatterLaw, Law
 from gofjax.inference.calibration.simulation import tie_margin
 from gofjax.inference.calibration.wilks import WilksConditions
 from gofjax.inference.intervals.budget import MOST_TOYS, toy_count
-from gofjax.inference.intervals.levels import Levels, table_levels
-from gofjax.inference.intervals.thresholds import (
+from gofjax.inference.intervals.thresholds import Thresholds, table_thresholds
+from gofjax.inference.intervals.ways import (
     BY_FORMULA,
     by_toys,
     choose_way,
@@ -63,7 +63,7 @@ class Profiles(abc.ABC):
     gradients: Array
 
     @abc.abstractmethod
-    def follow(self, levels: Array, run: RunOptions) -> Any:
+    def follow(self, thresholds: Array, run: RunOptions) -> Any:
         """Where each ray reaches its Δχ²: a `theta` and an `end` for each, among other things."""
 
     @abc.abstractmethod
@@ -83,18 +83,18 @@ class Profiles(abc.ABC):
 
 
 def interval_ends(
-    profiles: Profiles, level: float, by_default: bool, run: RunOptions
-) -> tuple[Any, Levels]:
-    """The ends, and the Δχ² of each. Unless `by_default`, that is the table's."""
-    if by_default and (found := _inverted(profiles, level, run)):
+    profiles: Profiles, level: float, calibrated: bool, run: RunOptions
+) -> tuple[Any, Thresholds]:
+    """The ends, and the Δχ² of each. Unless `calibrated`, that is the table's."""
+    if calibrated and (found := _inverted(profiles, level, run)):
         return found
-    levels = table_levels(profiles.fit, level, profiles.gradients, by_default)
-    if by_default:
-        levels = _corrected(profiles, levels)
-    return profiles.follow(levels.values, run), levels
+    thresholds = table_thresholds(profiles.fit, level, profiles.gradients, calibrated)
+    if calibrated:
+        thresholds = _corrected(profiles, thresholds)
+    return profiles.follow(thresholds.values, run), thresholds
 
 
-def _corrected(profiles: Profiles, table: Levels) -> Levels:
+def _corrected(profiles: Profiles, table: Thresholds) -> Thresholds:
     rows = profiles.gradients[:, None]
     is_tested = np.stack([profiles.is_tested(2 * i) for i in range(len(rows))])
     factors = factors_without_toys(profiles.fit, rows, is_tested)
@@ -103,9 +103,9 @@ def _corrected(profiles: Profiles, table: Levels) -> Levels:
 
 
 @inspects(otherwise=None)
-def _inverted(profiles: Profiles, level: float, run: RunOptions) -> tuple[Any, Levels]:
+def _inverted(profiles: Profiles, level: float, run: RunOptions) -> tuple[Any, Thresholds]:
     fit = profiles.fit
-    start = table_levels(fit, level, profiles.gradients, by_default=True)
+    start = table_thresholds(fit, level, profiles.gradients, calibrated=True)
     ends = profiles.follow(start.values, run)
     if not (fit.problem.offers(Drawing) or fit.traits.coefficients):  # nothing could correct it
         return ends, start
@@ -150,7 +150,9 @@ class _Search:
 class _Inversion:
     """What the searches of one call share."""
 
-    def __init__(self, profiles: Profiles, level: float, start: Levels, run: RunOptions) -> None:
+    def __init__(
+        self, profiles: Profiles, level: float, start: Thresholds, run: RunOptions
+    ) -> None:
         self._profiles = profiles
         self._fit = fit = profiles.fit
         self._level = level
@@ -210,8 +212,8 @@ class _Inversion:
             else:
                 self._by_toys(searches[ray], ends, ray, self._count)
 
-    def described(self, values: np.ndarray) -> Levels:
-        """The final levels, with what to say of them."""
+    def described(self, values: np.ndarray) -> Thresholds:
+        """The final thresholds, with what to say of them."""
         if self._count is not None:
             return self._start.moved_to(values, by_toys(self._count, self._objection, "each end"))
         if np.array_equal(values, self._start.values):

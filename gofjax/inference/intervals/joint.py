@@ -14,8 +14,8 @@ from gofjax.inference.calibration.laws import Law
 from gofjax.inference.calibration.wilks import WilksConditions, is_scatter, scatter_law
 from gofjax.inference.intervals.batches import of_each
 from gofjax.inference.intervals.budget import toy_count
-from gofjax.inference.intervals.levels import RAISED, table_levels
-from gofjax.inference.intervals.thresholds import (
+from gofjax.inference.intervals.thresholds import RAISED, table_thresholds
+from gofjax.inference.intervals.ways import (
     BY_FORMULA,
     Way,
     by_toys,
@@ -80,7 +80,7 @@ class JointThreshold:
         """Whether a lone parameter's likelihood falls exponentially, and its interval's Δχ²."""
         if len(self.where) > 1:
             return False, np.nan
-        known = table_levels(self.fit, level, self._rows, by_default=True)
+        known = table_thresholds(self.fit, level, self._rows, calibrated=True)
         return known.exponential[0], known.values[0]
 
     @property

@@ -18,8 +18,8 @@ from gofjax.fitting.core.result import Fit
 from gofjax.inference.intervals.batches import profiles_of_batch
 from gofjax.inference.intervals.budget import step_work
 from gofjax.inference.intervals.inversion import Profiles, interval_ends
-from gofjax.inference.intervals.levels import Levels
 from gofjax.inference.intervals.table import Intervals
+from gofjax.inference.intervals.thresholds import Thresholds
 from gofjax.inference.intervals.wald import BoundsMap, plain_ends
 from gofjax.inference.profile.holds import Pinned
 from gofjax.inference.profile.ray_search import End
@@ -107,22 +107,24 @@ def intervals_of(
     lowest: Array = np.zeros(())
     if method == "wald" or why or not len(where):
         ends, states = (rows[..., where, :] for rows in _wald(fit, level, by_default))
-        levels = Levels(lowest, ("Wald",), ((("method", f"Wald, since {why}"),) if why else ()))
+        thresholds = Thresholds(
+            lowest, ("Wald",), ((("method", f"Wald, since {why}"),) if why else ())
+        )
     elif fit.batch_shape:
         options = (level, tuple(where), by_default)
         found = profiles_of_batch(_profile_in_batch, fit, fit, len(where), options, by_default, run)
         ends = found.ends
         states = np.zeros(0)
-        levels = Levels(lowest, found.methods, found.facts)
+        thresholds = Thresholds(lowest, found.methods, found.facts)
     else:
-        ends, states, lowest, levels = _profile(fit, level, where, by_default, run)
+        ends, states, lowest, thresholds = _profile(fit, level, where, by_default, run)
     named = tuple(fit.names[i] for i in where)
-    notes = () if fit.batch_shape else end_notes(named, level, levels.methods, states, lowest)
-    said = (levels.facts, (*(notes or ()), *misfit(fit)))
+    notes = () if fit.batch_shape else end_notes(named, level, thresholds.methods, states, lowest)
+    said = (thresholds.facts, (*(notes or ()), *misfit(fit)))
     if names is not None:
         layout = Layout.of({name: np.zeros(_shape(space.layout, name)) for name in names})
-        return Intervals(ends, fit.theta[..., where], layout, level, levels.methods, *said)
-    methods = levels.methods
+        return Intervals(ends, fit.theta[..., where], layout, level, thresholds.methods, *said)
+    methods = thresholds.methods
     if len(methods) > 1 or space.held:
         each = dict(zip(space.free, np.resize(methods, space.size).tolist(), strict=True))
         methods = tuple(each.get(i, "") for i in range(space.layout.size))
@@ -172,23 +174,23 @@ def _wald(fit: Fit, level: float, careful: bool) -> tuple[Array, Array]:
 
 def _profile(
     fit: Fit, level: float, where: np.ndarray, by_default: bool, run: RunOptions
-) -> tuple[Array, Array, Array, Levels]:
+) -> tuple[Array, Array, Array, Thresholds]:
     require_likelihood(fit, finite=False)
     chosen, directions = single_directions(fit, where)
     profiles = _OfParameters(fit, 1.0 * chosen[::2], chosen, directions)
-    (thetas, states, lowest), levels = interval_ends(profiles, level, by_default, run)
+    (thetas, states, lowest), thresholds = interval_ends(profiles, level, by_default, run)
 
     def slopes(thetas: Array) -> Array:
         return jax.vmap(jax.grad(fit.problem.cost))(thetas)[chosen]
 
     crossed = states == End.CROSSED
-    ends = with_derivatives(thetas[chosen], fit, thetas, crossed, levels.values, slopes)
+    ends = with_derivatives(thetas[chosen], fit, thetas, crossed, thresholds.values, slopes)
     own = np.repeat(where, 2)
     endless = at_infinity(fit.problem, fit.theta)[own] & (ends >= fit.theta[own])
     endless |= ends == xp.asarray(AT_INFINITY, ends.dtype)
     states = xp.where(endless, End.OPEN.value, states)
     ends = xp.where(endless, np.inf, where_known(ends, states)).astype(ends.dtype)
-    return ends.reshape(-1, 2), states.reshape(-1, 2), lowest, levels
+    return ends.reshape(-1, 2), states.reshape(-1, 2), lowest, thresholds
 
 
 @record
@@ -198,8 +200,8 @@ class _OfParameters(Profiles):
     chosen: Array
     directions: Array
 
-    def follow(self, levels: Array, run: RunOptions) -> RayEnds:
-        return follow(self.fit, self.chosen, self.directions, levels, Plan.of(0, run))
+    def follow(self, thresholds: Array, run: RunOptions) -> RayEnds:
+        return follow(self.fit, self.chosen, self.directions, thresholds, Plan.of(0, run))
 
     def hold_at(self, ends: RayEnds, ray: int, delta: float) -> Pinned:
         return Pinned(self.chosen[ray], ends.theta[ray])
@@ -211,8 +213,8 @@ class _OfParameters(Profiles):
 def _profile_in_batch(
     fit: Fit, level: float, where: tuple[int, ...], by_default: bool, **run: Unpack[RunOptions]
 ) -> tuple[Array, Array]:
-    ends, _, _, levels = _profile(fit, level, np.array(where), by_default, run)
-    return ends, levels.factors
+    ends, _, _, thresholds = _profile(fit, level, np.array(where), by_default, run)
+    return ends, thresholds.factors
 
 
 def _shape(layout: Layout, name: str) -> tuple[int, ...]:

@@ -1,110 +1,128 @@
-"""How the Δχ² of the default test is found, for the end of an interval or the edge of a region.
+"""The Δχ² at which a profile interval ends: by its table, and as calibration has changed it."""
 
-The ways are tried in turn: the test's own table; a first-order factor, where that is as good as
-toys; toys; and where those would take too long, the first-order factor after all.
-"""
-
-from collections.abc import Sequence
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 
-from gofjax.batch.plan import Plan
 from gofjax.engine.base.arrays import xp
 from gofjax.engine.base.records import Array, Number
+from gofjax.engine.base.shell import holds, inspects
 from gofjax.engine.compilation import compiled
 from gofjax.fitting.core.result import Fit
-from gofjax.fitting.core.toys import Toys
-from gofjax.inference.calibration.laws import BartlettLaw, Law
-from gofjax.inference.calibration.policy import Request, choose_route
-from gofjax.inference.calibration.result import Calibration
-from gofjax.inference.calibration.simulation import by_simulation
-from gofjax.inference.calibration.wilks import WilksConditions, is_scatter, scatter_law
-from gofjax.inference.intervals.budget import EXCESS_LEFT_TO_FORMULA
-from gofjax.inference.profile.holds import Releasable
-from gofjax.inference.profile.ratio import NestedRatio
-from gofjax.inference.profile.rays import without_derivatives
-from gofjax.model.capabilities.drawing import Drawing, for_simulation
-from gofjax.numerics.jacobians import in_batches
+from gofjax.inference.calibration.laws import Law
+from gofjax.inference.calibration.wilks import is_scatter, scatter_law
+from gofjax.model.capabilities.drawing import Drawing
+from gofjax.model.capabilities.residuals import Residuals
+from gofjax.model.capabilities.support import confined, edge_parameters
+from gofjax.model.model import Point
+from gofjax.model.observations import weigh
+from gofjax.model.problem import Problem, total
+from gofjax.numerics.jacobians import jacobian
 
-# What a printout says of a threshold that was changed with no toys.
-BY_FORMULA = "Bartlett's correction, for a small sample"
-# Toys judge the smallest tail that so many of them reach, and the table carries that further.
-_FEWEST_IN_TAIL = 20
+RAISED = "raised where the likelihood falls exponentially"
+# A threshold that moves by less than this share has not been calibrated.
+_ROUNDING = 1e-6
+# Data whose log-probability is within this of 0 are certain.
+_CERTAIN = 1e-4
 
 
-class Way(NamedTuple):
-    """A `law` to look the threshold up in; or with none, the `objection` that calls for toys."""
+class Thresholds(NamedTuple):
+    """Each quantity has two `values`, for its lower and its upper end, and one of the `methods`."""
 
-    law: Law | None
-    objection: str | None = None
-    # Whether it is much the same at any null nearby, so that it need not be judged again.
-    steady: bool = False
+    values: Array
+    methods: tuple[str, ...]
+    facts: tuple[tuple[str, str], ...] = ()
+    # The quantities whose likelihood falls exponentially, and whose law is known for that.
+    exponential: Array = np.zeros(1, bool)
+    # Each of the values over the table's.
+    factors: Array = np.ones(1)
 
-
-def choose_way(
-    conditions: WilksConditions,
-    rows: Array,
-    tested: Sequence[int],
-    excess: Number,
-    on_bound: bool = False,
-) -> Way:
-    """For a test with this rough `excess`, whose null may have a parameter `on_bound`."""
-    fit = conditions.fit
-    plain = Law(len(rows), fit.error_df)
-    law, objection = conditions.judge_ratio(plain, rows, tested).for_method("auto", plain)
-    if not choose_route("auto", objection, fit.problem.offers(Drawing)).simulate:
-        return Way(law)
-    smooth = conditions.is_smooth(tested) and not on_bound
-    if smooth and excess <= EXCESS_LEFT_TO_FORMULA:
-        return Way(BartlettLaw(plain.df, plain.error_df, factor=1 + excess), steady=True)
-    return Way(None, objection, steady=smooth)
+    def moved_to(self, values: Array, how: str | None) -> "Thresholds":
+        """With other values, and `how` they were found if that is to be said."""
+        factors = values / self.values
+        methods, facts = described(factors, how) or (self.methods, {})
+        said = tuple((dict(self.facts) | facts).items())
+        return Thresholds(values, methods, said, self.exponential, factors)
 
 
-def factor_without_toys(conditions: WilksConditions, rows: Array, is_tested: Array) -> Number:
-    """On the table's Δχ², as well as formulas give it. It runs under any transform."""
-    fit = conditions.fit
-    if fit.error_df is not None or not fit.problem.offers(Drawing):
-        return 1.0  # F allows for a small sample, and a test that cannot draw toys has the table
-    factor = conditions.first_order_factor(rows, is_tested)
-    if scatter_law(fit, Law(len(rows))):  # which is an F too, unless the scatter is tested
-        return xp.where(xp.any(rows[:, is_scatter(fit)] != 0), factor, 1)
-    return factor
+@inspects(otherwise=None)
+def described(factors: Array, how: str | None) -> tuple[tuple[str, ...], dict[str, str]]:
+    """Each quantity's method, and facts for a printout. `factors` may have a batch's axes first."""
+    facts = {"calibration": how} if how else {}
+    moved = np.abs(factors - 1) > _ROUNDING
+    if not moved.any():
+        return ("profile",), facts
+    facts["Δχ²"] = f"{factors[moved].min():.2f} to {factors[moved].max():.2f} times the table's"
+    any_moved = moved.reshape(-1, factors.shape[-1] // 2, 2).sum((0, 2)) > 0
+    return tuple("calibrated profile" if own else "profile" for own in any_moved), facts
+
+
+def table_thresholds(fit: Fit, level: float, gradients: Array, calibrated: bool) -> Thresholds:
+    """For quantities with these gradients. If `calibrated`, by any exact law that is known."""
+    plain = Law(1, fit.error_df)
+    values = plain.threshold(level)
+    exponential, steep = _exponential_thresholds(fit, level, gradients, calibrated)
+    values = xp.where(exponential, steep, values)
+    if calibrated and (law := scatter_law(fit, plain)):
+        of_the_mean = ~xp.any(gradients[:, is_scatter(fit)] != 0, 1)
+        values = xp.where(of_the_mean, law.threshold(level), values)
+    facts = []
+    if holds(exponential.any()):
+        facts.append(("threshold", RAISED))
+    if not fit.problem.offers(Drawing):
+        facts.append(("calibration", "χ² table, unchecked, since the model cannot be simulated"))
+    values = xp.repeat(values, 2)
+    return Thresholds(values, ("profile",), tuple(facts), exponential, xp.ones_like(values))
+
+
+def _exponential_thresholds(
+    fit: Fit, level: float, gradients: Array, calibrated: bool
+) -> tuple[Array, Number]:
+    """Which quantities' likelihoods fall exponentially, as from an edge; and the Δχ² for those.
+
+    Twice the log ratio is then χ² on 2 degrees of freedom.
+    """
+    sides = _edge_sides(fit.problem, fit.theta) if edge_parameters(fit.problem) else np.zeros(1)
+    irregular = sides != 0
+    stopped = fit.flat_at_bound | ~fit.success
+    if calibrated and not fit.problem.offers(Residuals) and not holds(~stopped.any()):
+        irregular = irregular | stopped & _certain(fit.problem, fit.theta)
+    # One with no slope at all, as a share that has rounded to 1, may depend on any parameter.
+    depends = (gradients != 0) | ~xp.any(gradients != 0, 1, keepdims=True)
+    exponential = xp.any(depends & irregular, 1)
+    if holds(~exponential.any()):
+        return exponential, 0.0
+    # Two edges whose errors add, as in the width of a support, have 2 degrees each.
+    adding = xp.maximum(*((sign * sides * gradients > 0).sum(1) for sign in (1, -1))) > 1
+    steep = xp.where(adding, Law(4).threshold(level), Law(2).threshold(level))
+    if calibrated:  # with k parameters fitted, the gap at an edge is wider by n / (n - k + 1)
+        gaps = fit.n / xp.maximum(fit.n - fit.space.size + 1, 1)
+        steep *= xp.where(xp.any(gradients * sides != 0, 1), gaps, 1)
+    return exponential, steep
 
 
 @compiled
-def factors_without_toys(fit: Fit, rows: Array, is_tested: Array) -> Array:
-    """The same at the estimate, for several tests that lie along the first axis."""
-    fit, rows = without_derivatives((fit, rows))
-
-    def of_test(i: Array) -> Array:
-        factor = factor_without_toys(WilksConditions(fit, fit.theta), rows[i], is_tested[i])
-        return xp.asarray(factor, fit.theta.dtype)
-
-    return in_batches(of_test, np.arange(len(rows)))
+def _edge_sides(problem: Problem, theta: Array) -> Array:
+    """1 for a parameter that the data keep from being lower, -1 from being higher, or else 0."""
+    lower, upper = confined(problem).space.box
+    return ((theta <= lower) * 1 - (theta >= upper)) * ~problem.space.on_bound(theta)
 
 
-def ratios_of_toys(
-    fit: Fit,
-    hold: Releasable,
-    truth: Array,
-    count: int,
-    plan: Plan,
-    observed: Array,
-    margin: Array | None = None,
-) -> Calibration:
-    """The first `count` of the toys that `gj.lr_test` would draw at `truth`."""
-    job = Toys(for_simulation(fit.problem, truth), truth, NestedRatio(hold, None, fit.rank))
-    return by_simulation(job, observed, Request("simulate", count, plan), "", margin)
+@compiled
+def _certain(problem: Problem, theta: Array) -> Array:
+    """The parameters whose data are the only outcome that the estimate allows, as no events are.
 
+    The likelihood ratio is then the chance of those data, and so is itself their p-value.
+    """
 
-def tail_judged(level: float, count: int) -> float:
-    """The tail at which so many toys judge the table: 1 - `level`, if enough of them reach it."""
-    return max(1 - level, _FEWEST_IN_TAIL / count)
+    def own(at: Point) -> Array:
+        def terms(theta: Array) -> Array:
+            logs = at.model.log_prob(at.space.unpack(theta), at.values)
+            return weigh(logs, at.observed.factor)
 
+        logs, slopes = jacobian(terms, at.theta, reverse=False)
+        bearing = jnp.where(slopes != 0, logs, 0).sum(1)
+        return jnp.stack([jnp.abs(bearing), jnp.abs(logs.sum()) * slopes.any(1)])
 
-def by_toys(count: int, objection: str | None, where: str) -> str:
-    """What a printout says where toys were called for. `count` is 0 if they cost too much."""
-    if count:
-        return f"{count:,} toys at {where}, since {objection}"
-    return f"unchecked: {objection}, and toys would take too long"
+    return jnp.min(total(map(own, problem.at(theta))), 0) < _CERTAIN

@@ -72,13 +72,13 @@ class DerivedRays(FitJob):
     """Ray i follows the entry i // 2 down, or if i is odd up, from `starts[i]`.
 
     Its distances are from `origins[i]`, a point inside, where `errors[i]` is a rough standard
-    error. `levels[i]` is the Δχ² at which it ends.
+    error. `thresholds[i]` is the Δχ² at which it ends.
     """
 
     refit: Refit
     dispersion: Array
     quantity: Quantity
-    levels: Array
+    thresholds: Array
     origins: Array
     errors: Array
     starts: Array
@@ -95,7 +95,7 @@ class DerivedRays(FitJob):
         eps = epsilon(best)
         centre = self.quantity(self.origins[index])[entry]
         error = self.errors[index]
-        goal = jnp.sqrt(self.levels[index])
+        goal = jnp.sqrt(self.thresholds[index])
         least = problem.cost(best)
         start = self.starts[index]
 

@@ -77,11 +77,11 @@ def direct_end(
         )
 
     zero = jnp.zeros((), best.dtype)
-    level = jnp.zeros_like(best)
-    step, sigmas = planned(zero, level, covariance)
+    no_gradient = jnp.zeros_like(best)
+    step, sigmas = planned(zero, no_gradient, covariance)
     first = _State(
         theta=best,
-        gradient=level,
+        gradient=no_gradient,
         step=step,
         covariance=covariance,
         lowest=zero,

@@ -72,11 +72,11 @@ def single_directions(fit: Fit, where: np.ndarray) -> tuple[Array, Array]:
     return np.repeat(chosen, 2, axis=0), xp.repeat(moves, 2, 0) * signs
 
 
-def follow(fit: Fit, chosen: Array, directions: Array, levels: Array, plan: Plan) -> RayEnds:
+def follow(fit: Fit, chosen: Array, directions: Array, thresholds: Array, plan: Plan) -> RayEnds:
     """The ends of some rays, which are as `Rays` describes them."""
     directions = directions.astype(fit.theta.dtype)
-    levels = levels.astype(fit.theta.dtype)
-    job = Rays(Refit.of(fit, finite=False), fit.summary.dispersion, chosen, directions, levels)
+    thresholds = thresholds.astype(fit.theta.dtype)
+    job = Rays(Refit.of(fit, finite=False), fit.summary.dispersion, chosen, directions, thresholds)
     if (covariance := _if_regular(fit, chosen)) is not None:
         job = replace(job, covariance=covariance, least=fit.summary.cost)
     return RayEnds(*replicate(without_derivatives(job), len(chosen), plan, "profiles")[0])
@@ -111,7 +111,7 @@ def with_derivatives(
     fit: Fit,
     thetas: Array,
     crossed: Array,
-    levels: Array,
+    thresholds: Array,
     slopes: Callable[[Array], Array],
 ) -> Array:
     """Ends that move as they must to keep Δχ² at its level, where they `crossed` it.
@@ -120,14 +120,14 @@ def with_derivatives(
     """
     thetas = lax.stop_gradient(jnp.where(crossed[:, None], thetas, fit.theta))
     costs = jax.vmap(fit.problem.cost)(thetas)
-    excess = costs - fit.summary.cost - levels * fit.summary.dispersion / 2
+    excess = costs - fit.summary.cost - thresholds * fit.summary.dispersion / 2
     rates = lax.stop_gradient(jnp.where(crossed, slopes(thetas), jnp.inf))
     return ends - ((excess - lax.stop_gradient(excess)) / rates).astype(ends.dtype)
 
 
 @record
 class Rays(FitJob):
-    """Ray i moves the entries `chosen[i]` along `directions[i]`, until Δχ² is `levels[i]`.
+    """Ray i moves the entries `chosen[i]` along `directions[i]`, until Δχ² is `thresholds[i]`.
 
     The rest of a direction says how the other parameters are expected to follow.
     """
@@ -136,7 +136,7 @@ class Rays(FitJob):
     dispersion: Array
     chosen: Array
     directions: Array
-    levels: Array
+    thresholds: Array
     # If present, ends are first sought directly, from this inverse curvature and least cost.
     covariance: Array | None = None
     least: Array | None = None
@@ -154,12 +154,12 @@ class Rays(FitJob):
                 self.dispersion,
                 self.chosen[index],
                 self.directions[index],
-                self.levels[index],
+                self.thresholds[index],
             )
             theta, end, lowest = ray.followed()
             return (theta, end, lowest), end != End.LOST
         towards = jnp.where(self.chosen[index], jnp.sign(self.directions[index]), 0)
-        rise = self.levels[index] * self.dispersion / 2
+        rise = self.thresholds[index] * self.dispersion / 2
         refit = self.refit
         problem = refit.for_pass(refit.problem, careful=False)
         theta, lowest, found = direct_end(

@@ -57,11 +57,13 @@ def _from_nearby(job: DerivedRays) -> tuple[DerivedRays, DerivedRays]:
     usable = (sizes > 0) & (sizes < jnp.inf)
     rows = jnp.take_along_axis(jnp.where(usable, slopes / sizes, 0), usable.argmax(0)[None], 0)[0]
 
-    def rays(quantity: Quantity, levels: Array) -> DerivedRays:
-        steps = first_steps(quantity, theta, stderr, jnp.full_like(levels[::2], jnp.inf))
-        return DerivedRays(job.refit, job.dispersion, quantity, levels, *steps)
+    def rays(quantity: Quantity, thresholds: Array) -> DerivedRays:
+        steps = first_steps(quantity, theta, stderr, jnp.full_like(thresholds[::2], jnp.inf))
+        return DerivedRays(job.refit, job.dispersion, quantity, thresholds, *steps)
 
-    return rays(_Tangent(None, own.space, own.layout, rows), job.levels / 2), rays(own, job.levels)
+    return rays(_Tangent(None, own.space, own.layout, rows), job.thresholds / 2), rays(
+        own, job.thresholds
+    )
 
 
 def _nearby(refit: Refit) -> tuple[Array, Array]:
