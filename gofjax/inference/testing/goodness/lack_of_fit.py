@@ -30,6 +30,7 @@ NO_SCALE = (
     "the default test; or judge the fit by its residual scatter (fit.scale), R² and a plot, or "
     "against a wider model (gj.lr_test)."
 )
+_TAKEN_ALIKE = 'This takes the scatter to be alike in every row. method="auto" would not.'
 
 
 def repeats(fit: Fit) -> np.ndarray | None:
@@ -76,14 +77,20 @@ def lack_of_fit(fit: Fit, request: Request) -> TestResult:
     name = "Lack-of-fit test against repeats"
     scatter = Scatter.of(fit, groups)
     unequal = fit.traits.robust or scatter.is_unequal
-    if unequal and request.method == "auto":
+    is_default = request.method == "auto"
+    result = functools.partial(TestResult, value, df, error_df=error_df)
+    if unequal and is_default:
         how = "Box's approximation, since the scatter may differ between the repeats"
-        calibration = from_table(scatter.log_pvalue(), how)
-        return TestResult(value, df, calibration, name, error_df=error_df, reference="")
-    calibration, cautions = calibrate(request.method, objection, from_law, simulation)
-    if unequal:
-        cautions += ('This takes the scatter to be alike in every row. method="auto" would not.',)
-    return TestResult(value, df, calibration, name, cautions=cautions, error_df=error_df)
+        test = result(from_table(scatter.log_pvalue(), how), name, reference="")
+    else:
+        calibration, cautions = calibrate(request.method, objection, from_law, simulation)
+        if unequal:
+            cautions += (_TAKEN_ALIKE,)
+        test = result(calibration, name, cautions=cautions)
+    if is_default and (least := scatter.least_log_pvalue()) > test.calibration.log_upper:
+        how = "a bound, since a small group of repeats may be noisier than it looks"
+        return result(from_table(least, how), name, reference="")
+    return test
 
 
 @record

@@ -31,6 +31,11 @@ _INFLATION = 1.2
 _REACH = 2.0
 # A group is large if it has this share of the largest one's degrees of freedom.
 _LARGE_SHARE = 1 / 3
+# Below this share, F takes a group's variance mostly from larger ones. With four times the scatter
+# in one group of 2 among groups of 4, it then rejected 14% of true lines at the 5% level.
+_SMALL_SHARE = 1 / 2
+# A p-value above this rejects at no level in use, so nothing is gained by raising it.
+_LOOSEST_LEVEL = 0.2
 _SCORING_STEPS = 25
 
 
@@ -82,16 +87,50 @@ class Scatter:
         So those are tested apart too, with Bonferroni's allowance.
         """
         large = self.df >= self.df.max() * _LARGE_SHARE
-        apart = Scatter(*(values[large] for values in dataclasses.astuple(self)))
-        if large.all() or round(apart._leverage.sum()) == large.sum():
+        apart = self._only(large)
+        if large.all() or apart._misfit_df == 0:
             return self._log_tail()
         return np.minimum(np.log(2) + np.minimum(self._log_tail(), apart._log_tail()), 0)
+
+    def least_log_pvalue(self) -> Array:
+        """What is left of the evidence if the furthest small group is merely noisier.
+
+        A few noisy rows often agree by chance, and then neither F nor Box's approximation doubts
+        them. So that group takes Student's t on its own degrees of freedom, as in Hsu's (1938)
+        bound for unequal variances, and Fisher's method joins it to the test of the rest.
+        """
+        freedom = 1 - self._leverage
+        is_small = (self.df > 0) & (self.df < self.df.max() * _SMALL_SHARE)
+        suspects = np.flatnonzero(is_small & (freedom > epsilon(freedom) ** 0.5))
+        if not suspects.size:
+            return np.asarray(-np.inf)
+        furthest = suspects[np.argmax(self._left[suspects] ** 2 / freedom[suspects])]
+        is_furthest = np.arange(len(self.df)) == furthest
+        contrast = is_furthest - self._basis @ self._basis[furthest]
+        t_squared = self._left[furthest] ** 2 / (contrast**2 @ self._variances)
+        log_pvalue = f_log_sf(t_squared, 1, self.df[furthest])
+        rest = self._only(~is_furthest)
+        if rest._misfit_df > 0 and rest.squares.any():
+            of_rest = rest.log_pvalue() if rest.is_unequal else rest._pooled_log_tail()
+            log_pvalue = chi2_log_sf(-2 * (log_pvalue + of_rest), 4)
+        # What the larger groups show by themselves stands, as in `log_pvalue`.
+        larger = self._only((self.df > 0) & ~is_small)
+        if larger._misfit_df > 0 and larger.squares.any():
+            log_pvalue = np.minimum(log_pvalue, np.log(2) + larger._log_tail())
+        return np.minimum(log_pvalue, np.log(_LOOSEST_LEVEL))
+
+    def _only(self, chosen: np.ndarray) -> "Scatter":
+        return Scatter(*(values[chosen] for values in dataclasses.astuple(self)))
+
+    def _pooled_log_tail(self) -> Array:
+        ratio = self._left @ self._left / self._misfit_df / self._pooled
+        return f_log_sf(ratio, self._misfit_df, self.df.sum())
 
     def _log_tail(self) -> Array:
         basis = self._basis
         variances = self._variances
         repeated = self.df > 0
-        left = self.departures - basis @ (basis.T @ self.departures)
+        left = self._left
         shares = (1 - self._leverage) * variances
         mean = shares.sum()
         overlap = (basis.T * variances) @ basis
@@ -105,6 +144,15 @@ class Scatter:
     @functools.cached_property
     def _basis(self) -> Array:
         return column_basis(self.slopes, epsilon(self.slopes))
+
+    @property
+    def _left(self) -> np.ndarray:
+        """The departures, less what the parameters can take up."""
+        return self.departures - self._basis @ (self._basis.T @ self.departures)
+
+    @property
+    def _misfit_df(self) -> int:
+        return len(self.df) - round(self._leverage.sum())
 
     @property
     def _leverage(self) -> np.ndarray:

@@ -14,6 +14,9 @@ DESIGNS = {
     "alike": (np.repeat(LEVELS, [12, 12, 12, 3, 2]), np.ones_like),
     "a dilution series": (np.repeat(2 ** np.arange(7.0), 3), lambda x: 0.05 * x),
     "lone rows beyond": (np.append(np.repeat(LEVELS[:4], 5), [5, 6, 7, 8]), lambda x: 0.2 * x),
+    "a noisy pair": (np.repeat(LEVELS, [12, 12, 2, 12, 12]), lambda x: 1 + 3 * (x == 3)),
+    "a noisy pair at the end": (np.repeat(LEVELS, [12, 12, 12, 3, 2]), lambda x: 1 + 3 * (x == 5)),
+    "a noisy pair among fours": (np.repeat(LEVELS, [4, 4, 2, 4, 4]), lambda x: 1 + 3 * (x == 3)),
 }
 
 
@@ -32,6 +35,15 @@ def test_a_bend_is_still_found():
     x, spread = DESIGNS["few where it is wide"]
     test = gj.gof(line_through(x, np.random.default_rng(0).normal(x**2, spread(x))))
     assert test.pvalue < 1e-6 and "Box" in test.method
+
+
+def test_a_pair_that_agrees_by_chance_has_one_degree_of_freedom():
+    y = np.append(np.random.default_rng(0).normal(size=20), [4.0, 5.5])
+    fit = gj.curve_fit(lambda x, level: level + 0 * x, np.repeat([0.0, 1.0], [20, 2]), y, [0.0])
+    welch = stats.ttest_ind(y[:20], y[20:], equal_var=False)
+    assert gj.gof(fit).pvalue == pytest.approx(2 * stats.t.sf(abs(welch.statistic), 1))
+    with pytest.warns(gj.GofjaxWarning, match="alike in every row"):
+        assert gj.gof(fit, method="asymptotic").pvalue < 1e-5
 
 
 def test_two_groups_are_welchs_test():
