@@ -1,6 +1,5 @@
 """What the host alone allows: runs cut up as for a GPU, with a kernel that takes no time."""
 
-import types
 from unittest import mock
 
 import jax
@@ -10,11 +9,12 @@ import gofjax as gj
 from bench import curve, gpu
 from bench.harness import emit, timed
 from gofjax.batch import runner
-from gofjax.engine.backends.xla import batch, pools
+from gofjax.engine.backends.xla import batch
 from gofjax.engine.backends.xla.backend import XlaBackend
 from gofjax.engine.backends.xla.kernel import Kernel
+from gofjax.engine.base import devices
 
-H100 = types.SimpleNamespace(platform="gpu", memory_stats=lambda: {"bytes_limit": 60e9})
+H100 = devices.Device("gpu", 60 * 10**9)
 moved, rng = [], np.random.default_rng(0)
 
 
@@ -53,7 +53,7 @@ def main():
     }
     with (
         mock.patch.object(runner, "backends", lambda: (XlaBackend(),)),
-        mock.patch.object(pools, "planned_for", lambda devices: H100),
+        mock.patch.object(devices, "described", lambda device: H100),
         mock.patch.object(Kernel, "compiled", idle_kernel),
         mock.patch.object(batch, "_counted", idle_count),
         mock.patch.object(batch.jax, "device_get", device_get),
