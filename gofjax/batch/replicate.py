@@ -18,6 +18,7 @@ from gofjax.engine.backends.interface import Schedule
 from gofjax.engine.backends.job import Job, Reduction, Replicate
 from gofjax.engine.backends.xla.pools import lane_count
 from gofjax.engine.base.arrays import is_traced, under_transform
+from gofjax.engine.base.devices import default_device
 from gofjax.engine.base.keys import as_key
 from gofjax.engine.base.records import replace
 from gofjax.inputs.memory import require_room
@@ -112,8 +113,7 @@ class Run:
         first = int(self._plan.first)
         count = self._count
         if self.traced:
-            device = jax.local_devices()[0]
-            lanes = self._plan.batch or lane_count(self._job.size, count, device)
+            lanes = self._plan.batch or lane_count(self._job.size, count, default_device())
             indices = np.arange(first, first + count, dtype=np.int32)
             lanes = min(int(lanes), count)
             yield (0, count), run_traced(self._job, self._words, indices, lanes=lanes)

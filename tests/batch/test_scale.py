@@ -7,7 +7,6 @@ import signal
 import subprocess
 import sys
 import tracemalloc
-import types
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import jax
@@ -22,6 +21,7 @@ from gofjax.engine import compilation
 from gofjax.engine.backends.xla import pools
 from gofjax.engine.backends.xla.batch import XlaBatch
 from gofjax.engine.base import machine, program_cache
+from gofjax.engine.base.devices import Device
 from gofjax.inference.calibration import simulation as calibration
 from gofjax.inputs import memory
 from tests.reference import CONC, RATE, ROOT
@@ -75,13 +75,13 @@ def test_a_float32_chunk_for_a_gpu_never_calls_the_host():
 
 
 def test_chunks_are_sized_from_the_device():
-    def gpu(memory):
-        return types.SimpleNamespace(platform="gpu", memory_stats=lambda: {"bytes_limit": memory})
-
-    assert pools.lane_count(100, 10**7, jax.devices("cpu")[0]) == 64
-    assert pools.lane_count(100, 10**7, gpu(80e9)) == 2**18
-    assert pools.lane_count(100, 10**7, gpu(2e9)) == 2**14
-    assert pools.lane_count(100, 3000, gpu(80e9)) == 4096
+    cpu = Device("cpu", 2**32)
+    assert pools.lane_count(100, 10**7, cpu) == 64
+    assert pools.lane_count(100, 10**7, Device("gpu", 80e9)) == 2**18
+    assert pools.lane_count(100, 10**7, Device("gpu", 2e9)) == 2**14
+    assert pools.lane_count(100, 3000, Device("gpu", 80e9)) == 4096
+    assert pools.lane_count(200_000, 1000, cpu) == 1
+    assert pools.lane_count(200_000, 1000, cpu, shared=200_000 * 20) == 16
 
 
 @pytest.mark.parametrize("error", [jax.errors.JaxRuntimeError, ValueError])

@@ -26,11 +26,16 @@ class Declined(Exception):
 
 @dataclasses.dataclass(frozen=True)
 class Extent:
-    """For one lane, with each `while` taken once: the elements in all, and in the largest value."""
+    """For one lane, with each `while` taken once: the elements in all, and in the largest value.
+
+    Matrix products and sorts do more work than their results show, which is counted apart.
+    """
 
     equations: int
     elements: int
     largest: int
+    multiplications: int = 0
+    comparisons: int = 0
 
 
 class Cost(NamedTuple):

@@ -33,6 +33,11 @@ class Job(abc.ABC):
         """Roughly how many numbers one replicate works on, which sizes the chunks."""
 
     @property
+    def shared(self) -> int:
+        """The size of the largest array that every replicate reads, such as a design matrix."""
+        return 0
+
+    @property
     def parameters(self) -> int:
         """The side of the largest matrix that a replicate factorises."""
         return 0

@@ -14,6 +14,7 @@ from gofjax.engine.base.records import Array, PyTree
 from gofjax.engine.base.settings import chosen_engine, settings
 from gofjax.engine.base.trace_cache import TraceBudget
 from gofjax.engine.graph import lapack
+from gofjax.engine.graph.graph import Graph, live_nodes
 from gofjax.engine.graph.lengths import holds_names, with_named_lengths
 from gofjax.engine.graph.sizes import Lengths, resolved
 from gofjax.engine.graph.traits import Unsupported
@@ -47,6 +48,13 @@ class Trace:
     results: PyTree
     # What each back end has made of it.
     prepared: dict[Hashable, Any] = dataclasses.field(default_factory=dict)
+
+    @functools.cached_property
+    def inputs_read(self) -> list[bool]:
+        """Whether the results depend on each input."""
+        graph = Graph(self.jaxpr)
+        _, read = live_nodes(graph.nodes, graph.outputs, keep_effects=True)
+        return [number in read for number in graph.inputs]
 
 
 class Staged:

@@ -14,6 +14,9 @@ from gofjax.engine.base.program_cache import recall, remember, signature
 from gofjax.engine.base.records import Array
 from gofjax.engine.base.settings import settings
 
+# A smaller array is moved in less time than it takes to find out whether it is read.
+_LARGE = 2**16
+
 
 class Workload:
     """`count` replicates of a job, from the key `words`, with at most so many `lanes` if stated.
@@ -44,6 +47,13 @@ class Workload:
         """One replicate of the quick pass, or of the careful one."""
         source = Source(run_lane, (("careful", careful),))
         return remember((*self._key, careful), lambda: Staged(source, self._arguments))
+
+    def read_by(self, careful: bool) -> list[Array | None]:
+        """The leaves, with None for any large one that a pass never reads, and so need not move."""
+        if all(np.size(leaf) < _LARGE for leaf in self.leaves):
+            return self.leaves
+        pairs = zip(self.leaves, self.staged(careful).trace.inputs_read, strict=True)
+        return [leaf if read or np.size(leaf) < _LARGE else None for leaf, read in pairs]
 
     def staged_before(self, careful: bool) -> Staged | None:
         """The same, only if an earlier run like this one has traced it."""

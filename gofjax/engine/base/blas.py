@@ -2,17 +2,20 @@
 
 import contextlib
 import functools
+import sys
 import threading
 from collections.abc import Iterator
 from typing import Any
 
 _lock = threading.Lock()
-# An entry for each caller within. The first holds what restores the setting, which is global.
-_within: list[Any] = []
+# The setting is global: how many callers rely on it, and what restores each change, in order.
+_within = 0
+_limits: dict[Any, Any] = {}
 
 
 @functools.cache
-def _controller() -> Any:
+def _controller(with_scipy: bool) -> Any:
+    """It knows only the libraries that are loaded. scipy brings its own, which XLA calls."""
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController().select(user_api="blas")
@@ -20,11 +23,16 @@ def _controller() -> Any:
 
 @contextlib.contextmanager
 def one_thread() -> Iterator[None]:
+    global _within
     with _lock:
-        _within.append(None if _within else _controller().limit(limits=1))
+        controller = _controller("scipy.linalg" in sys.modules)
+        if controller not in _limits:
+            _limits[controller] = controller.limit(limits=1)
+        _within += 1
     try:
         yield
     finally:
         with _lock:
-            if limit := _within.pop():
-                limit.restore_original_limits()
+            _within -= 1
+            while _limits and not _within:
+                _limits.popitem()[1].restore_original_limits()

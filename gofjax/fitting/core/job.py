@@ -1,5 +1,8 @@
 """The base of every job whose replicates are fits."""
 
+import jax
+import numpy as np
+
 from gofjax.engine.backends.job import Job
 from gofjax.engine.base.records import nodes_in
 from gofjax.model.capabilities.curvature import working_size
@@ -12,6 +15,10 @@ class FitJob(Job):
     @property
     def size(self) -> int:
         return working_size(nodes_in(self, Problem)[0])
+
+    @property
+    def shared(self) -> int:
+        return max(map(np.size, jax.tree.leaves(nodes_in(self, Problem))), default=0)
 
     @property
     def parameters(self) -> int:

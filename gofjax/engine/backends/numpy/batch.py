@@ -22,6 +22,9 @@ from gofjax.engine.base.machine import keep_freed_memory, thread_count
 _CACHED_ELEMENTS = 2**17
 _MOST_ELEMENTS = 2**21
 _MOST_LANES = 8192
+# NumPy's inner loops run along the lanes, and with fewer than these take so many times as long.
+_SHORT_LOOP = 16
+_SHORT_LOOP_SLOWDOWN = 2.5
 # Chunks grow past the cache until the cost of making each call is down to this share of its work.
 _OVERHEAD = 0.2
 # A run that looked quick on trial stays here unless it turns out this many times slower.
@@ -78,10 +81,11 @@ class _Pass:
         if Interpreter not in staged.history:
             staged.history[Interpreter] = Interpreter(staged, rival, batched=True)
         self._interpreter: Interpreter = staged.history[Interpreter]
-        self.accepted = self._interpreter.accepts(workload.leaves, workload.follows)
+        leaves = workload.read_by(careful)
+        self.accepted = self._interpreter.accepts(leaves, workload.follows)
         if not self.accepted:
             return
-        self._shared = self._interpreter.operands(workload.leaves[:-1])
+        self._shared = self._interpreter.operands(leaves[:-1])
         self._patience = 1
         few = int(workload.lanes or self._lanes_within(_CACHED_ELEMENTS))
         many = int(workload.lanes or self._lanes_within(_MOST_ELEMENTS))
@@ -97,7 +101,7 @@ class _Pass:
         if isinstance(indices, range):
             indices = np.arange(indices.start, indices.stop, dtype=np.int32)
         chunks = np.array_split(indices, math.ceil(len(indices) / self.lanes))
-        scale = len(chunks) / share / self._patience
+        scale = len(chunks) / share / self._patience * _slowdown(self.lanes)
         parts = []
         for chunk in chunks:
             results, _ = self._interpreter.run([*self._shared, chunk], scale, scale, abandoned)
@@ -112,8 +116,9 @@ class _Pass:
         """A few replicates show whether the run is better compiled, and how to cut it up."""
         some = np.arange(math.ceil(self.lanes / _TRIAL_SHARE), dtype=np.int32)
         calls = math.ceil(count / most_lanes)
+        scale = count / len(some) * _slowdown(self.lanes)
         try:
-            _, meter = self._interpreter.run([*self._shared, some], calls, count / len(some))
+            _, meter = self._interpreter.run([*self._shared, some], calls, scale)
         except Declined:
             self.accepted = False
             return
@@ -122,6 +127,10 @@ class _Pass:
         keep_freed_memory()
         self.lanes = int(np.clip(enough, self.lanes, most_lanes))
         self._patience = _PATIENCE
+
+
+def _slowdown(lanes: int) -> float:
+    return _SHORT_LOOP_SLOWDOWN if 1 < lanes < _SHORT_LOOP else 1
 
 
 def _by_row(lanes: int, result: np.ndarray) -> np.ndarray:

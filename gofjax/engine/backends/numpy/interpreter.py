@@ -13,11 +13,18 @@ from typing import Any
 import jax
 import numpy as np
 
-from gofjax.engine.backends.interface import Backend, Declined, Extent
-from gofjax.engine.backends.numpy.meter import SECONDS_PER_ELEMENT, Meter, OverBudget
+from gofjax.engine.backends.interface import Backend, Cost, Declined, Extent
+from gofjax.engine.backends.numpy.meter import (
+    ELEMENTS_PER_COMPARISON,
+    MULTIPLICATIONS_PER_ELEMENT,
+    SECONDS_PER_ELEMENT,
+    Meter,
+    OverBudget,
+)
 from gofjax.engine.backends.numpy.program import NumpyProgram
 from gofjax.engine.backends.staging import Staged
 from gofjax.engine.base.collector import collector_paused
+from gofjax.engine.base.devices import is_resident
 from gofjax.engine.base.keys import is_key
 from gofjax.engine.base.records import PyTree
 from gofjax.engine.base.settings import note_compiling, note_fault
@@ -35,6 +42,8 @@ _CALLS_TO_COME = 5
 _RUNS_FOR_EACH = 3
 # So many calls are remembered, to tell a repeat from a call with new values.
 _RECENT_CALLS = 8
+# They are compared in about so many entries of each array.
+_COMPARED = 4096
 # Whatever the cause, XLA can still give the answer, or the error that a user should see.
 GIVES_WAY_ON: tuple[type[Exception], ...] = (Exception,)
 
@@ -64,7 +73,7 @@ class Interpreter:
             self.extent: Extent = self._program.extent(self._lengths)
             self._budget = math.inf
             if rival is not None:
-                self._budget = rival.cost(self.extent, batched).to_prepare
+                self._budget = _break_even(self.extent, rival.cost(self.extent, batched))
 
     def accepts(self, leaves: Sequence[Any], follows: bool = False) -> bool:
         """Count a call, and say whether it is worth trying. Once one is not, no later one is.
@@ -72,6 +81,9 @@ class Interpreter:
         One that `follows` another in the same analysis is judged by the work so far alone.
         """
         if self.has_given_way:
+            return False
+        if self._budget < math.inf and any(map(is_resident, leaves)):
+            note_compiling(self._name, "its data are on the device")
             return False
         to_come = _CALLS_TO_COME + _RUNS_FOR_EACH * self._calls * self._batched
         expected = self._spent
@@ -83,7 +95,7 @@ class Interpreter:
             self._give_way("its arrays are large")
             return False
         # The first repeat of a call goes as that did, and so gives the very same digits.
-        call = hash(tuple(map(_content, leaves)))
+        call = hash(tuple(_content(leaf) for leaf in leaves if leaf is not None))
         self._recent.append(call)
         if expected >= self._budget and self._recent.count(call) != 2:
             self._give_way(f"it has been called {self._calls} times")
@@ -136,7 +148,20 @@ class Interpreter:
 
 def seconds_to_run(extent: Extent) -> float:
     """For the arithmetic of one lane, with each loop taken once."""
-    return extent.elements * SECONDS_PER_ELEMENT * _slowdown(extent)
+    elements = extent.elements * _slowdown(extent)
+    elements += extent.multiplications // MULTIPLICATIONS_PER_ELEMENT
+    elements += extent.comparisons * ELEMENTS_PER_COMPARISON
+    return elements * SECONDS_PER_ELEMENT
+
+
+def _break_even(extent: Extent, rival: Cost) -> float:
+    """The seconds of work here in which the rival would have been prepared, and done the same."""
+    own = seconds_to_run(extent)
+    if not rival.to_run:
+        return rival.to_prepare
+    if rival.to_run >= own:
+        return math.inf
+    return rival.to_prepare * own / (own - rival.to_run)
 
 
 def _slowdown(extent: Extent) -> int:
@@ -146,4 +171,7 @@ def _slowdown(extent: Extent) -> int:
 
 
 def _content(leaf: Any) -> bytes:
-    return np.asarray(jax.random.key_data(leaf) if is_key(leaf) else leaf).tobytes()
+    array = np.asarray(jax.random.key_data(leaf) if is_key(leaf) else leaf)
+    if array.size > _COMPARED:
+        array = array.flat[:: array.size // _COMPARED]
+    return array.tobytes()

@@ -15,6 +15,10 @@ SECONDS_PER_ELEMENT = 0.7e-9
 WEIGHTS: dict[object, int] = dict.fromkeys(
     (np.exp, np.expm1, np.log, np.log1p, np.sin, np.cos, np.tanh), 7
 )
+# So many multiplications within a matrix product count as one. A comparison in a sort counts as
+# the second.
+MULTIPLICATIONS_PER_ELEMENT = 14
+ELEMENTS_PER_COMPARISON = 5
 
 
 class OverBudget(Exception):

@@ -10,7 +10,6 @@ import numpy as np
 from jax.extend.core import jaxprs_in_params
 
 from gofjax.engine.backends.interface import Extent
-from gofjax.engine.backends.numpy import blas
 from gofjax.engine.backends.numpy.graph import (
     inlined_call,
     numpy_form,
@@ -23,10 +22,38 @@ from gofjax.engine.backends.numpy.routine import prepared
 from gofjax.engine.backends.numpy.rules.control import CONTROL
 from gofjax.engine.backends.numpy.rules.operation import ELEMENTWISE, RULES
 from gofjax.engine.backends.numpy.rules.subnormals import flushed
+from gofjax.engine.base import blas
 from gofjax.engine.graph.sizes import Lengths, resolved
 from gofjax.engine.graph.traits import Unsupported, objection
+from gofjax.engine.graph.work import comparisons_each, summed_lengths
 
 _surveys: weakref.WeakKeyDictionary[Any, collections.Counter[Any]] = weakref.WeakKeyDictionary()
+
+
+class _Sizes(NamedTuple):
+    """An operation's result, and the sizes that multiply its work."""
+
+    shape: tuple[Any, ...]
+    repeats: tuple[Any, ...] = ()
+    # For a product, the lengths that it sums over. For a sort, its length and how many operands.
+    summed: tuple[Any, ...] = ()
+    ordered: tuple[Any, ...] = ()
+
+    @staticmethod
+    def of(equation: Any) -> "_Sizes":
+        name = equation.primitive.name
+        shape = equation.outvars[0].aval.shape
+        if name == "conv_general_dilated":
+            return _Sizes(shape, repeats=equation.invars[1].aval.shape)
+        if name == "dot_general":
+            return _Sizes(
+                shape, summed=summed_lengths(equation.params, equation.invars[0].aval.shape)
+            )
+        if name == "sort":
+            return _Sizes(
+                shape, ordered=(shape[equation.params["dimension"]], len(equation.invars))
+            )
+        return _Sizes(shape)
 
 
 class Lanes(NamedTuple):
@@ -50,19 +77,21 @@ class NumpyProgram:
             raise Unsupported("a key among the results")
 
     def extent(self, lengths: Lengths) -> Extent:
-        total = largest = 0
-        for kind, count in self._shapes.items():
-            size, repeats = map(math.prod, resolved(kind, lengths))
-            total = total + size * repeats * count
-            largest = max(largest, size)
-        return Extent(self._shapes.total(), total, largest)
+        elements = largest = multiplications = comparisons = 0
+        for operation, count in self._shapes.items():
+            shape, repeats, summed, ordered = resolved(operation, lengths)
+            results = math.prod(shape) * math.prod(repeats) * count
+            elements += results
+            largest = max(largest, math.prod(shape))
+            if summed:
+                multiplications += results * math.prod(summed)
+            if ordered:
+                comparisons += results * comparisons_each(*ordered)
+        return Extent(self._shapes.total(), elements, largest, multiplications, comparisons)
 
     def operands(self, arguments: Sequence[Any]) -> list[np.ndarray]:
         """The first arguments, or all of them, in the form that a call takes."""
-        return [
-            flushed(np.asarray(own.values, dtype) if type(own) is Lanes else with_lane(own, dtype))
-            for own, dtype in zip(arguments, self._types, strict=False)
-        ]
+        return list(map(_operand, arguments, self._types))
 
     def __call__(self, meter: Meter, operands: Sequence[np.ndarray]) -> list[np.ndarray]:
         """The results, with the lanes last."""
@@ -70,8 +99,16 @@ class NumpyProgram:
             return self._run(meter, operands)
 
 
+def _operand(argument: Any, dtype: Any) -> Any:
+    if argument is None:  # which nothing reads
+        return np.zeros(1, dtype)
+    if type(argument) is Lanes:
+        return flushed(np.asarray(argument.values, dtype))
+    return flushed(with_lane(argument, dtype))
+
+
 def _survey(jaxpr: Any) -> collections.Counter[Any]:
-    """How many operations give a value of each shape, with the sizes that multiply their work."""
+    """How many operations have each of some `_Sizes`."""
     if (shapes := _surveys.get(jaxpr)) is not None:
         return shapes
     shapes = collections.Counter()
@@ -84,14 +121,13 @@ def _survey(jaxpr: Any) -> collections.Counter[Any]:
         if (equivalent := numpy_form(equation)) and not isinstance(equivalent, np.ufunc):
             shapes.update(_survey(equation.params["call_jaxpr"].jaxpr))
         elif name in ELEMENTWISE or name in RULES or equivalent:
-            taps = equation.invars[1].aval.shape if name == "conv_general_dilated" else ()
-            shapes[equation.outvars[0].aval.shape, taps] += 1
+            shapes[_Sizes.of(equation)] += 1
         elif body := inlined_call(equation):
             shapes.update(_survey(getattr(body[0], "jaxpr", body[0])))
         elif name in CONTROL:
             more = (equation.params["length"],) if name == "scan" else ()
             for inner in map(_survey, jaxprs_in_params(equation.params)):
-                shapes.update({(shape, outer + more): n for (shape, outer), n in inner.items()})
+                shapes.update({s._replace(repeats=s.repeats + more): n for s, n in inner.items()})
         elif not (passes_through(equation) or name == "platform_index"):
             raise Unsupported(f"the operation {name}")
     return _surveys.setdefault(jaxpr, shapes)

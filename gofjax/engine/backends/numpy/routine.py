@@ -154,7 +154,7 @@ class _Builder:
         if name == "scan":
             sized = functools.lru_cache(_LENGTHS_KEPT)(make)
             self.steps.append((lambda m, *x: sized(m.lengths)(m, *x), True, inputs, outputs))
-        elif name == "conv_general_dilated":
+        elif name in ("conv_general_dilated", "sort") or _is_matrix_product(name, shapes):
             self.steps.append((_charging_its_work(make), True, inputs, outputs))
         elif name in CONTROL:
             self.steps.append((make(()), True, inputs, outputs))
@@ -175,14 +175,19 @@ class _Builder:
             self.constants[outputs] = flushed(make(())(*[self.constants[n] for n in inputs]))
 
 
+def _is_matrix_product(name: str, shapes: list[Any]) -> bool:
+    return name == "dot_general" and max(map(len, shapes)) > 1
+
+
 def _charging_its_work(make: Function) -> Function:
     """For a function that says how much `work` goes into each element of its result."""
     made = functools.lru_cache(_LENGTHS_KEPT)(make)
 
-    def call(meter: Meter, *operands: np.ndarray) -> np.ndarray:
+    def call(meter: Meter, *operands: np.ndarray) -> Any:
         function = made(meter.lengths)
         result = function(*operands)
-        meter.charge(0, function.work * result.size)
+        first = result[0] if type(result) is list else result
+        meter.charge(0, int(function.work * first.size))
         return result
 
     return call

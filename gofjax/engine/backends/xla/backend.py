@@ -10,6 +10,7 @@ import numpy as np
 from gofjax.engine.backends.interface import Backend, Batch, Cost, Executable, Extent
 from gofjax.engine.backends.staging import Staged
 from gofjax.engine.backends.workload import Workload
+from gofjax.engine.base.devices import default_device
 from gofjax.engine.base.records import PyTree
 
 # Measured on a CPU: what XLA takes to compile a program, and each of its equations.
@@ -17,17 +18,26 @@ _SECONDS_PER_PROGRAM = 0.04
 _SECONDS_PER_EQUATION = 0.75e-3
 # A batched kernel takes this many times as long.
 _KERNEL_FACTOR = 4
+# On a core, a multiplication within a matrix product, and a comparison within a sort.
+_SECONDS_PER_MULTIPLICATION = 0.03e-9
+_SECONDS_PER_COMPARISON = 10e-9
+# For less than so many seconds of those, a short script should not have to start a GPU to ask.
+_NEGLIGIBLE = 2e-5
 
 
 class XlaBackend(Backend):
     """It runs any program, on any of JAX's devices."""
 
     def cost(self, extent: Extent, batched: bool) -> Cost:
-        """Beside NumPy's, the time that it takes to run is negligible."""
+        """Beside NumPy's, its time to run is negligible, but for products and sorts on a CPU."""
         seconds = _SECONDS_PER_PROGRAM + _SECONDS_PER_EQUATION * extent.equations
         if batched:
             seconds *= _KERNEL_FACTOR
-        return Cost(to_prepare=seconds, to_run=0.0)
+        on_a_cpu = _SECONDS_PER_MULTIPLICATION * extent.multiplications
+        on_a_cpu += _SECONDS_PER_COMPARISON * extent.comparisons
+        if on_a_cpu < _NEGLIGIBLE or default_device().is_accelerator:
+            return Cost(to_prepare=seconds, to_run=0.0)
+        return Cost(to_prepare=seconds, to_run=on_a_cpu)
 
     def executable(self, staged: Staged) -> Executable:
         return _Compiled(staged.jitted)

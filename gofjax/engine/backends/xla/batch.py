@@ -16,11 +16,14 @@ from gofjax.engine.backends.interface import Batch, Indices, Schedule
 from gofjax.engine.backends.job import Reduction, Replicate
 from gofjax.engine.backends.workload import Workload
 from gofjax.engine.backends.xla import pools
-from gofjax.engine.backends.xla.kernel import Devices, Kernel, placement
+from gofjax.engine.backends.xla.kernel import Kernel, placement
+from gofjax.engine.base import blas, devices
 from gofjax.engine.base.machine import keep_freed_memory, thread_count
 from gofjax.engine.base.program_cache import remember, signature
 from gofjax.engine.base.records import Array
 from gofjax.engine.base.settings import settings
+from gofjax.engine.graph.marks import is_uneven
+from gofjax.engine.graph.rewriting import equations_in
 
 T = TypeVar("T")
 
@@ -40,19 +43,19 @@ class XlaBatch(Batch):
         job = workload.job
         self._workload = workload
         leaves, self._structure = jax.tree.flatten(job)
-        operands = [np.asarray(leaf) for leaf in (workload.words, *leaves)]
-        operands = [o.astype(jax.dtypes.canonicalize_dtype(o.dtype), copy=False) for o in operands]
-        self.devices = _devices()
-        self._demand = pools.Demand(job.size, job.parameters, workload.row_bytes)
-        self._key = (Kernel, self._structure, signature(operands), settings(), self.devices)
-        self._operands = jax.device_put(operands, placement(self.devices))
+        self._operands = list(map(_canonical, (workload.words, *leaves)))
+        self._placed: dict[bool, list[Array]] = {}
+        self.devices = devices.local_devices()
+        uneven = any(map(is_uneven, equations_in({"jaxpr": workload.staged(False).trace.jaxpr})))
+        self._demand = pools.Demand(job.size, job.parameters, workload.row_bytes, uneven)
+        self._key = (Kernel, self._structure, signature(self._operands), settings(), self.devices)
         self._share = math.ceil(workload.count / len(self.devices))
-        device = pools.planned_for(self.devices)
+        device = devices.described(self.devices[0])
         self.platform = device.platform
         if workload.lanes:
             lanes = min(int(workload.lanes), self._share)
         else:
-            lanes = pools.lane_count(job.size, self._share, device)
+            lanes = pools.lane_count(job.size, self._share, device, job.shared)
         # The most lanes for each pass. One that runs out of memory shrinks, and the other does not.
         self._lanes = {False: lanes, True: lanes}
         self._shape = self.kernel(False, workload.count).shape
@@ -130,8 +133,21 @@ class XlaBatch(Batch):
                 self._lanes[careful] = lanes // 2
         return parts
 
+    def _on_devices(self, careful: bool) -> list[Array]:
+        """The operands of a pass. Those that it never reads are left where they are."""
+        with self._workload.setting_up():
+            if careful not in self._placed:
+                *leaves, words, _ = self._workload.read_by(careful)
+                read = [i for i, leaf in enumerate((words, *leaves)) if leaf is not None]
+                placed = jax.device_put([self._operands[i] for i in read], placement(self.devices))
+                for i, operand in zip(read, placed, strict=True):
+                    self._operands[i] = operand
+                self._placed[careful] = list(self._operands)
+            return self._placed[careful]
+
     def _call(self, kernel: Kernel, indices: Indices) -> tuple[Replicate, np.ndarray]:
         call = kernel.compiled()
+        operands = self._on_devices(kernel.careful)
         shape = kernel.shape
         width = len(self.devices)
         ends = np.arange(width + 1) * len(indices) // width
@@ -145,8 +161,9 @@ class XlaBatch(Batch):
             firsts = 0 * shares
         extents = np.stack([firsts, shares], 1).astype(np.int32)
         began = time.perf_counter()
-        outcome = call(listed, extents, *self._operands)
-        outcome[1].block_until_ready()
+        with blas.one_thread():  # since each core has a call of its own
+            outcome = call(listed, extents, *operands)
+            outcome[1].block_until_ready()
         each = (time.perf_counter() - began) / -(-shares[-1] // shape.lanes)
         # Rounded up, or a call that mostly waits for its slowest lane would never be given more.
         kernel.pace = min(math.ceil(_SECONDS_PER_CALL / each), shape.chunks)
@@ -177,9 +194,6 @@ def _counted(reduction: Reduction, outcome: Replicate, shares: Array) -> tuple[A
     return reduction(results, success & used), jnp.all(success | ~used)
 
 
-def _devices() -> Devices:
-    """Every local device, unless `jax.default_device` has picked one."""
-    chosen = getattr(jax.config, "jax_default_device", None)
-    if chosen is None or isinstance(chosen, str):
-        return tuple(jax.local_devices(backend=chosen))
-    return (chosen,)
+def _canonical(leaf: Any) -> Array:
+    array = leaf if devices.is_resident(leaf) else np.asarray(leaf)
+    return array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False)

@@ -29,8 +29,12 @@ from gofjax.engine.graph.rewriting import equations_in, rewritten
 from gofjax.engine.graph.traits import TRAITS
 
 Devices = tuple[Any, ...]
-# Before JAX 0.12, XLA would drop the barriers that say which values to store.
-_CPU_OPTIONS = {"xla_disable_hlo_passes": "cse_barrier_expander"}
+_CPU_OPTIONS = {
+    # Before JAX 0.12, XLA would drop the barriers that say which values to store.
+    "xla_disable_hlo_passes": "cse_barrier_expander",
+    # Where the processor has such vectors. By default XLA uses half of each.
+    "xla_cpu_prefer_vector_width": 512,
+}
 
 
 def placement(devices: Devices, split: bool = False) -> Any:

@@ -2,14 +2,20 @@
 
 import dataclasses
 import math
-from typing import Any
 
+from gofjax.engine.base.devices import Device
 from gofjax.engine.base.machine import MOST_UNROLLED
 
 # On a CPU, a chunk works on about this many numbers at a time, which keeps it in a core's cache.
 _CPU_ELEMENTS = 8192
 _CPU_LANES = (8, 512)
 _LARGE_REPLICATE = 2**17
+# A shared matrix of so many columns is multiplied by up to so many lanes.
+_LEAST_COLUMNS = 4
+_PRODUCT_LANES = 128
+# Past the first number of lanes they must have so few numbers in all, and past one lane the last.
+_FEW_PRODUCT_LANES = 16
+_PRODUCT_ELEMENTS = (2**20, 2**23)
 # An accelerator is busy with this many, if it has room for about so many arrays of that size.
 _ACCELERATOR_ELEMENTS = 2**25
 _ARRAYS_ALIVE = 128
@@ -42,6 +48,8 @@ class Demand:
     size: int
     parameters: int
     row_bytes: int
+    # Whether it has a loop whose lanes are refilled, for which a whole pool's state is kept.
+    uneven: bool = True
 
     def shape(self, lanes: int, count: int, careful: bool, platform: str) -> PoolShape:
         """For a pass over `count` replicates, with at most so many `lanes`."""
@@ -54,28 +62,41 @@ class Demand:
             most = 2 * most if small or count > lanes else 1
         elif platform != "cpu":  # every row is moved to the host, whether it is used or not
             most = min(most, _rounded_up(-(-count // lanes), 2))
-        held = self.row_bytes + 16 * (self.size + 2 * min(self.parameters**2, max(self.size, 1024)))
+        held = self.row_bytes
+        if self.uneven or careful:
+            held += 16 * (self.size + 2 * min(self.parameters**2, max(self.size, 1024)))
         return PoolShape(lanes, max(1, min(most, room // (held * lanes))))
 
 
-def planned_for(devices: tuple[Any, ...]) -> Any:
-    """The device that a run is cut up to suit."""
-    return devices[0]
+def lane_count(size: int, count: int, device: Device, shared: int = 0) -> int:
+    """How many of `count` replicates, of `size` numbers each, to run side by side.
 
-
-def lane_count(size: int, count: int, device: Any) -> int:
-    """How many of `count` replicates, of `size` numbers each, to run side by side."""
+    `shared` is the size of the largest array that they all read.
+    """
     size = max(size, 1)
-    if device.platform == "cpu":
-        lanes = 2 ** round(math.log2(_CPU_ELEMENTS / size))
-        if size > _LARGE_REPLICATE:
-            return 1
-        return int(min(max(lanes, _CPU_LANES[0]), _CPU_LANES[1]))
-    memory = (device.memory_stats() or {}).get("bytes_limit", 2**32)
-    elements = min(_ACCELERATOR_ELEMENTS, memory // (8 * _ARRAYS_ALIVE))
+    if not device.is_accelerator:
+        return max(_lanes_in_cache(size), _lanes_for_products(size, shared))
+    elements = min(_ACCELERATOR_ELEMENTS, device.memory // (8 * _ARRAYS_ALIVE))
     # Powers of 4, so that few counts need a program of their own.
     enough = _rounded_up(max(count, 1024), 4)
     return min(2 ** int(math.log2(max(elements // size, 1))), enough)
+
+
+def _lanes_in_cache(size: int) -> int:
+    if size > _LARGE_REPLICATE:
+        return 1
+    lanes = 2 ** round(math.log2(_CPU_ELEMENTS / size))
+    return int(min(max(lanes, _CPU_LANES[0]), _CPU_LANES[1]))
+
+
+def _lanes_for_products(size: int, shared: int) -> int:
+    """Enough that reading a shared matrix takes no longer than reading their own vectors."""
+    if shared < _LEAST_COLUMNS * size:
+        return 1
+    lanes = min(_rounded_up(shared // size, 2), _PRODUCT_LANES)
+    while lanes * size > _PRODUCT_ELEMENTS[lanes <= _FEW_PRODUCT_LANES]:
+        lanes //= 2
+    return max(lanes, 1)
 
 
 def _rounded_up(count: int, base: int) -> int:

@@ -14,6 +14,7 @@ from gofjax.engine.base.records import Array, PyTree
 from gofjax.engine.graph.intrinsics import intrinsic_label
 from gofjax.engine.graph.rewriting import Rule, as_call, operand_types
 from gofjax.engine.graph.traits import is_known
+from gofjax.engine.graph.work import MOST_SORTED_IN_VECTORS
 
 Substitute = Callable[..., PyTree]
 
@@ -23,7 +24,7 @@ _FEW_LANES = 8
 _FEW_PAIRS = 9
 _LONG = 32
 # The lengths at which a sorting network beats XLA's sort.
-_SORTED = range(8, 2049)
+_SORTED = range(8, MOST_SORTED_IN_VECTORS + 1)
 # cuSOLVER is slow on a batch. With more columns than this, one matrix is enough to keep it busy.
 _ROTATED = 64
 

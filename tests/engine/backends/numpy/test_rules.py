@@ -14,10 +14,10 @@ from jax._src.interpreters import mlir
 from jax.scipy import special
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gofjax.engine.backends.numpy import blas
 from gofjax.engine.backends.numpy.meter import Meter
 from gofjax.engine.backends.numpy.program import Lanes, NumpyProgram
 from gofjax.engine.backends.numpy.rules.operation import ELEMENTWISE, RULES
+from gofjax.engine.base import blas
 from gofjax.engine.graph.traits import TRAITS, Unsupported
 from gofjax.numerics import elementary, samplers
 from gofjax.numerics.special import beta_tails, gamma_tails
@@ -324,7 +324,7 @@ def test_subnormal_numbers_are_zero(on_a_cpu):
 
 def test_blas_has_one_thread_within_and_its_own_setting_after():
     def threads():
-        return {pool["num_threads"] for pool in blas._controller().info()}
+        return {pool["num_threads"] for pool in threadpoolctl.threadpool_info()}
 
     with threadpoolctl.threadpool_limits(2, "blas"):
         with blas.one_thread():

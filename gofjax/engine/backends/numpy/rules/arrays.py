@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gofjax.engine.backends.numpy.meter import ELEMENTS_PER_COMPARISON
 from gofjax.engine.backends.numpy.rules.operation import (
     RULES,
     Function,
@@ -14,6 +15,7 @@ from gofjax.engine.backends.numpy.rules.operation import (
     rule,
     spread,
 )
+from gofjax.engine.graph.work import comparisons_each
 
 _REDUCTIONS: dict[str, Any] = {
     "sum": np.add,
@@ -183,12 +185,14 @@ RULES.update({f.__name__: functools.partial(_position, f) for f in (np.argmax, n
 def _sort(op: Operation) -> Function:
     axis = op.options["dimension"]
     keys = op.options["num_keys"]
-    if len(op.shapes) == 1:
-        return lambda x: [np.sort(x, axis)]
 
     def sort(*values: Any) -> list[np.ndarray]:
+        if len(values) == 1:
+            return [np.sort(values[0], axis)]
         alike = in_step(values)
         order = np.lexsort(alike[:keys][::-1], axis)
         return [np.take_along_axis(value, order, axis) for value in alike]
 
+    comparisons = comparisons_each(op.shape[axis], len(op.shapes))
+    sort.work = ELEMENTS_PER_COMPARISON * comparisons  # type: ignore[attr-defined]
     return sort

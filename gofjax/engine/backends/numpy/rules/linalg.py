@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gofjax.engine.backends.numpy.meter import MULTIPLICATIONS_PER_ELEMENT
 from gofjax.engine.backends.numpy.rules.operation import Function, Operation, in_step, rule
 from gofjax.engine.graph.traits import Unsupported
 
@@ -45,6 +46,7 @@ def _dot(op: Operation) -> Function:
         )
         return product.reshape(*shape, product.shape[-1])
 
+    dot.work = of_left[-1] / MULTIPLICATIONS_PER_ELEMENT  # type: ignore[attr-defined]
     return dot
 
 
