@@ -49,6 +49,14 @@ def indices(key: Array, shape: Shape, n: int) -> Array:
     return (uniform(key, shape) * n).astype(np.int32)
 
 
+def below_largest_integer(key: Array, shape: Shape, stream: Number = 0) -> Array:
+    """Draws of 31 bits, which compare more quickly than floats."""
+    if widest_float() != np.float64:
+        bits = jax.random.bits(jax.random.fold_in(key, stream), shape, np.uint32)
+        return (bits >> 1).astype(np.int32)
+    return (_bits(key, shape, stream) >> np.uint64(33)).astype(np.int32)
+
+
 def _bits(key: Array, shape: Shape, stream: Number) -> Array:
     words = jax.random.key_data(key).astype(np.uint64)
     seed = _mix((words[0] << np.uint64(32)) | words[1])

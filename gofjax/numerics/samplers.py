@@ -31,6 +31,12 @@ _ONE_BY_ONE = 32
 # A hypergeometric count is found by a search up to this variance.
 SEARCHED_VARIANCE = 1e4
 _STREAMS_PER_ROUND = 4
+# A resample of up to so many rows is placed one by one. Both are edges of the named lengths.
+_MOST_PLACED = 1000
+_FEWEST_UNNAMED = 32_000
+# A Poisson count of mean 1 passes these with a chance below 2⁻³¹.
+_POISSON_COUNTS = np.arange(13)
+_FACTORIALS = np.array([math.factorial(k) for k in range(13)], float)
 # A search outwards from the mode ends once the chances on both sides are below this.
 _NO_CHANCE = 1e-20
 
@@ -203,8 +209,30 @@ def hypergeometric(key: Array, good: Array, bad: Array, taken: Array, wide: bool
 
 
 def resample_counts(key: Array, n: int, dtype: Any) -> Array:
-    """How often each of n rows appears in a resample of n."""
-    return jnp.zeros(n, dtype).at[random.indices(key, (n,), n)].add(1, mode="promise_in_bounds")
+    """How often each of n rows appears in a resample of n.
+
+    Placing draws one by one is slow, and Poisson counts are multinomial given their sum. So many
+    rows get Poisson counts that fall a little short, and only the rest are placed. The chance that
+    they overshoot, or leave more than there is room for, is 2e-9.
+    """
+    if n <= _MOST_PLACED:
+        return jnp.zeros(n, dtype).at[random.indices(key, (n,), n)].add(1, mode="promise_in_bounds")
+    room = _twelve_deviations(n)
+    mean = 1 - jnp.asarray(room, widest_float()) / (2 * jnp.asarray(n, widest_float()))
+    chances = jnp.exp(-mean) * mean**_POISSON_COUNTS / _FACTORIALS
+    tails = (lax.cumsum(chances, reverse=True)[1:] * 2.0**31).astype(np.int32)
+    draws = random.below_largest_integer(key, (n,), stream=1)
+    counts = sum((draws < tail).astype(np.int32) for tail in tails)
+    placed = jnp.arange(room) < n - jnp.sum(counts, dtype=np.int32)
+    rows = random.indices(key, (room,), n)
+    return jnp.asarray(counts, dtype).at[rows].add(placed.astype(dtype), mode="promise_in_bounds")
+
+
+def _twelve_deviations(n: int) -> int:
+    """At least 12 √n. A length that has only a name takes a tangent of that."""
+    if n >= _FEWEST_UNNAMED:
+        return 12 * (math.isqrt(n) + 1)
+    return n // 16 + 577
 
 
 def _far_tail(mean: Array) -> Array:

@@ -131,3 +131,17 @@ def test_a_wide_hypergeometric(total):
     z = (counts - taken / 2) / np.sqrt(taken / 4 * (total - taken) / (total - 1))
     assert (counts % 1 == 0).all() and stats.kstest(z, "norm").statistic < 0.006
     assert abs(z.mean()) < 0.01 and abs(z.var() - 1) < 0.015 and abs(stats.kurtosis(z)) < 0.05
+
+
+@pytest.mark.parametrize("n", [1000, 1001, 9216, 40_000])
+def test_the_counts_of_a_resample_are_multinomial(n):
+    keys = jax.random.split(jax.random.key(n), 2_000_000 // n)
+    counts = np.asarray(jax.jit(jax.vmap(lambda k: samplers.resample_counts(k, n, float)))(keys))
+    assert np.all(counts.sum(1) == n)
+    seen = np.bincount(np.minimum(counts, 7).astype(int).ravel())
+    chances = np.diff(stats.binom.cdf([-1, *range(7), n], n, 1 / n))
+    assert stats.chisquare(seen, chances * counts.size).pvalue > 1e-3
+    # No row is favoured, and each sum has the variance of draws with replacement.
+    assert stats.chisquare(counts.sum(0)).pvalue > 1e-3
+    tenths = counts[:, : n // 10 * 10].reshape(len(counts), 10, -1).sum(2)
+    assert abs(tenths.var() / (0.09 * n) - 1) < 4 * (2 / tenths.size) ** 0.5
