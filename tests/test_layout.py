@@ -47,7 +47,7 @@ def test_only_the_engine_knows_a_back_end():
 def test_one_job_draws_toys():
     drawing = {name for name in holding(r"\bredrawn\(") if name.startswith(("inference", "plots"))}
     # The parametric bootstrap is one of several ways to resample, and a plan needs one data set.
-    assert drawing == {"inference/bootstrap/refits.py", "inference/planning/experiments.py"}
+    assert drawing == {"inference/bootstrap/schemes.py", "inference/planning/experiments.py"}
 
 
 @pytest.mark.parametrize("order", ["gofjax, jax.numpy as jnp", "jax.numpy as jnp, gofjax"])

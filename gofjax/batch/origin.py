@@ -15,7 +15,7 @@ from gofjax.results.result import Stored
 
 # Raise this whenever the operations or the leaves of any job change. Runs from before are then
 # known by their results, and not refused.
-SCHEME = 9
+SCHEME = 10
 # By a float's bytes. Numbers from a fit may differ this much from one machine to another.
 _NEARLY = {8: 1e-7, 4: 1e-4}
 # In float64, those from a converged fit usually agree to this.

@@ -74,13 +74,26 @@ class Term:
 
 
 @record
+class FixedCurvature:
+    """A matrix for quick solves to step by, so that they compute only gradients.
+
+    `variance` and `rounding` are what one standard error and rounding error add to twice the cost.
+    """
+
+    matrix: Array
+    variance: Array
+    rounding: Array
+    # Whether it is the cost's own curvature everywhere, so that one step reaches the optimum.
+    exact: bool = static(default=False)
+
+
+@record
 class Problem(Observed):
     """The cost as a function of the free vector `theta`. A lone likelihood is a sum of one term."""
 
     terms: tuple[Term, ...]
     space: Space
-    # If present, quick solves step by this matrix and compute only gradients.
-    fixed_curvature: Array | None = None
+    fixed_curvature: FixedCurvature | None = None
 
     @staticmethod
     def of(model: Model, observed: Observations, space: Space) -> "Problem":

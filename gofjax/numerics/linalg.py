@@ -46,12 +46,13 @@ def by_cholesky(matrix: Array, vector: Array) -> tuple[Array, Array]:
     return jax.scipy.linalg.cho_solve((factor, True), vector), jnp.min(jnp.diag(factor)) ** 2
 
 
-def well_conditioned(matrix: Array) -> tuple[Array, Array]:
+def well_conditioned(matrix: Array, power: float = tolerances.NEAR) -> tuple[Array, Array]:
     """Whether a matrix with a diagonal of about 1 is definite enough for Cholesky's method.
 
-    Pivots can hide a small eigenvalue, so it is factorised less a margin. Also gives that factor.
+    Pivots can hide a small eigenvalue, so it is factorised less a margin: that `power` of the
+    precision. Also gives that factor.
     """
-    margin = epsilon(matrix) ** tolerances.NEAR * jnp.eye(len(matrix), dtype=matrix.dtype)
+    margin = epsilon(matrix) ** power * jnp.eye(len(matrix), dtype=matrix.dtype)
     factor = jnp.linalg.cholesky(matrix - margin)
     return jnp.all(jnp.diag(factor) > 0), factor
 

@@ -7,7 +7,7 @@ chapter 4; Moré 1978). The factors are the project's own, set on NIST's problem
 import jax.numpy as jnp
 
 from gofjax.engine.base.arrays import epsilon
-from gofjax.engine.base.records import Array
+from gofjax.engine.base.records import Array, Number
 from gofjax.model.expansion import Expansion
 from gofjax.solvers.resolution import ROUNDINGS, Resolution
 from gofjax.solvers.steps import predicted_fall
@@ -26,7 +26,7 @@ _MOST_INCREASE = 16
 
 
 def gain_ratio(
-    old: Expansion, new: Expansion, step: Array, allowance: Array, resolution: Resolution
+    old: Expansion, new: Expansion, step: Array, allowance: Number, resolution: Resolution
 ) -> Array:
     """The fall in the cost, with any `allowance` for going uphill, over that which was predicted.
 

@@ -16,6 +16,7 @@ from gofjax.model.parameters import make_space
 from gofjax.model.problem import Problem
 from gofjax.results.status import Status
 from gofjax.solvers import newton, runaway, steps
+from gofjax.solvers.chord import by_chords
 from gofjax.solvers.solution import Effort, Solution
 from gofjax.solvers.verdict import careful_verdict, quick_verdict
 
@@ -72,6 +73,8 @@ def minimize(problem: Problem, start: Array, effort: Effort) -> Solution:
         return Solution(
             theta=start, cost=cost, status=status.astype(zero.dtype), iterations=zero, rank=zero
         )
+    if not effort.careful and problem.fixed_curvature is not None:
+        return by_chords(problem, start, effort)
     if not effort.careful:
         return quick_verdict(
             problem,

@@ -11,10 +11,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from gofjax.engine.base.arrays import epsilon, select
-from gofjax.engine.base.machine import MOST_UNROLLED
 from gofjax.engine.base.records import Array, Number
 from gofjax.engine.graph.marks import uneven_loop
 from gofjax.model.capabilities.curvature import (
@@ -29,7 +27,6 @@ from gofjax.model.capabilities.curvature import (
 )
 from gofjax.model.expansion import Expansion
 from gofjax.model.problem import Problem
-from gofjax.numerics import tolerances
 from gofjax.numerics.low_rank import LowRank
 from gofjax.solvers import damping, runaway, secant, steps
 from gofjax.solvers.resolution import ROUNDINGS, Resolution
@@ -41,9 +38,7 @@ _NEAR_ZERO = 1e-3
 _SHRINKAGE = 0.25
 # Evaluations without progress, once close enough, before rounding error is blamed.
 _PATIENCE = 4
-# Towards an optimum at infinity the decrement falls by 1/e a step; towards a real one, faster.
-_CONTRACTION = 0.25
-# A parameter that moves by less than this share of itself is not on its way there.
+# A parameter that moves by less than this share of itself is not on its way to infinity.
 _STILL = 1e-3
 # A step shrinks as 1 / damping. Past this power of epsilon, even one that was 1 / epsilon times too
 # long is lost in rounding.
@@ -99,9 +94,7 @@ def descend(problem: Problem, start: Array, effort: Effort, strategy: Strategy) 
     if effort.common_start and not effort.careful and shares_expansion(problem):
         # Outside the loop, a start that all lanes share has its derivatives computed once.
         state = iteration(state)
-    # Steps by one fixed curvature take about as long in every lane.
-    loop = lax.while_loop if iteration.by_chords else uneven_loop
-    return loop(lambda now: ~now.done, iteration, state)
+    return uneven_loop(lambda now: ~now.done, iteration, state)
 
 
 def blank(problem: Problem, theta: Array, careful: bool) -> Expansion:
@@ -159,7 +152,7 @@ class _Iteration:
 
         # Decide whether to stop.
         resolution = self._resolution(theta, local)
-        converged = self._has_converged(now, theta, local, trial, step.decrement, resolution)
+        converged = self._has_converged(now, theta, local, trial, step, resolution)
         idling = (step.decrement <= resolution.close_enough) & (step.decrement >= now.decrement)
         idle = now.idle + idling
         overdamped = adapted > epsilon(theta) ** _OVERDAMPED
@@ -212,11 +205,6 @@ class _Iteration:
             progress=runaway.Progress.before(start) if watched else None,
         )
 
-    @property
-    def by_chords(self) -> bool:
-        """Whether it is the chord method, which steps by the problem's fixed curvature."""
-        return self.problem.fixed_curvature is not None and not self.effort.careful
-
     @functools.cached_property
     def _low_rank(self) -> bool:
         return not self.effort.careful and is_low_rank(self.problem)
@@ -229,13 +217,10 @@ class _Iteration:
         return Resolution.at(self.problem, theta, local, self.magnitude)
 
     def _with_secant_update(self, now: Descent, tried: Expansion, before: Resolution) -> Expansion:
-        """A curvature that is fixed, or leaves something out, is corrected by BFGS."""
-        step = now.trial - now.theta
-        if self.by_chords and len(step) <= MOST_UNROLLED:
-            return secant.corrected(now.local, tried, step, now.iterations > 0, secant.ALWAYS)
+        """A curvature that leaves something out is corrected by BFGS."""
         if self.effort.secant_updates and is_factored(self.problem) and not self._low_rank:
             near = now.local.value - tried.value < before.variance
-            return secant.corrected(now.local, tried, step, near)
+            return secant.corrected(now.local, tried, now.trial - now.theta, near)
         return tried
 
     def _keeping_signs(self, theta: Array, trial: Array) -> Array:
@@ -251,17 +236,19 @@ class _Iteration:
         theta: Array,
         local: Expansion,
         trial: Array,
-        decrement: Array,
+        step: steps.Step,
         resolution: Resolution,
     ) -> Array:
-        tolerance = max(self.effort.tolerance or 0.0, epsilon(theta) ** tolerances.LAST_DIGITS)
-        converged = decrement <= tolerance**2 * resolution.variance + resolution.rounding
+        converged = resolution.is_reached(step.decrement, self.effort.tolerance)
         if not self.effort.careful:  # which has no verdict to tell it of an optimum at infinity
-            contracts = decrement <= _CONTRACTION * now.decrement + ROUNDINGS * resolution.rounding
+            contracts = resolution.contracts(step.decrement, now.decrement)
             converged &= contracts | _cannot_run_away(self.problem, local, theta, trial)
-        if has_stiff_penalty(
-            self.problem
-        ):  # from a start on it, one step only shows whether to leave
+        if self.effort.quadratic:  # where the step is out only by its own rounding error
+            lost = step.decrement * epsilon(theta) / step.least_pivot
+            accurate = resolution.is_reached(ROUNDINGS * lost, self.effort.tolerance)
+            converged |= accurate & steps.is_whole(self.problem.space, trial, step)
+        # From a start on such a penalty, one step only shows whether to leave.
+        if has_stiff_penalty(self.problem):
             converged &= now.iterations > 0
         return converged
 

@@ -37,6 +37,8 @@ class Effort:
     secant_updates: bool = False
     # Whether a careful one gives up on a valley with no bottom, before its cost is exact.
     spots_runaways: bool = False
+    # Whether the cost is known to be quadratic, so that a quick solve need not check its step.
+    quadratic: bool = False
 
     @staticmethod
     def for_replicate(careful: bool, tolerance: float = REPLICATE_TOLERANCE) -> "Effort":

@@ -33,6 +33,8 @@ class Step(NamedTuple):
     delta: Array
     decrement: Array
     softest: Array
+    # Of the scaled curvature, in a quick solve. The step loses digits in proportion.
+    least_pivot: Number = 1.0
 
 
 def natural_scale(local: Expansion) -> Array:
@@ -51,7 +53,7 @@ def movable(space: Space, theta: Array, local: Expansion, scale: Array) -> Array
 
 
 def propose(
-    space: Space, theta: Array, local: Expansion, scale: Array, damping: Array, careful: bool
+    space: Space, theta: Array, local: Expansion, scale: Array, damping: Number, careful: bool
 ) -> tuple[Array, Step]:
     """The next point to try, and the step to it before any bound was met."""
     solve = (_stable if len(theta) < LARGE else _checked) if careful else _direct
@@ -74,6 +76,14 @@ def propose(
     return jnp.where(stopped, wall, jnp.clip(theta + rest, lower, upper)), step
 
 
+def is_whole(space: Space, trial: Array, step: Step) -> Array:
+    """Whether a step was undamped and met no bound, and so ends at its model's optimum."""
+    undamped = step.decrement < jnp.inf
+    if not space.bounded:
+        return undamped
+    return undamped & ~jnp.any(space.on_bound(trial))
+
+
 def spectral(local: Expansion, scale: Array, moving: Array) -> Spectrum:
     """The curvature of the moving parameters.
 
@@ -87,7 +97,9 @@ def spectral(local: Expansion, scale: Array, moving: Array) -> Spectrum:
     return Spectrum.of(local.curvature, root, scale, moving)
 
 
-def _stable(local: Expansion, gradient: Array, scale: Array, moving: Array, damping: Array) -> Step:
+def _stable(
+    local: Expansion, gradient: Array, scale: Array, moving: Array, damping: Number
+) -> Step:
     """By a spectral decomposition. Negative curvature counts by its size, so saddles repel."""
     spectrum = spectral(local, scale, moving)
     pulls = spectrum.vectors.T @ jnp.where(moving, gradient / spectrum.scale, 0)
@@ -97,7 +109,7 @@ def _stable(local: Expansion, gradient: Array, scale: Array, moving: Array, damp
 
 
 def _checked(
-    local: Expansion, gradient: Array, scale: Array, moving: Array, damping: Array
+    local: Expansion, gradient: Array, scale: Array, moving: Array, damping: Number
 ) -> Step:
     """By Cholesky factorisations where those are seen to be accurate, and otherwise `_stable`."""
     unit = jnp.where(moving, 1 / scale, 0)
@@ -116,28 +128,30 @@ def _checked(
     return lax.cond(accurate, cheaply, lambda: _stable(local, gradient, scale, moving, damping))
 
 
-def _direct(local: Expansion, gradient: Array, scale: Array, moving: Array, damping: Array) -> Step:
+def _direct(
+    local: Expansion, gradient: Array, scale: Array, moving: Array, damping: Number
+) -> Step:
     """By a Cholesky factorisation. Anything near singular gives NaN, and so a rejected step."""
     unit = jnp.where(moving, 1 / scale, 0)
     matrix = local.curvature
     pulls = gradient * unit
 
-    def solution(damping: Number) -> Array:
+    def solution(damping: Number) -> tuple[Array, Array]:
         added = jnp.where(moving, damping, 1)
         if isinstance(matrix, LowRank):
             solved, pivot = matrix.scaled(unit, added).solve(pulls)
         else:
             solved, pivot = solve_definite(matrix * unit * unit[:, None] + jnp.diag(added), pulls)
-        return jnp.where(pivot > epsilon(scale) ** tolerances.AGREEMENT, solved, jnp.nan)
+        return jnp.where(pivot > epsilon(scale) ** tolerances.AGREEMENT, solved, jnp.nan), pivot
 
-    solved = solution(damping)
+    solved, pivot = solution(damping)
     if isinstance(matrix, LowRank):  # whose steps may need damping to the very end
         decrement = jnp.sum(
-            lax.cond(damping > 0, lambda: solution(0 * damping), lambda: solved) * pulls
+            lax.cond(damping > 0, lambda: solution(0 * damping)[0], lambda: solved) * pulls
         )
     else:
         decrement = jnp.where(damping > 0, jnp.inf, jnp.sum(solved * pulls))
-    return Step(-solved * unit, decrement, jnp.full_like(decrement, _TYPICAL_SOFTEST))
+    return Step(-solved * unit, decrement, jnp.full_like(decrement, _TYPICAL_SOFTEST), pivot)
 
 
 def predicted_fall(local: Expansion, delta: Array) -> Array:

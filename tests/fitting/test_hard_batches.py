@@ -87,7 +87,7 @@ def test_toys_that_step_by_the_fits_own_curvature_end_where_newtons_do(monkeypat
     fit = unbinned_toys.fitted()
     with_fixed_curvature = gj.bootstrap(fit, 40, kind="parametric", key=0)
     assert with_fixed_curvature.source.job.refit.problem.fixed_curvature is not None
-    monkeypatch.setattr(Refit, "with_fixed_curvature", lambda self: self)
+    monkeypatch.setattr(Refit, "with_fixed_curvature", lambda self, *_: self)
     exact = gj.bootstrap(fit, 40, kind="parametric", key=0)
     assert np.max(np.abs(with_fixed_curvature.values - exact.values) / fit.flat_stderr) < 5e-3
     ends = (draws.conf_int(0.5)["scale"] for draws in (with_fixed_curvature, exact))

@@ -51,6 +51,19 @@ class Clusters:
     def count(self) -> int:
         return sum(rows.shape[-2] for rows in self.members)
 
+    def gathered(self, by_case: Array) -> list[Array]:
+        """For each of `members`, its cases' entries, with zeros for the padding."""
+        shape = (1,) * (by_case.ndim - 1)
+        return [
+            jnp.where(rows.reshape(rows.shape + shape) >= 0, by_case[rows], 0)
+            for rows in self.members
+        ]
+
+    def in_order(self, by_cluster: Sequence[Array]) -> Array:
+        """From an array for each of `members`, one that has a row for each code."""
+        firsts = jnp.concatenate([rows[:, 0] for rows in self.members])
+        return jnp.concatenate(by_cluster)[jnp.argsort(self.codes[firsts])]
+
 
 @record
 class Block:
@@ -115,8 +128,8 @@ class Leverage:
         if clusters is None:
             blocks = [Block(_orthogonal(roots @ whitener), scores, count)]
         else:
-            parts = (counted @ whitener, scores * count[:, None])
-            blocks = [_gathered(rows, *parts) for rows in clusters.members]
+            parts = map(clusters.gathered, (counted @ whitener, scores * count[:, None]))
+            blocks = list(map(_block_of, *parts))
         colour = (root @ whitener).T @ root
         return Leverage(blocks, whitener, colour, whitener.T @ known @ whitener)
 
@@ -160,12 +173,10 @@ class Leverage:
         return lax.map(alone, gradients @ self.whitener, batch_size=batch)
 
 
-def _gathered(rows: Array, roots: Array, scores: Array) -> Block:
-    present = rows >= 0
-    stacked = jnp.where(present[..., None, None], roots[rows], 0)
-    axes = _orthogonal(stacked.reshape(rows.shape[0], -1, roots.shape[-1]))
-    sums = jnp.where(present[..., None], scores[rows], 0).sum(1)
-    return Block(axes, sums, jnp.ones(rows.shape[0], scores.dtype))
+def _block_of(roots: Array, scores: Array) -> Block:
+    """Each has an axis for the clusters, and then one for their cases."""
+    axes = _orthogonal(roots.reshape(roots.shape[0], -1, roots.shape[-1]))
+    return Block(axes, scores.sum(1), jnp.ones(roots.shape[0], scores.dtype))
 
 
 def _orthogonal(roots: Array) -> Array:

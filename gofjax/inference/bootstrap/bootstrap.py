@@ -84,7 +84,7 @@ def bootstrap(
     if kind in ("parametric", "residuals") and clusters is None and design.clusters is not None:
         design = Design(case_count(fit.problem))  # those were a robust fit's own
     wald = None if statistic else fit.full_cov
-    job = Refits.of(fit, kind, statistic, design)
+    job = Refits.of(fit, kind, statistic, design).sharing_work()
     draws = with_degenerate(resample(job, n_resamples, plan, run, wald), job, plan, run)
     if job.scheme.kind == "parametric":
         return replace(draws, misfit=misfit(fit))
@@ -135,7 +135,7 @@ def jackknife(
         if not is_separable(fit.problem):
             raise ValueError("The jackknife needs independent rows to leave out. Use gj.bootstrap.")
         design = design_for(fit, clusters, None, None)
-        job = Refits.of(fit, "cases", statistic, design, fix_curvature=False)
+        job = Refits.of(fit, "cases", statistic, design)
         held = case_weights(fit.problem) if job.samples[0].clusters is None else None
     smooth = job.smooth(run)
     if holds(~xp.all(smooth)):

@@ -22,8 +22,7 @@ def of_linear_fit(problem: Problem, theta: Array, clusters: Clusters | None) -> 
     determined = ~jnp.concatenate([block.alone.any(1) for block in blocks])
     if clusters is None:
         return thetas, determined
-    order = jnp.argsort(clusters.codes[jnp.concatenate([rows[:, 0] for rows in clusters.members])])
-    return thetas[order], determined[order]
+    return clusters.in_order([thetas]), clusters.in_order([determined])
 
 
 def of_total(groups: Array, deletions: np.ndarray, mean: bool) -> Array:

@@ -75,6 +75,13 @@ class Design:
         return self.count / self.block
 
     @property
+    def most_together(self) -> int:
+        """The most rows that are drawn as one."""
+        if self.clusters is None:
+            return self.block
+        return int(np.bincount(self.clusters).max())
+
+    @property
     def df(self) -> Number:
         """The degrees of freedom that they leave for the scatter."""
         return self.units - self.strata_count
@@ -110,8 +117,10 @@ class Design:
         return blocks.reshape(-1)[: self.count] % self.count
 
     def counts(self, key: Array) -> Array:
-        """How often each row appears."""
-        return self.to_rows(jnp.zeros(self.count, np.int32).at[self.draw(key)].add(1))
+        """How often each group appears."""
+        if self.lookup is None and self.block == 1:
+            return samplers.resample_counts(key, self.count, widest_float())
+        return jnp.zeros(self.count, widest_float()).at[self.draw(key)].add(1)
 
     def redistribute(self, key: Array, counts: Array) -> Array:
         """Each row's new count, when each stratum's observations are drawn as in `draw`."""
@@ -138,9 +147,9 @@ class Design:
         return jnp.zeros_like(ordered).at[order].set(lax.scan(next_row, before[0], rows)[1])
 
     def signs(self, key: Array) -> Array:
-        """A random sign for each row, shared within a cluster or a block."""
+        """A random sign for each group, shared within a block."""
         signs = jnp.where(random.uniform(key, (-(-self.count // self.block),)) < 0.5, -1, 1)
-        return self.to_rows(jnp.repeat(signs, self.block)[: self.count])
+        return jnp.repeat(signs, self.block)[: self.count]
 
     def to_rows(self, by_group: Array) -> Array:
         if self.clusters is None:

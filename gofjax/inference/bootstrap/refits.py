@@ -15,20 +15,22 @@ from gofjax.engine.base.promotion import in_full_precision
 from gofjax.engine.base.records import Array, Number, record, replace, static
 from gofjax.engine.base.shell import holds
 from gofjax.engine.compilation import compiled
+from gofjax.fitting.core import sharing
 from gofjax.fitting.core.job import FitJob
 from gofjax.fitting.core.refit import Refit
 from gofjax.fitting.core.requirements import require_observations
 from gofjax.fitting.core.result import Fit
 from gofjax.fitting.errors.covariance import assess_quickly
 from gofjax.fitting.errors.leverage import Clusters
-from gofjax.fitting.estimators.sandwich import Sandwich, case_codes, spare
+from gofjax.fitting.estimators.sandwich import Sandwich, case_codes
+from gofjax.inference.bootstrap.cluster_sums import ClusterSums
 from gofjax.inference.bootstrap.deletion import of_linear_fit
 from gofjax.inference.bootstrap.designs import Design
 from gofjax.inference.bootstrap.quantiles import skew_over_six
 from gofjax.inference.bootstrap.resampling import Resampling
+from gofjax.inference.bootstrap.schemes import Scheme, make_scheme
 from gofjax.inference.bootstrap.sources import Behaviour, within_strata
 from gofjax.inference.profile.quantity import Quantity
-from gofjax.inputs.arrays import require_choice
 from gofjax.inputs.layout import Layout
 from gofjax.model.capabilities.cases import (
     Cases,
@@ -36,70 +38,23 @@ from gofjax.model.capabilities.cases import (
     case_weights,
     is_exchangeable,
     is_separable,
-    resampled,
     reweighted,
+    score_squares,
     scores_at,
 )
 from gofjax.model.capabilities.curvature import auxiliary_information, has_kinks, is_quadratic
-from gofjax.model.capabilities.drawing import redrawn
 from gofjax.model.capabilities.reporting import sample_size_of
-from gofjax.model.capabilities.residuals import leverage_at, residuals_at, with_residuals
 from gofjax.model.capabilities.scale import dispersion_of
 from gofjax.model.capabilities.support import confined, edge_parameters
 from gofjax.model.expansion import Expansion
+from gofjax.model.observations import weigh
 from gofjax.model.problem import Problem
 from gofjax.solvers.implicit import is_on_a_kink
+from gofjax.solvers.minimize import minimize
+from gofjax.solvers.solution import Effort, Solution
 
 # Draws of the score need no refit, so there can be many.
 _SCORE_DRAWS = 20_000
-KINDS = ("cases", "parametric", "residuals", "wild")
-
-
-@record
-class Scheme:
-    kind: str = static()
-    design: Design
-    # For the last two kinds, what is resampled, or kept in place with random signs.
-    residuals: Array | None = None
-
-    def __call__(self, key: Array, problem: Problem, theta: Array) -> Problem:
-        design = self.design
-        residuals = self.residuals
-        if self.kind == "parametric":
-            return redrawn(problem, key, theta)
-        if residuals is not None and self.kind == "wild":
-            signs = design.signs(key).astype(theta.dtype)
-            return with_residuals(problem, key, theta, residuals * signs)
-        if residuals is not None:
-            return with_residuals(problem, key, theta, residuals[design.draw(key)])
-        if design.is_simple:
-            return resampled(problem, key, theta)
-        held = case_weights(problem)
-        if held is None or design.clusters is not None or design.strata is None:
-            return reweighted(problem, design.counts(key))
-        # The observations are what is drawn, and a row holds several of them, or none.
-        return reweighted(problem, design.redistribute(key, held) / jnp.where(held > 0, held, 1))
-
-
-def make_scheme(kind: str, refit: Refit, design: Design) -> tuple[Scheme, Refit]:
-    require_choice("kind", kind, KINDS)
-    if kind == "parametric" and not design.is_simple:
-        raise ValueError('clusters, strata and block do not apply to kind="parametric".')
-    if kind in ("cases", "parametric"):
-        return Scheme(kind, design), refit if kind == "cases" else refit.for_simulation()
-    residuals = to_host(_restored(refit.problem, refit.theta, centred=kind == "residuals"))
-    if kind == "residuals" and (
-        design.clusters is not None or case_weights(refit.problem) is not None
-    ):
-        raise ValueError('Residuals cannot be swapped across clusters or masks. Use kind="wild".')
-    return Scheme(kind, design, residuals), refit
-
-
-@compiled
-def _restored(problem: Problem, theta: Array, *, centred: bool) -> Array:
-    """Residuals with the variance put back that fitting takes out of them."""
-    residuals = residuals_at(problem, theta) / jnp.sqrt(spare(leverage_at(problem, theta)))
-    return residuals - centred * residuals.mean()
 
 
 @record
@@ -111,22 +66,36 @@ class Refits(Resampling):
     layout: Layout = static()
     title: str = static()
     errors: bool = static(default=False)
+    # If present, quick solves start from these.
+    sums: ClusterSums | None = None
 
     @staticmethod
-    def of(
-        fit: Fit, kind: str | None, statistic: Any, design: Design, fix_curvature: bool = True
-    ) -> "Refits":
+    def of(fit: Fit, kind: str | None, statistic: Any, design: Design) -> "Refits":
         refit = Refit.of(fit)
         if kind is None:
             natural = not fit.problem.offers(Cases, auxiliary=False) or is_exchangeable(fit.problem)
             kind = "cases" if natural or fit.traits.robust or not design.is_simple else "parametric"
 
         scheme, refit = make_scheme(kind, refit, design)
-        if fix_curvature and design.is_simple:
-            refit = refit.with_fixed_curvature()
         title = f"{kind.capitalize()} bootstrap{design.label}"
         quantity, known = _quantity(fit, statistic)
         return Refits(refit, scheme, quantity, known, quantity.layout, title)
+
+    def sharing_work(self) -> "Refits":
+        """The same replicates, with what they have in common computed beforehand."""
+        refit = self.refit
+        scheme = self.scheme
+        design = scheme.design
+        problem = refit.problem
+        if refit.takes_steps and sharing.is_large(problem) and scheme.weighs_groups(problem):
+            linear = sharing.is_seen_quadratic(problem)
+            by_chords = design.clusters is not None and sharing.suits_chords(problem)
+            if (linear or by_chords) and ClusterSums.suit(problem, design):
+                if scheme.kind == "wild":
+                    problem = compiled(Scheme.unflipped)(scheme, problem, refit.theta)
+                return replace(self, sums=ClusterSums.of(problem, refit.theta, design, linear))
+        shared = refit.with_fixed_curvature(scheme.kind != "cases", design.most_together)
+        return replace(self, refit=shared)
 
     @property
     def samples(self) -> list[Design]:
@@ -206,11 +175,47 @@ class Refits(Resampling):
         linear, _ = replicate(job, _SCORE_DRAWS, plan, "scores")
         return skew_over_six(linear - linear.mean(0)) * _SCORE_DRAWS**0.5
 
-    def run(self, key: Array, index: Array, careful: bool) -> Replicate:
-        return self.outcome(self.scheme(key, self.refit.problem, self.refit.theta), careful, 1e-2)
+    @property
+    def needs_no_rows(self) -> bool:
+        """Whether a quick solve reads only the sums."""
+        return self.sums is not None and self.sums.linear
 
-    def outcome(self, problem: Problem, careful: bool, tolerance: float) -> Replicate:
-        found = self.refit.solve(problem, careful, tolerance)
+    @property
+    def size(self) -> int:
+        if self.needs_no_rows:
+            return max(self.scheme.design.count, self.parameters**2)
+        return super().size
+
+    @property
+    def shared(self) -> int:
+        if self.needs_no_rows:
+            return self.scheme.design.count * self.parameters**2
+        return super().shared
+
+    def run(self, key: Array, index: Array, careful: bool) -> Replicate:
+        return self.outcome(*self.solved(key, careful))
+
+    def solved(self, key: Array, careful: bool) -> tuple[Problem, Solution]:
+        """A replicate's data, and its fit."""
+        refit = self.refit
+        problem = self.scheme(key, refit.problem, refit.theta)
+        if careful or self.sums is None:
+            return problem, refit.solve(problem, careful)
+        summed = self.summed(key)
+        first = minimize(summed, refit.theta, Effort.for_replicate(careful))
+        if self.needs_no_rows:
+            return problem, first
+        assert summed.fixed_curvature is not None
+        own = replace(problem, fixed_curvature=replace(summed.fixed_curvature, exact=False))
+        return problem, replace(refit, theta=first.theta).solve(own, careful)
+
+    def summed(self, key: Array) -> Problem:
+        """A replicate's cost to second order, whose cases are the clusters."""
+        assert self.sums is not None
+        theta = self.refit.theta
+        return self.sums.posed(self.refit.problem.space, theta, *self.scheme.by_group(key, theta))
+
+    def outcome(self, problem: Problem, found: Solution) -> Replicate:
         values = self.quantity(found.theta)
         ok = self.refit.determined(found) & jnp.isfinite(values).all()
         if self.errors:
@@ -235,17 +240,31 @@ class _Studentizing(FitJob):
     def retries(self) -> bool:
         return self.thetas is None
 
+    @property
+    def size(self) -> int:
+        if self._by_sums:
+            return self.job.scheme.design.count * self.parameters
+        return super().size
+
+    @property
+    def _by_sums(self) -> bool:
+        return self.job.needs_no_rows and self.job.scheme.design.clusters is not None
+
     def run(self, key: Array, index: Array, careful: bool) -> Replicate:
-        refit = self.job.refit
+        job = self.job
         ok: Array = jnp.ones((), bool)
-        problem = self.job.scheme(key, refit.problem, refit.theta)
         if self.thetas is None:
-            found = refit.solve(problem, careful)
+            problem, found = job.solved(key, careful)
             theta = found.theta
             ok = found.success
         else:
+            problem = job.scheme(key, job.refit.problem, job.refit.theta)
             theta = jnp.asarray(self.thetas)[index - self.first]
-        return jnp.where(ok, _own_errors(self.job, problem, theta), jnp.nan), ok
+        if self._by_sums:
+            errors = _sandwich_errors(job, job.summed(key), theta, None)
+        else:
+            errors = _own_errors(job, problem, theta)
+        return jnp.where(ok, errors, jnp.nan), ok
 
 
 @compiled
@@ -255,29 +274,46 @@ def _own_errors(job: Refits, problem: Problem, theta: Array) -> Array:
     design = job.scheme.design
     if not refit.estimator.maximises:
         return job.errors_of(problem, theta)
-    if len(theta) <= MOST_UNROLLED:  # with so few, each replicate can afford its own curvature
+    # With few parameters each replicate can afford its own curvature, and with clusters it must.
+    if len(theta) <= MOST_UNROLLED or design.clusters is not None:
         problem = replace(problem, fixed_curvature=None)
+    if job.scheme.kind in ("cases", "wild") and not problem.weighted:
+        return _sandwich_errors(job, problem, theta, design.clusters)
     errors, regular = assess_quickly(confined(problem), theta)
-    left, right = job.quantity.covariance_factors(theta, errors)[:2]
-    variance = jnp.sum(left * right, 1)
-    if job.scheme.kind not in ("cases", "wild") or problem.weighted:
-        variance *= dispersion_of(problem, problem.cost(theta), refit.rank, theta)
-        return jnp.where(regular, jnp.sqrt(variance), jnp.nan)
+    left, right, _ = job.quantity.covariance_factors(theta, errors)
+    dispersion = dispersion_of(problem, problem.cost(theta), refit.rank, theta)
+    return jnp.where(regular, jnp.sqrt(jnp.sum(left * right, 1) * dispersion), jnp.nan)
+
+
+def _sandwich_errors(job: Refits, problem: Problem, theta: Array, clusters: Array | None) -> Array:
+    errors, regular = assess_quickly(confined(problem), theta)
+    left = job.quantity.covariance_factors(theta, errors)[0]
+    if clusters is None:
+        variance = score_squares(problem, theta, left)
+    else:
+        variance = _cluster_squares(job, problem, theta, left)
+    known = auxiliary_information(problem, theta)
+    variance += jnp.sum(left @ known * left, 1)
+    return jnp.where(regular, jnp.sqrt(variance), jnp.nan).astype(theta.dtype)
+
+
+def _cluster_squares(job: Refits, problem: Problem, theta: Array, directions: Array) -> Array:
+    """`score_squares` of the clusters. One that is drawn twice is two clusters."""
+    design = job.scheme.design
+    assert design.clusters is not None
     scores, drawn = scores_at(problem, theta)
     cases = case_count(problem)
     drawn = jnp.ones(cases, theta.dtype) if drawn is None else drawn[:cases]
-    moves = jnp.where(drawn[:, None] > 0, scores[:cases], 0) @ left.T
-    if design.clusters is not None:  # a cluster that is drawn twice is two clusters
-        held = case_weights(refit.problem)
-        own, times = (
-            jax.ops.segment_sum(n, design.clusters, design.count)
-            for n in (jnp.ones_like(drawn) if held is None else held, drawn)
+    held = case_weights(job.refit.problem)
+    own, times, sums = (
+        jax.ops.segment_sum(by_case, design.clusters, design.count)
+        for by_case in (
+            jnp.ones_like(drawn) if held is None else held,
+            drawn,
+            weigh(scores[:cases], drawn[:, None]),
         )
-        moves = jax.ops.segment_sum(moves * drawn[:, None], design.clusters, design.count)
-        drawn = jnp.where(times > 0, own / times, 0)
-    known = auxiliary_information(problem, theta)
-    variance = drawn @ moves**2 + jnp.sum(left @ known * left, 1)
-    return jnp.where(regular, jnp.sqrt(variance), jnp.nan).astype(theta.dtype)
+    )
+    return jnp.where(times > 0, own / times, 0) @ (sums @ directions.T) ** 2
 
 
 @compiled
@@ -299,7 +335,8 @@ class _LeftOut(FitJob):
         if design.clusters is None and (held := case_weights(problem)) is not None:
             kept = jnp.where(kept > 0, 1, 1 - 1 / jnp.maximum(held, 1))  # one of the row's several
         # Leaving out one of n rows moves the estimate by only 1 / √n standard errors.
-        return self.job.outcome(reweighted(problem, kept), careful, 1e-6)
+        problem = reweighted(problem, kept)
+        return self.job.outcome(problem, self.job.refit.solve(problem, careful, 1e-6))
 
 
 def design_for(fit: Fit, clusters: Any, strata: Any, block: int | None) -> Design:

@@ -99,6 +99,11 @@ class Response(Summed, Expectation, Cases):
         predicted, slopes = self.slopes(at)
         return -(slopes * self.loss_slope(predicted, at.values)).T, at.observed.count
 
+    def score_squares(self, at: Point, directions: Array) -> Array:
+        predicted, slopes = self.slopes(at)
+        squares = weigh(self.loss_slope(predicted, at.values) ** 2, at.observed.count)
+        return (directions @ slopes) ** 2 @ squares
+
     def information_roots(self, at: Point) -> Array:
         predicted, slopes = self.slopes(at)
         weights = self.working_weights(predicted)

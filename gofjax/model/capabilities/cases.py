@@ -45,6 +45,11 @@ class Cases(Model):
         """Minus the gradient of each observation's cost, as rows, and how many have each."""
         return _unit_scores(at)
 
+    def score_squares(self, at: Point, directions: Array) -> Array:
+        """The sum over the observations of the squared score along each row of `directions`."""
+        scores, count = self.scores(at)
+        return jnp.sum(weigh((directions @ scores.T) ** 2, count), 1)
+
     def information_roots(self, at: Point) -> Array:
         """For each row of `scores`, rows R such that RᵀR is one such observation's information.
 
@@ -153,6 +158,12 @@ def scores_at(problem: Problem, theta: Array) -> tuple[Array, Array | None]:
         return own[0]
     counts = [jnp.ones_like(rows, shape=rows.shape[:1]) if n is None else n for rows, n in own]
     return jnp.concatenate([rows for rows, _ in own]), jnp.concatenate(counts)
+
+
+def score_squares(problem: Problem, theta: Array, directions: Array) -> Array:
+    """That of the cases, which is the middle of a sandwich."""
+    points = problem.each(Cases, theta, auxiliary=False)
+    return total(at.model.score_squares(at, directions) for at in points)
 
 
 def information_roots(problem: Problem, theta: Array) -> Array:

@@ -29,6 +29,10 @@ class Curvature(Model):
     def expand(self, at: Point, stable: bool) -> Expansion:
         """The quadratic model that the solver steps by."""
 
+    def cost_and_gradient(self, at: Point) -> tuple[Array, Array]:
+        """The same without the curvature."""
+        return jax.value_and_grad(at.cost)(at.theta)
+
     def information(self, at: Point) -> Array | None:
         """The matrix that errors come from, if that is not the curvature of `expand`."""
         return None
@@ -47,6 +51,11 @@ class Curvature(Model):
         return self.factored
 
     @property
+    def one_optimum(self) -> bool:
+        """Whether its cost is least wherever its gradient vanishes, as a convex one is."""
+        return self.quadratic
+
+    @property
     def kinked(self) -> bool:
         """Whether its own cost has kinks. Those of a user's function are found from its trace."""
         return False
@@ -58,7 +67,7 @@ class Curvature(Model):
 
     @property
     def costly_curvature(self) -> bool:
-        """Whether it differentiates every row twice, at several times a gradient's cost."""
+        """Whether its curvature costs several times what its gradient does."""
         return False
 
     def magnitude(self, observed: Observations) -> Number:
@@ -90,11 +99,13 @@ _ROWS_FOR_EACH = 8
 
 @compiled  # so that a fit and its analyses share one trace
 def expand(problem: Problem, theta: Array, *, stable: bool) -> Expansion:
-    if problem.fixed_curvature is not None and not stable:
-        return Expansion(*jax.value_and_grad(problem.cost)(theta), problem.fixed_curvature)
-    factored = stable and is_factored(problem)
     theta, restore_nan = problem.safe_point(theta)
-    local = Expansion.total([expand_term(at, factored) for at in problem.at(theta)])
+    if problem.fixed_curvature is not None and not stable:
+        values, gradients = zip(*map(_cost_and_gradient, problem.at(theta)), strict=True)
+        local = Expansion(total(values), total(gradients), problem.fixed_curvature.matrix)
+    else:
+        factored = stable and is_factored(problem)
+        local = Expansion.total([expand_term(at, factored) for at in problem.at(theta)])
     return replace(local, value=restore_nan(local.value))
 
 
@@ -194,7 +205,7 @@ def is_factored(problem: Problem) -> bool:
 def shares_expansion(problem: Problem) -> bool:
     """Whether replicates that start from one point can share the work of their first step."""
     own = (isinstance(t.model, Curvature) and t.model.ignores_data for t in problem.terms)
-    return problem.fixed_curvature is not None or (is_factored(problem) and all(own))
+    return is_factored(problem) and all(own)
 
 
 def has_kinks(problem: Problem) -> bool:
@@ -209,6 +220,12 @@ def has_stiff_penalty(problem: Problem) -> bool:
 def has_costly_curvature(problem: Problem) -> bool:
     models = (term.model for term in problem.data_terms)
     return any(not isinstance(model, Curvature) or model.costly_curvature for model in models)
+
+
+def has_one_optimum(problem: Problem) -> bool:
+    """A sum of such costs need not have."""
+    own = problem.offering(Curvature) if len(problem.terms) == 1 else []
+    return is_quadratic(problem) or any(at.model.one_optimum for at in own)
 
 
 def is_quadratic(problem: Problem) -> bool:
@@ -227,6 +244,12 @@ def convention_of(problem: Problem) -> str:
     models = (term.model for term in problem.data_terms)
     own = (model.convention if isinstance(model, Curvature) else _OBSERVED for model in models)
     return "; ".join(dict.fromkeys(own))
+
+
+def _cost_and_gradient(at: Point) -> tuple[Array, Array]:
+    if own := at.offering(Curvature):
+        return own.model.cost_and_gradient(at)
+    return jax.value_and_grad(at.cost)(at.theta)
 
 
 def _own_information(at: Point) -> Array | None:

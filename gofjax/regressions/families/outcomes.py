@@ -30,6 +30,8 @@ class Outcome:
 
     # Whether the cost's second derivative in the main predictor is the same for any data.
     canonical = False
+    # Whether it is convex in that predictor, whose optimum depends on no other parameter.
+    one_optimum = False
 
     @property
     def main(self) -> str:
@@ -175,6 +177,10 @@ class ExponentialOutcome(Outcome):
     def canonical(self) -> bool:  # type: ignore[override]
         return self.links == (("rate", "log"),)
 
+    @property
+    def one_optimum(self) -> bool:  # type: ignore[override]
+        return len(self.links) == 1 and self.links[0][1] in traits_of(self.family).convex_links
+
     def weights(self, inputs: Params) -> Array:
         """Each row's expected information about its main predictor."""
         eta = inputs[self.main]
@@ -212,6 +218,11 @@ class BinomialOutcome(ExponentialOutcome):
     @property
     def canonical(self) -> bool:  # type: ignore[override]
         return self.links[0][1] == "logit"
+
+    @property
+    def one_optimum(self) -> bool:  # type: ignore[override]
+        """For a link whose density is log-concave (Pratt 1981)."""
+        return self.links[0][1] in ("logit", "probit", "cloglog", "loglog")
 
     def chances(self, inputs: Params) -> tuple[Array, Array]:
         """The logs of the chances of a success and of a failure."""

@@ -7,9 +7,12 @@ import jax
 import jax.numpy as jnp
 
 from gofjax.distributions.base.family import POSITIVE, Family, Moments, Params, Settle
+from gofjax.distributions.families.positive import at_zero
 from gofjax.distributions.wrappers import Wrapper
 from gofjax.engine.base.records import Array, Number, record
+from gofjax.engine.graph.vector_math import log
 from gofjax.numerics import random, weighted
+from gofjax.numerics.counting import saturated_poisson
 from gofjax.numerics.special import Tails
 
 
@@ -64,6 +67,15 @@ class GammaByMean(ByMean):
 
     def own(self, p: Params) -> Params:
         return {"shape": p["shape"], "scale": p["mean"] / p["shape"]}
+
+    def density(self, x: Array, p: Params) -> Array:
+        """By the unit deviance, in which the shape is only a factor, for quick derivatives."""
+        shape = p["shape"]
+        inside = jnp.where(x > 0, x, 1)
+        ratio = inside * (1 / p["mean"])
+        at_mean = saturated_poisson(shape) + jnp.log(shape) - log(inside)
+        value = at_mean - shape * (ratio - 1 - log(ratio))
+        return jnp.where(x > 0, value, at_zero(shape, -log(p["mean"])))
 
     def estimate(self, x: Array, w: Array, settle: Settle) -> Params:
         shape = settle("shape", self.inner.estimate(x, w, as_proposed)["shape"])

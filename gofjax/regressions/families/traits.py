@@ -28,17 +28,25 @@ class RegressionTraits(NamedTuple):
     lifetime: bool = False
     # Whether the main parameter is a location of the response's logarithm.
     of_logs: bool = False
+    # For an exponential family, the links that leave its cost finite and convex in the predictor.
+    convex_links: tuple[str, ...] = ()
 
 
 _TRAITS: dict[type, RegressionTraits] = {
-    real_line.Normal: RegressionTraits(exponential=True, dispersion=("scale", -0.5)),
-    discrete.Poisson: RegressionTraits(exponential=True),
+    real_line.Normal: RegressionTraits(
+        exponential=True, dispersion=("scale", -0.5), convex_links=("identity",)
+    ),
+    discrete.Poisson: RegressionTraits(exponential=True, convex_links=("log",)),
     discrete.NegativeBinomial: RegressionTraits(exponential=True),
     positive.Exponential: RegressionTraits(
-        by_mean=restated.ExponentialByMean, exponential=True, lifetime=True
+        by_mean=restated.ExponentialByMean, exponential=True, lifetime=True, convex_links=("log",)
     ),
     positive.Gamma: RegressionTraits(
-        by_mean=restated.GammaByMean, exponential=True, dispersion=("shape", 1.0), open_support=True
+        by_mean=restated.GammaByMean,
+        exponential=True,
+        dispersion=("shape", 1.0),
+        open_support=True,
+        convex_links=("log",),
     ),
     lifetimes.InverseGaussian: RegressionTraits(
         exponential=True, dispersion=("shape", 1.0), open_support=True

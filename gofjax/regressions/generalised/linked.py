@@ -20,6 +20,7 @@ from gofjax.model.capabilities.curvature import Curvature
 from gofjax.model.expansion import Expansion, along
 from gofjax.model.model import Point
 from gofjax.model.observations import Observations, weigh
+from gofjax.model.problem import total
 from gofjax.numerics.linalg import Spectrum, covariance_root, triangle
 from gofjax.numerics.products import weighted_products
 from gofjax.regressions.families.outcomes import ExponentialOutcome, Outcome
@@ -145,21 +146,22 @@ class Linked(Curvature, Cases):
             )([eta])
         return jnp.sign(side) * jnp.sqrt(self.deviances(inputs, values))
 
+    def cost_and_gradient(self, at: Point) -> tuple[Array, Array]:
+        value, slopes = self._cost_and_slopes(at, self.inputs_at(at))
+        return value, self._to_theta(at, slopes)
+
     def expand(self, at: Point, stable: bool) -> Expansion:
         inputs = self.inputs_at(at)
         factor = at.observed.factor
-        costs, entries = self._of_entries(inputs, at.values)
-        value = jnp.sum(weigh(costs(entries), factor))
-        slopes = zip(self._columns(False), self.slopes(inputs, at.values), strict=True)
-        parts = [columns @ weigh(slope, factor) for columns, slope in slopes]
-        gradient = self._to_theta(at, jnp.concatenate(parts))
+        value, slopes = self._cost_and_slopes(at, inputs)
+        gradient = self._to_theta(at, slopes)
         matrix = _products(
             self._columns(stable), self.curvatures(inputs, at.values), factor, stable
         )
         if not stable:
             return Expansion(value, gradient, self._both_sides(at, matrix))
         if not isinstance(self.outcome, ExponentialOutcome) and at.space.bounded:
-            apart = self._pressed(at, jnp.concatenate(parts))
+            apart = self._pressed(at, slopes)
             matrix = jnp.where(
                 (apart | apart[:, None]) & ~np.eye(len(matrix), dtype=bool), 0, matrix
             )
@@ -201,6 +203,14 @@ class Linked(Curvature, Cases):
         return self.outcome.canonical
 
     @property
+    def costly_curvature(self) -> bool:
+        return not self.kinked
+
+    @property
+    def one_optimum(self) -> bool:
+        return self.outcome.one_optimum
+
+    @property
     def has_stiff_penalty(self) -> bool:
         return self.most_pull is not None
 
@@ -212,6 +222,18 @@ class Linked(Curvature, Cases):
         slopes = jnp.stack(self.slopes(self.inputs_at(at), at.values), -1)
         return self._rows(at, -slopes[:, None])[:, 0], at.observed.count
 
+    def score_squares(self, at: Point, directions: Array) -> Array:
+        slopes = self.slopes(self.inputs_at(at), at.values)
+        own = self._from_theta(at, directions)
+        parts = jnp.split(own, np.cumsum([len(group) for group in self.groups])[:-1], axis=1)
+        moves = [part @ columns for part, columns in zip(parts, self._columns(False), strict=True)]
+        inputs = range(len(slopes))
+        return total(
+            (moves[i] * moves[j]) @ weigh((1 + (i > j)) * slopes[i] * slopes[j], at.observed.count)
+            for i in inputs
+            for j in inputs[: i + 1]
+        )
+
     def information_roots(self, at: Point) -> Array:
         rows = self.row_information(self.inputs_at(at), at.values)
         if len(rows) == 1:
@@ -219,6 +241,14 @@ class Linked(Curvature, Cases):
         size = range(len(rows))
         matrices = jnp.array([[rows[max(i, j)][min(i, j)] for j in size] for i in size])
         return self._rows(at, jax.vmap(covariance_root, 2)(matrices).swapaxes(1, 2))
+
+    def _cost_and_slopes(self, at: Point, inputs: Params) -> tuple[Array, Array]:
+        """The cost, and its derivatives in the model's own parameters."""
+        factor = at.observed.factor
+        costs, entries = self._of_entries(inputs, at.values)
+        slopes = zip(self._columns(False), self.slopes(inputs, at.values), strict=True)
+        parts = [columns @ weigh(slope, factor) for columns, slope in slopes]
+        return jnp.sum(weigh(costs(entries), factor)), jnp.concatenate(parts)
 
     def _inputs(self, groups: Sequence[Array]) -> Params:
         own = [
@@ -298,6 +328,10 @@ class Linked(Curvature, Cases):
         if np.array_equal(sources, np.arange(size)):
             return values
         return values @ (sources[:, None] == np.arange(size)).astype(values.dtype)
+
+    def _from_theta(self, at: Point, moves: Array) -> Array:
+        """The other way, for moves of the parameters."""
+        return at.space.fill(moves, 0.0)[..., np.concatenate(self.entries(at))]
 
     def _both_sides(self, at: Point, matrix: Array) -> Array:
         return self._to_theta(at, self._to_theta(at, matrix).T)
