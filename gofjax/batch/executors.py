@@ -16,6 +16,7 @@ import jax
 
 from gofjax.batch.runner import Runner
 from gofjax.engine.backends.job import Replicate
+from gofjax.engine.base import blas
 from gofjax.engine.base.machine import thread_count
 from gofjax.engine.base.warning import warn
 
@@ -44,9 +45,10 @@ def on_threads(work: Work, spans: Iterable[Span], threads: int) -> Finished:
     pool = ThreadPoolExecutor(threads, thread_name_prefix="gofjax")
     abandoned = threading.Event()
     try:
-        yield from _in_order(
-            lambda span: pool.submit(work, *span, abandoned), spans, lambda: 4 * threads
-        )
+        with blas.one_thread():  # here, since only the thread that sets it can set it back
+            yield from _in_order(
+                lambda span: pool.submit(work, *span, abandoned), spans, lambda: 4 * threads
+            )
     finally:  # after an interrupt, each thread stops once its present call returns
         abandoned.set()
         pool.shutdown(wait=False, cancel_futures=True)

@@ -1,8 +1,10 @@
 """`replicate`, which all batched work goes through."""
 
+import functools
 import math
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,11 +16,12 @@ from gofjax.batch.plan import Plan
 from gofjax.batch.progress import Progress
 from gofjax.batch.runner import Runner
 from gofjax.batch.under_jit import run_traced
+from gofjax.engine.backends.device_rows import DeviceRows
 from gofjax.engine.backends.interface import Schedule
 from gofjax.engine.backends.job import Job, Reduction, Replicate
 from gofjax.engine.backends.xla.pools import lane_count
-from gofjax.engine.base.arrays import is_traced, under_transform
-from gofjax.engine.base.devices import default_device
+from gofjax.engine.base import devices
+from gofjax.engine.base.arrays import is_traced, to_host, under_transform
 from gofjax.engine.base.keys import as_key
 from gofjax.engine.base.records import replace
 from gofjax.inputs.memory import require_room
@@ -29,13 +32,22 @@ MOST_REPLICATES = 2**31 - 1
 _SPANS_PER_WORKER = 6
 # A task for a remote worker is up to this many calls of the kernel, to outweigh its round trip.
 _CALLS_PER_TASK = 8
+# Results may take up this share of an accelerator's memory.
+_RESIDENT_SHARE = 1 / 8
 
 
-def replicate(job: Job, count: int, plan: Plan, label: str = "replicates") -> Replicate:
-    """Run `count` replicates of a job. Returns their results and successes, stacked."""
+def replicate(
+    job: Job, count: int, plan: Plan, label: str = "replicates", resident: bool = False
+) -> Replicate:
+    """Run `count` replicates of a job. Returns their results and successes, stacked.
+
+    With `resident`, large results that an accelerator makes are left there, if it has room.
+    """
     run = Run(job, count, plan, label)
     if run.traced:
         return next(iter(run))[1]
+    if resident and run.suits_the_device:
+        return run.on_the_device()
     require_room(
         count * run.runner.workload.row_bytes,
         f"The results of {count:,} {label}",
@@ -81,11 +93,30 @@ class Run:
         self.traced = is_traced(job, self._words) or under_transform()
         if not self.traced:
             self.runner = Runner(job, self._words, count, plan.batch, self._reduction, plan.follows)
-            self._work: executors.Work = self.runner
+            self._work: Callable[[int, int, threading.Event], Any] = self.runner
         elif plan.executor is not None or plan.checkpoint is not None:
             raise ValueError(
                 "executor= and checkpoint= work on the host, so not under jit, vmap or grad."
             )
+
+    @property
+    def suits_the_device(self) -> bool:
+        """Whether an accelerator here makes the results, and they are worth keeping on it."""
+        size = self._count * self.runner.workload.row_bytes
+        elsewhere = self._plan.executor is not None or self._plan.checkpoint is not None
+        if elsewhere or size < devices.WORTH_KEEPING_BYTES:
+            return False
+        if not self.runner.compiles:
+            return False
+        device = devices.default_device()
+        return device.is_accelerator and size < _RESIDENT_SHARE * device.memory
+
+    def on_the_device(self) -> Replicate:
+        """Run them all, and bring back only the successes and the smallest results."""
+        rows = DeviceRows(self.runner.workload.row[0], int(self._plan.first), self._count)
+        self._work = functools.partial(self.runner.keep, rows)
+        success = np.concatenate([own for _, own in self])
+        return to_host(rows.arrays, resident=True), success
 
     def fill(self, results: Replicate) -> None:
         """Run them all, into these arrays. Each thread copies its own, since a GPU outruns one."""
@@ -113,7 +144,7 @@ class Run:
         first = int(self._plan.first)
         count = self._count
         if self.traced:
-            lanes = self._plan.batch or lane_count(self._job.size, count, default_device())
+            lanes = self._plan.batch or lane_count(self._job.size, count, devices.default_device())
             indices = np.arange(first, first + count, dtype=np.int32)
             lanes = min(int(lanes), count)
             yield (0, count), run_traced(self._job, self._words, indices, lanes=lanes)

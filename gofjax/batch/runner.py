@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import numpy as np
 
+from gofjax.engine.backends.device_rows import DeviceRows
 from gofjax.engine.backends.interface import Backend, Batch, Declined, Indices
 from gofjax.engine.backends.job import Job, Reduction, Replicate
 from gofjax.engine.backends.workload import Workload
@@ -49,6 +50,11 @@ class Runner:
         return next(batch for batch in map(self._batch, self._backends) if batch.accepted)
 
     @property
+    def compiles(self) -> bool:
+        """Whether that is the last resort."""
+        return not any(self._batch(backend).accepted for backend in self._backends[:-1])
+
+    @property
     def last_resort(self) -> Batch:
         """The one that never declines, and that long runs end on."""
         return self._batch(self._backends[-1])
@@ -78,6 +84,20 @@ class Runner:
         for whole, part in zip(jax.tree.leaves(outcome), jax.tree.leaves(again), strict=True):
             whole[failed] = part
         return outcome
+
+    def keep(
+        self, rows: DeviceRows, start: int, stop: int, abandoned: threading.Event | None = None
+    ) -> np.ndarray:
+        """Write the span's results into `rows`, and give its successes."""
+        span = range(start, stop)
+        share = len(span) / self.workload.count
+        with jax.enable_x64(self.workload.x64):
+            success = np.array(self._offer(lambda batch: batch.keep(span, rows, share, abandoned)))
+            failed = np.flatnonzero(~success)
+            if self.workload.job.retries and len(failed):
+                results, success[failed] = self._retry(span, failed, abandoned)
+                rows.write(results, start + failed)
+        return success
 
     def _retry(
         self, indices: Indices, places: np.ndarray, abandoned: threading.Event | None

@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.engine.base.arrays import is_traced, widest_float
+from gofjax.engine.base.arrays import is_traced, widest_float, xp
+from gofjax.engine.base.devices import is_worth_keeping
 from gofjax.engine.base.records import Array, PyTree
 from gofjax.engine.base.shell import check, holds
 from gofjax.inputs.alignment import require_aligned
@@ -63,13 +64,13 @@ def refuse_rows(bad: Array | bool, problem: str, remedy: str, unit: str = "row")
 @check
 def require_finite(name: str, values: Array, remedy: str = "Remove or correct them.") -> None:
     """Refuse NaN and infinity."""
-    refuse_rows(~np.isfinite(values), f"{name} is missing (NaN or masked) or infinite", remedy)
+    refuse_rows(~xp.isfinite(values), f"{name} is missing (NaN or masked) or infinite", remedy)
 
 
 @check
 def require_whole(name: str, values: Array, remedy: str) -> None:
     """Refuse fractions. Rounding error, as in a share times a total, is let through."""
-    if np.array_equal(values, np.rint(values)):
+    if xp.array_equal(values, xp.rint(values)):
         return
     slack = 16 * np.finfo(values.dtype).eps * np.abs(values)
     refuse_rows(np.abs(values - np.round(values)) > slack, f"{name} is not a whole number", remedy)
@@ -97,9 +98,15 @@ def require_level(level: float, name: str = "level") -> None:
 
 
 def as_array(name: str, values: Any) -> Array:
-    """A private numeric copy of a list, array or column. Masked and null entries become NaN."""
+    """A private numeric copy of a list, array or column. Masked and null entries become NaN.
+
+    A large one on an accelerator is copied there.
+    """
     if is_traced(values):
         return _at_least_single(jnp.asarray(values))
+    if is_worth_keeping(values) and not jnp.iscomplexobj(values):  # whose owner may yet donate it
+        with jax.core.eval_context():
+            return _at_least_single(jnp.copy(values))
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
         return np.ma.filled(values.astype(float), np.nan)
     try:
@@ -132,7 +139,8 @@ def _at_least_single(array: Array) -> Array:
 
 
 def _is_large(values: Any) -> bool:
-    return type(values) is np.ndarray and values.dtype.kind == "f" and values.nbytes > _LARGE_BYTES
+    is_plain = type(values) is np.ndarray or isinstance(values, jax.Array)
+    return is_plain and values.dtype.kind == "f" and values.nbytes > _LARGE_BYTES
 
 
 def _aligned_copy(values: np.ndarray) -> np.ndarray:
@@ -177,7 +185,7 @@ def as_floats(name: str, values: Any, dtype: Any = None) -> Array:
     array = as_array(name, values)
     dtype = np.dtype(dtype or widest_float())
     if is_traced(array) or dtype.itemsize == 8 or array.dtype == dtype:
-        return array.astype(dtype)
+        return array.astype(dtype, copy=False)
     with np.errstate(over="ignore", invalid="ignore"):
         narrow = array.astype(dtype)
         columns = np.where(np.isfinite(array), array, np.nan).astype(float)

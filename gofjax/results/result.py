@@ -92,7 +92,7 @@ class Result(Stored, abc.ABC):
     @inspects(otherwise=None)
     def _visible_report(self) -> Report:
         if self.batch_shape:
-            return to_host(self).batch_report()
+            return to_host(self, resident=True).batch_report()
         return self.report()
 
     def batch_report(self) -> Report:
@@ -103,7 +103,7 @@ class Result(Stored, abc.ABC):
         if not self.batch_shape:
             raise TypeError(f"This is one {type(self).__name__}, and not a batch to be indexed.")
         places = tuple(axis[index] for axis in np.indices(self.batch_shape))
-        return jax.tree.map(lambda leaf: leaf[places], to_host(self))
+        return to_host(jax.tree.map(lambda leaf: leaf[places], to_host(self, resident=True)))
 
     def __repr__(self) -> str:
         return self._shown().text()

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gofjax.engine.backends.device_rows import DeviceRows
 from gofjax.engine.backends.job import Reduction, Replicate
 from gofjax.engine.backends.staging import Staged
 from gofjax.engine.backends.workload import Workload
@@ -97,6 +98,14 @@ class Batch(abc.ABC):
         """The quick pass's counts, and the places in the span of its failures."""
         results, success = self.run(span, False, share, abandoned)
         return np.asarray(reduction(results, success)), np.flatnonzero(~success)
+
+    def keep(
+        self, span: range, rows: DeviceRows, share: float, abandoned: threading.Event | None
+    ) -> np.ndarray:
+        """Write the quick pass's results into `rows`, and give its successes."""
+        results, success = self.run(span, False, share, abandoned)
+        rows.write_ranges(results, span.start, np.array([len(span)]))
+        return np.asarray(success)
 
 
 class Backend(abc.ABC):

@@ -1,17 +1,24 @@
 """Arrays that are NumPy's in a direct call, and tracers under `jit`, `vmap` or `grad`.
 
+A large one that is on an accelerator stays JAX's, and is worked on there.
+
 The choice between the two libraries is made here, by `xp`, so that other code need not make it.
 """
 
-from typing import Any, TypeVar
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
+from gofjax.engine.base.devices import fetched, holds_resident, is_resident
+from gofjax.engine.base.promotion import in_full_precision
 from gofjax.engine.base.records import Array, PyTree
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 with jax.core.eval_context():
@@ -23,20 +30,26 @@ def is_traced(*trees: PyTree) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
+def needs_jax(*trees: PyTree) -> bool:
+    """Whether any value is traced, or is on an accelerator."""
+    leaves = (leaf for leaf in jax.tree.leaves(trees) if type(leaf) is not np.ndarray)
+    return any(isinstance(leaf, jax.core.Tracer) or is_resident(leaf) for leaf in leaves)
+
+
 def under_transform() -> bool:
     """Whether a caller is tracing, so that even results of concrete values may be traced."""
     return get_opaque_trace_state() != _TOP_LEVEL
 
 
 class ByOperands:
-    """A function, or a module of them, with one form for concrete operands and one for tracers."""
+    """A function, or a module of them, with a form for NumPy's operands and one for JAX's."""
 
     def __init__(self, concrete: Any, traced: Any) -> None:
         self._concrete = concrete
         self._traced = traced
 
     def __call__(self, *args: Any, **options: Any) -> Any:
-        if is_traced(args, options):
+        if needs_jax(args, options):
             return self._traced(*args, **options)
         return self._concrete(*args, **options)
 
@@ -48,26 +61,52 @@ class ByOperands:
         return member
 
 
-# `xp.where` is NumPy's, which is far quicker to dispatch, unless an operand is traced. A concrete
+# `xp.where` is NumPy's, which is far quicker to dispatch, unless an operand needs JAX. A NumPy
 # result cannot be indexed by a tracer, so write `indexed(values, rows)` for `values[rows]`.
 xp: Any = ByOperands(np, jnp)
 
 
-def to_host(tree: T) -> T:
-    """Concrete results as NumPy values; traced ones as they are."""
+def to_host(tree: T, resident: bool = False) -> T:
+    """Concrete results as NumPy values; traced ones as they are.
+
+    With `resident`, large ones that are on an accelerator stay there.
+    """
     if is_traced(tree):
         return tree
-    return jax.tree.map(lambda leaf: np.asarray(leaf)[()], tree)
+
+    def moved(leaf: Any) -> Any:
+        if not is_resident(leaf):
+            return np.asarray(leaf)[()]
+        return leaf if resident else np.array(fetched(leaf))
+
+    return jax.tree.map(moved, tree)
+
+
+def beside_its_operands(function: Callable[P, T], static: tuple[str, ...] = ()) -> Callable[P, T]:
+    """Mark a function of arrays, written with `xp`, that passes over large ones several times.
+
+    If those are on an accelerator it runs there as one program, and only small results come back.
+    The keywords in `static` are no arrays.
+    """
+    program = jax.jit(in_full_precision(function), static_argnames=static)
+
+    @functools.wraps(function)
+    def call(*args: P.args, **options: P.kwargs) -> T:
+        if under_transform() or not holds_resident(args, options):
+            return function(*args, **options)
+        return to_host(program(*args, **options), resident=True)
+
+    return call
 
 
 def indexed(array: Array, index: Any) -> Array:
     """`array[index]`, where either may be traced."""
-    return (jnp if is_traced(array, index) else np).asarray(array)[index]
+    return (jnp if needs_jax(array, index) else np).asarray(array)[index]
 
 
 def assigned(array: Array, where: np.ndarray, values: Array) -> Array:
     """A copy of an array with new values at some places."""
-    if is_traced(array, values):
+    if needs_jax(array, values):
         return jnp.asarray(array).at[where].set(jnp.asarray(values, array.dtype))
     changed = np.array(array)
     changed[where] = values

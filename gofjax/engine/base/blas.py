@@ -27,7 +27,7 @@ def one_thread() -> Iterator[None]:
     with _lock:
         controller = _controller("scipy.linalg" in sys.modules)
         if controller not in _limits:
-            _limits[controller] = controller.limit(limits=1)
+            _limits[controller] = controller.limit(limits=1).__enter__()
         _within += 1
     try:
         yield
@@ -35,4 +35,4 @@ def one_thread() -> Iterator[None]:
         with _lock:
             _within -= 1
             while _limits and not _within:
-                _limits.popitem()[1].restore_original_limits()
+                _limits.popitem()[1].__exit__(None, None, None)

@@ -13,6 +13,8 @@ from gofjax.engine.base.records import Array, PyTree
 
 # A smaller array crosses to the host in less time than it takes to launch work on it.
 LEAST_RESIDENT_BYTES = 2**20
+# With less data than this in all, NumPy is done before a program for the device is compiled.
+WORTH_KEEPING_BYTES = 2**24
 _MEMORY_IF_UNKNOWN = 2**32
 
 
@@ -54,13 +56,30 @@ def is_resident(value: Any) -> bool:
     return described(next(iter(value.devices()))).is_accelerator
 
 
+def is_worth_keeping(value: Any) -> bool:
+    """Whether data that a user has on an accelerator should stay there."""
+    return is_resident(value) and value.nbytes >= WORTH_KEEPING_BYTES
+
+
 def holds_resident(*trees: PyTree) -> bool:
     return any(map(is_resident, jax.tree.leaves(trees)))
 
 
+def fetched(tree: PyTree) -> PyTree:
+    """As NumPy arrays, which may be read-only."""
+    return jax.device_get(jax.tree.map(_pinned, tree))
+
+
+def _pinned(array: Any) -> Any:
+    """A GPU copies to pinned memory some 25 times as fast as to any other."""
+    if not isinstance(array, jax.Array) or next(iter(array.devices())).platform != "gpu":
+        return array
+    return jax.device_put(array, array.sharding.with_memory_kind("pinned_host"))
+
+
 def made_resident(array: Array) -> Array:
     """The array on the accelerator, if there is one and the array is large."""
-    large = type(array) is np.ndarray and array.nbytes >= LEAST_RESIDENT_BYTES
+    large = type(array) is np.ndarray and array.nbytes >= WORTH_KEEPING_BYTES
     if large and default_device().is_accelerator:
         return jax.device_put(array)
     return array

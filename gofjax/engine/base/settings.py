@@ -22,7 +22,9 @@ def chosen_engine() -> str:
 
 def settings() -> tuple[object, ...]:
     """All that a program depends on besides its function and arguments, for the key of a cache."""
-    return widest_float(), chosen_engine(), getattr(jax.config, "jax_threefry_partitionable", True)
+    partitionable = getattr(jax.config, "jax_threefry_partitionable", True)
+    device = getattr(jax.config, "jax_default_device", None)
+    return widest_float(), chosen_engine(), partitionable, device
 
 
 def note_compiling(program: str, reason: str) -> None:

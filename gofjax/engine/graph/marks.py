@@ -45,6 +45,19 @@ def uneven_loop(going: Callable[[T], Array], step: Callable[[T], T], start: T) -
     return lax.while_loop(lambda state: _UNEVEN_TEST.bind(going(state)), step, start)
 
 
+def where_needed(needed: Array, compute: Callable[[Array], T], otherwise: T) -> T:
+    """`lax.cond` for dear work that is seldom needed, and is skipped even under `vmap`.
+
+    There every lane does it if any must, so `compute` is told whether its own lane does. It has no
+    derivative in reverse mode.
+    """
+
+    def once(state: tuple[Array, T]) -> tuple[Array, T]:
+        return state[0] & False, compute(state[0])
+
+    return lax.while_loop(lambda state: state[0], once, (needed, otherwise))[1]
+
+
 def is_uneven(equation: Any) -> bool:
     """Whether it is a loop that `uneven_loop` made."""
     if equation.primitive.name != "while":

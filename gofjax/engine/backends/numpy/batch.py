@@ -18,8 +18,10 @@ from gofjax.engine.backends.numpy.rules.operation import spread
 from gofjax.engine.backends.workload import Workload
 from gofjax.engine.base.machine import keep_freed_memory, thread_count
 
-# The elements in a chunk's largest value: what stays in the cache, and the most to allow.
+# The elements in a chunk's largest value: what stays in the cache, what is allowed where the lanes
+# share a matrix, and the most of all.
 _CACHED_ELEMENTS = 2**17
+_SHARING = 2**18
 _MOST_ELEMENTS = 2**21
 _MOST_LANES = 8192
 # NumPy's inner loops run along the lanes, and with fewer than these take so many times as long.
@@ -87,8 +89,11 @@ class _Pass:
             return
         self._shared = self._interpreter.operands(leaves[:-1])
         self._patience = 1
-        few = int(workload.lanes or self._lanes_within(_CACHED_ELEMENTS))
         many = int(workload.lanes or self._lanes_within(_MOST_ELEMENTS))
+        # Each chunk reads what the lanes share, and repeats any work on it.
+        columns = workload.job.shared // max(workload.job.size, 1)
+        sharing = min(columns, many, max(self._lanes_within(_SHARING), 2 * _SHORT_LOOP))
+        few = int(workload.lanes or max(self._lanes_within(_CACHED_ELEMENTS), sharing))
         # A careful pass ends with a few lanes in a long loop, however many it began with.
         self.lanes = many if careful else few
         if not careful and workload.count > self.lanes:

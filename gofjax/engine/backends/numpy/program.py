@@ -43,6 +43,8 @@ class _Sizes(NamedTuple):
     def of(equation: Any) -> "_Sizes":
         name = equation.primitive.name
         shape = equation.outvars[0].aval.shape
+        if name in ("slice", "transpose"):  # a view, perhaps of a large matrix that lanes share
+            return _Sizes(())
         if name == "conv_general_dilated":
             return _Sizes(shape, repeats=equation.invars[1].aval.shape)
         if name == "dot_general":

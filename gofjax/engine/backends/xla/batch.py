@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from gofjax.engine.backends.device_rows import DeviceRows
 from gofjax.engine.backends.interface import Batch, Indices, Schedule
 from gofjax.engine.backends.job import Reduction, Replicate
 from gofjax.engine.backends.workload import Workload
@@ -107,6 +108,22 @@ class XlaBatch(Batch):
         places = [own + first for own, first in zip(failed, firsts, strict=True)]
         return np.array(totals, np.int64).sum(0), np.concatenate(places)
 
+    def keep(
+        self, span: range, rows: DeviceRows, share: float, abandoned: threading.Event | None
+    ) -> np.ndarray:
+        """Only the successes come to the host, and those only if some failed."""
+        first = span.start
+
+        def read(outcome: Replicate, shares: np.ndarray) -> np.ndarray:
+            nonlocal first
+            complete = _is_complete(outcome[1], shares)
+            success = np.ones(shares.sum(), bool) if complete else _fetched(outcome[1], shares)
+            rows.write_ranges(outcome[0], first, shares)
+            first += len(success)
+            return success
+
+        return np.concatenate(self._in_calls(span, False, abandoned, read))
+
     def _in_calls(
         self,
         indices: Indices,
@@ -177,21 +194,22 @@ def _fetched(outcome: Any, shares: np.ndarray) -> Any:
         pairs = zip(np.split(rows, len(shares)), shares, strict=True)
         return np.concatenate([own[:count] for own, count in pairs])
 
-    return jax.tree.map(used, jax.device_get(jax.tree.map(_pinned, outcome)))
-
-
-def _pinned(rows: Any) -> Any:
-    """A GPU copies to pinned memory some 25 times as fast as to any other."""
-    if next(iter(rows.devices())).platform != "gpu":
-        return rows
-    return jax.device_put(rows, rows.sharding.with_memory_kind("pinned_host"))
+    return jax.tree.map(used, devices.fetched(outcome))
 
 
 @jax.jit
 def _counted(reduction: Reduction, outcome: Replicate, shares: Array) -> tuple[Array, Array]:
     results, success = outcome
-    used = (jnp.arange(len(success) // len(shares)) < shares[:, None]).reshape(-1)
-    return reduction(results, success & used), jnp.all(success | ~used)
+    return reduction(results, success & _used(success, shares)), _is_complete(success, shares)
+
+
+@jax.jit
+def _is_complete(success: Array, shares: Array) -> Array:
+    return jnp.all(success | ~_used(success, shares))
+
+
+def _used(rows: Array, shares: Array) -> Array:
+    return (jnp.arange(len(rows) // len(shares)) < shares[:, None]).reshape(-1)
 
 
 def _canonical(leaf: Any) -> Array:

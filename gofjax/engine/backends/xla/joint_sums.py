@@ -55,7 +55,10 @@ def by_dependency_level(
     for _, kinds in sorted(levels.items()):
         nodes = kinds.pop(None, [])
         most = _MOST_TOGETHER
-        yield nodes, [own[i : i + most] for own in kinds.values() for i in range(0, len(own), most)]
+        groups = [own[i : i + most] for own in kinds.values() for i in range(0, len(own), most)]
+        # A sum by itself shares nothing, and XLA's own reduction suits it.
+        alone = [group[0] for group in groups if len(group) == 1]
+        yield nodes + alone, [group for group in groups if len(group) > 1]
 
 
 def summed(

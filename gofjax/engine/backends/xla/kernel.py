@@ -2,7 +2,7 @@
 
 import functools
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -73,7 +73,14 @@ class Kernel:
         return jax.device_put(indices, placement(self.devices, split=True))
 
     def traced(self, platform: str | None = None) -> Any:
-        """Each device gets a row of indices, with what to add to them and how many to run."""
+        function, arguments = self.program(platform)
+        return jax.jit(function).trace(*arguments)
+
+    def program(self, platform: str | None = None) -> tuple[Callable[..., Replicate], list[Any]]:
+        """A function, and the types of its arguments.
+
+        Each device gets a row of indices, with what to add to them and how many to run.
+        """
         width = len(self.devices)
         platform = platform or self.devices[0].platform
 
@@ -99,7 +106,7 @@ class Kernel:
             """A program's outermost function is not lowered as a call, so `lapack` misses it."""
             return inner(*arrays)
 
-        return jax.jit(kernel).trace(indices, extents, *self._operands)
+        return kernel, [indices, extents, *self._operands]
 
     def compiled(self) -> Any:
         options = _CPU_OPTIONS if self.devices[0].platform == "cpu" else None

@@ -14,6 +14,7 @@ from jax._src.interpreters import mlir
 from jax.scipy import special
 from numpy.testing import assert_allclose, assert_array_equal
 
+import gofjax as gj
 from gofjax.engine.backends.numpy.meter import Meter
 from gofjax.engine.backends.numpy.program import Lanes, NumpyProgram
 from gofjax.engine.backends.numpy.rules.operation import ELEMENTWISE, RULES
@@ -320,6 +321,12 @@ def test_subnormal_numbers_are_zero(on_a_cpu):
 
     x = np.linspace(700.5, 750, 50) + np.zeros((LANES, 1))
     assert_as_xla(positive, x, np.exp(-x))
+
+
+def test_a_run_on_several_threads_gives_blas_its_threads_back():
+    with threadpoolctl.threadpool_limits(2, "blas"):
+        gj.bootstrap_statistic("var", np.arange(500.0), 2000)
+        assert {pool["num_threads"] for pool in threadpoolctl.threadpool_info()} == {2}
 
 
 def test_blas_has_one_thread_within_and_its_own_setting_after():

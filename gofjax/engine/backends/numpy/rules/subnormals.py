@@ -10,6 +10,6 @@ def flushed(value: np.ndarray) -> np.ndarray:
     if value.dtype.kind != "f":
         return value
     tiny = abs(value) < np.finfo(value.dtype).tiny
-    if np.count_nonzero(tiny) and value[tiny].any():
+    if np.count_nonzero(tiny) and np.count_nonzero(tiny) > np.count_nonzero(value == 0):
         return value * ~tiny
     return value
