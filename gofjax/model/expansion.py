@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from gofjax.engine.base.devices import default_device
 from gofjax.engine.base.machine import MOST_UNROLLED
 from gofjax.engine.base.records import Array, PyTree, record, replace
 from gofjax.engine.snapshots.rowwise import BLOCK
@@ -19,6 +20,8 @@ from gofjax.numerics.linalg import LARGE, triangle, well_conditioned
 # Data with this many rows are expanded a block at a time.
 MANY_ROWS = 8 * BLOCK
 _FEW = 5
+# The memory that an accelerator is allowed for each row and parameter.
+_BYTES_EACH = 256
 # A function of theta, which may be an array or a list of its entries.
 OfTheta = Callable[[Any], Array]
 
@@ -76,7 +79,7 @@ def in_blocks(
     weights: Array | None,
     rows: int,
 ) -> Expansion:
-    """`exact` for the sum of `terms(theta, data)`, in blocks of rows that stay in the cache."""
+    """`exact` for the sum of `terms(theta, data)`, a block of rows at a time."""
 
     def block(i: Array) -> Expansion:
         first = jnp.minimum(i * BLOCK, rows - BLOCK)  # the last block overlaps the one before
@@ -88,12 +91,37 @@ def in_blocks(
 
         fresh = (first + jnp.arange(BLOCK) >= i * BLOCK).astype(theta.dtype)
         counted = fresh if weights is None else fresh * cut(weights)
-        differentiate = _entry_by_entry if len(theta) <= _FEW else exact
-        return differentiate(
+        return of_many_rows(
             lambda t: jnp.sum(weigh(terms(t, jax.tree.map(cut, data)), counted)), theta
         )
 
-    return jax.tree.map(lambda parts: parts.sum(0), lax.map(block, jnp.arange(-(-rows // BLOCK))))
+    count = -(-rows // BLOCK)
+    if default_device().is_accelerator:  # the blocks that make up the last pass count for nothing
+        passes = -(-rows // rows_at_once(len(theta)))
+        places = jnp.arange(passes * -(-count // passes)).reshape(passes, -1)
+        parts = lax.map(lambda some: _total(jax.vmap(block)(some)), places)
+    else:
+        parts = lax.map(block, jnp.arange(count))
+    return _total(parts)
+
+
+def rows_at_once(parameters: int) -> int:
+    """How many rows to differentiate together: those that fit the cache, or an accelerator."""
+    device = default_device()
+    if not device.is_accelerator:
+        return BLOCK
+    return max(BLOCK, device.memory // (_BYTES_EACH * max(parameters, 1)))
+
+
+def of_many_rows(total: OfTheta, theta: Array) -> Expansion:
+    """`exact`, in the form that is quickest to run though slower to trace."""
+    if len(theta) <= _FEW:
+        return _entry_by_entry(total, theta)
+    return exact(total, theta)
+
+
+def _total(parts: Expansion) -> Expansion:
+    return jax.tree.map(lambda stacked: stacked.sum(0), parts)
 
 
 def _entry_by_entry(total: OfTheta, theta: Array) -> Expansion:

@@ -87,7 +87,7 @@ class Point(Generic[M]):
             return self.units
         return count.sum(-1)
 
-    def cost(self, theta: Array) -> Array:
+    def cost(self, theta: Array | list[Array]) -> Array:
         params = self.space.unpack(theta)
         costs = self.model.costs(params, self.values)
         return jnp.sum(weigh(costs, self.observed.factor)) + self.model.offset(params)

@@ -1,9 +1,12 @@
 """Gaussian measurement errors: independent, or with a full covariance."""
 
+import itertools
+
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
-from gofjax.engine.base.arrays import xp
+from gofjax.engine.base.arrays import ByOperands, xp
 from gofjax.engine.base.promotion import in_full_precision
 from gofjax.engine.base.records import Array, record
 from gofjax.engine.base.shell import holds
@@ -11,6 +14,9 @@ from gofjax.inputs.arrays import refuse_rows, require_finite
 
 # In a correlation. A matrix that was read from text may have as few as four digits.
 _ASYMMETRY_ALLOWED = 1e-3
+# A factor of more rows than the first is multiplied in so many strips.
+_MOST_ROWS_WHOLE = 1000
+_STRIPS = 4
 
 
 @record
@@ -87,4 +93,19 @@ class Noise:
     def _apply(self, operator: Array, values: Array) -> Array:
         if self.is_independent:
             return operator * values
-        return operator @ values
+        return _triangular_product(operator, values)
+
+
+def _triangular_product(lower: Array, values: Array) -> Array:
+    """A large matrix is taken in strips, which skip most of its zeros."""
+    rows = lower.shape[0]
+    if rows <= _MOST_ROWS_WHOLE:
+        return lower @ values
+    height = rows // _STRIPS
+    edges = [*(strip * height for strip in range(_STRIPS)), rows]
+    strips = (_window(lower, (first, 0), (end, end)) for first, end in itertools.pairwise(edges))
+    return xp.concatenate([own @ _window(values, (0,), own.shape[1:]) for own in strips])
+
+
+# Given a length that has only a name, JAX's own indexing would make a copy.
+_window = ByOperands(lambda array, firsts, ends: array[tuple(map(slice, firsts, ends))], lax.slice)

@@ -85,6 +85,8 @@ class FixedCurvature:
     rounding: Array
     # Whether it is the cost's own curvature everywhere, so that one step reaches the optimum.
     exact: bool = static(default=False)
+    # Whether it is known to stay near the cost's own over a search, and needs no correcting.
+    steady: bool = static(default=True)
 
 
 @record

@@ -12,6 +12,7 @@ from jax import lax
 from gofjax.engine.base.arrays import select
 from gofjax.engine.base.machine import MOST_UNROLLED
 from gofjax.engine.base.records import Array, replace
+from gofjax.engine.graph.marks import uneven_loop
 from gofjax.model.capabilities.curvature import expand, has_one_optimum
 from gofjax.model.expansion import Expansion
 from gofjax.model.problem import Problem
@@ -24,7 +25,7 @@ from gofjax.solvers.solution import Effort, Solution
 _BACKTRACK = 0.3
 # In units of the tolerance: the longest that the last step may be, and the most that it may leave.
 _LAST_STEP = 5
-_REMAINDER = 0.05
+_REMAINDER = 0.1
 
 
 class _Chord(NamedTuple):
@@ -49,8 +50,10 @@ def by_chords(problem: Problem, start: Array, effort: Effort) -> Solution:
     space = problem.space
     resolution = Resolution(fixed.variance, fixed.rounding)
     scale = jnp.sqrt(jnp.abs(jnp.diag(fixed.matrix)))
+    method = steps.method_for(len(start), careful=False)
     # The cost is dear, and is there to tell a minimum from any other stationary point.
     watches_cost = not (fixed.exact or has_one_optimum(problem))
+    corrects_curvature = not fixed.exact and (len(start) <= MOST_UNROLLED or not fixed.steady)
 
     def expanded(theta: Array) -> Expansion:
         local = expand(problem, theta, stable=False)
@@ -59,7 +62,7 @@ def by_chords(problem: Problem, start: Array, effort: Effort) -> Solution:
         return replace(local, value=jnp.zeros((), theta.dtype))
 
     def step_from(theta: Array, local: Expansion, before: Array, iterations: Array) -> _Chord:
-        trial, step = steps.propose(space, theta, local, scale, 0.0, careful=False)
+        trial, step = steps.propose(space, theta, local, scale, 0.0, method)
         # Convergence is linear, so the last two steps tell what this one will leave.
         rate = jnp.where((before > 0) & (before < jnp.inf), step.decrement / before, 1)
         converged = resolution.is_reached(rate * step.decrement, _REMAINDER * tolerance)
@@ -72,7 +75,7 @@ def by_chords(problem: Problem, start: Array, effort: Effort) -> Solution:
     def advance(now: _Chord) -> _Chord:
         tried = expanded(now.trial)
         move = now.trial - now.theta
-        if len(start) <= MOST_UNROLLED and not fixed.exact:
+        if corrects_curvature:
             tried = secant.corrected(now.local, tried, move, jnp.ones((), bool), secant.ALWAYS)
         onwards = step_from(now.trial, tried, now.decrement, now.iterations + 1)
         if not watches_cost:
@@ -88,7 +91,7 @@ def by_chords(problem: Problem, start: Array, effort: Effort) -> Solution:
     unknown = jnp.full((), jnp.inf, start.dtype)
     end = step_from(start, expanded(start), unknown, jnp.ones((), jnp.int32))
     if space.bounded or not fixed.exact:
-        end = lax.while_loop(going, advance, end)
+        end = (lax.while_loop if fixed.steady else uneven_loop)(going, advance, end)
     cost = end.local.value - steps.predicted_fall(end.local, end.trial - end.theta)
     status = jnp.where(end.converged, Status.CONVERGED, Status.STALLED)
     return Solution(

@@ -97,13 +97,13 @@ def descend(problem: Problem, start: Array, effort: Effort, strategy: Strategy) 
     return uneven_loop(lambda now: ~now.done, iteration, state)
 
 
-def blank(problem: Problem, theta: Array, careful: bool) -> Expansion:
+def blank(problem: Problem, theta: Array, careful: bool, stable: bool = True) -> Expansion:
     """An expansion that any finite one improves on."""
     square = jnp.zeros((len(theta), len(theta)), theta.dtype)
     if not careful and is_low_rank(problem):
         shapes = jax.eval_shape(expand_low_rank, problem, theta).curvature
         square = jax.tree.map(jnp.zeros_like, shapes)
-    root = square if careful and is_factored(problem) else None
+    root = square if careful and stable and is_factored(problem) else None
     return Expansion(jnp.full((), jnp.inf, theta.dtype), jnp.zeros_like(theta), square, root)
 
 
@@ -121,7 +121,7 @@ class _Iteration:
         if self._low_rank:
             tried = expand_low_rank(self.problem, now.trial)
         else:
-            tried = expand(self.problem, now.trial, stable=self.effort.careful)
+            tried = expand(self.problem, now.trial, stable=self._stable)
         return self.advance(now, tried)
 
     def advance(self, now: Descent, tried: Expansion) -> Descent:
@@ -147,7 +147,8 @@ class _Iteration:
 
         # Propose the next point.
         space = self.problem.space
-        trial, step = steps.propose(space, theta, local, scale, adapted, self.effort.careful)
+        method = steps.method_for(len(theta), self.effort.careful, self.effort.stable)
+        trial, step = steps.propose(space, theta, local, scale, adapted, method)
         trial = self._keeping_signs(theta, trial)
 
         # Decide whether to stop.
@@ -157,6 +158,8 @@ class _Iteration:
         idle = now.idle + idling
         overdamped = adapted > epsilon(theta) ** _OVERDAMPED
         stuck = jnp.all(trial == theta) | overdamped | (idle >= _PATIENCE)
+        if not self.effort.stable:  # the curvature has proved ill-conditioned
+            stuck |= jnp.isnan(step.decrement)
         progress = self._progress(now, theta, local, step.decrement)
         if progress is not None:
             stuck |= progress.diverging
@@ -190,7 +193,7 @@ class _Iteration:
         watched = self.effort.spots_runaways and is_factored(problem) and not is_quadratic(problem)
         return Descent(
             theta=start,
-            local=blank(problem, start, self.effort.careful),
+            local=blank(problem, start, self.effort.careful, self.effort.stable),
             trial=start,
             allowance=zeros[0],
             scale=zeros,
@@ -204,6 +207,10 @@ class _Iteration:
             done=no,
             progress=runaway.Progress.before(start) if watched else None,
         )
+
+    @property
+    def _stable(self) -> bool:
+        return self.effort.careful and self.effort.stable
 
     @functools.cached_property
     def _low_rank(self) -> bool:

@@ -37,6 +37,9 @@ class Effort:
     secant_updates: bool = False
     # Whether a careful one gives up on a valley with no bottom, before its cost is exact.
     spots_runaways: bool = False
+    # Whether a careful solve takes stable factorisations, and whether it first tries without.
+    stable: bool = True
+    tries_cholesky: bool = False
     # Whether the cost is known to be quadratic, so that a quick solve need not check its step.
     quadratic: bool = False
 
@@ -54,6 +57,8 @@ class Effort:
 _FAINT = 1e-3
 
 THOROUGH = Effort(careful=True, tolerance=None, iterations=1000, attempts=7, spots_runaways=True)
+# For a fit within a caller's program, which may well be one of a batch.
+WITHIN_A_PROGRAM = dataclasses.replace(THOROUGH, tries_cholesky=True)
 # For one of many fits, where a runaway is not worth following to its end.
 ONE_OF_MANY = dataclasses.replace(THOROUGH, attempts=6)
 

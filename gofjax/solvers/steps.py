@@ -4,6 +4,7 @@ Every quantity is measured against the curvature, so nothing depends on the unit
 of the parameters.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -37,6 +38,19 @@ class Step(NamedTuple):
     least_pivot: Number = 1.0
 
 
+# From an expansion, a gradient, the units, which parameters move, and the damping.
+Method = Callable[[Expansion, Array, Array, Array, Number], Step]
+
+
+def method_for(size: int, careful: bool, stable: bool = True) -> Method:
+    """How a step in so many parameters is solved for."""
+    if not careful:
+        return _direct
+    if not stable:
+        return _if_well_conditioned
+    return _stable if size < LARGE else _checked
+
+
 def natural_scale(local: Expansion) -> Array:
     """How sharply the cost responds to each parameter."""
     curvature = jnp.abs(local.curvature.diagonal())
@@ -53,10 +67,9 @@ def movable(space: Space, theta: Array, local: Expansion, scale: Array) -> Array
 
 
 def propose(
-    space: Space, theta: Array, local: Expansion, scale: Array, damping: Number, careful: bool
+    space: Space, theta: Array, local: Expansion, scale: Array, damping: Number, solve: Method
 ) -> tuple[Array, Step]:
     """The next point to try, and the step to it before any bound was met."""
-    solve = (_stable if len(theta) < LARGE else _checked) if careful else _direct
     moving = movable(space, theta, local, scale)
     step = solve(local, local.gradient, scale, moving, damping)
     target = theta + step.delta
@@ -72,7 +85,10 @@ def propose(
         pushed = local.gradient + local.curvature @ jnp.where(stopped, wall - theta, 0)
         return solve(local, pushed, scale, moving & ~stopped, damping).delta
 
-    rest = lax.cond(stopped.any(), adjusted, lambda: step.delta) if careful else adjusted()
+    if solve in (_stable, _checked):  # which are worth skipping
+        rest = lax.cond(stopped.any(), adjusted, lambda: step.delta)
+    else:
+        rest = adjusted()
     return jnp.where(stopped, wall, jnp.clip(theta + rest, lower, upper)), step
 
 
@@ -126,6 +142,18 @@ def _checked(
         return Step(-solved * unit, decrement, jnp.fmin(along_step, jnp.min(jnp.diag(factor)) ** 2))
 
     return lax.cond(accurate, cheaply, lambda: _stable(local, gradient, scale, moving, damping))
+
+
+def _if_well_conditioned(
+    local: Expansion, gradient: Array, scale: Array, moving: Array, damping: Number
+) -> Step:
+    """`_stable`'s step, by Cholesky's method. Where that is not accurate, it has no decrement."""
+    damped = _direct(local, gradient, scale, moving, damping)
+    plain = _direct(local, gradient, scale, moving, 0.0)
+    accurate = plain.least_pivot > epsilon(scale) ** tolerances.NEAR
+    along_step = plain.decrement / jnp.sum((plain.delta * scale) ** 2)
+    softest = jnp.fmin(along_step, plain.least_pivot)
+    return Step(damped.delta, jnp.where(accurate, plain.decrement, jnp.nan), softest)
 
 
 def _direct(

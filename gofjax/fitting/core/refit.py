@@ -56,6 +56,8 @@ class Refit:
         only_responses = same_design and problem.offers(Residuals)
         if only_responses and sharing.is_large(problem) and sharing.is_seen_quadratic(problem):
             fixed = to_host(sharing.exact_curvature(problem, self.theta))
+        elif only_responses and sharing.has_dense_covariance(problem):
+            fixed = to_host(sharing.starting_curvature(problem, self.theta))
         elif sharing.suits_chords(problem):
             fixed = sharing.steady_curvature(problem, self.theta, together)
         else:

@@ -324,8 +324,8 @@ class Fit(Result):
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        """A pickle must not carry off the columns that the fit did not use."""
-        return {name: value for name, value in vars(self).items() if name != "_table"}
+        """A pickle must not carry off the columns that the fit did not use, nor its working."""
+        return {k: value for k, value in vars(self).items() if k not in ("_table", "_shared")}
 
     def require_data(self) -> None:
         if not self.problem.terms:

@@ -3,18 +3,23 @@
 The thresholds are the project's own, set on the benchmarks of large jobs.
 """
 
+from collections.abc import Callable
+from typing import TypeVar
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from gofjax.engine.base.arrays import to_host
+from gofjax.engine.base.arrays import is_traced, to_host, under_transform
 from gofjax.engine.base.machine import MOST_UNROLLED
 from gofjax.engine.base.program_cache import remember, signature
-from gofjax.engine.base.records import Array, replace
+from gofjax.engine.base.records import Array, PyTree, replace
 from gofjax.engine.base.settings import settings
 from gofjax.engine.base.shell import inspects
 from gofjax.engine.compilation import compiled
 from gofjax.engine.graph.degree import polynomial_degree
 from gofjax.engine.snapshots.program import unguarded
+from gofjax.fitting.core.result import Fit
 from gofjax.likelihoods.extended.random_size import RandomSize
 from gofjax.model.capabilities.cases import (
     case_count,
@@ -28,11 +33,14 @@ from gofjax.model.capabilities.curvature import (
     is_quadratic,
     magnitude_of,
 )
+from gofjax.model.capabilities.residuals import Residuals
 from gofjax.model.capabilities.shortcuts import restated
 from gofjax.model.problem import FixedCurvature, Problem, total
 from gofjax.numerics import tolerances
 from gofjax.numerics.linalg import well_conditioned
 from gofjax.solvers.resolution import Resolution
+
+T = TypeVar("T")
 
 # A curvature is steady between replicates only with so many rows for each parameter, and if nothing
 # that is drawn as one holds more than this share of it.
@@ -40,11 +48,27 @@ _ROWS_EACH = 100
 _LARGEST_SHARE = 0.03
 # With fewer rows times parameters, finding what is shared would take longer than it saved.
 _WORTH_FINDING = 4000
+# From so many rows, products with a covariance's factor are most of a step.
+_DENSE_ROWS = 200
 
 
 def is_large(problem: Problem) -> bool:
     """Whether its replicates take long enough for sharing to pay."""
-    return problem.space.size * problem.units >= _WORTH_FINDING
+    many_rows = problem.space.size * problem.units >= _WORTH_FINDING
+    return many_rows or has_dense_covariance(problem)
+
+
+def once_for(fit: Fit, given: PyTree, compute: Callable[[], T]) -> T:
+    """What `compute` gives. A large fit keeps the last, for the next analysis `given` alike."""
+    if is_traced(fit, given) or under_transform() or not is_large(fit.problem):
+        return compute()
+    leaves, structure = jax.tree.flatten(given)
+    last = vars(fit).get("_shared")
+    if last and last[0] == structure and all(map(np.array_equal, last[1], leaves)):
+        return last[2]
+    found = compute()
+    vars(fit)["_shared"] = (structure, leaves, found)
+    return found
 
 
 def is_seen_quadratic(problem: Problem) -> bool:
@@ -75,6 +99,13 @@ def suits_chords(problem: Problem) -> bool:
     return dear and by_rows and enough and not has_stiff_penalty(problem)
 
 
+def has_dense_covariance(problem: Problem) -> bool:
+    """If so, a curvature takes a large product for each parameter, and a gradient only two."""
+    points = problem.offering(Residuals)
+    dense = any(not at.model.noise.is_independent and at.units >= _DENSE_ROWS for at in points)
+    return dense and problem.space.size > 2
+
+
 @inspects(otherwise=None)
 def steady_curvature(problem: Problem, theta: Array, together: int) -> FixedCurvature | None:
     """The fit's curvature, if every replicate's is near it. Rows are drawn so many `together`.
@@ -92,6 +123,12 @@ def exact_curvature(problem: Problem, theta: Array) -> FixedCurvature:
     """That of a quadratic cost, which replicates share if only their responses differ."""
     fixed = _curvature_at(problem, theta)
     return replace(fixed, matrix=fixed.matrix * unless_ill_conditioned(fixed.matrix), exact=True)
+
+
+@compiled
+def starting_curvature(problem: Problem, theta: Array) -> FixedCurvature:
+    """That of any curve, which is a replicate's own only at its start."""
+    return replace(_curvature_at(problem, theta), steady=False)
 
 
 def unless_ill_conditioned(curvature: Array) -> Array:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gofjax.batch.plan import RunSite
-from gofjax.engine.base.arrays import xp
+from gofjax.engine.base.arrays import to_host, xp
 from gofjax.engine.base.records import Array, Number, PyTree, record, replace, static
 from gofjax.fitting.core.result import Fit
 from gofjax.inference.intervals.joint import JointThreshold
@@ -33,6 +33,7 @@ class Scan(Result):
     """`delta_chi2` is -2 ln of the likelihood ratio: NaN if a fit failed, inf out of bounds."""
 
     delta_chi2: Array
+    # Every parameter at each point. On an accelerator they stay there until `params` is read.
     values: Array
     status: Array
     # The values of each scanned parameter: a grid's axis, or a coordinate of each point.
@@ -55,7 +56,7 @@ class Scan(Result):
     @property
     def params(self) -> PyTree:
         """All the parameters at each point."""
-        return self.layout.unflatten(self.values)
+        return self.layout.unflatten(to_host(self.values))
 
     @property
     def success(self) -> Array:
@@ -64,9 +65,8 @@ class Scan(Result):
     @property
     def best(self) -> PyTree:
         """The parameters at the lowest point."""
-        return self.layout.unflatten(
-            self.values[np.unravel_index(np.nanargmin(self.delta_chi2), self.delta_chi2.shape)]
-        )
+        lowest = np.unravel_index(np.nanargmin(self.delta_chi2), self.delta_chi2.shape)
+        return self.layout.unflatten(to_host(self.values[lowest]))
 
     def levels(
         self, coverage: float | Sequence[float] = (0.6827, 0.9545), *, method: str = "auto"
@@ -125,11 +125,11 @@ class Scan(Result):
 
     def exported(self) -> dict[str, Any]:
         axes = dict(zip(self.names, self.axes, strict=True))
-        params = by_name(self.layout.names, self.values)
+        params = by_name(self.layout.names, to_host(self.values))
         return {"axes": axes} | super().exported() | {"params": params}
 
     def _columns(self) -> dict[str, Any]:
-        columns = by_name(self.layout.names, self.values) | super().exported()
+        columns = by_name(self.layout.names, to_host(self.values)) | super().exported()
         return {name: np.ravel(column) for name, column in columns.items()}
 
     def report(self) -> Report:
@@ -137,7 +137,7 @@ class Scan(Result):
         inside = self.delta_chi2 <= limit
         rows = []
         for name in self.names:
-            values = self.values[..., self.layout.names.index(name)]
+            values = to_host(self.values[..., self.layout.names.index(name)])
             within = values[inside] if inside.any() else np.array([np.nan])
             span = within.min(), within.max()
             rows.append([name, *(number(v, 5) for v in (values.min(), values.max(), *span))])

@@ -146,6 +146,8 @@ def by_blocks(at: Point, block: Model | None) -> Expansion:
     if block is None or at.units < expansion.MANY_ROWS:
         return expansion.exact(at.cost, at.theta)
     theta = at.theta
+    if at.units <= expansion.rows_at_once(len(theta)):
+        return expansion.of_many_rows(at.cost, theta)
     unpack = at.space.unpack
     rest = expansion.exact(lambda t: jnp.asarray(at.model.offset(unpack(t)), t.dtype), theta)
 
