@@ -12,13 +12,14 @@ from gofjax.engine.base.derivatives import jvp_of_perturbed
 from gofjax.engine.base.promotion import in_full_precision
 from gofjax.engine.base.records import Array
 from gofjax.engine.graph.intrinsics import intrinsic
+from gofjax.engine.graph.marks import where_needed
 from gofjax.model.capabilities.cases import scores_at
 from gofjax.model.capabilities.curvature import has_kinks
 from gofjax.model.capabilities.scale import dispersion_of
 from gofjax.model.expansion import exact
 from gofjax.model.problem import Problem
 from gofjax.numerics import tolerances
-from gofjax.numerics.linalg import MOST_DENSE, Spectrum, conjugate_gradients
+from gofjax.numerics.linalg import MOST_DENSE, Spectrum, conjugate_gradients, solve_definite
 
 
 @jax.custom_jvp
@@ -74,11 +75,19 @@ def is_on_a_kink(problem: Problem, theta: Array) -> Array:
 def _dense_solve(problem: Problem, theta: Array, free: Array, vector: Array) -> Array:
     hessian = jnp.where(free & free[:, None], exact(problem.cost, theta).curvature, 0)
     still = lax.stop_gradient(hessian)
-    spectrum = Spectrum.of(still, None, jnp.sqrt(jnp.abs(jnp.diag(still))), free)
+    scale = jnp.sqrt(jnp.abs(jnp.diag(still)))
+    scale = jnp.where((scale > 0) & (scale < jnp.inf), scale, 1)
+    held = jnp.diag(~free).astype(theta.dtype)
+    _, pivot = solve_definite(still / scale / scale[:, None] + held, scale)
+
+    def null_projection(_: Array) -> Array:
+        null = Spectrum.of(still, None, scale, free).null_vectors
+        return null @ null.T
+
     # Filling in the null space leaves what the data determine with its true derivative.
-    null = spectrum.null_vectors
-    scale = spectrum.scale
-    inverse = jnp.linalg.inv(hessian / scale / scale[:, None] + null @ null.T)
+    regular = pivot > epsilon(theta) ** tolerances.NEAR
+    filling = where_needed(~regular, null_projection, held)
+    inverse = jnp.linalg.inv(hessian / scale / scale[:, None] + filling)
     return inverse @ (vector / scale) / scale
 
 

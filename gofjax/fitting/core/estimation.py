@@ -1,5 +1,8 @@
 """Posing a problem, estimating its parameters, and assembling the `Fit`."""
 
+import contextlib
+import contextvars
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -8,7 +11,7 @@ import numpy as np
 
 from gofjax.engine.base.arrays import to_host, xp
 from gofjax.engine.base.records import Array, Number, PyTree, replace
-from gofjax.engine.base.shell import check, holds, inspects, warns
+from gofjax.engine.base.shell import check, holds, inspects, is_visible, warns
 from gofjax.engine.compilation import compiled, for_each
 from gofjax.engine.snapshots.program import may_jump, unguarded
 from gofjax.fitting.core.estimators import Estimator, MaximumLikelihood
@@ -30,12 +33,13 @@ from gofjax.model.problem import Problem
 from gofjax.results.status import Status
 from gofjax.solvers.jumps import jumps_nearby
 from gofjax.solvers.minimize import minimize
-from gofjax.solvers.solution import THOROUGH, Effort, Solution
+from gofjax.solvers.solution import THOROUGH, WITHIN_A_PROGRAM, Effort, Solution
 
 # The rows of the sample that a very large fit starts from.
 _SAMPLE = 32_000
 # A start need only be within a standard error of the optimum of its sample.
 _ROUGHLY = Effort(careful=False, tolerance=1.0, iterations=20, common_start=False)
+_only_posing = contextvars.ContextVar("only_posing", default=False)
 
 
 def pose(
@@ -93,7 +97,19 @@ def solve(problem: Problem, estimator: Estimator) -> Fit:
 
 def solved(problem: Problem, estimator: Estimator) -> Fit:
     """The pure core of a fit: it runs under any transform, and nothing raises or warns."""
-    return assemble(problem, estimator, to_host(estimate(_posed(problem, estimator), estimator)))
+    effort = THOROUGH if is_visible(problem) or _only_posing.get() else WITHIN_A_PROGRAM
+    estimated = estimate(_posed(problem, estimator), estimator, effort=effort)
+    return assemble(problem, estimator, to_host(estimated))
+
+
+@contextlib.contextmanager
+def only_posing() -> Iterator[None]:
+    """For tracing fits whose problems alone are wanted, so that their solvers need not be quick."""
+    token = _only_posing.set(True)
+    try:
+        yield
+    finally:
+        _only_posing.reset(token)
 
 
 def solved_together(problems: list[Problem], estimator: Estimator) -> list[Fit]:

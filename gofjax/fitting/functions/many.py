@@ -12,12 +12,13 @@ from jax import lax
 from gofjax.batch.plan import Plan, RunOptions
 from gofjax.batch.replicate import replicate
 from gofjax.engine.backends.job import Job, Replicate
-from gofjax.engine.base.arrays import widest_float
+from gofjax.engine.base.arrays import beside_its_operands, widest_float
+from gofjax.engine.base.devices import holds_resident
 from gofjax.engine.base.records import Array, PyTree, record, replace, static
 from gofjax.engine.base.shell import holds, inspects, warns
 from gofjax.engine.compilation import compiled
 from gofjax.engine.snapshots.program import Program, trace, unguarded
-from gofjax.fitting.core.estimation import assemble, estimate, is_among_jumps
+from gofjax.fitting.core.estimation import assemble, estimate, is_among_jumps, only_posing
 from gofjax.fitting.core.estimators import Estimator
 from gofjax.fitting.core.result import Fit, Grouping
 from gofjax.fitting.core.summary import summarise
@@ -105,7 +106,8 @@ def _pose(fit_one: Callable[..., Fit], *data: Array) -> Program:
     """`fit_one` as far as its fit's problem and estimator. The solving falls away, unread."""
 
     def posed(*data: Array) -> tuple[Problem, Estimator]:
-        fit = fit_one(*data)
+        with only_posing():
+            fit = fit_one(*data)
         if not isinstance(fit, Fit) or fit.batch_shape or fit.estimator.assumed:
             raise TypeError("fit_one must return a fit whole, as gj.curve_fit does.")
         return with_variance(fit.problem, np.ones((), fit.space.dtype)), fit.estimator
@@ -115,7 +117,8 @@ def _pose(fit_one: Callable[..., Fit], *data: Array) -> Program:
 
 def _solve(job: "_Many", plan: Plan) -> Fit:
     quick = replace(job, guarded=not holds(_is_smooth(*_first(job))))
-    estimated, _ = replicate(quick, len(job.datasets[0]), plan, "fits")
+    on_device = holds_resident(job.datasets)
+    estimated, _ = replicate(quick, len(job.datasets[0]), plan, "fits", resident=on_device)
     problems, estimators = _sharing(job) or _posed(job, entries=None)
     require_whole_counts(problems)
     return assemble(problems, estimators, estimated)
@@ -207,6 +210,7 @@ def _sharing(job: _Many) -> tuple[Problem, Estimator] | None:
     )
 
 
+@functools.partial(beside_its_operands, static=("entries",))
 @compiled
 def _posed(job: _Many, *, entries: tuple[int, ...] | None) -> PyTree:
     """Each fit's problem and estimator, or some `entries` among their leaves."""

@@ -12,6 +12,7 @@ from gofjax.engine.base.shell import holds, require_direct, warns
 from gofjax.fitting.core.misfit import misfit
 from gofjax.fitting.core.requirements import require_observations, require_usable
 from gofjax.fitting.core.result import Fit
+from gofjax.fitting.core.sharing import once_for
 from gofjax.inference.bootstrap.degenerate import with_degenerate
 from gofjax.inference.bootstrap.designs import Design
 from gofjax.inference.bootstrap.draws import Draws
@@ -84,7 +85,8 @@ def bootstrap(
     if kind in ("parametric", "residuals") and clusters is None and design.clusters is not None:
         design = Design(case_count(fit.problem))  # those were a robust fit's own
     wald = None if statistic else fit.full_cov
-    job = Refits.of(fit, kind, statistic, design).sharing_work()
+    job = once_for(fit, (kind, design), lambda: Refits.of(fit, kind, design).sharing_work())
+    job = job.keeping(statistic, fit)
     draws = with_degenerate(resample(job, n_resamples, plan, run, wald), job, plan, run)
     if job.scheme.kind == "parametric":
         return replace(draws, misfit=misfit(fit))
@@ -135,7 +137,7 @@ def jackknife(
         if not is_separable(fit.problem):
             raise ValueError("The jackknife needs independent rows to leave out. Use gj.bootstrap.")
         design = design_for(fit, clusters, None, None)
-        job = Refits.of(fit, "cases", statistic, design)
+        job = Refits.of(fit, "cases", design).keeping(statistic, fit)
         held = case_weights(fit.problem) if job.samples[0].clusters is None else None
     smooth = job.smooth(run)
     if holds(~xp.all(smooth)):

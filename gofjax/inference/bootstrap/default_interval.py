@@ -13,6 +13,7 @@ from gofjax.engine.base.arrays import xp
 from gofjax.engine.base.records import Array, Number
 from gofjax.engine.base.shell import holds
 from gofjax.inference.bootstrap import quantiles
+from gofjax.inference.bootstrap.ordered import Ordered, log_pivots_of, pivots_of, without_errors
 from gofjax.inference.bootstrap.sources import Behaviour
 from gofjax.inference.profile.critical import threshold
 
@@ -29,6 +30,7 @@ Ends = tuple[Array, Array]
 
 def best_interval(
     values: Array,
+    ordered: Ordered,
     centre: Array,
     level: float,
     limits: Array | None,
@@ -39,34 +41,32 @@ def best_interval(
 
     `limits` has a row of the least and the most that each quantity can be, where that is known.
     """
-    present = ~xp.isnan(values)
 
-    def share(chosen: Array) -> Array:
-        return (chosen & present).sum(0) / xp.maximum(present.sum(0), 1)
+    def share(count: Array) -> Array:
+        return count / xp.maximum(ordered.count, 1)
 
     # Hesterberg's (2015) expansion: a resample's variance divides by n, and its error is itself
     # uncertain, which only studentising allows for.
     studentized_level, wider = (_expanded(level, behaviour, t) for t in (False, True))
-    found = quantiles.percentile(values, wider)
+    found = quantiles.percentile(ordered, wider)
     code = xp.zeros(len(centre), int)
     regular = behaviour.smooth & xp.isfinite(found[0]).all(1) & (found[0][:, 0] < found[0][:, 1])
     if limits is not None:
-        regular &= share((values == limits[:, 0]) | (values == limits[:, 1])) < _SPOILT
+        least, most = limits.T
+        regular &= share(ordered.equal_to(least) + ordered.equal_to(most)) < _SPOILT
         # The data rule out where the replicates fall, as for the end of a support.
-        reflected = share((values < limits[:, 0]) | (values > limits[:, 1])) > 0.5 * _SPOILT
+        reflected = share(ordered.below(least) + ordered.above(most)) > 0.5 * _SPOILT
         basic = (2 * centre[:, None] - found[0][:, ::-1], found[1][:, ::-1])
         found = _either(reflected[:, None], basic, found)
         code = 1 * reflected
         regular = regular & ~reflected
-    walls = _guessed(values, centre, behaviour) if limits is None else limits
+    walls = _guessed(ordered, centre, behaviour) if limits is None else limits
 
     pivoted = found
     usable = xp.zeros_like(found[0], bool)
     if behaviour.stderr is not None and behaviour.each is not None:
-        missing = ((0, len(values) - len(behaviour.each)), (0, 0))  # for those at infinity
-        each = xp.pad(behaviour.each, missing, constant_values=np.nan)
-        pivoted = _studentized(values, centre, behaviour.stderr, each, studentized_level, walls)
-        known = (behaviour.stderr > 0) & (share(xp.isnan(each)) < _SPOILT)
+        pivoted = _studentized(values, ordered, centre, behaviour, studentized_level, walls)
+        known = (behaviour.stderr > 0) & (share(without_errors(values, behaviour.each)) < _SPOILT)
         usable = (regular & known)[:, None] & xp.isfinite(pivoted[0])
         # So few units are often resampled all alike, which has no error. Student's t stands in.
         few = regular & (behaviour.stderr > 0) & (behaviour.units < _ENOUGH_TO_GUESS)
@@ -76,7 +76,7 @@ def best_interval(
             pivoted = _either(usable, pivoted, (student, xp.zeros_like(student)))
             usable |= few[:, None] & xp.isfinite(student)
     if not holds((usable | ~regular[:, None]).all()):
-        corrected = quantiles.bca(values, centre, acceleration(), wider)
+        corrected = quantiles.bca(ordered, centre, acceleration(), wider)
         defined = regular & xp.isfinite(corrected[0]).all(1)
         found = _either(defined[:, None], corrected, found)
         code = xp.where(defined, 2, code)
@@ -86,7 +86,7 @@ def best_interval(
     if limits is not None:
         ends = xp.clip(ends, limits[:, :1], limits[:, 1:])
     # A share with no misses, or no hits, is the same in every resample, and yet is not known.
-    unknown = ((values == centre) | ~present).all() & ((centre == 0) | (centre == 1))
+    unknown = (ordered.equal_to(centre) == ordered.count).all() & ((centre == 0) | (centre == 1))
     walled = np.zeros(2, bool) if limits is None else ends == limits
     ends = xp.where(unknown[:, None] & ~walled, np.nan, ends)
     return ends.astype(values.dtype), errors.astype(values.dtype), xp.where(usable.any(1), 3, code)
@@ -119,10 +119,18 @@ def _expanded(level: float, behaviour: Behaviour, by_t: bool) -> Number:
 
 
 def _studentized(
-    values: Array, centre: Array, stderr: Array, each: Array, level: Number, walls: Array
+    values: Array,
+    ordered: Ordered,
+    centre: Array,
+    behaviour: Behaviour,
+    level: Number,
+    walls: Array,
 ) -> Ends:
     """An end that would pass a wall which no replicate reaches is found on a log scale from it."""
-    found = quantiles.studentized(values, centre, stderr, each, level)
+    stderr = behaviour.stderr
+    each = behaviour.each
+    assert stderr is not None and each is not None
+    found = quantiles.studentized(pivots_of(values, centre, each), centre, stderr, level)
     for side, sign in enumerate((1, -1)):
         wall = walls[:, side]
         own = np.arange(2) == side
@@ -130,26 +138,25 @@ def _studentized(
         if holds(~passes.any()):
             continue
         with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
-            gaps = sign * (values - wall)
             gap = sign * (centre - wall)
-            logs = (sign * xp.log(gaps), sign * xp.log(gap), stderr / gap, each / gaps)
-            ends, errors = quantiles.studentized(*logs, level)
+            pivots = log_pivots_of(values, centre, each, wall, sign)
+            ends, errors = quantiles.studentized(pivots, sign * xp.log(gap), stderr / gap, level)
             away = xp.exp(sign * ends)
-            bent = xp.where((gaps == 0).any(0)[:, None], 0, away)
+            bent = xp.where(ordered.equal_to(wall)[:, None] > 0, 0, away)
             found = _either(
                 passes[:, None] & own, (wall[:, None] + sign * bent, errors * bent), found
             )
     return found
 
 
-def _guessed(values: Array, centre: Array, behaviour: Behaviour) -> Array:
+def _guessed(ordered: Ordered, centre: Array, behaviour: Behaviour) -> Array:
     """The limits of a variance, a share or a correlation, where every replicate keeps to them."""
 
     def lower(values: Array) -> Array:
         inside = xp.where((xp.abs(values) > 1).any(0), -np.inf, -1.0)
         return xp.where((values < 0).any(0), inside, 0.0)
 
-    seen = xp.concatenate([values, centre[None]])
+    seen = xp.concatenate([ordered.extremes().T, centre[None]])
     walls = xp.stack([lower(seen), -lower(-seen)], 1)
     return xp.where(behaviour.units >= _ENOUGH_TO_GUESS, walls, np.array([-np.inf, np.inf]))
 

@@ -5,11 +5,13 @@ from typing import Any, Self, Unpack
 import numpy as np
 
 from gofjax.batch.plan import Plan, RunOptions
-from gofjax.engine.base.arrays import xp
+from gofjax.engine.base.arrays import beside_its_operands, under_transform, xp
+from gofjax.engine.base.devices import made_resident
 from gofjax.engine.base.records import Array, PyTree, record, replace, static
 from gofjax.engine.base.shell import holds, inspects, kept_in
 from gofjax.inference.bootstrap import quantiles
 from gofjax.inference.bootstrap.default_interval import METHODS, best_interval
+from gofjax.inference.bootstrap.ordered import Ordered, in_order, pivots_of
 from gofjax.inference.bootstrap.sources import Behaviour, Remembered, Source
 from gofjax.inference.intervals.table import Intervals
 from gofjax.inference.profile.quantity import Quantities
@@ -101,19 +103,20 @@ class Draws(Quantities):
         require_choice("method", method, ("auto", *METHODS))
         if self.batch_shape:
             raise ValueError("These are draws for a batch of fits. Take one, as in draws[0].")
-        values = self.values
+        values = self._at_hand
         if self.runaways is not None:
             values = xp.concatenate([values, self.runaways])
+        ordered = in_order(values)
         notes: tuple[str, ...]
         if method == "auto" and self.source is not None:
             known = (self.limits, self._behaviour(run), lambda: self._acceleration(run))
-            ends, errors, codes = best_interval(values, self.centre, level, *known)
+            ends, errors, codes = best_interval(values, ordered, self.centre, level, *known)
             methods = self._chosen(codes) or ("auto",)
             notes = ()
         else:
             if method == "auto":
                 method = "percentile"
-            ends, errors, notes = self._by_name(method, values, level, run)
+            ends, errors, notes = self._by_name(method, ordered, level, run)
             methods = (method,)
         if self.runaways is not None:  # beyond every finite optimum, an end is among those that ran
             finite = self.values[self.success]
@@ -126,16 +129,16 @@ class Draws(Quantities):
         return Intervals(ends, self.centre, self.layout, level, methods, facts, notes, errors)
 
     def _by_name(
-        self, method: str, values: Array, level: float, run: RunOptions
+        self, method: str, ordered: Ordered, level: float, run: RunOptions
     ) -> tuple[Array, Array, tuple[str, ...]]:
         centre = self.centre
-        percentile = quantiles.percentile(values, level)
+        percentile = quantiles.percentile(ordered, level)
         if method == "percentile":
             return *percentile, ()
         if method == "basic":
             return 2 * centre[:, None] - percentile[0][:, ::-1], percentile[1][:, ::-1], ()
         if method == "bca":
-            ends, errors = quantiles.bca(values, centre, self._acceleration(run), level)
+            ends, errors = quantiles.bca(ordered, centre, self._acceleration(run), level)
         else:
             own, each = kept_in(
                 vars(self),
@@ -143,7 +146,8 @@ class Draws(Quantities):
                 lambda: self._resampler.standard_errors(len(self.success), run),
             )
             stderr = self.flat_stderr if own is None else own
-            ends, errors = quantiles.studentized(self.values, centre, stderr, each, level)
+            pivots = pivots_of(self._at_hand, centre, each)
+            ends, errors = quantiles.studentized(pivots, centre, stderr, level)
         undefined = ~xp.isfinite(ends).all(1, keepdims=True)
         ends = xp.where(undefined, percentile[0], ends)
         errors = xp.where(undefined, percentile[1], errors)
@@ -246,6 +250,9 @@ class Draws(Quantities):
         kept = (self._acceleration({}), source.repeats_rows, source.origin(), self._behaviour({}))
         return replace(self, source=Remembered(*kept))
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_resident"}
+
     def _facts(self, found: Intervals) -> dict[str, str]:
         intervals = f"{percent(found.level)}, {found.method}; ± is the Monte Carlo error"
         return {"intervals": intervals, "failed": f"{self.n_failed:,}"}
@@ -254,12 +261,15 @@ class Draws(Quantities):
         return [self.names[i] for i in np.flatnonzero(chosen)]
 
     def _moments(self) -> tuple[Array, Array]:
-        offsets = xp.where(self.success[..., None], self.values - self.centre[..., None, :], 0)
-        count = self.success.sum(-1)[..., None].astype(offsets.dtype)
-        with np.errstate(invalid="ignore", divide="ignore"):
-            bias = offsets.sum(-2) / count
-            squares = xp.where(self.success[..., None], offsets - bias[..., None, :], 0) ** 2
-            return bias, xp.sqrt(squares.sum(-2) / (count - 1))
+        """The bias and the standard error."""
+        return _moments(self._at_hand, self.success, self.centre)
+
+    @property
+    def _at_hand(self) -> Array:
+        """`values`, where they are quickest to sum and to sort: on an accelerator, if many."""
+        if under_transform():
+            return self.values
+        return kept_in(vars(self), "_resident", lambda: made_resident(self.values))
 
     @property
     def _resampler(self) -> Source:
@@ -271,4 +281,16 @@ class Draws(Quantities):
         return kept_in(vars(self), "_skew", lambda: self._resampler.acceleration(run))
 
     def _behaviour(self, run: RunOptions) -> Behaviour:
-        return kept_in(vars(self), "_behaved", lambda: self._resampler.behaviour(self.values, run))
+        return kept_in(
+            vars(self), "_behaved", lambda: self._resampler.behaviour(self._at_hand, run)
+        )
+
+
+@beside_its_operands
+def _moments(values: Array, success: Array, centre: Array) -> tuple[Array, Array]:
+    offsets = xp.where(success[..., None], values - centre[..., None, :], 0)
+    count = success.sum(-1)[..., None].astype(offsets.dtype)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        bias = offsets.sum(-2) / count
+        squares = xp.where(success[..., None], offsets - bias[..., None, :], 0) ** 2
+        return bias, xp.sqrt(squares.sum(-2) / (count - 1))

@@ -4,19 +4,20 @@ import numpy as np
 
 from gofjax.engine.base.arrays import xp
 from gofjax.engine.base.records import Array, Number
+from gofjax.inference.bootstrap.ordered import Ordered
 
 
-def percentile(values: Array, level: Number) -> tuple[Array, Array]:
-    return _at(values, _tails(level) + np.zeros((values.shape[1], 1)), 0.0)
+def percentile(ordered: Ordered, level: Number) -> tuple[Array, Array]:
+    return _at(ordered, _tails(level) + np.zeros((len(ordered.count), 1)), 0.0)
 
 
-def bca(values: Array, centre: Array, acceleration: Array, level: Number) -> tuple[Array, Array]:
+def bca(ordered: Ordered, centre: Array, acceleration: Array, level: Number) -> tuple[Array, Array]:
     """Efron's (1987) bias-corrected and accelerated interval. Ties count half to each side."""
     from gofjax.numerics import normal  # scipy is slow to import
 
-    count = (~xp.isnan(values)).sum(0)[:, None]
-    margin = 64 * np.finfo(values.dtype).eps * abs(centre)
-    below = (values < centre - margin).sum(0) + (values <= centre + margin).sum(0)
+    count = ordered.count[:, None]
+    margin = 64 * np.finfo(ordered.dtype).eps * abs(centre)
+    below = ordered.below(centre - margin) + ordered.up_to(centre + margin)
     with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
         share = below[:, None] / (2 * count)
         bias = normal.ndtri(share)
@@ -25,15 +26,15 @@ def bca(values: Array, centre: Array, acceleration: Array, level: Number) -> tup
         moved = xp.where(stretch > 0, bias + z * stretch, np.nan)
         # The bias correction is itself a Monte Carlo estimate.
         slope = (1 + stretch**2) * xp.exp((bias**2 - moved**2) / 2)
-        return _at(values, normal.ndtr(moved), slope**2 * share * (1 - share) / count)
+        return _at(ordered, normal.ndtr(moved), slope**2 * share * (1 - share) / count)
 
 
 def studentized(
-    values: Array, centre: Array, stderr: Array, each: Array, level: Number
+    pivots: Ordered, centre: Array, stderr: Array, level: Number
 ) -> tuple[Array, Array]:
-    """The bootstrap-t interval, from each replicate's own standard error."""
+    """The bootstrap-t interval, from each replicate's departure over its own standard error."""
     with np.errstate(invalid="ignore", divide="ignore"):
-        ends, errors = percentile((values - centre) / each, level)
+        ends, errors = percentile(pivots, level)
         return centre[:, None] - stderr[:, None] * ends[:, ::-1], stderr[:, None] * errors[:, ::-1]
 
 
@@ -49,19 +50,10 @@ def _tails(level: Number) -> Array:
     return (1 + level * np.array([-1, 1])) / 2
 
 
-def _at(values: Array, shares: Array, extra_variance: Number) -> tuple[Array, Array]:
-    """Each column's quantiles at its row of `shares`, ignoring NaN."""
-    ordered = xp.sort(values.T, axis=1)
-    count = (~xp.isnan(values)).sum(0)[:, None]
-
-    def quantile(shares: Array) -> Array:
-        last = xp.maximum(count - 1, 0)
-        place = xp.clip(xp.nan_to_num(shares), 0, 1) * last
-        first = xp.floor(place).astype(int)
-        low, high = (xp.take_along_axis(ordered, xp.minimum(first + i, last), 1) for i in (0, 1))
-        with np.errstate(invalid="ignore"):
-            return (low + (place - first) * (high - low) + 0 * shares).astype(values.dtype)
-
+def _at(ordered: Ordered, shares: Array, extra_variance: Number) -> tuple[Array, Array]:
+    """Each quantity's quantiles at its row of `shares`, and their Monte Carlo errors."""
     with np.errstate(invalid="ignore", divide="ignore"):
-        wobble = xp.sqrt(shares * (1 - shares) / count + extra_variance)
-        return quantile(shares), (quantile(shares + 2 * wobble) - quantile(shares - 2 * wobble)) / 4
+        wobble = xp.sqrt(shares * (1 - shares) / ordered.count[:, None] + extra_variance)
+        wanted = xp.concatenate([shares, shares + 2 * wobble, shares - 2 * wobble], 1)
+        ends, above, below = xp.split(ordered.quantiles(wanted), 3, 1)
+        return ends, (above - below) / 4

@@ -70,7 +70,7 @@ class Refits(Resampling):
     sums: ClusterSums | None = None
 
     @staticmethod
-    def of(fit: Fit, kind: str | None, statistic: Any, design: Design) -> "Refits":
+    def of(fit: Fit, kind: str | None, design: Design) -> "Refits":
         refit = Refit.of(fit)
         if kind is None:
             natural = not fit.problem.offers(Cases, auxiliary=False) or is_exchangeable(fit.problem)
@@ -78,8 +78,15 @@ class Refits(Resampling):
 
         scheme, refit = make_scheme(kind, refit, design)
         title = f"{kind.capitalize()} bootstrap{design.label}"
-        quantity, known = _quantity(fit, statistic)
+        quantity, known = _quantity(fit, None)
         return Refits(refit, scheme, quantity, known, quantity.layout, title)
+
+    def keeping(self, statistic: Any, fit: Fit) -> "Refits":
+        """The same replicates, which give a function of the parameters if there is one."""
+        if statistic is None:
+            return self
+        quantity, known = _quantity(fit, statistic)
+        return replace(self, quantity=quantity, known=known, layout=quantity.layout)
 
     def sharing_work(self) -> "Refits":
         """The same replicates, with what they have in common computed beforehand."""
@@ -146,7 +153,8 @@ class Refits(Resampling):
             return found
         # The parameters of each replicate are known, unless only a statistic of them was kept.
         thetas = problem.space.restrict(values) if self.quantity.function is None else None
-        each, _ = replicate(_Studentizing(self, thetas, plan.first), len(values), plan, "errors")
+        job = _Studentizing(self, thetas, plan.first)
+        each, _ = replicate(job, len(values), plan, "errors", resident=True)
         return replace(
             found, stderr=to_host(_own_errors(self, problem, self.refit.theta)), each=each
         )
@@ -275,7 +283,8 @@ def _own_errors(job: Refits, problem: Problem, theta: Array) -> Array:
     if not refit.estimator.maximises:
         return job.errors_of(problem, theta)
     # With few parameters each replicate can afford its own curvature, and with clusters it must.
-    if len(theta) <= MOST_UNROLLED or design.clusters is not None:
+    steady = problem.fixed_curvature is not None and problem.fixed_curvature.steady
+    if len(theta) <= MOST_UNROLLED or design.clusters is not None or not steady:
         problem = replace(problem, fixed_curvature=None)
     if job.scheme.kind in ("cases", "wild") and not problem.weighted:
         return _sandwich_errors(job, problem, theta, design.clusters)

@@ -6,7 +6,7 @@ import numpy as np
 
 from gofjax.batch.origin import Origin
 from gofjax.batch.plan import RunOptions
-from gofjax.engine.base.arrays import xp
+from gofjax.engine.base.arrays import to_host, xp
 from gofjax.engine.base.records import Array, Number, record, replace, static
 from gofjax.results.result import Stored
 
@@ -29,7 +29,7 @@ class Behaviour(Stored):
 
 def within_strata(behaviour: Behaviour, values: Array) -> Behaviour:
     """A replicate's own error would ignore the strata, so only the replicates' spread is known."""
-    return replace(behaviour, stderr=xp.nanstd(values, 0, ddof=1))
+    return replace(behaviour, stderr=to_host(xp.nanstd(values, 0, ddof=1)))
 
 
 class Source(Protocol):

@@ -182,7 +182,7 @@ class Statistic(Resampling, Observed):
             return within_strata(found, values)
         if (job := _Jackknifed.of(self)) is None or holds(~xp.any(smooth)):
             return found
-        each, _ = replicate(job, len(values), plan, "errors")
+        each, _ = replicate(job, len(values), plan, "errors", resident=True)
         return replace(found, stderr=to_host(_own_errors(job)), each=each)
 
     def smooth(self, run: RunOptions) -> Array | bool:
