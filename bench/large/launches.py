@@ -7,6 +7,7 @@ there, so it gives no times. Ours is the quick pass, or the fit itself.
 
 import collections
 import math
+import os
 import re
 import sys
 import warnings
@@ -97,6 +98,7 @@ def main(description, names):
     config = Path(description).read_text()
     card = topologies.get_topology_desc("h100", "cuda", target_config=config, topology="1x1x1")
     size.accelerator = True
+    os.environ["EQX_ON_ERROR"] = "nan"  # or optimistix would call back to a card that is not there
     for name in names or JOBS:
         row = {"Job": f"`{name}`"}
         calls = JOBS[name]()[:2]

@@ -50,7 +50,6 @@ def by_chords(problem: Problem, start: Array, effort: Effort) -> Solution:
     space = problem.space
     resolution = Resolution(fixed.variance, fixed.rounding)
     scale = jnp.sqrt(jnp.abs(jnp.diag(fixed.matrix)))
-    method = steps.method_for(len(start), careful=False)
     # The cost is dear, and is there to tell a minimum from any other stationary point.
     watches_cost = not (fixed.exact or has_one_optimum(problem))
     corrects_curvature = not fixed.exact and (len(start) <= MOST_UNROLLED or not fixed.steady)
@@ -62,7 +61,7 @@ def by_chords(problem: Problem, start: Array, effort: Effort) -> Solution:
         return replace(local, value=jnp.zeros((), theta.dtype))
 
     def step_from(theta: Array, local: Expansion, before: Array, iterations: Array) -> _Chord:
-        trial, step = steps.propose(space, theta, local, scale, 0.0, method)
+        trial, step = steps.propose(space, theta, local, scale, 0.0, steps.direct)
         # Convergence is linear, so the last two steps tell what this one will leave.
         rate = jnp.where((before > 0) & (before < jnp.inf), step.decrement / before, 1)
         converged = resolution.is_reached(rate * step.decrement, _REMAINDER * tolerance)

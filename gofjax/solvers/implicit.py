@@ -9,6 +9,7 @@ from jax import lax
 
 from gofjax.engine.base.arrays import epsilon
 from gofjax.engine.base.derivatives import jvp_of_perturbed
+from gofjax.engine.base.machine import MOST_UNROLLED
 from gofjax.engine.base.promotion import in_full_precision
 from gofjax.engine.base.records import Array
 from gofjax.engine.graph.intrinsics import intrinsic
@@ -19,7 +20,13 @@ from gofjax.model.capabilities.scale import dispersion_of
 from gofjax.model.expansion import exact
 from gofjax.model.problem import Problem
 from gofjax.numerics import tolerances
-from gofjax.numerics.linalg import MOST_DENSE, Spectrum, conjugate_gradients, solve_definite
+from gofjax.numerics.linalg import (
+    MOST_DENSE,
+    Spectrum,
+    conjugate_gradients,
+    solve_definite,
+    well_conditioned,
+)
 
 
 @jax.custom_jvp
@@ -78,16 +85,19 @@ def _dense_solve(problem: Problem, theta: Array, free: Array, vector: Array) -> 
     scale = jnp.sqrt(jnp.abs(jnp.diag(still)))
     scale = jnp.where((scale > 0) & (scale < jnp.inf), scale, 1)
     held = jnp.diag(~free).astype(theta.dtype)
-    _, pivot = solve_definite(still / scale / scale[:, None] + held, scale)
+    regular, _ = well_conditioned(still / scale / scale[:, None] + held)
 
-    def null_projection(_: Array) -> Array:
-        null = Spectrum.of(still, None, scale, free).null_vectors
+    def null_projection(matrix: Array) -> Array:
+        null = Spectrum.of(matrix, None, scale, free).null_vectors
         return null @ null.T
 
     # Filling in the null space leaves what the data determine with its true derivative.
-    regular = pivot > epsilon(theta) ** tolerances.NEAR
-    filling = where_needed(~regular, null_projection, held)
-    inverse = jnp.linalg.inv(hessian / scale / scale[:, None] + filling)
+    filling = where_needed(~regular, null_projection, still, held)
+    scaled = hessian / scale / scale[:, None] + filling
+    if len(theta) <= MOST_UNROLLED:
+        inverse, _ = solve_definite(scaled, jnp.eye(len(theta), dtype=theta.dtype))
+    else:
+        inverse = jnp.linalg.inv(scaled)
     return inverse @ (vector / scale) / scale
 
 

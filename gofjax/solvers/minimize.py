@@ -7,8 +7,8 @@ import numpy as np
 
 from gofjax.engine.base.arrays import epsilon, select
 from gofjax.engine.base.records import Array, replace
-from gofjax.engine.graph.marks import uneven_loop, where_needed
-from gofjax.model.capabilities.curvature import has_kinks, is_low_rank, is_quadratic
+from gofjax.engine.graph.marks import uneven_loop
+from gofjax.model.capabilities.curvature import is_low_rank, is_quadratic
 from gofjax.model.capabilities.scale import dispersion_of
 from gofjax.model.model import Model
 from gofjax.model.observations import Observations
@@ -17,7 +17,6 @@ from gofjax.model.problem import Problem
 from gofjax.results.status import Status
 from gofjax.solvers import newton, runaway, steps
 from gofjax.solvers.chord import by_chords
-from gofjax.solvers.regular import if_regular
 from gofjax.solvers.solution import Effort, Solution
 from gofjax.solvers.verdict import careful_verdict, quick_verdict
 
@@ -82,9 +81,6 @@ def minimize(problem: Problem, start: Array, effort: Effort) -> Solution:
             newton.descend(problem, start, effort, newton.Strategy(first_damping=effort.damping)),
         )
 
-    if effort.tries_cholesky and not (has_kinks(problem) or is_low_rank(problem)):
-        return _cheaply_if_regular(problem, start, effort)
-
     if is_quadratic(problem):
         # It needs no damping and has one minimum. The last step is exact, and adds the last digits.
         end = newton.descend(problem, start, effort, newton.Strategy(scale_memory=1.0))
@@ -92,20 +88,6 @@ def minimize(problem: Problem, start: Array, effort: Effort) -> Solution:
         return careful_verdict(problem, start, end, effort)
 
     return _best_of_attempts(problem, start, effort)
-
-
-def _cheaply_if_regular(problem: Problem, start: Array, effort: Effort) -> Solution:
-    """The first attempt without its stable factorisations, and all of them if that leaves doubt."""
-    damping = 0.0 if is_quadratic(problem) else _ATTEMPTS[0, 1]
-    strategy = newton.Strategy(first_damping=damping, scale_memory=1.0)
-    found, regular = if_regular(problem, start, effort, strategy)
-
-    def carefully(needed: Array) -> Solution:
-        # From NaN a search ends at once.
-        own = jnp.where(needed, start, jnp.nan)
-        return minimize(problem, own, replace(effort, tries_cholesky=False))
-
-    return where_needed(~regular, carefully, found)
 
 
 def _best_of_attempts(problem: Problem, start: Array, effort: Effort) -> Solution:

@@ -27,8 +27,9 @@ from gofjax.model.capabilities.curvature import (
 )
 from gofjax.model.expansion import Expansion
 from gofjax.model.problem import Problem
+from gofjax.numerics.linalg import LARGE
 from gofjax.numerics.low_rank import LowRank
-from gofjax.solvers import damping, runaway, secant, steps
+from gofjax.solvers import cheaply, damping, runaway, secant, steps
 from gofjax.solvers.resolution import ROUNDINGS, Resolution
 from gofjax.solvers.solution import Effort
 
@@ -97,13 +98,13 @@ def descend(problem: Problem, start: Array, effort: Effort, strategy: Strategy) 
     return uneven_loop(lambda now: ~now.done, iteration, state)
 
 
-def blank(problem: Problem, theta: Array, careful: bool, stable: bool = True) -> Expansion:
+def blank(problem: Problem, theta: Array, careful: bool) -> Expansion:
     """An expansion that any finite one improves on."""
     square = jnp.zeros((len(theta), len(theta)), theta.dtype)
     if not careful and is_low_rank(problem):
         shapes = jax.eval_shape(expand_low_rank, problem, theta).curvature
         square = jax.tree.map(jnp.zeros_like, shapes)
-    root = square if careful and stable and is_factored(problem) else None
+    root = square if careful and is_factored(problem) else None
     return Expansion(jnp.full((), jnp.inf, theta.dtype), jnp.zeros_like(theta), square, root)
 
 
@@ -120,8 +121,10 @@ class _Iteration:
     def __call__(self, now: Descent) -> Descent:
         if self._low_rank:
             tried = expand_low_rank(self.problem, now.trial)
+        elif self.effort.tries_cholesky:
+            tried = cheaply.expanded(self.problem, now.trial)
         else:
-            tried = expand(self.problem, now.trial, stable=self._stable)
+            tried = expand(self.problem, now.trial, stable=self.effort.careful)
         return self.advance(now, tried)
 
     def advance(self, now: Descent, tried: Expansion) -> Descent:
@@ -147,8 +150,7 @@ class _Iteration:
 
         # Propose the next point.
         space = self.problem.space
-        method = steps.method_for(len(theta), self.effort.careful, self.effort.stable)
-        trial, step = steps.propose(space, theta, local, scale, adapted, method)
+        trial, step = steps.propose(space, theta, local, scale, adapted, self._method)
         trial = self._keeping_signs(theta, trial)
 
         # Decide whether to stop.
@@ -158,8 +160,6 @@ class _Iteration:
         idle = now.idle + idling
         overdamped = adapted > epsilon(theta) ** _OVERDAMPED
         stuck = jnp.all(trial == theta) | overdamped | (idle >= _PATIENCE)
-        if not self.effort.stable:  # the curvature has proved ill-conditioned
-            stuck |= jnp.isnan(step.decrement)
         progress = self._progress(now, theta, local, step.decrement)
         if progress is not None:
             stuck |= progress.diverging
@@ -193,7 +193,7 @@ class _Iteration:
         watched = self.effort.spots_runaways and is_factored(problem) and not is_quadratic(problem)
         return Descent(
             theta=start,
-            local=blank(problem, start, self.effort.careful, self.effort.stable),
+            local=blank(problem, start, self.effort.careful),
             trial=start,
             allowance=zeros[0],
             scale=zeros,
@@ -209,8 +209,12 @@ class _Iteration:
         )
 
     @property
-    def _stable(self) -> bool:
-        return self.effort.careful and self.effort.stable
+    def _method(self) -> steps.Method:
+        if not self.effort.careful:
+            return steps.direct
+        if self.effort.tries_cholesky:
+            return cheaply.step
+        return steps.stable if len(self.start) < LARGE else steps.checked
 
     @functools.cached_property
     def _low_rank(self) -> bool:

@@ -37,8 +37,7 @@ class Effort:
     secant_updates: bool = False
     # Whether a careful one gives up on a valley with no bottom, before its cost is exact.
     spots_runaways: bool = False
-    # Whether a careful solve takes stable factorisations, and whether it first tries without.
-    stable: bool = True
+    # Whether a careful one takes its stable factorisations only where Cholesky's is not accurate.
     tries_cholesky: bool = False
     # Whether the cost is known to be quadratic, so that a quick solve need not check its step.
     quadratic: bool = False

@@ -16,7 +16,7 @@ from gofjax.engine.base.records import Array, Number
 from gofjax.model.expansion import Expansion
 from gofjax.model.parameters import Space
 from gofjax.numerics import tolerances
-from gofjax.numerics.linalg import LARGE, Spectrum, solve_definite, well_conditioned
+from gofjax.numerics.linalg import Spectrum, solve_definite, well_conditioned
 from gofjax.numerics.low_rank import LowRank
 
 # A step that ends this close to a bound, as a fraction of its length, goes all the way.
@@ -40,15 +40,6 @@ class Step(NamedTuple):
 
 # From an expansion, a gradient, the units, which parameters move, and the damping.
 Method = Callable[[Expansion, Array, Array, Array, Number], Step]
-
-
-def method_for(size: int, careful: bool, stable: bool = True) -> Method:
-    """How a step in so many parameters is solved for."""
-    if not careful:
-        return _direct
-    if not stable:
-        return _if_well_conditioned
-    return _stable if size < LARGE else _checked
 
 
 def natural_scale(local: Expansion) -> Array:
@@ -85,7 +76,7 @@ def propose(
         pushed = local.gradient + local.curvature @ jnp.where(stopped, wall - theta, 0)
         return solve(local, pushed, scale, moving & ~stopped, damping).delta
 
-    if solve in (_stable, _checked):  # which are worth skipping
+    if solve is not direct:  # which alone is not worth skipping
         rest = lax.cond(stopped.any(), adjusted, lambda: step.delta)
     else:
         rest = adjusted()
@@ -113,9 +104,7 @@ def spectral(local: Expansion, scale: Array, moving: Array) -> Spectrum:
     return Spectrum.of(local.curvature, root, scale, moving)
 
 
-def _stable(
-    local: Expansion, gradient: Array, scale: Array, moving: Array, damping: Number
-) -> Step:
+def stable(local: Expansion, gradient: Array, scale: Array, moving: Array, damping: Number) -> Step:
     """By a spectral decomposition. Negative curvature counts by its size, so saddles repel."""
     spectrum = spectral(local, scale, moving)
     pulls = spectrum.vectors.T @ jnp.where(moving, gradient / spectrum.scale, 0)
@@ -124,10 +113,10 @@ def _stable(
     return Step(jnp.where(moving, delta, 0), jnp.sum(pulls**2 / sizes), jnp.min(sizes))
 
 
-def _checked(
+def checked(
     local: Expansion, gradient: Array, scale: Array, moving: Array, damping: Number
 ) -> Step:
-    """By Cholesky factorisations where those are seen to be accurate, and otherwise `_stable`."""
+    """By Cholesky factorisations where those are seen to be accurate, and otherwise `stable`."""
     unit = jnp.where(moving, 1 / scale, 0)
     matrix = local.curvature * unit * unit[:, None] + jnp.diag(~moving)
     pulls = gradient * unit
@@ -141,24 +130,10 @@ def _checked(
         along_step = solved @ matrix @ solved / (solved @ solved)
         return Step(-solved * unit, decrement, jnp.fmin(along_step, jnp.min(jnp.diag(factor)) ** 2))
 
-    return lax.cond(accurate, cheaply, lambda: _stable(local, gradient, scale, moving, damping))
+    return lax.cond(accurate, cheaply, lambda: stable(local, gradient, scale, moving, damping))
 
 
-def _if_well_conditioned(
-    local: Expansion, gradient: Array, scale: Array, moving: Array, damping: Number
-) -> Step:
-    """`_stable`'s step, by Cholesky's method. Where that is not accurate, it has no decrement."""
-    damped = _direct(local, gradient, scale, moving, damping)
-    plain = _direct(local, gradient, scale, moving, 0.0)
-    accurate = plain.least_pivot > epsilon(scale) ** tolerances.NEAR
-    along_step = plain.decrement / jnp.sum((plain.delta * scale) ** 2)
-    softest = jnp.fmin(along_step, plain.least_pivot)
-    return Step(damped.delta, jnp.where(accurate, plain.decrement, jnp.nan), softest)
-
-
-def _direct(
-    local: Expansion, gradient: Array, scale: Array, moving: Array, damping: Number
-) -> Step:
+def direct(local: Expansion, gradient: Array, scale: Array, moving: Array, damping: Number) -> Step:
     """By a Cholesky factorisation. Anything near singular gives NaN, and so a rejected step."""
     unit = jnp.where(moving, 1 / scale, 0)
     matrix = local.curvature

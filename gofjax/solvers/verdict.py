@@ -13,7 +13,7 @@ from gofjax.model.capabilities.curvature import (
 )
 from gofjax.model.problem import Problem
 from gofjax.results.status import Status
-from gofjax.solvers import steps
+from gofjax.solvers import cheaply, steps
 from gofjax.solvers.infinite_optimum import way_to_infinity
 from gofjax.solvers.kinks import follow_kinks, stand_in_curvature
 from gofjax.solvers.newton import Descent
@@ -40,7 +40,8 @@ def careful_verdict(problem: Problem, start: Array, end: Descent, effort: Effort
     responds = scale
     if may_have_kinks(problem):  # the rows' slopes may cancel exactly, as they do at a median
         responds = scale + jnp.abs(jnp.diag(stand_in_curvature(problem, theta, local)))
-    spectrum = steps.spectral(local, scale, moving)
+    spectral = cheaply.spectral if effort.tries_cholesky else steps.spectral
+    spectrum = spectral(local, scale, moving)
     pulls = jnp.where(moving, local.gradient, 0) @ spectrum.whitener
     decrement = jnp.sum(pulls**2)
     resolution = Resolution.at(problem, theta, local, magnitude)

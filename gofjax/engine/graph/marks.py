@@ -6,6 +6,7 @@ A mark stays in a program through `jit`, `vmap` and derivatives. Each has a row 
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import jax.numpy as jnp
 from jax import lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
@@ -45,15 +46,15 @@ def uneven_loop(going: Callable[[T], Array], step: Callable[[T], T], start: T) -
     return lax.while_loop(lambda state: _UNEVEN_TEST.bind(going(state)), step, start)
 
 
-def where_needed(needed: Array, compute: Callable[[Array], T], otherwise: T) -> T:
+def where_needed(needed: Array, compute: Callable[[Array], T], operand: Array, otherwise: T) -> T:
     """`lax.cond` for dear work that is seldom needed, and is skipped even under `vmap`.
 
-    There every lane does it if any must, so `compute` is told whether its own lane does. It has no
-    derivative in reverse mode.
+    If any lane needs it they all do it, the others on an operand of NaN. All the work must hang on
+    that operand, or XLA would move it out of the loop. It has no derivative in reverse mode.
     """
 
     def once(state: tuple[Array, T]) -> tuple[Array, T]:
-        return state[0] & False, compute(state[0])
+        return state[0] & False, compute(jnp.where(state[0], operand, jnp.nan))
 
     return lax.while_loop(lambda state: state[0], once, (needed, otherwise))[1]
 

@@ -59,9 +59,7 @@ class Search:
             theta = jnp.asarray(null_theta).at[where].set(values)
             local = expand(problem, theta, stable=False)
             scale = jnp.where(np.isin(np.arange(len(theta)), where), 0, steps.natural_scale(local))
-            trial = steps.propose(
-                problem.space, theta, local, scale, jnp.zeros((), theta.dtype), False
-            )[0]
+            trial, _ = steps.propose(problem.space, theta, local, scale, 0.0, steps.direct)
             return jnp.nan_to_num(predicted_fall(local, trial - theta), nan=0.0)
 
         if self.filters is None:
