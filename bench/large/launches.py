@@ -1,6 +1,6 @@
 """What each large job would launch on an H100, beside its hand-written peer. No GPU is needed.
 
-`python -m bench.large.launches CARD [name ...]`, where CARD is XLA's description of that card.
+`python -m bench.large.launches CARD [name ... | toys]`, where CARD is XLA's description of it.
 It needs `jax[cuda12]`, with `JAX_SKIP_CUDA_CONSTRAINTS_CHECK=1 JAX_PLATFORMS=cpu`. Nothing runs
 there, so it gives no times. Ours is the quick pass, or the fit itself.
 """
@@ -17,9 +17,11 @@ from unittest import mock
 import jax
 from jax.experimental import topologies
 
+import gofjax as gj
 from bench.harness import emit
 from bench.large import bootstraps, fits, scans  # noqa: F401
 from bench.large.common import JOBS, ByHand, size
+from bench.scripts import data
 from gofjax.engine.backends.xla import backend, batch
 from gofjax.engine.base import devices
 
@@ -93,12 +95,25 @@ def first_large_program(call):
     return None
 
 
+def workspace_toys(card, count=10_000):
+    """How many toys of a published workspace share each launch."""
+    fit = gj.histfactory(*data.workspace("ewk3l_offshell"))
+    with mock.patch.object(devices, "described", lambda _: H100):
+        found = first_large_program(lambda: gj.cls(fit, method="simulate", n_resamples=count))
+        figures = described(compiled(card, *found[:2]), found[2])
+    row = {"Job": f"{count:,} toys of `ewk3l_offshell`"}
+    emit("launches", row | dict(zip(("Launches", "Libraries", "Scratch"), figures, strict=True)))
+
+
 def main(description, names):
     warnings.simplefilter("ignore")
     config = Path(description).read_text()
     card = topologies.get_topology_desc("h100", "cuda", target_config=config, topology="1x1x1")
     size.accelerator = True
     os.environ["EQX_ON_ERROR"] = "nan"  # or optimistix would call back to a card that is not there
+    if names == ["toys"]:
+        workspace_toys(card.devices[0])
+        return
     for name in names or JOBS:
         row = {"Job": f"`{name}`"}
         calls = JOBS[name]()[:2]

@@ -19,7 +19,7 @@ from gofjax.batch.under_jit import run_traced
 from gofjax.engine.backends.device_rows import DeviceRows
 from gofjax.engine.backends.interface import Schedule
 from gofjax.engine.backends.job import Job, Reduction, Replicate
-from gofjax.engine.backends.xla.pools import lane_count
+from gofjax.engine.backends.xla.pools import lane_count, size_on
 from gofjax.engine.base import devices
 from gofjax.engine.base.arrays import is_traced, to_host, under_transform
 from gofjax.engine.base.keys import as_key
@@ -144,7 +144,9 @@ class Run:
         first = int(self._plan.first)
         count = self._count
         if self.traced:
-            lanes = self._plan.batch or lane_count(self._job.size, count, devices.default_device())
+            device = devices.default_device()
+            size = size_on(device, self._job)
+            lanes = self._plan.batch or lane_count(size, count, device, self._job.shared)
             indices = np.arange(first, first + count, dtype=np.int32)
             lanes = min(int(lanes), count)
             yield (0, count), run_traced(self._job, self._words, indices, lanes=lanes)

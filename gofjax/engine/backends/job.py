@@ -33,6 +33,11 @@ class Job(abc.ABC):
         """Roughly how many numbers one replicate works on, which sizes the chunks."""
 
     @property
+    def straggles(self) -> bool:
+        """Whether replicates take such different times that few should share a CPU's core."""
+        return False
+
+    @property
     def shared(self) -> int:
         """The size of the largest array that every replicate reads, such as a design matrix."""
         return 0

@@ -5,7 +5,7 @@ import numpy as np
 
 from gofjax.engine.backends.job import Job
 from gofjax.engine.base.records import nodes_in
-from gofjax.model.capabilities.curvature import working_size
+from gofjax.model.capabilities.curvature import is_low_rank, working_size
 from gofjax.model.problem import Problem
 
 
@@ -17,7 +17,13 @@ class FitJob(Job):
         return working_size(nodes_in(self, Problem)[0])
 
     @property
+    def straggles(self) -> bool:
+        return any(map(is_low_rank, nodes_in(self, Problem)[:1]))
+
+    @property
     def shared(self) -> int:
+        if self.straggles:
+            return 0
         return max(map(np.size, jax.tree.leaves(nodes_in(self, Problem))), default=0)
 
     @property

@@ -122,8 +122,8 @@ def is_low_rank(problem: Problem) -> bool:
 def working_size(problem: Problem) -> int:
     """Roughly how many numbers a step works on."""
     size = problem.space.size
-    if is_low_rank(problem):  # where fits take very different times, so few should share a chunk
-        return 16 * size * sum(t.model.units(t.observed.values) for t in problem.data_terms)
+    if is_low_rank(problem):
+        return size * sum(t.model.units(t.observed.values) for t in problem.data_terms)
     if size < LARGE:
         return problem.units
     return max(problem.units, size**2)

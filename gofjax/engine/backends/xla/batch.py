@@ -47,16 +47,17 @@ class XlaBatch(Batch):
         self._operands = list(map(_canonical, (workload.words, *leaves)))
         self._placed: dict[bool, list[Array]] = {}
         self.devices = devices.local_devices()
+        device = devices.described(self.devices[0])
+        size = pools.size_on(device, job)
         uneven = any(map(is_uneven, equations_in({"jaxpr": workload.staged(False).trace.jaxpr})))
-        self._demand = pools.Demand(job.size, job.parameters, workload.row_bytes, uneven)
+        self._demand = pools.Demand(size, job.parameters, workload.row_bytes, uneven)
         self._key = (Kernel, self._structure, signature(self._operands), settings(), self.devices)
         self._share = math.ceil(workload.count / len(self.devices))
-        device = devices.described(self.devices[0])
         self.platform = device.platform
         if workload.lanes:
             lanes = min(int(workload.lanes), self._share)
         else:
-            lanes = pools.lane_count(job.size, self._share, device, job.shared)
+            lanes = pools.lane_count(size, self._share, device, job.shared)
         # The most lanes for each pass. One that runs out of memory shrinks, and the other does not.
         self._lanes = {False: lanes, True: lanes}
         self._shape = self.kernel(False, workload.count).shape

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 
+from gofjax.engine.backends.job import Job
 from gofjax.engine.base.devices import Device
 from gofjax.engine.base.machine import MOST_UNROLLED
 
@@ -10,6 +11,8 @@ from gofjax.engine.base.machine import MOST_UNROLLED
 _CPU_ELEMENTS = 8192
 _CPU_LANES = (8, 512)
 _LARGE_REPLICATE = 2**17
+# Replicates that straggle count there as so many times their size.
+_STRAGGLING = 16
 # A shared matrix of so many columns is multiplied by up to so many lanes.
 _LEAST_COLUMNS = 4
 _PRODUCT_LANES = 128
@@ -66,6 +69,13 @@ class Demand:
         if self.uneven or careful:
             held += 16 * (self.size + 2 * min(self.parameters**2, max(self.size, 1024)))
         return PoolShape(lanes, max(1, min(most, room // (held * lanes))))
+
+
+def size_on(device: Device, job: Job) -> int:
+    """What a replicate counts as. Lanes that wait cost an accelerator less than its launches do."""
+    if job.straggles and not device.is_accelerator:
+        return _STRAGGLING * job.size
+    return job.size
 
 
 def lane_count(size: int, count: int, device: Device, shared: int = 0) -> int:
