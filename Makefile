@@ -54,7 +54,7 @@ docs: $(VENV)/.has-base
 bench: $(VENV)/.has-bench
 	$(BIN)/python -m bench
 
-gpu: $(VENV)/.has-cuda
+gpu: $(VENV)/.has-cuda $(VENV)/.has-bench
 	$(BIN)/python -m bench.gpu
 
 $(BIN)/python:

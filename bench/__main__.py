@@ -13,7 +13,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 WORKLOADS = """cold workspaces steps curve screen spots toys unbinned_toys edf statistic scan
-logistic glm unbinned single relative ceiling growth size power coverage""".split()
+logistic glm unbinned large single relative ceiling growth size power coverage""".split()
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 PACKAGES = "jax numpy scipy jaxopt iminuit numba statsmodels lmfit optimistix pyhf".split()
 

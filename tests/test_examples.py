@@ -31,4 +31,4 @@ def test_the_check_for_a_gpu_passes_on_this_device():
     command = [sys.executable, "-m", "bench.gpu", "--small"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert done.stdout.count("agrees") == 8 and done.stdout.count("times jaxopt") == 4
+    assert done.stdout.count("agrees") == 8 and done.stdout.count('"Ratio"') == 3

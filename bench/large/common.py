@@ -23,13 +23,14 @@ rng = np.random.default_rng(0)
 class Sizes:
     """Which sizes the jobs take. `small` ones only show that a job runs and agrees."""
 
-    accelerator: bool = jax.default_backend() != "cpu"
+    # Whether to take an accelerator's, even where there is none.
+    accelerator: bool = False
     small: bool = False
 
     def __call__(self, small, on_cpu, on_accelerator):
         if self.small:
             return small
-        return on_accelerator if self.accelerator else on_cpu
+        return on_accelerator if self.accelerator or jax.default_backend() != "cpu" else on_cpu
 
 
 size = Sizes()
