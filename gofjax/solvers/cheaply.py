@@ -43,6 +43,7 @@ def step(
     plain = jax.tree.map(lambda pair: pair[1], both)
     accurate = plain.least_pivot > epsilon(scale) ** tolerances.NEAR
     along_step = plain.decrement / jnp.sum((plain.delta * scale) ** 2)
+    found: tuple[Array, Array, Array]
     found = (both.delta[0], plain.decrement, jnp.fmin(along_step, plain.least_pivot))
 
     def stably(scale: Array) -> tuple[Array, Array, Array]:

@@ -23,9 +23,12 @@ from gofjax.solvers.solution import Effort, Solution
 
 # A step that does not gain enough is cut to this share of its length.
 _BACKTRACK = 0.3
-# In units of the tolerance: the longest that the last step may be, and the most that it may leave.
-_LAST_STEP = 5
+# In units of the tolerance, the most that the last step may leave, and the longest that it may be.
+# Corrections to the curvature make the first harder to tell, and large ones harder still.
 _REMAINDER = 0.1
+_LAST_STEP = 5
+_LAST_CORRECTED = 1
+_LAST_UNSTEADY = 0.2
 
 
 class _Chord(NamedTuple):
@@ -53,6 +56,9 @@ def by_chords(problem: Problem, start: Array, effort: Effort) -> Solution:
     # The cost is dear, and is there to tell a minimum from any other stationary point.
     watches_cost = not (fixed.exact or has_one_optimum(problem))
     corrects_curvature = not fixed.exact and (len(start) <= MOST_UNROLLED or not fixed.steady)
+    last_step: float = _LAST_CORRECTED if corrects_curvature else _LAST_STEP
+    if not fixed.steady:
+        last_step = _LAST_UNSTEADY
 
     def expanded(theta: Array) -> Expansion:
         local = expand(problem, theta, stable=False)
@@ -65,7 +71,7 @@ def by_chords(problem: Problem, start: Array, effort: Effort) -> Solution:
         # Convergence is linear, so the last two steps tell what this one will leave.
         rate = jnp.where((before > 0) & (before < jnp.inf), step.decrement / before, 1)
         converged = resolution.is_reached(rate * step.decrement, _REMAINDER * tolerance)
-        converged &= resolution.is_reached(step.decrement, _LAST_STEP * tolerance)
+        converged &= resolution.is_reached(step.decrement, last_step * tolerance)
         converged &= resolution.contracts(step.decrement, before)
         if fixed.exact:
             converged |= steps.is_whole(space, trial, step)

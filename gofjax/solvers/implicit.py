@@ -84,7 +84,7 @@ def _dense_solve(problem: Problem, theta: Array, free: Array, vector: Array) -> 
     still = lax.stop_gradient(hessian)
     scale = jnp.sqrt(jnp.abs(jnp.diag(still)))
     scale = jnp.where((scale > 0) & (scale < jnp.inf), scale, 1)
-    held = jnp.diag(~free).astype(theta.dtype)
+    held: Array = jnp.diag(~free).astype(theta.dtype)
     regular, _ = well_conditioned(still / scale / scale[:, None] + held)
 
     def null_projection(matrix: Array) -> Array:

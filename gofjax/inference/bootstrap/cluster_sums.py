@@ -26,7 +26,7 @@ from gofjax.model.problem import FixedCurvature, Problem
 from gofjax.solvers.resolution import Resolution
 
 # The most numbers in the table of curvatures.
-_MOST_ENTRIES = 2**26
+_MOST_ENTRIES = 2**24
 
 
 @record

@@ -5,11 +5,12 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gofjax.engine.base.arrays import xp
+from gofjax.engine.base.arrays import to_host, xp
 from gofjax.engine.base.records import Array, record, static
 from gofjax.engine.base.shell import is_visible
 from gofjax.inputs.arrays import require_choice
@@ -29,9 +30,15 @@ _MOST_RANKS = 2**24
 class MedianOfRanks:
     """The median from resampled ranks, by bisection: counting is far cheaper than sorting."""
 
+    # The values in order, with a column for each variable if there are several.
     ordered: Array
 
     def __call__(self, ranks: Array) -> Array:
+        if ranks.ndim > 1:
+            return jax.vmap(self._of_column, 1)(ranks, self.ordered)
+        return self._of_column(ranks, self.ordered)
+
+    def _of_column(self, ranks: Array, ordered: Array) -> Array:
         needed = (len(ranks) + 1) // 2
         bits = len(self.ordered).bit_length()
         ranks = ranks.astype(np.float32)  # which sums in the widest vectors
@@ -44,7 +51,7 @@ class MedianOfRanks:
         if len(ranks) % 2 == 0:
             repeated = jnp.sum(ranks <= lower, dtype=np.float32) > needed
             upper = jnp.where(repeated, lower, jnp.min(jnp.where(ranks > lower, ranks, np.inf)))
-        ordered = jnp.asarray(self.ordered)
+        ordered = jnp.asarray(ordered)
         return (ordered[lower.astype(int)] + ordered[upper.astype(int)]) / 2
 
 
@@ -106,7 +113,6 @@ def prepared(statistic: Any, arrays: list[Array]) -> tuple[Callable[..., Any], l
     if not name_of(statistic, arrays):
         return statistic, arrays
     statistic = name_of(statistic, arrays)
-    one_column = [a.ndim for a in arrays] == [1]
     pair = [a.ndim for a in arrays] == [1, 1] or [a.shape[1:] for a in arrays] == [(2,)]
     if not (pair if statistic == "correlation" else len(arrays) == 1):
         if statistic == "correlation":
@@ -114,9 +120,12 @@ def prepared(statistic: Any, arrays: list[Array]) -> tuple[Callable[..., Any], l
         else:
             wanted = "one array; for more, pass a function"
         raise ValueError(f"The {statistic} takes {wanted}.")
-    if statistic == "median" and one_column and is_visible(arrays) and len(arrays[0]) < _MOST_RANKS:
-        order = np.argsort(arrays[0])
-        return MedianOfRanks(arrays[0][order]), [np.argsort(order).astype(np.float32)]
+    rankable = arrays[0].ndim <= 2 and len(arrays[0]) < _MOST_RANKS
+    if statistic == "median" and rankable and is_visible(arrays):
+        values = to_host(arrays[0])
+        order = np.argsort(values, 0)
+        ranks = np.argsort(order, 0).astype(np.float32)
+        return MedianOfRanks(np.take_along_axis(values, order, 0)), [ranks]
     if statistic not in _MOMENTS:
         return functools.partial(getattr(jnp, statistic), axis=0), arrays
     values = xp.column_stack(arrays) if statistic == "correlation" else arrays[0]

@@ -249,8 +249,8 @@ class _Points(FitJob, Observed):
         values = []
         for axis in reversed(self.axes):
             if self.grid:
-                values.append(axis[index % len(axis)])
-                index = index // len(axis)
+                values.append(axis[index % axis.shape[0]])
+                index = index // axis.shape[0]
             else:
                 values.append(axis[index])
         return jnp.stack(values[::-1])

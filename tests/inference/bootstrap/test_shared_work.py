@@ -1,5 +1,9 @@
 """Replicates that share the fit's curvature, or its clusters' sums, are still exact refits."""
 
+import multiprocessing
+import pickle
+from concurrent.futures import ProcessPoolExecutor
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -131,3 +135,69 @@ def test_an_ill_conditioned_design_keeps_its_digits(options):
     basis, triangle = np.linalg.qr(powers)
     plain, easy = (gj.bootstrap(gj.linear_fit(m, Y), 8, key=0, **options) for m in (powers, basis))
     assert_allclose(plain.values @ triangle.T, easy.values, atol=1e-5)
+
+
+@pytest.mark.parametrize("rows", [40, 41])
+def test_medians_by_name_of_several_columns_are_those_of_each_resample(rows):
+    data = np.round(COLUMNS[:rows, :3], 1)
+    named = gj.bootstrap_statistic("median", data, 50, key=0)
+    own = gj.bootstrap_statistic(lambda x: jnp.median(x, 0), data, 50, key=0)
+    assert named.source.job.ordered is not None
+    assert_allclose(named.values, own.values)
+    assert_allclose(named.conf_int(method="bca"), own.conf_int(method="bca"))
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::gofjax.GofjaxWarning")
+@pytest.mark.parametrize("rows", [300, 1003])
+def test_a_dense_covariance_in_a_scan_and_a_bootstrap(rows, monkeypatch):
+    x = np.linspace(0, 4, rows)
+    covariance = 0.01 * (np.eye(rows) + np.exp(-np.abs(x - x[:, None])))
+    root = np.linalg.cholesky(covariance)
+    y = 3 * np.exp(-0.7 * x) + 1 + root @ Y[:rows] / 2
+
+    def fitted():
+        model = lambda x, a, k, c: a * jnp.exp(-k * x) + c  # noqa: E731
+        return gj.curve_fit(model, x, y, [2, 1, 0], sigma=covariance)
+
+    def least_squares(rate):
+        columns = np.linalg.solve(root, np.column_stack([np.exp(-rate * x), 1 + 0 * x, y]))
+        return np.linalg.lstsq(columns[:, :2], columns[:, 2])[1][0]
+
+    fit = fitted()
+    rates = np.linspace(0.2, 3, 5)
+    wanted = np.array(list(map(least_squares, rates))) - fit.chi2
+    assert_allclose(gj.scan(fit, {"k": rates}).delta_chi2, wanted, rtol=1e-9)
+    draws = gj.bootstrap(fit, 40, key=0)
+    assert not draws.source.job.refit.problem.fixed_curvature.steady
+    monkeypatch.setattr(Refits, "sharing_work", lambda self: self)
+    plain = gj.bootstrap(fitted(), 40, key=0)
+    assert np.max(np.abs(draws.values - plain.values) / fit.flat_stderr) < 2e-3
+    assert_allclose(draws.intervals(0.8).ends, plain.intervals(0.8).ends, rtol=1e-3)
+
+
+def test_a_fit_keeps_shared_work_only_for_the_same_resampling():
+    fit = FITS["few"]()
+    first, again, other = (
+        gj.bootstrap(fit, 5, clusters=labels, key=0)
+        for labels in (CLUSTERS, CLUSTERS, CLUSTERS // 2)
+    )
+    assert again.source.job.sums is first.source.job.sums
+    fresh = gj.bootstrap(FITS["few"](), 5, clusters=CLUSTERS // 2, key=0)
+    assert_allclose(other.values, fresh.values, rtol=1e-12)
+    assert "_shared" not in vars(pickle.loads(pickle.dumps(fit)))
+
+
+@pytest.mark.slow
+def test_shared_work_under_jit_and_in_an_executor():
+    def replicates(y, **run):
+        fit = gj.linear_fit(COLUMNS, y)
+        return gj.bootstrap(fit, 20, clusters=CLUSTERS, key=0, **run).values
+
+    usual = replicates(Y)
+    assert_allclose(jax.jit(replicates)(Y), usual, rtol=1e-9)
+    with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
+        assert_allclose(replicates(Y, executor=pool), usual, rtol=1e-9)
+    # A derivative reaches the data through the sums.
+    slope = jax.grad(lambda size: replicates(size * Y)[0, 0])(1.0)
+    assert_allclose(slope, usual[0, 0], rtol=1e-8)
