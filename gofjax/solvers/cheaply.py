@@ -43,12 +43,12 @@ def step(
     plain = jax.tree.map(lambda pair: pair[1], both)
     accurate = plain.least_pivot > epsilon(scale) ** tolerances.NEAR
     along_step = plain.decrement / jnp.sum((plain.delta * scale) ** 2)
-    found: tuple[Array, Array, Array]
-    found = (both.delta[0], plain.decrement, jnp.fmin(along_step, plain.least_pivot))
+    softest = jnp.fmin(along_step, plain.least_pivot)
+    found: list[Array] = [both.delta[0], plain.decrement, softest]
 
-    def stably(scale: Array) -> tuple[Array, Array, Array]:
+    def stably(scale: Array) -> list[Array]:
         own = steps.stable(local, gradient, scale, moving, damping)
-        return own.delta, own.decrement, own.softest
+        return [own.delta, own.decrement, own.softest]
 
     return steps.Step(*where_needed(~accurate & local.finite, stably, scale, found))
 
