@@ -65,9 +65,14 @@ def kept_in(store: dict[Any, Any], key: Any, compute: Callable[[], T]) -> T:
     return store.setdefault(key, found)
 
 
+def is_direct(*trees: PyTree) -> bool:
+    """Whether what is computed from these will be values, which may be kept for later calls."""
+    return not is_traced(trees) and not under_transform()
+
+
 def require_direct(what: str, *trees: PyTree) -> None:
     """Refuse a step that cannot be done without the values."""
-    if is_traced(trees) or under_transform():
+    if not is_direct(trees):
         raise ValueError(f"{what} needs to see the values, so not under jit, vmap or grad.")
 
 

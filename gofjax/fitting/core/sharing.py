@@ -10,12 +10,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gofjax.engine.base.arrays import is_traced, to_host, under_transform
+from gofjax.engine.base.arrays import to_host
 from gofjax.engine.base.machine import MOST_UNROLLED
 from gofjax.engine.base.program_cache import remember, signature
 from gofjax.engine.base.records import Array, PyTree, replace
 from gofjax.engine.base.settings import settings
-from gofjax.engine.base.shell import inspects
+from gofjax.engine.base.shell import inspects, is_direct
 from gofjax.engine.compilation import compiled
 from gofjax.engine.graph.degree import polynomial_degree
 from gofjax.engine.snapshots.program import unguarded
@@ -60,7 +60,7 @@ def is_large(problem: Problem) -> bool:
 
 def once_for(fit: Fit, given: PyTree, compute: Callable[[], T]) -> T:
     """What `compute` gives. A large fit keeps the last, for the next analysis `given` alike."""
-    if is_traced(fit, given) or under_transform() or not is_large(fit.problem):
+    if not is_direct(fit, given) or not is_large(fit.problem):
         return compute()
     leaves, structure = jax.tree.flatten(given)
     last = vars(fit).get("_shared")

@@ -5,14 +5,14 @@ from typing import Any, Self, Unpack
 import numpy as np
 
 from gofjax.batch.plan import Plan, RunOptions
-from gofjax.engine.base.arrays import beside_its_operands, under_transform, xp
+from gofjax.engine.base.arrays import beside_its_operands, xp
 from gofjax.engine.base.devices import made_resident
 from gofjax.engine.base.records import Array, PyTree, record, replace, static
-from gofjax.engine.base.shell import holds, inspects, kept_in
-from gofjax.inference.bootstrap import quantiles
-from gofjax.inference.bootstrap.default_interval import METHODS, best_interval
-from gofjax.inference.bootstrap.ordered import Ordered, in_order, pivots_of
-from gofjax.inference.bootstrap.sources import Behaviour, Remembered, Source
+from gofjax.engine.base.shell import holds, inspects, is_direct, kept_in
+from gofjax.inference.bootstrap.intervals import quantiles
+from gofjax.inference.bootstrap.intervals.default_interval import METHODS, best_interval
+from gofjax.inference.bootstrap.intervals.ordered import Ordered, in_order, pivots_of
+from gofjax.inference.bootstrap.intervals.sources import Behaviour, Remembered, Source
 from gofjax.inference.intervals.table import Intervals
 from gofjax.inference.profile.quantity import Quantities
 from gofjax.inputs.arrays import join, require_choice, require_level
@@ -267,7 +267,7 @@ class Draws(Quantities):
     @property
     def _at_hand(self) -> Array:
         """`values`, where they are quickest to sum and to sort: on an accelerator, if many."""
-        if under_transform():
+        if not is_direct():
             return self.values
         return kept_in(vars(self), "_resident", lambda: made_resident(self.values))
 

@@ -26,10 +26,10 @@ from gofjax.fitting.estimators.sandwich import Sandwich, case_codes
 from gofjax.inference.bootstrap.cluster_sums import ClusterSums
 from gofjax.inference.bootstrap.deletion import of_linear_fit
 from gofjax.inference.bootstrap.designs import Design
-from gofjax.inference.bootstrap.quantiles import skew_over_six
+from gofjax.inference.bootstrap.intervals.quantiles import skew_over_six
+from gofjax.inference.bootstrap.intervals.sources import Behaviour, within_strata
 from gofjax.inference.bootstrap.resampling import Resampling
 from gofjax.inference.bootstrap.schemes import Scheme, make_scheme
-from gofjax.inference.bootstrap.sources import Behaviour, within_strata
 from gofjax.inference.profile.quantity import Quantity
 from gofjax.inputs.layout import Layout
 from gofjax.model.capabilities.cases import (

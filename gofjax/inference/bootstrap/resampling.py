@@ -15,8 +15,8 @@ from gofjax.engine.base.shell import inspects
 from gofjax.fitting.core.job import FitJob
 from gofjax.inference.bootstrap.designs import Design
 from gofjax.inference.bootstrap.draws import Draws
-from gofjax.inference.bootstrap.quantiles import skew_over_six
-from gofjax.inference.bootstrap.sources import Behaviour
+from gofjax.inference.bootstrap.intervals.quantiles import skew_over_six
+from gofjax.inference.bootstrap.intervals.sources import Behaviour
 from gofjax.inputs.arrays import as_count
 from gofjax.inputs.layout import Layout
 

@@ -18,6 +18,7 @@ from gofjax.engine.compilation import compiled
 from gofjax.engine.snapshots.program import Program
 from gofjax.inference.bootstrap.deletion import of_order_statistic, of_total
 from gofjax.inference.bootstrap.designs import Design
+from gofjax.inference.bootstrap.intervals.sources import Behaviour, within_strata
 from gofjax.inference.bootstrap.named_statistics import (
     JUMPY,
     LIMITS,
@@ -28,7 +29,6 @@ from gofjax.inference.bootstrap.named_statistics import (
 )
 from gofjax.inference.bootstrap.resampling import Resampling
 from gofjax.inference.bootstrap.smoothness import effects_of, satterthwaite
-from gofjax.inference.bootstrap.sources import Behaviour, within_strata
 from gofjax.inference.profile.quantity import trace_flat
 from gofjax.inputs.alignment import require_aligned
 from gofjax.inputs.arrays import (

@@ -14,7 +14,7 @@ from gofjax.engine.base.records import Array, PyTree, record, replace
 from gofjax.engine.base.shell import warns
 from gofjax.engine.compilation import compiled
 from gofjax.inference.bootstrap.draws import Draws
-from gofjax.inference.bootstrap.sources import Behaviour, Source, within_strata
+from gofjax.inference.bootstrap.intervals.sources import Behaviour, Source, within_strata
 from gofjax.inference.profile.quantity import Quantity
 from gofjax.model.parameters import Space
 from gofjax.numerics.jacobians import jacobian

@@ -16,9 +16,10 @@ def test_a_pvalue_that_no_toy_reached_is_called_a_limit():
     rng = np.random.default_rng(0)
     x = rng.normal(size=16)
     fit = gj.glm("t ~ x", {"x": x, "t": np.exp(0.62 * x) * rng.weibull(2, 16)}, "weibull")
-    test = gj.lr_test(fit, {"x": 0}, n_resamples=199)
+    # The default key hangs on the data's last bits, which differ between processors.
+    test = gj.lr_test(fit, {"x": 0}, n_resamples=199, key=0)
     assert test.is_upper_limit and test.pvalue == pytest.approx(1 / 200) and "at most" in str(test)
-    assert "upper limit" in gj.anova(fit, n_resamples=199).loc["x", "method"]
+    assert "upper limit" in gj.anova(fit, n_resamples=199, key=0).loc["x", "method"]
     assert not gj.lr_test(fit, {"x": fit.params["x"] + 0.05}, n_resamples=199).is_upper_limit
 
 

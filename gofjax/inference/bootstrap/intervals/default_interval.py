@@ -12,9 +12,14 @@ import numpy as np
 from gofjax.engine.base.arrays import xp
 from gofjax.engine.base.records import Array, Number
 from gofjax.engine.base.shell import holds
-from gofjax.inference.bootstrap import quantiles
-from gofjax.inference.bootstrap.ordered import Ordered, log_pivots_of, pivots_of, without_errors
-from gofjax.inference.bootstrap.sources import Behaviour
+from gofjax.inference.bootstrap.intervals import quantiles
+from gofjax.inference.bootstrap.intervals.ordered import (
+    Ordered,
+    log_pivots_of,
+    pivots_of,
+    without_errors,
+)
+from gofjax.inference.bootstrap.intervals.sources import Behaviour
 from gofjax.inference.profile.critical import threshold
 
 METHODS = ("percentile", "basic", "bca", "studentized")

@@ -4,7 +4,7 @@ import numpy as np
 
 from gofjax.engine.base.arrays import xp
 from gofjax.engine.base.records import Array, Number
-from gofjax.inference.bootstrap.ordered import Ordered
+from gofjax.inference.bootstrap.intervals.ordered import Ordered
 
 
 def percentile(ordered: Ordered, level: Number) -> tuple[Array, Array]:

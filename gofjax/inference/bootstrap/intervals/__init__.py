@@ -1,0 +1,1 @@
+"""Interval ends from replicates, by each method and by the default choice among them."""
