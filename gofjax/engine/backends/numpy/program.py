@@ -1,9 +1,10 @@
 """A whole traced program: whether NumPy can run it, how large it is, and running it."""
 
 import collections
+import itertools
 import math
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,7 +28,7 @@ from gofjax.engine.graph.sizes import Lengths, resolved
 from gofjax.engine.graph.traits import Unsupported, objection
 from gofjax.engine.graph.work import comparisons_each, summed_lengths
 
-_surveys: weakref.WeakKeyDictionary[Any, collections.Counter[Any]] = weakref.WeakKeyDictionary()
+_surveys: weakref.WeakKeyDictionary[Any, dict[Any, "_Survey"]] = weakref.WeakKeyDictionary()
 
 
 class _Sizes(NamedTuple):
@@ -70,7 +71,7 @@ class NumpyProgram:
     def __init__(self, closed: Any) -> None:
         if closed.effects:
             raise Unsupported("side effects")
-        self._shapes = _survey(closed.jaxpr)
+        self._shapes = _survey(closed.jaxpr, (True,) * len(closed.out_avals)).shapes
         self._run = prepared(closed)
         self._types = [aval.dtype for aval in closed.in_avals]
         for dtype in self._types:
@@ -109,27 +110,49 @@ def _operand(argument: Any, dtype: Any) -> Any:
     return flushed(with_lane(argument, dtype))
 
 
-def _survey(jaxpr: Any) -> collections.Counter[Any]:
-    """How many operations have each of some `_Sizes`."""
-    if (shapes := _surveys.get(jaxpr)) is not None:
-        return shapes
-    shapes = collections.Counter()
-    for equation in jaxpr.eqns:
-        name = equation.primitive.name
-        if not equation.outvars:
-            continue
-        if unknown := objection(equation.primitive, equation.params):
-            raise Unsupported(unknown)
-        if (equivalent := numpy_form(equation)) and not isinstance(equivalent, np.ufunc):
-            shapes.update(_survey(equation.params["call_jaxpr"].jaxpr))
-        elif name in ELEMENTWISE or name in RULES or equivalent:
-            shapes[_Sizes.of(equation)] += 1
-        elif body := inlined_call(equation):
-            shapes.update(_survey(getattr(body[0], "jaxpr", body[0])))
-        elif name in CONTROL:
-            more = (equation.params["length"],) if name == "scan" else ()
-            for inner in map(_survey, jaxprs_in_params(equation.params)):
-                shapes.update({s._replace(repeats=s.repeats + more): n for s, n in inner.items()})
-        elif not (passes_through(equation) or name == "platform_index"):
-            raise Unsupported(f"the operation {name}")
-    return _surveys.setdefault(jaxpr, shapes)
+class _Survey(NamedTuple):
+    """How many operations have each of some `_Sizes`, and which inputs the wanted results read."""
+
+    shapes: collections.Counter[_Sizes]
+    read: list[bool]
+
+
+def _survey(jaxpr: Any, wanted: tuple[bool, ...]) -> _Survey:
+    """An operation that no `wanted` result needs is never run, so it counts with no size."""
+    known = _surveys.setdefault(jaxpr, {})
+    if wanted in known:
+        return known[wanted]
+    shapes: collections.Counter[_Sizes] = collections.Counter()
+    live = set(map(id, itertools.compress(jaxpr.outvars, wanted)))
+    for equation in reversed(jaxpr.eqns):
+        if equation.outvars:
+            needed = tuple(id(result) in live for result in equation.outvars)
+            live.update(map(id, _count(equation, needed, shapes)))
+    return known.setdefault(wanted, _Survey(shapes, [id(own) in live for own in jaxpr.invars]))
+
+
+def _count(
+    equation: Any, needed: tuple[bool, ...], shapes: collections.Counter[_Sizes]
+) -> Iterable[Any]:
+    """Add an equation's operations to `shapes`, and give the operands that it reads."""
+    name = equation.primitive.name
+    runs = any(needed)
+    if unknown := objection(equation.primitive, equation.params):
+        raise Unsupported(unknown)
+    if (equivalent := numpy_form(equation)) and not isinstance(equivalent, np.ufunc):
+        shapes.update(_survey(equation.params["call_jaxpr"].jaxpr, needed).shapes)
+    elif name in ELEMENTWISE or name in RULES or equivalent:
+        shapes[_Sizes.of(equation) if runs else _Sizes(())] += 1
+    elif call := inlined_call(equation):
+        body, operands = call
+        inner = _survey(getattr(body, "jaxpr", body), needed)
+        shapes.update(inner.shapes)
+        return itertools.compress(operands, inner.read)
+    elif name in CONTROL:
+        more = (equation.params["length"],) if name == "scan" else ()
+        for body in jaxprs_in_params(equation.params):
+            within = _survey(body, (runs,) * len(body.outvars)).shapes
+            shapes.update({s._replace(repeats=s.repeats + more): n for s, n in within.items()})
+    elif not (passes_through(equation) or name == "platform_index"):
+        raise Unsupported(f"the operation {name}")
+    return equation.invars if runs else ()
