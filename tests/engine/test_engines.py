@@ -46,6 +46,7 @@ def all_of(chains):
     return lambda v: {name: finite(function(v)) for name, function in chains.items()}
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::gofjax.GofjaxWarning")
 @pytest.mark.parametrize("hand", range(HANDS))
 @pytest.mark.parametrize("kind", ["moved", "compared", "combined"])

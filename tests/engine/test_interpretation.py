@@ -117,6 +117,7 @@ def test_calls_side_by_side_give_what_each_would(both_ways):
     assert results == [(7, 3), (7, 0), (7, 10)]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*replicates failed")
 @pytest.mark.parametrize("case", [steps.two_exponentials, steps.bounded_peak])
 def test_hard_replicates_are_the_same_either_way(case, monkeypatch):

@@ -88,6 +88,7 @@ EXACT = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", EXACT)
 def test_rounding_error_is_not_tested_as_a_slope(kind):
     for seed in range(8):
@@ -118,6 +119,7 @@ def test_the_simulation_error_of_a_negative_sample_counts():
     assert gj.histfactory(workspace).stderr["mu"] == pytest.approx(information**-0.5, rel=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("link", "hits"), [("log", [5, 10]), ("identity", [4, 0])])
 def test_a_prediction_on_the_edge_of_a_link_has_the_likelihoods_band(link, hits):
     fit = gj.glm("k ~ g", {"g": [0, 1], "k": hits}, "binomial", trials=10, link=link)

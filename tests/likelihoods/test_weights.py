@@ -55,6 +55,7 @@ def counted(x, w):
     return gj.fit_counts(peak, sums, p0, variances=variances)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fit_one", [unbinned, binned, counted])
 @pytest.mark.parametrize("events", [plain, importance, subtracted])
 def test_errors_cover_and_the_test_has_its_size(events, fit_one):

@@ -37,6 +37,7 @@ def test_certified_digits_from_both_starts(name):
             assert digits(fit.chi2, case["rss"]) >= 9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["BoxBOD", "MGH09", "MGH10", "MGH17", "Thurber"])
 def test_units_change_nothing(name):
     model, x, y, case = problem(name)

@@ -37,6 +37,7 @@ def small_studies(count):
     return Xs, 1.0 * (rng.random(chance.shape) < chance)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("many", [False, True])
 def test_separation_is_found_where_linear_programming_finds_it(many):
     Xs, ys = small_studies(200)
@@ -104,7 +105,8 @@ def test_a_broken_stick_converges_wherever_its_break_falls():
     assert gj.bootstrap(fit, 300, kind="residuals").n_failed == 0
 
 
-@pytest.mark.parametrize(("rows", "size"), [(50, 2), pytest.param(200, 6, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize(("rows", "size"), [(50, 2), (200, 6)])
 def test_a_median_regression_is_verified_and_has_no_false_errors(rows, size):
     rng = default_rng(3)
     for unit in [1e-3, 1, 1e3] * 7:
@@ -121,6 +123,7 @@ def test_a_jump_is_no_optimum():
     assert not fit.success
 
 
+@pytest.mark.slow
 def test_a_weak_peak_is_never_said_to_run_to_infinity():
     x = np.linspace(0.1, 9.9, 40)
 

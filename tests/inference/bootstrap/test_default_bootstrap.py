@@ -24,6 +24,7 @@ def of_statistic(name):
     return lambda x: gj.bootstrap_statistic(name, x, 499).conf_int()
 
 
+@pytest.mark.slow
 @quietly
 @pytest.mark.parametrize(
     ("interval", "law", "truth", "least"),

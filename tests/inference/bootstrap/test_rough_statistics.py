@@ -41,6 +41,7 @@ def test_a_perfect_score_has_no_interval():
     assert ends["p"][0] == pytest.approx(0.05 ** (1 / 100))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::gofjax.GofjaxWarning")
 def test_the_area_under_a_curve_with_few_positives_covers():
     rng, positive, area = np.random.default_rng(0), 1.0 * (np.arange(40) < 8), 0.85

@@ -26,6 +26,7 @@ def last(count, size):
     return {f"b[{i}]": 0 for i in range(size - count, size)}
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::gofjax.GofjaxWarning")
 def test_many_coefficients_on_few_rows_have_their_size_and_power():
     rng = RNG(0)

@@ -60,6 +60,7 @@ def test_a_masked_bin_still_counts_towards_the_yield():
     assert_allclose([fit.params["n"], fit.stderr["n"], fit.df], [100, 70**0.5 / 0.7, 2], 1e-5)
 
 
+@pytest.mark.slow
 def test_intervals_cover_when_the_templates_are_smaller_than_the_data():
     rng, edges = np.random.default_rng(0), np.linspace(0, 1, 13)
     shares = {

@@ -96,6 +96,7 @@ def whole_and_censored(rng, x):
     )
 
 
+@pytest.mark.slow
 @quietly
 @pytest.mark.parametrize(
     "fitted", [fixed, at_random, both_sides, whole_numbers, whole_and_censored]

@@ -27,6 +27,7 @@ def size(test, trials=600, at_most=False):
     assert hits > 0.015 * trials
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("mean", "statistic"), [(0.3, "pearson"), (1.5, "deviance")])
 def test_size_with_small_counts(mean, statistic):
     expected = np.full(200, mean)
@@ -38,6 +39,7 @@ def test_size_with_small_counts(mean, statistic):
     size(lambda rng, o: gj.gof(gj.fit_counts(constant, rng.poisson(expected), [1]), statistic, **o))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{"statistic": "ks"}, {"bins": 4}])
 def test_size_with_parameters_fitted_to_raw_values(options):
     size(lambda rng, o: gj.gof(gj.fit_distribution("normal", rng.normal(size=200)), **options, **o))

@@ -24,6 +24,7 @@ def line_through(x, y):
     return gj.linear_fit(np.column_stack([x**0, x]), y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("design", DESIGNS)
 def test_size(design):
     (x, spread), rng = DESIGNS[design], np.random.default_rng(2)
