@@ -22,7 +22,7 @@ with_other_slope.defjvps(lambda change, *_: 2 * change)
         (lambda p, x: jnp.exp(x), 0),
         (lambda p, x: p[0] * jnp.sin(x) - p[1] / x + jnp.cumsum(p), 1),
         (lambda p, x: jnp.where(x > 1, p[jnp.argsort(x)], x @ p), 1),
-        (lambda p, x: jnp.polyval(x, 2.0) * jnp.interp(x, x, p), 1),
+        (lambda p, x: jnp.polyval(x, 2.0) * p[jnp.searchsorted(x, x)], 1),
         (lambda p, x: jnp.sum((x - p) ** 2) + p @ p, 2),
         (lambda p, x: p[0] * p[1] * p[2], 3),
         (lambda p, x: x / p, np.inf),
