@@ -64,6 +64,7 @@ def report(
 
 
 def duration(seconds: float) -> str:
+    seconds = float(f"{seconds:.3g}")  # first, since rounding may change the unit
     unit, size = ("s", 1) if seconds >= 1 else ("ms", 1e-3) if seconds >= 1e-3 else ("µs", 1e-6)
     return f"{seconds / size:.3g} {unit}"
 
