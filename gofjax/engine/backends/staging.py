@@ -16,6 +16,8 @@ from gofjax.engine.base.trace_cache import TraceBudget
 from gofjax.engine.graph import lapack
 from gofjax.engine.graph.graph import Graph, live_nodes
 from gofjax.engine.graph.lengths import holds_names, with_named_lengths
+from gofjax.engine.graph.marks import is_uneven
+from gofjax.engine.graph.rewriting import equations_in
 from gofjax.engine.graph.sizes import Lengths, resolved
 from gofjax.engine.graph.traits import Unsupported
 
@@ -55,6 +57,10 @@ class Trace:
         graph = Graph(self.jaxpr)
         _, read = live_nodes(graph.nodes, graph.outputs, keep_effects=True)
         return [number in read for number in graph.inputs]
+
+    @functools.cached_property
+    def has_uneven_loop(self) -> bool:
+        return any(map(is_uneven, equations_in({"jaxpr": self.jaxpr})))
 
 
 class Staged:

@@ -35,8 +35,8 @@ MOST_ELEMENTS = 2**23
 # Values larger than this leave the cache, which slows each element by the factor below.
 _CACHED_ELEMENTS = 2**20
 _UNCACHED_SLOWDOWN = 3
-# A loop is expected to run at least this often, and a repeated call to come this often again.
-_PASSES = 4
+# A loop is expected to run about this often, and a repeated call to come this often again.
+_PASSES = 5.5
 _CALLS_TO_COME = 5
 # A run that recurs is part of a study, so each so far promises this many more.
 _RUNS_FOR_EACH = 3

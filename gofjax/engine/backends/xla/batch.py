@@ -23,8 +23,6 @@ from gofjax.engine.base.machine import keep_freed_memory, thread_count
 from gofjax.engine.base.program_cache import remember, signature
 from gofjax.engine.base.records import Array
 from gofjax.engine.base.settings import settings
-from gofjax.engine.graph.marks import is_uneven
-from gofjax.engine.graph.rewriting import equations_in
 
 T = TypeVar("T")
 
@@ -49,7 +47,7 @@ class XlaBatch(Batch):
         self.devices = devices.local_devices()
         device = devices.described(self.devices[0])
         size = pools.size_on(device, job)
-        uneven = any(map(is_uneven, equations_in({"jaxpr": workload.staged(False).trace.jaxpr})))
+        uneven = workload.staged(careful=False).trace.has_uneven_loop
         self._demand = pools.Demand(size, job.parameters, workload.row_bytes, uneven)
         self._key = (Kernel, self._structure, signature(self._operands), settings(), self.devices)
         self._share = math.ceil(workload.count / len(self.devices))
