@@ -21,9 +21,10 @@ from gofjax.engine.backends.interface import Schedule
 from gofjax.engine.backends.job import Job, Reduction, Replicate
 from gofjax.engine.backends.xla.pools import lane_count, size_on
 from gofjax.engine.base import devices
-from gofjax.engine.base.arrays import is_traced, to_host, under_transform
+from gofjax.engine.base.arrays import to_host
 from gofjax.engine.base.keys import as_key
 from gofjax.engine.base.records import replace
+from gofjax.engine.base.shell import is_direct
 from gofjax.inputs.memory import require_room
 
 # An index is a 32-bit integer.
@@ -90,7 +91,7 @@ class Run:
         self._label = label
         self._words = as_key(plan.key)
         self._reduction = reduction if plan.checkpoint is None else None  # which keeps every row
-        self.traced = is_traced(job, self._words) or under_transform()
+        self.traced = not is_direct(job, self._words)
         if not self.traced:
             self.runner = Runner(job, self._words, count, plan.batch, self._reduction, plan.follows)
             self._work: Callable[[int, int, threading.Event], Any] = self.runner

@@ -10,9 +10,8 @@ from gofjax.batch.plan import Plan, RunOptions, for_step
 from gofjax.batch.replicate import replicate
 from gofjax.engine.backends.job import Replicate
 from gofjax.engine.base.arrays import to_host, xp
-from gofjax.engine.base.machine import MOST_UNROLLED
 from gofjax.engine.base.promotion import in_full_precision
-from gofjax.engine.base.records import Array, Number, record, replace, static
+from gofjax.engine.base.records import Array, record, replace, static
 from gofjax.engine.base.shell import holds
 from gofjax.engine.compilation import compiled
 from gofjax.fitting.core import sharing
@@ -20,7 +19,6 @@ from gofjax.fitting.core.job import FitJob
 from gofjax.fitting.core.refit import Refit
 from gofjax.fitting.core.requirements import require_observations
 from gofjax.fitting.core.result import Fit
-from gofjax.fitting.errors.covariance import assess_quickly
 from gofjax.fitting.errors.leverage import Clusters
 from gofjax.fitting.estimators.sandwich import Sandwich, case_codes
 from gofjax.inference.bootstrap.cluster_sums import ClusterSums
@@ -30,6 +28,7 @@ from gofjax.inference.bootstrap.intervals.quantiles import skew_over_six
 from gofjax.inference.bootstrap.intervals.sources import Behaviour, within_strata
 from gofjax.inference.bootstrap.resampling import Resampling
 from gofjax.inference.bootstrap.schemes import Scheme, make_scheme
+from gofjax.inference.bootstrap.studentizing import errors_of_replicates, own_errors
 from gofjax.inference.profile.quantity import Quantity
 from gofjax.inputs.layout import Layout
 from gofjax.model.capabilities.cases import (
@@ -39,15 +38,11 @@ from gofjax.model.capabilities.cases import (
     is_exchangeable,
     is_separable,
     reweighted,
-    score_squares,
-    scores_at,
 )
-from gofjax.model.capabilities.curvature import auxiliary_information, has_kinks, is_quadratic
+from gofjax.model.capabilities.curvature import has_kinks, is_quadratic
 from gofjax.model.capabilities.reporting import sample_size_of
-from gofjax.model.capabilities.scale import dispersion_of
 from gofjax.model.capabilities.support import confined, edge_parameters
 from gofjax.model.expansion import Expansion
-from gofjax.model.observations import weigh
 from gofjax.model.problem import Problem
 from gofjax.solvers.implicit import is_on_a_kink
 from gofjax.solvers.minimize import minimize
@@ -151,12 +146,9 @@ class Refits(Resampling):
             return within_strata(found, values)
         if design.block > 1 or estimator.needs_rows or not estimator.dense:
             return found
-        # The parameters of each replicate are known, unless only a statistic of them was kept.
-        thetas = problem.space.restrict(values) if self.quantity.function is None else None
-        job = _Studentizing(self, thetas, plan.first)
-        each, _ = replicate(job, len(values), plan, "errors", resident=True)
+        each = errors_of_replicates(self, values, plan)
         return replace(
-            found, stderr=to_host(_own_errors(self, problem, self.refit.theta)), each=each
+            found, stderr=to_host(own_errors(self, problem, self.refit.theta)), each=each
         )
 
     def left_out(self, sample: int, deletions: np.ndarray, plan: Plan) -> Replicate:
@@ -236,93 +228,6 @@ class Refits(Resampling):
         return state * jnp.sqrt(
             jnp.sum(left * right, 1) * self.refit.estimator.dispersion(problem, theta, errors.rank)
         )
-
-
-@record
-class _Studentizing(FitJob):
-    job: Refits
-    thetas: Array | None
-    first: Number
-
-    @property
-    def retries(self) -> bool:
-        return self.thetas is None
-
-    @property
-    def size(self) -> int:
-        if self._by_sums:
-            return self.job.scheme.design.count * self.parameters
-        return super().size
-
-    @property
-    def _by_sums(self) -> bool:
-        return self.job.needs_no_rows and self.job.scheme.design.clusters is not None
-
-    def run(self, key: Array, index: Array, careful: bool) -> Replicate:
-        job = self.job
-        ok: Array = jnp.ones((), bool)
-        if self.thetas is None:
-            problem, found = job.solved(key, careful)
-            theta = found.theta
-            ok = found.success
-        else:
-            problem = job.scheme(key, job.refit.problem, job.refit.theta)
-            theta = jnp.asarray(self.thetas)[index - self.first]
-        if self._by_sums:
-            errors = _sandwich_errors(job, job.summed(key), theta, None)
-        else:
-            errors = _own_errors(job, problem, theta)
-        return jnp.where(ok, errors, jnp.nan), ok
-
-
-@compiled
-def _own_errors(job: Refits, problem: Problem, theta: Array) -> Array:
-    """Errors that assume no more than the resampling does, so that they make a pivot."""
-    refit = job.refit
-    design = job.scheme.design
-    if not refit.estimator.maximises:
-        return job.errors_of(problem, theta)
-    # With few parameters each replicate can afford its own curvature, and with clusters it must.
-    steady = problem.fixed_curvature is not None and problem.fixed_curvature.steady
-    if len(theta) <= MOST_UNROLLED or design.clusters is not None or not steady:
-        problem = replace(problem, fixed_curvature=None)
-    if job.scheme.kind in ("cases", "wild") and not problem.weighted:
-        return _sandwich_errors(job, problem, theta, design.clusters)
-    errors, regular = assess_quickly(confined(problem), theta)
-    left, right, _ = job.quantity.covariance_factors(theta, errors)
-    dispersion = dispersion_of(problem, problem.cost(theta), refit.rank, theta)
-    return jnp.where(regular, jnp.sqrt(jnp.sum(left * right, 1) * dispersion), jnp.nan)
-
-
-def _sandwich_errors(job: Refits, problem: Problem, theta: Array, clusters: Array | None) -> Array:
-    errors, regular = assess_quickly(confined(problem), theta)
-    left = job.quantity.covariance_factors(theta, errors)[0]
-    if clusters is None:
-        variance = score_squares(problem, theta, left)
-    else:
-        variance = _cluster_squares(job, problem, theta, left)
-    known = auxiliary_information(problem, theta)
-    variance += jnp.sum(left @ known * left, 1)
-    return jnp.where(regular, jnp.sqrt(variance), jnp.nan).astype(theta.dtype)
-
-
-def _cluster_squares(job: Refits, problem: Problem, theta: Array, directions: Array) -> Array:
-    """`score_squares` of the clusters. One that is drawn twice is two clusters."""
-    design = job.scheme.design
-    assert design.clusters is not None
-    scores, drawn = scores_at(problem, theta)
-    cases = case_count(problem)
-    drawn = jnp.ones(cases, theta.dtype) if drawn is None else drawn[:cases]
-    held = case_weights(job.refit.problem)
-    own, times, sums = (
-        jax.ops.segment_sum(by_case, design.clusters, design.count)
-        for by_case in (
-            jnp.ones_like(drawn) if held is None else held,
-            drawn,
-            weigh(scores[:cases], drawn[:, None]),
-        )
-    )
-    return jnp.where(times > 0, own / times, 0) @ (sums @ directions.T) ** 2
 
 
 @compiled
