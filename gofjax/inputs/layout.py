@@ -147,6 +147,16 @@ class Layout:
         nodes = self.structure.unflatten(range(ends[-1]))
         return _View(jax.tree.structure([nodes[i] for i in places]), keys, leaves, whole=self)
 
+    def stacking(self, keys: tuple[str, ...]) -> "Layout":
+        """A view that builds one array, with a new first axis, for the like arrays under a key."""
+        assert self.keys is not None and not self.constants
+        nodes = self.structure.unflatten(self.leaves)
+        for i in map(self.keys.index, keys):
+            first, *others = jax.tree.leaves(nodes[i], is_leaf=_is_leaf)
+            nodes[i] = Leaf(self.keys[i], (1 + len(others), *first.shape), first.offset)
+        leaves, structure = jax.tree.flatten(nodes, is_leaf=_is_leaf)
+        return _View(structure, self.keys, tuple(leaves), whole=self)
+
     def compacted(self) -> tuple["Layout", np.ndarray]:
         """The layout of just what it builds, and the positions of those entries."""
         ends = np.cumsum([0, *(leaf.size for leaf in self.leaves)]).tolist()
@@ -182,6 +192,10 @@ class _View(Layout):
     @functools.cached_property
     def names(self) -> tuple[str, ...]:
         return self.whole.names
+
+
+def _is_leaf(node: Any) -> bool:
+    return isinstance(node, Leaf)
 
 
 def labels_of(value: Any) -> tuple[str, ...]:

@@ -30,7 +30,7 @@ OfTheta = Callable[[Any], Array]
 class Expansion:
     """A cost, its gradient and its curvature. `root`, if present, has rootᵀ root = curvature.
 
-    Within a quick descent, the curvature may be a `LowRank` in place of an array.
+    Within a quick descent, the curvature may be a `LowRank` or an `Arrow` in place of an array.
     """
 
     value: Array

@@ -42,6 +42,10 @@ class Model(Stated):
         """The number of terms in `log_prob`."""
         return jax.tree.leaves(values)[0].shape[0]
 
+    def viewing(self, space: Space) -> Space:
+        """The same space, with a layout that builds the parameters as it takes them fastest."""
+        return space
+
     def stated(self) -> PyTree:
         """All that it holds."""
         return jax.tree.leaves(self, is_leaf=lambda node: node is not self)

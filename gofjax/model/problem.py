@@ -105,7 +105,10 @@ class Problem(Observed):
         """Every term at `theta`, or at the start."""
         if theta is None:
             theta = self.space.start
-        return [Point(t.model, t.observed, t.names.within(self.space), theta) for t in self.terms]
+        return [
+            Point(t.model, t.observed, t.model.viewing(t.names.within(self.space)), theta)
+            for t in self.terms
+        ]
 
     def offering(self, capability: type[C], theta: Array | None = None) -> list[Point[C]]:
         """The terms that have a capability."""

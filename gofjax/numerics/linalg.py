@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from gofjax.engine.base.arrays import epsilon, xp
 from gofjax.engine.base.machine import MOST_UNROLLED
@@ -14,6 +15,7 @@ from gofjax.numerics import tolerances
 
 # From this size, a matrix is tried for a cheap factorisation before it is given a stable one.
 LARGE = 32
+_VERY_LARGE = 500
 # Beyond this many parameters, no square matrix is formed unless it is asked for.
 MOST_DENSE = 1000
 
@@ -101,9 +103,8 @@ class Spectrum:
             sizes = jnp.abs(values)
             cut = epsilon(scale) ** tolerances.EIGENVALUE
         else:
-            sizes, rows = singular_pairs(_finite(root * unit))
+            sizes, vectors = _from_root(matrix, root, unit)
             values = sizes**2
-            vectors = rows.T
             cut = epsilon(scale) ** tolerances.SINGULAR_VALUE
         return Spectrum(values, vectors, scale, sizes > cut * jnp.max(sizes, initial=0))
 
@@ -121,6 +122,26 @@ class Spectrum:
     def null_vectors(self) -> Array:
         """Unit columns, in scaled coordinates, that span the directions which were not kept."""
         return jnp.where(self.kept, 0, self.vectors)
+
+
+def _from_root(matrix: Array, root: Array, unit: Array) -> tuple[Array, Array]:
+    """The singular values and vectors of the scaled root.
+
+    With very many columns the matrix's eigenvalues are several times quicker, where they serve.
+    """
+
+    def singular() -> tuple[Array, Array]:
+        sizes, rows = singular_pairs(_finite(root * unit))
+        return sizes, rows.T
+
+    if len(unit) < _VERY_LARGE:
+        return singular()
+    values, vectors = jnp.linalg.eigh(_finite(matrix * unit * unit[:, None]))
+    values = values[::-1]
+    is_used = np.arange(len(unit)) < jnp.sum(unit != 0)
+    accurate = jnp.all(~is_used | (values > epsilon(unit) ** tolerances.NEAR * values[0]))
+    sizes = jnp.sqrt(jnp.where(is_used, values, 0))
+    return jax.lax.cond(accurate, lambda: (sizes, vectors[:, ::-1]), singular)
 
 
 def _finite(matrix: Array) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 from gofjax.engine.base.arrays import epsilon, select
 from gofjax.engine.base.records import Array, replace
 from gofjax.engine.graph.marks import uneven_loop
-from gofjax.model.capabilities.curvature import is_low_rank, is_quadratic
+from gofjax.model.capabilities.curvature import is_quadratic, is_structured
 from gofjax.model.capabilities.scale import dispersion_of
 from gofjax.model.model import Model
 from gofjax.model.observations import Observations
@@ -51,7 +51,7 @@ _TO_THE_END = 6
 _NUDGE = 1e-2
 # Up to this many rows times parameters, a second descent takes no time to speak of.
 _CHEAP = 50_000
-# Steps of low rank that are taken before the careful ones.
+# Steps with no matrix that are taken before the careful ones.
 _CHEAP_STEPS = 25
 
 
@@ -96,7 +96,7 @@ def _best_of_attempts(problem: Problem, start: Array, effort: Effort) -> Solutio
     attempts = _ATTEMPTS[: effort.attempts]
     near: Array = start
     spent: Array = zero
-    if is_low_rank(problem):  # such steps go most of the way, for a small part of the work
+    if is_structured(problem):  # such steps go most of the way, for a small part of the work
         cheap = Effort(
             careful=False, tolerance=effort.tolerance, iterations=_CHEAP_STEPS, common_start=False
         )

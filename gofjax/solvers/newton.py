@@ -17,11 +17,11 @@ from gofjax.engine.base.records import Array, Number
 from gofjax.engine.graph.marks import uneven_loop
 from gofjax.model.capabilities.curvature import (
     expand,
-    expand_low_rank,
+    expand_structured,
     has_stiff_penalty,
     is_factored,
-    is_low_rank,
     is_quadratic,
+    is_structured,
     magnitude_of,
     shares_expansion,
 )
@@ -44,7 +44,7 @@ _STILL = 1e-3
 # A step shrinks as 1 / damping. Past this power of epsilon, even one that was 1 / epsilon times too
 # long is lost in rounding.
 _OVERDAMPED = -2
-# Steps of low rank are cheap, and more are needed: this many times as many.
+# Steps that form no matrix are cheap, and more may be needed: this many times as many.
 _MORE_STEPS = 8
 
 
@@ -101,8 +101,8 @@ def descend(problem: Problem, start: Array, effort: Effort, strategy: Strategy) 
 def blank(problem: Problem, theta: Array, careful: bool) -> Expansion:
     """An expansion that any finite one improves on."""
     square = jnp.zeros((len(theta), len(theta)), theta.dtype)
-    if not careful and is_low_rank(problem):
-        shapes = jax.eval_shape(expand_low_rank, problem, theta).curvature
+    if not careful and is_structured(problem):
+        shapes = jax.eval_shape(expand_structured, problem, theta).curvature
         square = jax.tree.map(jnp.zeros_like, shapes)
     root = square if careful and is_factored(problem) else None
     return Expansion(jnp.full((), jnp.inf, theta.dtype), jnp.zeros_like(theta), square, root)
@@ -119,8 +119,8 @@ class _Iteration:
     magnitude: Array
 
     def __call__(self, now: Descent) -> Descent:
-        if self._low_rank:
-            tried = expand_low_rank(self.problem, now.trial)
+        if self._structured:
+            tried = expand_structured(self.problem, now.trial)
         elif self.effort.tries_cholesky:
             tried = cheaply.expanded(self.problem, now.trial)
         else:
@@ -143,7 +143,7 @@ class _Iteration:
 
         # Adapt the damping and the units.
         adapted = damping.after_acceptance(
-            now.damping, ratio, self.effort.careful or self._low_rank
+            now.damping, ratio, self.effort.careful or self._structured
         )
         adapted = jnp.where(first, now.damping, jnp.where(accepted, adapted, now.next_damping))
         scale = jnp.maximum(steps.natural_scale(local), strategy.scale_memory * now.scale)
@@ -217,19 +217,19 @@ class _Iteration:
         return steps.stable if len(self.start) < LARGE else steps.checked
 
     @functools.cached_property
-    def _low_rank(self) -> bool:
-        return not self.effort.careful and is_low_rank(self.problem)
+    def _structured(self) -> bool:
+        return not self.effort.careful and is_structured(self.problem)
 
     @property
     def _most_iterations(self) -> int:
-        return self.effort.iterations * (_MORE_STEPS if self._low_rank else 1)
+        return self.effort.iterations * (_MORE_STEPS if self._structured else 1)
 
     def _resolution(self, theta: Array, local: Expansion) -> Resolution:
         return Resolution.at(self.problem, theta, local, self.magnitude)
 
     def _with_secant_update(self, now: Descent, tried: Expansion, before: Resolution) -> Expansion:
         """A curvature that leaves something out is corrected by BFGS."""
-        if self.effort.secant_updates and is_factored(self.problem) and not self._low_rank:
+        if self.effort.secant_updates and is_factored(self.problem) and not self._structured:
             near = now.local.value - tried.value < before.variance
             return secant.corrected(now.local, tried, now.trial - now.theta, near)
         return tried

@@ -13,12 +13,14 @@ from jax.scipy.linalg import solve_triangular
 
 from gofjax.engine.base.arrays import epsilon
 from gofjax.engine.base.records import Array, Number
+from gofjax.model.arrow import Arrow
 from gofjax.model.expansion import Expansion
 from gofjax.model.parameters import Space
 from gofjax.numerics import tolerances
 from gofjax.numerics.linalg import Spectrum, solve_definite, well_conditioned
 from gofjax.numerics.low_rank import LowRank
 
+_STRUCTURED = (LowRank, Arrow)
 # A step that ends this close to a bound, as a fraction of its length, goes all the way.
 _SNAP = 1e-3
 # Cholesky's method does not show the least curvature, so a quick solve assumes this.
@@ -141,14 +143,14 @@ def direct(local: Expansion, gradient: Array, scale: Array, moving: Array, dampi
 
     def solution(damping: Number) -> tuple[Array, Array]:
         added = jnp.where(moving, damping, 1)
-        if isinstance(matrix, LowRank):
+        if isinstance(matrix, _STRUCTURED):
             solved, pivot = matrix.scaled(unit, added).solve(pulls)
         else:
             solved, pivot = solve_definite(matrix * unit * unit[:, None] + jnp.diag(added), pulls)
         return jnp.where(pivot > epsilon(scale) ** tolerances.AGREEMENT, solved, jnp.nan), pivot
 
     solved, pivot = solution(damping)
-    if isinstance(matrix, LowRank):  # whose steps may need damping to the very end
+    if isinstance(matrix, _STRUCTURED):  # whose steps may need damping to the very end
         decrement = jnp.sum(
             lax.cond(damping > 0, lambda: solution(0 * damping)[0], lambda: solved) * pulls
         )
@@ -162,5 +164,5 @@ def predicted_fall(local: Expansion, delta: Array) -> Array:
     if local.root is not None:
         return -local.gradient @ delta - jnp.sum((local.root @ delta) ** 2) / 2
     matrix = local.curvature
-    bent = matrix @ delta if isinstance(matrix, LowRank) else jnp.sum(matrix * delta, 1)
+    bent = matrix @ delta if isinstance(matrix, _STRUCTURED) else jnp.sum(matrix * delta, 1)
     return -jnp.sum(delta * (local.gradient + bent / 2))

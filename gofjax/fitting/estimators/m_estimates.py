@@ -16,12 +16,14 @@ from gofjax.fitting.core.estimators import Estimator
 from gofjax.fitting.errors.covariance import Errors, invert_information
 from gofjax.inputs.arrays import require_choice
 from gofjax.likelihoods.common.response import Response
-from gofjax.model.capabilities.curvature import magnitude_of
+from gofjax.model.arrow import Grouping
+from gofjax.model.capabilities.curvature import Grouped, magnitude_of
 from gofjax.model.capabilities.residuals import Residuals
 from gofjax.model.capabilities.scale import FittedScatter, Scale, estimates_scale
 from gofjax.model.expansion import Expansion
 from gofjax.model.model import Bound, Point
 from gofjax.model.observations import Observations, weigh
+from gofjax.model.parameters import Space
 from gofjax.model.problem import Problem
 from gofjax.numerics import tolerances, weighted
 from gofjax.numerics.elementary import log1p
@@ -163,6 +165,12 @@ class _Softened(Response, Scale):
     @property
     def estimates_scale(self) -> bool:  # type: ignore[override]
         return self.of.estimates_scale
+
+    def viewing(self, space: Space) -> Space:
+        return self.of.viewing(space)
+
+    def grouping(self, at: Point) -> Grouping | None:
+        return self.of.grouping(at) if isinstance(self.of, Grouped) else None
 
     def mean(self, params: PyTree) -> Array:
         return self.of.mean(params)

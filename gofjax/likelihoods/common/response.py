@@ -10,8 +10,9 @@ import jax.numpy as jnp
 from gofjax.engine.base.machine import MOST_UNROLLED
 from gofjax.engine.base.records import Array, PyTree, replace
 from gofjax.model import expansion
+from gofjax.model.arrow import Grouping
 from gofjax.model.capabilities.cases import Cases
-from gofjax.model.capabilities.curvature import Summed
+from gofjax.model.capabilities.curvature import Grouped, Summed, many_groups
 from gofjax.model.capabilities.expectation import Expectation
 from gofjax.model.expansion import Expansion
 from gofjax.model.model import Bound, Point
@@ -20,7 +21,7 @@ from gofjax.numerics.jacobians import jacobian
 from gofjax.numerics.low_rank import LowRank
 
 
-class Response(Summed, Expectation, Cases):
+class Response(Summed, Grouped, Expectation, Cases):
     """Fitted by Fisher scoring, which for Gaussian errors is the Gauss-Newton method."""
 
     factored = True
@@ -61,6 +62,8 @@ class Response(Summed, Expectation, Cases):
         return jacobian(self._predict(at), at.theta, reverse=at.observed.mask is None)
 
     def expand(self, at: Point, stable: bool) -> Expansion:
+        if grouping := many_groups(at):
+            return grouping.dense(at.space, *self._by_groups(at, grouping), stable)
         few = not stable and len(at.theta) <= MOST_UNROLLED
         slopes: Any
         if few:
@@ -69,6 +72,18 @@ class Response(Summed, Expectation, Cases):
             predicted, slopes = self.slopes(at)
         value, first = self._loss_and_slope(at, predicted)
         return expansion.gauss_newton(value, slopes, first, self._stepping(at, predicted), stable)
+
+    def arrow(self, at: Point, grouping: Grouping) -> Expansion:
+        return grouping.arrow(at.space, *self._by_groups(at, grouping))
+
+    def _by_groups(self, at: Point, grouping: Grouping) -> tuple[Array, Array, Array]:
+        """The cost; and in its group's parameters, each row's root of curvature and its slope."""
+        whole = replace(at, space=replace(at.space, held=(), ties=()))
+        predicted, slopes = grouping.slopes(self._predict(whole), at.space, at.theta)
+        value, first = self._loss_and_slope(at, predicted)
+        weights = self._stepping(at, predicted)
+        rows = slopes if weights is None else slopes * jnp.sqrt(weights)[:, None]
+        return value, rows, slopes * first[:, None]
 
     def low_rank(self, at: Point) -> Expansion:
         return self.low_rank_of(at, *self.slopes(at))

@@ -117,7 +117,7 @@ class Curve(OfFunction):
         )
 
     def typical_data(self, params: PyTree) -> Array:
-        call = self._function(params)
+        call = self._function(params, self.groups and self.groups.bound(params, None))
         return with_promoted(
             "x", as_tree("x", self.x), None, lambda x: trace(call, params, x)(params, x)
         )
@@ -130,11 +130,11 @@ class Curve(OfFunction):
             k for k, needed in (required or {}).items() if needed and k not in self.arguments.named
         ]
 
-    def _function(self, params: PyTree) -> Callable[[PyTree, PyTree], Array]:
+    def _function(self, params: PyTree, groups: Groups | None) -> Callable[[PyTree, PyTree], Array]:
         call = self.arguments.spread(params)
-        if self.groups is None:
+        if groups is None:
             return call
-        return ByGroup(call, replace(self.groups, codes=np.maximum(self.groups.codes, 0)))
+        return ByGroup(call, replace(groups, codes=np.maximum(groups.codes, 0), members=None))
 
     def _model(
         self,
@@ -146,19 +146,23 @@ class Curve(OfFunction):
         present: Array | None,
     ) -> CurveModel:
         params = space.unpack(space.start)
+        groups = self.groups
+        if groups is not None and not space.layout.constants:
+            groups = groups.bound(params, kept)
+            params = groups.viewing(space).unpack(space.start)
 
         def snapshot(x: PyTree) -> CurveModel:
-            f = trace(self._function(params), params, x)
+            f = trace(self._function(params, groups), params, x)
             _check_output(f.code.output_shapes, x, shape)
             if present is not None:
                 x = to_host(_with_stand_ins(f, arrays_in(params), x, present))
             one = np.ones((), space.dtype)
-            return CurveModel(f, x, noise, one, kept, self.groups, shape, not self.absolute)
+            return CurveModel(f, x, noise, one, kept, groups, shape, not self.absolute)
 
         return with_promoted("x", x, space.dtype, snapshot)
 
     def _varying(self, model: CurveModel, space: Space) -> VaryingSigma:
-        params = space.unpack(space.start)
+        params = model.viewing(space).unpack(space.start)
         one = np.ones((), space.dtype)
         sigma = trace(
             Arguments(self.sigma, 1, "sigma").spread(params),

@@ -16,11 +16,13 @@ from gofjax.inputs.arrays import as_tree, describe_rows, join, with_promoted
 from gofjax.likelihoods.common.gaussian import Gaussian, Stretch
 from gofjax.likelihoods.common.images import by_place, on_grid
 from gofjax.likelihoods.curves.groups import ByGroup, Groups
+from gofjax.model.arrow import Grouping
 from gofjax.model.capabilities.display import Image, View
 from gofjax.model.capabilities.prediction import NO_GROUPS, NOT_A_TABLE, Predicting, Predictor
 from gofjax.model.missing_rows import Rows
 from gofjax.model.model import Bound, Point
 from gofjax.model.noise import Noise
+from gofjax.model.parameters import Space
 
 # Two curves are the same if they agree to this share of a measurement's error.
 _SLACK = 0.25
@@ -46,8 +48,20 @@ class CurveModel(Gaussian, Predicting):
 
     title = "Least-squares fit"
 
+    def viewing(self, space: Space) -> Space:
+        return space if self.groups is None else self.groups.viewing(space)
+
+    def as_traced(self, params: PyTree) -> PyTree:
+        """The parameters as its functions take them, whether or not they come from `viewing`."""
+        return params if self.groups is None else self.groups.as_stacks(params)
+
+    def grouping(self, at: Point) -> Grouping | None:
+        if self.groups is None or not self.noise.is_independent:
+            return None
+        return self.groups.grouping(at.space)
+
     def mean(self, params: PyTree) -> Array:
-        values = jnp.broadcast_to(self.f(params, self.x).reshape(-1), (self._size,))
+        values = jnp.broadcast_to(self.f(self.as_traced(params), self.x).reshape(-1), (self._size,))
         return (values if self.kept is None else values[self.kept]).astype(self.variance.dtype)
 
     def minibatch(self, at: Point, picks: Array, like: Any) -> Bound:
@@ -163,23 +177,23 @@ class CurveModel(Gaussian, Predicting):
         """The number of measurements, missing ones included."""
         return math.prod(self.shape)
 
-    def _for_points(self, params: PyTree, x: PyTree, by: Any) -> Program:
+    def _for_points(self, params: PyTree, x: PyTree, by: Any) -> Callable[[PyTree, PyTree], Array]:
         if self.groups is None:
             return self.f.for_arguments(params, x)
         if by is None:
             raise ValueError(
                 f"Say which group x is in, with by= one of {join(self.groups.labels)}."
             )
-        source = self.f.for_arguments(
-            params, self.x
-        ).code.source  # which checks that it is unchanged
+        unchanged = self.f.for_arguments(self.as_traced(params), self.x)
+        source = unchanged.code.source
         assert isinstance(source, ByGroup)
         pairs = zip(jax.tree.leaves(self.x), jax.tree.leaves(x), strict=True)
         sizes = [
             b.shape[a.shape.index(self._size)] for a, b in pairs if self._size in a.shape and b.ndim
         ]
         groups = replace(self.groups, codes=self.groups.codes_for(by, max(sizes, default=1)))
-        return trace(ByGroup(source.function, groups), params, x)
+        curve = trace(ByGroup(source.function, groups), self.as_traced(params), x)
+        return lambda params, x: curve(self.as_traced(params), x)
 
     def _within_groups(self, params: PyTree) -> bool | None:
         """`stand_alone` for the rows of the largest group."""

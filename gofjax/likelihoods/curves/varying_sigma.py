@@ -49,6 +49,9 @@ class VaryingSigma(CurveModel, FittedScatter, Cdf, Piecewise):
             return {Tabulation: _FITTED, Expectation: Expectation.absent}
         return {Cdf: Cdf.absent, Expectation: Expectation.absent}
 
+    def grouping(self, at: Point) -> None:
+        """A row's error may depend on any group's parameters."""
+
     def noise_at(self, params: PyTree) -> Noise:
         sigma = self._sigma(params, self.mean(params))
         return Noise(sigma, 1 / sigma)
@@ -109,6 +112,7 @@ class VaryingSigma(CurveModel, FittedScatter, Cdf, Piecewise):
         )
 
     def _sigma(self, params: PyTree, mean: Array) -> Array:
+        params = self.as_traced(params)
         sigma = jax.vmap(lambda one: self.sigma(params, one))(jnp.asarray(mean)).astype(mean.dtype)
         return jnp.where(sigma > 0, sigma, jnp.nan)
 

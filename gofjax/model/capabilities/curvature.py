@@ -12,6 +12,7 @@ from gofjax.engine.base.records import Array, Number, PyTree, replace
 from gofjax.engine.compilation import compiled
 from gofjax.engine.snapshots.program import may_have_kinks
 from gofjax.model import expansion
+from gofjax.model.arrow import Grouping
 from gofjax.model.expansion import Expansion
 from gofjax.model.model import Model, Point
 from gofjax.model.observations import Observations
@@ -92,6 +93,18 @@ class Summed(Curvature):
         return np.zeros(0, int)
 
 
+class Grouped(Curvature):
+    """Its rows may fall into groups, each of which depends on few of the parameters."""
+
+    def grouping(self, at: Point) -> Grouping | None:
+        """Which those are, if it has groups."""
+        return None
+
+    @abc.abstractmethod
+    def arrow(self, at: Point, grouping: Grouping) -> Expansion:
+        """`expand`, with the curvature as an `Arrow`."""
+
+
 _OBSERVED = "observed information"
 # With more measurements than this for each constraint, a dense step is as quick.
 _ROWS_FOR_EACH = 8
@@ -119,18 +132,40 @@ def is_low_rank(problem: Problem) -> bool:
     return count > MOST_UNROLLED and 0 < rows < _ROWS_FOR_EACH * count
 
 
+def many_groups(at: Point) -> Grouping | None:
+    """A term's groups, if it has so many parameters that they are worth keeping apart."""
+    own = at.offering(Grouped)
+    if own is None or at.space.size < LARGE:
+        return None
+    return own.model.grouping(at)
+
+
+def is_structured(problem: Problem) -> bool:
+    """Whether its steps need form no matrix."""
+    return is_low_rank(problem) or _has_arrow(problem)
+
+
+def _has_arrow(problem: Problem) -> bool:
+    plain = problem.fixed_curvature is None and problem.alone and not problem.space.ties
+    return plain and many_groups(problem.at()[0]) is not None
+
+
 def working_size(problem: Problem) -> int:
     """Roughly how many numbers a step works on."""
     size = problem.space.size
     if is_low_rank(problem):
         return size * sum(t.model.units(t.observed.values) for t in problem.data_terms)
-    if size < LARGE:
+    if size < LARGE or _has_arrow(problem):
         return problem.units
     return max(problem.units, size**2)
 
 
 @compiled
-def expand_low_rank(problem: Problem, theta: Array) -> Expansion:
+def expand_structured(problem: Problem, theta: Array) -> Expansion:
+    """With a curvature that is a `LowRank` or an `Arrow`."""
+    at = problem.at(theta)[0]
+    if not is_low_rank(problem) and (grouping := many_groups(at)):
+        return at.requiring(Grouped).model.arrow(at, grouping)
     return Expansion.total([at.model.low_rank(at) for at in problem.each(Summed, theta)])
 
 
