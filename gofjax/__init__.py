@@ -21,8 +21,9 @@ def __getattr__(name: str) -> Any:
     public = _load(name)
     if inspect.isfunction(public):
         from gofjax.engine.base.promotion import with_standard_promotion  # which imports JAX
+        from gofjax.engine.progress import with_progress
 
-        public = with_standard_promotion(public)
+        public = with_progress(with_standard_promotion(public))
         public.__module__ = __name__  # where pickle will find it
     globals()[name] = public
     return public

@@ -38,6 +38,22 @@ def faults_of_the_interpreter_are_not_hidden():
     interpreter.GIVES_WAY_ON = ()
 
 
+@pytest.fixture(autouse=True)
+def compiling_is_not_left_to_chance(request, monkeypatch):
+    """A compilation is waited for, so that each call has the same engine on every run."""
+    from gofjax.engine import background
+
+    if "in_the_background" not in request.keywords:
+        start = background.in_background
+
+        def and_wait(prepare):
+            preparation = start(prepare)
+            preparation.join()
+            return preparation
+
+        monkeypatch.setattr(background, "in_background", and_wait)
+
+
 @pytest.fixture
 def always_compiled(monkeypatch):
     monkeypatch.setenv("GOFJAX_ENGINE", "xla")

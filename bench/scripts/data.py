@@ -7,6 +7,7 @@ import numpy as np
 
 _REFERENCE = os.environ.get("GOFJAX_REFERENCE_DATA", Path(__file__).parents[3] / "shared" / "data")
 WORKSPACES = Path(_REFERENCE, "workspaces")
+CLASSIC = Path(_REFERENCE, "classic")
 MASS_START = {"signal": 5000, "background": 5000, "loc": 5.34, "scale": 0.03}
 MASS_START |= {"alpha": 1.5, "n": 4, "rate": 2}
 START = {"a": 8.0, "mu": 0.0, "s": 1.0, "c": 1.0}

@@ -49,6 +49,8 @@ class Plan:
     whole_key: Any = None
     # Whether the same call has just made a run like this, which is then no sign of more to come.
     follows: bool = False
+    # Whether `first` was stated, so that the run is one range among several.
+    is_range: bool = False
 
     @staticmethod
     def of(key: Any, options: RunOptions, data: PyTree = ()) -> "Plan":
@@ -58,7 +60,7 @@ class Plan:
             raise TypeError(f"There is no option {join(unknown)}.{hint}")
         if key is None and (folder := options.get("checkpoint")) is not None:
             key = _key_in(Path(folder))
-        return Plan(key_for(data) if key is None else key, **options)
+        return Plan(key_for(data) if key is None else key, is_range="first" in options, **options)
 
     def __post_init__(self) -> None:
         as_key(self.key)
@@ -104,7 +106,9 @@ def for_step(options: RunOptions, name: str | None = None) -> RunOptions:
     Its checkpoint is the folder `name` within the analysis's own; with no name, it has none.
     """
     folder = options.get("checkpoint")
-    return options | {"first": 0, "checkpoint": Path(folder, name) if folder and name else None}
+    own = options | {"checkpoint": Path(folder, name) if folder and name else None}
+    own.pop("first", None)
+    return own
 
 
 @dataclasses.dataclass(frozen=True)

@@ -13,7 +13,6 @@ from gofjax.batch import executors
 from gofjax.batch.checkpoint import Checkpoint
 from gofjax.batch.executors import Finished, Span
 from gofjax.batch.plan import Plan
-from gofjax.batch.progress import Progress
 from gofjax.batch.runner import Runner
 from gofjax.batch.under_jit import run_traced
 from gofjax.engine.backends.device_rows import DeviceRows
@@ -25,6 +24,7 @@ from gofjax.engine.base.arrays import to_host
 from gofjax.engine.base.keys import as_key
 from gofjax.engine.base.records import replace
 from gofjax.engine.base.shell import is_direct
+from gofjax.engine.progress import activity
 from gofjax.inputs.memory import require_room
 
 # An index is a 32-bit integer.
@@ -152,13 +152,16 @@ class Run:
             lanes = min(int(lanes), count)
             yield (0, count), run_traced(self._job, self._words, indices, lanes=lanes)
             return
-        progress = Progress(count, self._label)
-        try:
-            for (start, stop), outcome in self._finished(first, first + count):
-                yield (start - first, stop - first), outcome
-                progress.advance(stop - start)
-        finally:
-            progress.close()
+        yield from self.between(0, count)
+
+    def between(self, start: int, stop: int) -> Finished:
+        """Only these of them, for a direct caller that may need no more."""
+        first = int(self._plan.first)
+        with activity(self._label, max(self._count, stop)) as progress:
+            progress.done = start
+            for (low, high), outcome in self._finished(first + start, first + stop):
+                yield (low - first, high - first), outcome
+                progress.done += high - low
 
     def _finished(self, start: int, stop: int) -> Finished:
         if self._plan.checkpoint is None:
@@ -194,7 +197,8 @@ class Run:
         return executors.on_executor(executor, arguments, x64, self._spans(gaps, remote))
 
     def _spans(self, gaps: list[Span], schedule: Schedule) -> Iterator[Span]:
-        grains = math.ceil(self._count / (schedule.grain * schedule.spans))
+        count = gaps[-1][1] - gaps[0][0]
+        grains = max(math.ceil(count / (schedule.grain * schedule.spans)), 1)
         length = min(schedule.grain * grains, schedule.longest)
         for start, stop in gaps:
             for first in range(start, stop, length):

@@ -30,7 +30,7 @@ def counts(
     expected: str | None,
     sampling: str | None,
     statistic: str,
-    resamples: int,
+    resamples: int | None,
 ) -> None:
     table = session.read(observed, expected)
     seen = counts_in(table, observed or only_column(table))
@@ -55,7 +55,7 @@ def contingency(
     columns: str | None,
     counts: str | None,
     statistic: str,
-    resamples: int,
+    resamples: int | None,
 ) -> None:
     if (rows is None) != (columns is None) or (counts and rows is None):
         raise ValueError(

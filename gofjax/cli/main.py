@@ -59,13 +59,13 @@ _LOG_X = click.option("--log-x", is_flag=True, help="Plot on a logarithmic x axi
 _LOG_Y = click.option("--log-y", is_flag=True, help="Plot on a logarithmic y axis.")
 
 
-def _resamples(default: int) -> Decorator:
+def _resamples(default: int | None) -> Decorator:
     return click.option(
         "--resamples",
         type=click.IntRange(2),
         default=default,
         metavar="N",
-        help="Replicates to draw.",
+        help="Replicates to draw." if default else "Toys to draw; by default, as many as needed.",
     )
 
 
@@ -230,7 +230,7 @@ def distribution() -> None:
         help="Needed if the totals differ.",
     ),
     _STATISTIC,
-    _resamples(9999),
+    _resamples(None),
 )
 def counts() -> None:
     """Test counts against expected counts."""
@@ -245,7 +245,7 @@ def counts() -> None:
     click.option("--columns", metavar="COLUMN", help="The second category."),
     click.option("--counts", metavar="COLUMN", help="How many cases each row stands for."),
     _STATISTIC,
-    _resamples(9999),
+    _resamples(None),
 )
 def contingency() -> None:
     """Test whether two categories are independent."""
@@ -285,7 +285,7 @@ def contingency() -> None:
     ),
     click.option("--robust", is_flag=True, help="Base every test on sandwich errors."),
     _BOOTSTRAP,
-    _resamples(9999),
+    _resamples(None),
     click.option("--curves", is_flag=True, help="Plot the fitted curves, and not the diagnostics."),
     _LOG_X,
 )

@@ -51,7 +51,7 @@ def regression(
     anova_type: int,
     robust: bool,
     bootstrap: int | None,
-    resamples: int,
+    resamples: int | None,
     curves: bool,
     log_x: bool,
 ) -> None:
@@ -137,7 +137,7 @@ def _show_terms(session: Session, fit: Fit, type: int) -> None:
         session.show("anova", terms.as_result())
 
 
-def _show_test(session: Session, fit: Fit, resamples: int) -> None:
+def _show_test(session: Session, fit: Fit, resamples: int | None) -> None:
     session.progress("Testing the fit.")
     try:
         session.show("test", gof(fit, n_resamples=resamples, key=session.seed))

@@ -1,6 +1,7 @@
 """What every result can do: print, tabulate, be indexed as a batch, and be saved."""
 
 import abc
+import inspect
 import json
 import sys
 from typing import Any, ClassVar
@@ -11,6 +12,7 @@ import numpy as np
 from gofjax.engine.base.arrays import to_host
 from gofjax.engine.base.promotion import relax_members
 from gofjax.engine.base.shell import inspects
+from gofjax.engine.progress import activity, with_progress
 from gofjax.results import export
 from gofjax.results.report import Report
 
@@ -45,6 +47,9 @@ class Result(Stored, abc.ABC):
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         relax_members(cls)
+        for name, member in list(vars(cls).items()):
+            if inspect.isfunction(member) and not name.startswith("_"):
+                setattr(cls, name, with_progress(member))
 
     @abc.abstractmethod
     def report(self) -> Report:
@@ -87,7 +92,8 @@ class Result(Stored, abc.ABC):
         return {k: [v] for k, v in figures if np.ndim(v) == 0 and not isinstance(v, dict)}
 
     def _shown(self) -> Report:
-        return self._visible_report() or Report(f"{type(self).__name__} (traced)")
+        with activity("printing"):  # which may find intervals
+            return self._visible_report() or Report(f"{type(self).__name__} (traced)")
 
     @inspects(otherwise=None)
     def _visible_report(self) -> Report:

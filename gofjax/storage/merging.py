@@ -39,7 +39,10 @@ def _in_order(results: Sequence[Any], ranges: list[np.ndarray]) -> list[Any]:
 
 def _require_alike(alike: bool) -> None:
     if not alike:
-        raise ValueError("The results are of different fits or analyses, so they cannot be merged.")
+        raise ValueError(
+            "The results are of different fits or analyses, so they cannot be merged. Give tests "
+            "that are to be merged their n_resamples."
+        )
 
 
 def _common_origin(origins: list[Origin | None]) -> Origin | None:

@@ -1,12 +1,9 @@
-import io
-
 import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import gofjax as gj
-from gofjax.batch import progress
 from tests.reference import CONC, RATE, enzyme
 
 
@@ -37,13 +34,3 @@ def test_an_output_that_cannot_fit_is_refused_at_once(fit, monkeypatch):
         gj.bootstrap(fit, 10**9, kind="parametric")
     with pytest.raises(ValueError, match="at most 2,147,483,647"):
         gj.bootstrap(fit, 10**12, kind="parametric")
-
-
-@pytest.mark.parametrize("terminal", [True, False])
-def test_progress_shows_only_in_a_terminal(fit, monkeypatch, terminal):
-    stream = io.StringIO()
-    stream.isatty = lambda: terminal
-    monkeypatch.setattr("sys.stderr", stream)
-    monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
-    gj.bootstrap(fit, 5000, kind="parametric")
-    assert ("replicates" in stream.getvalue()) == terminal

@@ -17,6 +17,7 @@ from numpy.testing import assert_allclose
 
 import gofjax as gj
 from gofjax.batch import executors, runner
+from gofjax.batch.executors import on_executor
 from gofjax.engine import compilation
 from gofjax.engine.backends.xla import pools
 from gofjax.engine.backends.xla.batch import XlaBatch
@@ -224,12 +225,14 @@ def test_a_cluster_survives_losing_a_worker(fit, monkeypatch):
     with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
         victims = list(client.run(os.getpid).values())[:1]
 
-        def kill_once(self, count):
-            while victims:
-                os.kill(victims.pop(), signal.SIGKILL)
+        def kill_after_a_span(*arguments):
+            for finished in on_executor(*arguments):
+                yield finished
+                while victims:
+                    os.kill(victims.pop(), signal.SIGKILL)
 
         with monkeypatch.context() as patch:
-            patch.setattr("gofjax.batch.progress.Progress.advance", kill_once)
+            patch.setattr("gofjax.batch.executors.on_executor", kill_after_a_span)
             found = draws(fit, 400_000, executor=client)
         held = client.run(
             lambda: len(getattr(sys.modules.get("gofjax.batch.executors"), "_jobs", ()))

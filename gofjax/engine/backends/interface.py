@@ -79,6 +79,9 @@ class Batch(abc.ABC):
         """Whether it expects to run the quick pass, and not to decline it."""
         return True
 
+    def prepare(self, careful: bool) -> None:  # noqa: B027
+        """Do now whatever the first run of that pass would have to wait for."""
+
     @abc.abstractmethod
     def schedule(self, checkpointed: bool) -> Schedule:
         """A checkpoint is written between spans, which should then be short."""

@@ -1,5 +1,6 @@
 """Starting values for a curve, from a search over many."""
 
+import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any, Unpack
 
@@ -144,7 +145,8 @@ def _search(
         else:
             parents = np.tile(start, (_PARENTS, 1))
         own = replace(job, parents=parents, breeds=np.asarray(len(costs) > 0))
-        (found, least), ok = replicate(own, each, plan.part(first_part + part), "starts")
+        of_round = dataclasses.replace(plan.part(first_part + part), follows=first_part + part > 0)
+        (found, least), ok = replicate(own, each, of_round, "starts")
         better = least[ok].min(initial=np.inf) < costs.min(initial=np.inf) * (1 - _SAME)
         thetas = np.vstack([thetas, found[ok]])
         costs = np.append(costs, least[ok])

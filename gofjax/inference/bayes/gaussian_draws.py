@@ -23,6 +23,8 @@ from gofjax.solvers.solution import Effort
 
 # Under a prior, each draw is resampled from so many.
 CANDIDATES = 256
+# Bounds that leave half of the Gaussian turn away all of so many draws once in 65,000 times.
+_PLAIN_TRIES = 16
 # A direction that the data leave free starts this wide, for a prior to narrow.
 _UNDETERMINED = 1e4
 # A mass below this power of the smallest float is about to underflow.
@@ -62,7 +64,11 @@ class GaussianDraws(Job):
     offset: Array
     turn: Array
     candidates: int = static(default=CANDIDATES)
-    retries = False
+
+    @property
+    def retries(self) -> bool:
+        """With bounds and no prior, a quick pass takes the first plain draw that is within them."""
+        return self.candidates > 1 and self.target.prior is None
 
     def run(self, key: Array, index: Array, careful: bool) -> Replicate:
         size = len(self.mean)
@@ -71,6 +77,11 @@ class GaussianDraws(Job):
         if self.candidates == 1:
             theta = self.mean + self.factor @ random.normal(key, (size,)).astype(dtype)
             return (jnp.clip(theta, *box), jnp.ones((), dtype)), jnp.ones((), bool)
+        if self.retries and not careful:
+            normals = random.normal(key, (_PLAIN_TRIES, size), 2).astype(dtype)
+            tries = self.mean + normals @ self.factor.T
+            inside = jnp.all((tries >= box[0]) & (tries <= box[1]), 1)
+            return (tries[jnp.argmax(inside)], jnp.full((), self.candidates, dtype)), inside.any()
         u = random.uniform(key, (self.candidates, size)).astype(dtype)
         thetas, log_weights = jax.vmap(self._candidate)(jnp.minimum(u, 1 - jnp.finfo(dtype).epsneg))
         log_weights = jnp.where(jnp.isnan(log_weights), -jnp.inf, log_weights)

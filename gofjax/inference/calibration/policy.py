@@ -20,11 +20,15 @@ HIDDEN = "the values cannot be inspected under jit or vmap"
 
 @dataclasses.dataclass(frozen=True)
 class Request:
-    """How the user asked for a p-value to be found."""
+    """How the user asked for a p-value to be found.
+
+    With no `n_resamples` it gets as many toys as it needs, within its `share` of a call's work.
+    """
 
     method: str
-    n_resamples: int
+    n_resamples: int | None
     plan: Plan
+    share: float = 1.0
 
 
 class Route(NamedTuple):

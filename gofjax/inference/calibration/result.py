@@ -22,6 +22,8 @@ _CELLS_SHOWN = 5
 # the next. A departure within the second of a replicate's ties with it.
 _AT_FLOOR = 1.5
 _TIE = 1e-3
+# A larger error is given in powers of ten.
+_WIDEST_FACTOR = 10
 
 
 @record
@@ -46,10 +48,33 @@ class Calibration(Stored):
     count: int | None = static(default=None)
     # Whether `log_upper` is twice the smaller tail.
     both_sides: bool = static(default=False)
+    # For a p-value that was extrapolated past the last toy, the error of its logarithm.
+    log_error: Number | None = None
+
+    @property
+    def stderr(self) -> Array | None:
+        """The Monte Carlo error of the p-value."""
+        if self.n_valid is None:
+            return None
+        pvalue = xp.exp(self.log_upper)
+        if self.log_error is not None:
+            return pvalue * self.log_error
+        # As at the other end, the next replicate might fall on the other side of the data.
+        rest = xp.maximum(1 + self.both_sides - pvalue, 1 / (self.n_valid + 1))
+        return (pvalue * rest / (self.n_valid + 1)) ** 0.5
+
+    @property
+    def precision(self) -> str:
+        """That error in words, to follow the p-value."""
+        if self.log_error is None:
+            return f"± {number(self.stderr, 2)}"
+        if self.log_error < np.log(_WIDEST_FACTOR):
+            return f"within a factor of {np.exp(self.log_error):.1f}"
+        return f"within {self.log_error / np.log(10):.1f} powers of ten"
 
     @property
     def at_floor(self) -> Array | bool:
-        if self.n_valid is None:
+        if self.n_valid is None or self.log_error is not None:
             return False
         floor = (1 + self.both_sides) / (self.n_valid + 1)
         pvalue = xp.exp(self.log_upper)
@@ -157,11 +182,7 @@ class TestResult(Result):
     @property
     def pvalue_stderr(self) -> Array | None:
         """The Monte Carlo error of a simulated p-value."""
-        if (valid := self.calibration.n_valid) is None:
-            return None
-        # As at the other end, the next replicate might fall on the other side of the data.
-        rest = xp.maximum(1 + self.calibration.both_sides - self.pvalue, 1 / (valid + 1))
-        return (self.pvalue * rest / (valid + 1)) ** 0.5
+        return self.calibration.stderr
 
     @property
     def expected(self) -> Array | None:
@@ -223,7 +244,7 @@ class TestResult(Result):
         if self.is_upper_limit:
             facts["p-value"] = f"at most {facts['p-value']}"
         elif self.pvalue_stderr is not None:
-            facts["p-value"] += f" ± {number(self.pvalue_stderr, 2)} (Monte Carlo)"
+            facts["p-value"] += f" {self.calibration.precision} (Monte Carlo)"
         if not (self.of_fit or self.aspects) and self.significance > 0:
             bound = "at least " if self.is_upper_limit else ""
             sides = "two" if self.two_sided else "one"
@@ -256,6 +277,11 @@ class TestResult(Result):
             found.append(
                 "No replicate was as extreme as the data, so the p-value is an upper limit. "
                 "More resamples would see further."
+            )
+        if self.calibration.log_error is not None:
+            found.append(
+                "No replicate was as extreme as the data, so the p-value is extrapolated from the "
+                "largest of them, in a way that tends to err high."
             )
         if sum(p <= _REJECTED for p in (self.aspect_pvalues or {}).values()) > 1:
             found.append(

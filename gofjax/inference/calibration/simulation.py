@@ -10,14 +10,17 @@ from gofjax.batch.replicate import Run, replicate
 from gofjax.batch.runner import Totals
 from gofjax.engine.backends.job import Job, Reduction
 from gofjax.engine.base.arrays import xp
-from gofjax.engine.base.records import Array, Number, record, replace
-from gofjax.engine.base.shell import inspects
+from gofjax.engine.base.records import Array, Number, PyTree, record, replace
+from gofjax.engine.base.shell import inspects, is_direct
+from gofjax.inference.calibration.far_tails import PowerTail, Tail
 from gofjax.inference.calibration.policy import Request
 from gofjax.inference.calibration.result import Calibration
+from gofjax.inference.calibration.sequential import ROUNDS, settled_toys
 from gofjax.inputs.arrays import as_count
 
 # A result keeps so many of the simulated statistics, for its picture.
 DRAWS_KEPT = 1_000_000
+_UNKNOWN_TAIL = PowerTail()
 
 
 def tie_margin(statistic: Array) -> Array:
@@ -35,32 +38,84 @@ def by_simulation(
     request: Request,
     why: str,
     margin: Array | None = None,
-    reduce: Callable[[Array], Array] | None = None,
+    *,
+    tail: Tail = _UNKNOWN_TAIL,
+    both_sides: bool = False,
 ) -> Calibration:
     """p = (1 + k) / (1 + B) over the B replicates that succeed, ties counting as extreme.
 
-    Only counts and the first draws are kept, so memory does not grow with `n_resamples`. `reduce`
-    is a pytree that turns rows of the job's results into statistics.
+    With `both_sides` it is twice the smaller tail. Unless their number was stated, the replicates
+    stop once that is settled, and a statistic beyond them all gets its p-value from their `tail`.
     """
-    count = as_count("n_resamples", request.n_resamples)
-    plan = request.plan
     if margin is None:
         margin = tie_margin(observed)
+    if not stops_early(request, job, observed):
+        found = in_full(job, observed, request, why, margin)
+        return on_both_sides(found) if both_sides else found
+
+    def judged(draws: Array) -> Calibration:
+        return from_draws(observed, draws, margin, why, tail, both_sides)
+
+    return with_source(judged(settled_toys(job, request, judged)), job, request.plan)
+
+
+def stops_early(request: Request, *operands: PyTree) -> bool:
+    """Whether the toys may stop: not if they are a range of a longer run, or cannot be seen."""
+    plan = request.plan
+    return request.n_resamples is None and not plan.is_range and is_direct(operands, plan.key)
+
+
+def in_full(
+    job: Job,
+    observed: Array,
+    request: Request,
+    why: str,
+    margin: Array,
+    reduce: Callable[[Array], Array] | None = None,
+) -> Calibration:
+    """From a fixed number of replicates. `reduce` is a pytree that makes their rows statistics.
+
+    Only counts and the first draws are kept, so memory does not grow with `n_resamples`.
+    """
+    stated = request.n_resamples
+    count = ROUNDS[-1] if stated is None else as_count("n_resamples", stated)
+    plan = request.plan
     reduction = _Extremes(
         observed - margin, observed + margin, reduce, int(plan.first) + DRAWS_KEPT
     )
     counts: Array = np.zeros(3, int)
     kept = {}
-    for (first, _), outcome in Run(job, count, plan, reduction=reduction):
+    for (first, _), outcome in Run(job, count, plan, "toys", reduction):
         counts = counts + (outcome.counts if isinstance(outcome, Totals) else reduction(*outcome))
         if first < DRAWS_KEPT:
             values = reduce(outcome[0]) if reduce else outcome[0]
             kept[first] = xp.where(outcome[1], values, np.nan)[: DRAWS_KEPT - first]
     draws = xp.concatenate([kept[first] for first in sorted(kept)])
     found = from_counts(observed, counts[:2], counts[2], count, why)
-    ranges = plan.range_of(count)
-    origin = _origin(job, found)
-    return replace(found, null_distribution=draws, ranges=ranges, origin=origin)
+    return with_source(replace(found, null_distribution=draws), job, plan)
+
+
+def from_draws(
+    observed: Array, draws: Array, margin: Array, why: str, tail: Tail, both_sides: bool = False
+) -> Calibration:
+    """From the statistics of toys, NaN where one failed, and past the last of them their `tail`."""
+    counts = _Extremes(observed - margin, observed + margin, None, 0)(draws, ~np.isnan(draws))
+    found = from_counts(observed, counts[:2], counts[2], len(draws), why)
+    found = replace(found, null_distribution=draws)
+    above, below, _ = counts
+    if not above and (far := tail.beyond(float(observed), draws)):
+        log_upper = np.minimum(far.log_pvalue, found.log_upper)
+        found = replace(found, log_upper=log_upper, log_error=far.log_error)
+    if both_sides and not below and (far := tail.beyond(-float(observed), -draws)):
+        log_lower = np.minimum(far.log_pvalue, found.log_lower)
+        found = replace(found, log_lower=log_lower, log_error=far.log_error)
+    return on_both_sides(found) if both_sides else found
+
+
+def with_source(found: Calibration, job: Job, plan: Plan) -> Calibration:
+    """With what `gj.merge` must know: which replicates these are, and of what."""
+    assert found.count is not None
+    return replace(found, ranges=plan.range_of(found.count), origin=_origin(job, found))
 
 
 def by_enumeration(

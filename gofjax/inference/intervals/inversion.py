@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from gofjax.batch.plan import Plan, RunOptions, for_step
+from gofjax.engine.backends.job import Job
 from gofjax.engine.base.arrays import epsilon, xp
 from gofjax.engine.base.records import Array, Number
 from gofjax.engine.base.shell import inspects
@@ -32,6 +33,7 @@ from gofjax.inference.intervals.ways import (
     factors_without_toys,
     ratios_of_toys,
     tail_judged,
+    toys_at,
 )
 from gofjax.inference.profile.holds import Releasable
 from gofjax.inference.profile.ray_search import End
@@ -203,7 +205,7 @@ class _Inversion:
                 self._objection = self._objection or way.objection
                 for_toys[ray] = way.steady
         if for_toys and self._count is None:
-            self._count = self._toy_count(list(for_toys))
+            self._count = self._toy_count(list(for_toys), ends)
         for ray, smooth in for_toys.items():
             if not self._count:
                 self._by_table(searches[ray], self._without_toys(ray), once=True)
@@ -273,9 +275,14 @@ class _Inversion:
         trusted = abs(factor - 1) < _MOVE_TRUSTED and not whole_numbers
         search.settled |= trusted or count < MOST_TOYS
 
-    def _toy_count(self, rays: list[int]) -> int:
+    def _toy_count(self, rays: list[int], ends: Any) -> int:
         """For each of these ends, or 0 if even the fewest would take too long."""
-        return toy_count(self._fit, len(rays), max(map(self._rough_excess, rays)))
+
+        def job() -> Job:
+            hold = self._profiles.hold_at(ends, rays[0], float(self._start.values[rays[0]]))
+            return toys_at(self._fit, hold, ends.theta[rays[0]])
+
+        return toy_count(self._fit, len(rays), max(map(self._rough_excess, rays)), job)
 
     def _without_toys(self, ray: int) -> Number:
         row = self._profiles.gradients[ray // 2, None]

@@ -24,6 +24,7 @@ from gofjax.inference.intervals.ways import (
     factors_without_toys,
     ratios_of_toys,
     tail_judged,
+    toys_at,
 )
 from gofjax.inference.profile.holds import Pinned
 from gofjax.inputs.arrays import require_level
@@ -104,16 +105,20 @@ class JointThreshold:
         return choose_way(self._conditions, self._rows, self.where, self._excess)
 
     @property
+    def _hold(self) -> Pinned:
+        return Pinned(self._is_tested, self.fit.theta)
+
+    @functools.cached_property
     def _toy_count(self) -> int:
-        return toy_count(self.fit, 1, self._excess)
+        fit = self.fit
+        return toy_count(fit, 1, self._excess, lambda: toys_at(fit, self._hold, fit.theta))
 
     @functools.cached_property
     def _ratios(self) -> np.ndarray:
         fit = self.fit
-        hold = Pinned(self._is_tested, fit.theta)
         plan = Plan.of(None, for_step(self.run), fit)
         at_estimate = np.zeros((), fit.theta.dtype)
-        found = ratios_of_toys(fit, hold, fit.theta, self._toy_count, plan, at_estimate)
+        found = ratios_of_toys(fit, self._hold, fit.theta, self._toy_count, plan, at_estimate)
         return np.asarray(found.null_distribution)
 
 

@@ -94,8 +94,12 @@ def ratios_of_toys(
     margin: Array | None = None,
 ) -> Calibration:
     """The first `count` of the toys that `gj.lr_test` would draw at `truth`."""
-    job = Toys(for_simulation(fit.problem, truth), truth, NestedRatio(hold, None, fit.rank))
-    return by_simulation(job, observed, Request("simulate", count, plan), "", margin)
+    request = Request("simulate", count, plan)
+    return by_simulation(toys_at(fit, hold, truth), observed, request, "", margin)
+
+
+def toys_at(fit: Fit, hold: Releasable, truth: Array) -> Toys:
+    return Toys(for_simulation(fit.problem, truth), truth, NestedRatio(hold, None, fit.rank))
 
 
 def tail_judged(level: float, count: int) -> float:

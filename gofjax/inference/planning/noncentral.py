@@ -24,8 +24,10 @@ from gofjax.model.capabilities.scale import (
 from gofjax.model.parameters import Space
 from gofjax.model.problem import Problem
 
-# The mean of so many simulated Hessians stands in for an information that has no formula.
-_HESSIANS = 2000
+# The mean of simulated Hessians stands in for an information that has no formula.
+# That is as many as hold so many rows in all, within these limits.
+_ROWS_IN_HESSIANS = 20_000
+_HESSIANS = (20, 2000)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,7 +55,8 @@ class Noncentral:
             error_df = float(problem.rows) - spent
         if not (isinstance(pilot, Fit) and why_not_simulated(pilot)):
             if isinstance(pilot, Fit) and not has_expected_data(problem, null):
-                information = expected_at(problem, space.start, _HESSIANS, None, {})
+                count = int(np.clip(_ROWS_IN_HESSIANS // problem.units, *_HESSIANS))
+                information = expected_at(problem, space.start, count, None, {})
                 distance = _wald(shift, rows, np.linalg.pinv(information), space.names)
             else:
                 distance = _distance(problem, null) / float(variance_of(pilot))
@@ -78,22 +81,24 @@ class Noncentral:
         return dataclasses.replace(self, distance=self.distance * times, error_df=error_df)
 
     def power(self, alpha: float, side: int) -> float:
-        from scipy import stats
+        from scipy import special
 
         df = self.df
         error_df = self.error_df
         distance = self.distance
         if error_df is not None and error_df < 1:
             return 0.0  # nothing is left to estimate the scatter from
-        if side:
-            centre = side * self.sign * np.sqrt(distance)
-            if error_df is None:
-                return stats.norm.sf(stats.norm.isf(alpha) - centre)
-            return stats.nct.sf(stats.t.isf(alpha, error_df), error_df, centre)
+        centre = side * self.sign * np.sqrt(distance)
+        if error_df is None and side:
+            return special.ndtr(special.ndtri(alpha) + centre)
         if error_df is None:
-            return stats.ncx2.sf(stats.chi2.isf(alpha, df), df, distance)
+            return 1 - special.chndtr(special.chdtri(df, alpha), df, distance)
         if distance == 0:
             return alpha
+        from scipy import stats  # which is slow to import
+
+        if side:
+            return stats.nct.sf(stats.t.isf(alpha, error_df), error_df, centre)
         return stats.ncf.sf(stats.f.isf(alpha, df, error_df), df, error_df, distance)
 
 

@@ -49,7 +49,7 @@ def anova(
     type: int | None = None,
     *,
     method: str = "auto",
-    n_resamples: int = 1999,
+    n_resamples: int | None = None,
     key: Any = None,
     **run: Unpack[RunOptions],
 ) -> AnovaTable:

@@ -43,7 +43,7 @@ class AnovaTable(StandIn, pd.DataFrame):
         return pd.DataFrame(self)
 
     def __repr__(self) -> str:
-        return printable(f"{self.title}\n\n{self.to_frame()!r}")
+        return printable(f"{self.title}\n\n{self.to_frame().to_string()}")
 
     def __str__(self) -> str:
         return for_stdout(repr(self))

@@ -15,6 +15,7 @@ from gofjax.distributions.base.family import Params, log_difference
 from gofjax.engine.base.arrays import epsilon, xp
 from gofjax.engine.base.records import Array, record, static
 from gofjax.engine.base.shell import inspects
+from gofjax.engine.compilation import compiled
 from gofjax.model.model import Point
 from gofjax.model.observations import weigh
 from gofjax.model.problem import Problem
@@ -64,7 +65,7 @@ class Departures:
         levels = _levels(design.columns) or [3] * len(design.names)
         places = [i for i, count in enumerate(levels) if count > 2]
         counts = weigh(np.ones(model.size, design.columns.dtype), at.observed.count)
-        powers = jax.vmap(_powers, (0, None))(design.columns[np.array(places, int)], counts)
+        powers = _powers_of_each(design.columns[np.array(places, int)], counts)
         names = {i: term.name for term in design.terms.terms for i in term.columns}
         varying = sum(count > 1 for count in levels)
         link = design.offset is not None or varying > 1
@@ -165,6 +166,11 @@ def _standardised(x: Array, weights: Array) -> Array:
 def _powers(x: Array, weights: Array) -> Array:
     v = _standardised(x, weights)
     return jnp.stack([v**2, v**3])
+
+
+@compiled
+def _powers_of_each(columns: Array, weights: Array) -> Array:
+    return jax.vmap(_powers, (0, None))(columns, weights)
 
 
 def _of_counts(at: Point[RegressionModel], inputs: Params, counts: Array) -> dict[str, Array]:

@@ -15,8 +15,9 @@ from gofjax.engine.base.warning import warn
 from gofjax.fitting.core.job import FitJob
 from gofjax.fitting.core.result import Fit
 from gofjax.fitting.core.toys import Toys
+from gofjax.inference.calibration.far_tails import TableTail
 from gofjax.inference.calibration.laws import Law
-from gofjax.inference.calibration.policy import Judgement, Request, choose_route
+from gofjax.inference.calibration.policy import Judgement, Request, Route, choose_route
 from gofjax.inference.calibration.simulation import by_simulation
 from gofjax.inference.calibration.wilks import WilksConditions
 from gofjax.inference.profile.holds import Pinned, conditional_moves, held_fit
@@ -25,16 +26,9 @@ from gofjax.model.capabilities.drawing import Drawing, for_simulation
 from gofjax.model.capabilities.shortcuts import guess
 from gofjax.model.problem import Problem
 from gofjax.numerics.linalg import column_basis
-from gofjax.numerics.tails import chi2_log_sf
 from gofjax.regressions.analyses.terms import comparisons
 from gofjax.regressions.generalised.model import RegressionModel
 from gofjax.solvers.solution import PROFILE_TOLERANCE, Effort
-
-# A term whose first toys give a p-value above this gets no more (Besag and Clifford 1991).
-_FIRST_TOYS = 199
-_PLAINLY_NULL = 0.25
-# Toys are spared if, at half the statistic, less than one in so many runs would see one as large.
-_BEYOND_REACH = 10
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,17 +61,25 @@ def analysis_of_deviance(
     each = [mask for test in tests for mask in (test.without, test.within)]
     masks, places = np.unique([np.zeros(fit.space.size, bool), *each], axis=0, return_inverse=True)
     thetas, costs = _nested_fits(fit, masks, Plan.of(0, for_step(run, "nested")))
+    pairs = places[1:].reshape(-1, 2)
+    routes = [
+        _route(fit, test, thetas[narrow], request.method)
+        for test, (narrow, _) in zip(tests, pairs, strict=True)
+    ]
+    share = 1 / max(sum(route.simulate for _, route in routes), 1)
     rows: dict[str, tuple[Any, ...]] = {}
-    for i, (test, (narrow, wide)) in enumerate(zip(tests, places[1:].reshape(-1, 2), strict=True)):
+    for i, (test, (narrow, wide)) in enumerate(zip(tests, pairs, strict=True)):
         value = np.maximum(delta_chi2(costs[narrow], costs[wide], fit.summary.dispersion), 0)
+        law, route = routes[i]
         if not test.df:
             rows[test.name] = _Row(test.df, method="aliased")
         elif np.isnan(value):
             rows[test.name] = _Row(test.df, method="a fit failed")
+        elif route.simulate:
+            own = dataclasses.replace(request, plan=request.plan.part(i), share=share)
+            rows[test.name] = _by_toys(fit, test, value, thetas[narrow], own)
         else:
-            own = dataclasses.replace(request, plan=request.plan.part(i))
-            first = Plan.of(request.plan.key, for_step(run, "first")).part(i)
-            rows[test.name] = _tested(fit, test, value, thetas[narrow], own, first)
+            rows[test.name] = _by_table(fit, test, value, law, route)
     return rows
 
 
@@ -146,52 +148,41 @@ def _nested_fits(fit: Fit, masks: np.ndarray, plan: Plan) -> tuple[Array, Array]
     return np.vstack([fit.theta, thetas]), np.append(fit.summary.cost, np.where(ok, costs, np.nan))
 
 
-def _tested(
-    fit: Fit, test: _Test, value: Array, null: Array, request: Request, first: Plan
-) -> _Row:
+def _route(fit: Fit, test: _Test, null: Array, method: str) -> tuple[Law, Route]:
     """A term's ratio is judged just as `gj.lr_test` judges it."""
     plain = Law(test.df, fit.error_df)
     judgement = Judgement(None)
-    if request.method == "auto":
+    if method == "auto" and test.df and np.isfinite(null).all():
         tested = np.flatnonzero(test.without & ~test.within)
         rows = np.eye(fit.space.size)
         conditions = WilksConditions(fit, null)
         judgement = conditions.judge_ratio(plain, rows[tested], tested.tolist(), rows[test.within])
-    law, objection = judgement.for_method(request.method, plain)
-    route = choose_route(request.method, objection, fit.problem.offers(Drawing))
-    if route.simulate:
-        pvalue, how = _by_toys(fit, test, value, null, request, first)
-        return _Row(test.df, float(value), pvalue=pvalue, method=how)
+    law, objection = judgement.for_method(method, plain)
+    return law, choose_route(method, objection, fit.problem.offers(Drawing))
+
+
+def _by_table(fit: Fit, test: _Test, value: Array, law: Law, route: Route) -> _Row:
     if route.doubt:
         warn(f"The table may not hold for {test.name}, since {route.doubt}.")
-    statistic = value if plain.error_df is None else value / test.df
+    statistic = value if fit.error_df is None else value / test.df
     pvalue = float(np.exp(law.calibration(statistic, route.why).log_upper))
     f = np.nan if law.error_df is None else float(law.looked_up(statistic))
     return _Row(test.df, float(value), f, pvalue, law.name)
 
 
-def _by_toys(
-    fit: Fit, test: _Test, value: Array, null: Array, request: Request, first: Plan
-) -> tuple[float, str]:
-    """The p-value, and how it was found. A table has many rows, so `"auto"` spares what it can."""
-    sparing = request.method == "auto"
-    # No number of toys could tell a statistic this far out from one half its size.
-    if sparing and chi2_log_sf(value / 2, test.df) < -np.log(_BEYOND_REACH * request.n_resamples):
-        return float(np.exp(chi2_log_sf(value, test.df))), "χ² table, far beyond the toys' reach"
+def _by_toys(fit: Fit, test: _Test, value: Array, null: Array, request: Request) -> _Row:
     fit.problem.each(Drawing)
     ratio = NestedRatio(_Dropped(test.without, null), _Dropped(test.within, null), fit.rank)
     job = Toys(for_simulation(fit.problem, null), null, ratio)
-    found = None
-    if sparing and request.n_resamples > _FIRST_TOYS:
-        found = by_simulation(job, value, Request(request.method, _FIRST_TOYS, first), "")
-    if found is None or found.log_upper < np.log(_PLAINLY_NULL):
-        found = by_simulation(job, value, request, "")
-    how = f"{found.count:,} toys"
-    if found.at_floor:
-        how = f"an upper limit, from {how}"
+    found = by_simulation(job, value, request, "", tail=TableTail(Law(test.df)))
+    how = f"{found.count:,} toys, {found.precision}"
+    if found.log_error is not None:
+        how = f"the tail of {how}"
+    elif found.at_floor:
+        how = f"an upper limit, from {found.count:,} toys"
     if found.n_failed:
-        how += f", of which {found.n_failed:,} failed"
-    return float(np.exp(found.log_upper)), how
+        how += f"; {found.n_failed:,} failed"
+    return _Row(test.df, float(value), pvalue=float(np.exp(found.log_upper)), method=how)
 
 
 @record

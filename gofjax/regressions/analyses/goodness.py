@@ -1,6 +1,7 @@
 """The default test of a regression's fit: the largest of its departures, calibrated together.
 
-A short pilot run puts the departures on one scale, so that each has an equal share of the level.
+The toys put the departures on one scale, so that each has an equal share of the level. A stated
+number of them gets its scale from a pilot run, which is the same for every range and key.
 """
 
 from typing import Any
@@ -18,10 +19,18 @@ from gofjax.engine.compilation import compiled, evaluated
 from gofjax.fitting.core.refit import Refit
 from gofjax.fitting.core.result import Fit
 from gofjax.fitting.core.toys import toys_from_fit
+from gofjax.inference.calibration.far_tails import ExponentialTail
 from gofjax.inference.calibration.laws import from_table
 from gofjax.inference.calibration.policy import Request, choose_route
-from gofjax.inference.calibration.result import Aspects, TestResult
-from gofjax.inference.calibration.simulation import by_simulation
+from gofjax.inference.calibration.result import Aspects, Calibration, TestResult
+from gofjax.inference.calibration.sequential import settled_toys
+from gofjax.inference.calibration.simulation import (
+    from_draws,
+    in_full,
+    stops_early,
+    tie_margin,
+    with_source,
+)
 from gofjax.model.capabilities.drawing import Drawing
 from gofjax.model.capabilities.expectation import Expectation
 from gofjax.model.capabilities.tabulation import cells_at
@@ -84,18 +93,28 @@ def _simulated(
     if refit.problem.units != fit.problem.units:
         departures = Departures.of(refit.problem.sole(RegressionModel))
     job = toys_from_fit(refit, _Grouped(departures))
-    pilot, ok = replicate(job, _PILOT, Plan.of(0, for_step(run, "pilot")).part(1), "pilot toys")
-    shares = np.array([0.025, 0.5, 0.95, 0.975])
-    low, middle, one_sided, high = xp.nanquantile(xp.where(ok[:, None], pilot, np.nan), shares, 0)
-    signed = np.arange(pilot.shape[1]) >= pilot.shape[1] - len(departures.signed)
-    middle = xp.where(signed, middle, 0)
-    high = xp.where(signed, high, one_sided)
-    largest = _Largest(low, middle, high)
-    own = largest.sizes(_grouped(departures, scores.bends, scores.signed))
-    value = xp.abs(own).max()
-    calibration = by_simulation(job, value, request, why, reduce=largest)
-    aspects = _aspects(fit, departures, scores, own, None)
-    return TestResult(value, None, calibration, _TITLE, reference="", aspects=aspects)
+    observed = _grouped(departures, scores.bends, scores.signed)
+    if stops_early(request, job, observed):
+
+        def scaled_by(toys: Array) -> _Largest:
+            """The data count as one more toy, so that they are exchangeable with the others."""
+            return _Largest.of(np.vstack([observed, toys]), departures)
+
+        def judged(toys: Array) -> Calibration:
+            largest = scaled_by(toys)
+            value = largest(observed)
+            return from_draws(value, largest(toys), tie_margin(value), why, ExponentialTail())
+
+        toys = settled_toys(job, request, judged)
+        largest = scaled_by(toys)
+        calibration = with_source(judged(toys), job, request.plan)
+    else:
+        pilot, ok = replicate(job, _PILOT, Plan.of(0, for_step(run, "pilot")).part(1), "pilot toys")
+        largest = _Largest.of(xp.where(ok[:, None], pilot, np.nan), departures)
+        value = largest(observed)
+        calibration = in_full(job, value, request, why, tie_margin(value), reduce=largest)
+    aspects = _aspects(fit, departures, scores, largest.sizes(observed), None)
+    return TestResult(largest(observed), None, calibration, _TITLE, reference="", aspects=aspects)
 
 
 @record
@@ -105,6 +124,13 @@ class _Largest:
     low: Array
     middle: Array
     high: Array
+
+    @staticmethod
+    def of(toys: Array, departures: Departures) -> "_Largest":
+        """From a row of departures for each toy, which is NaN if it failed."""
+        low, middle, one_sided, high = xp.nanquantile(toys, np.array([0.025, 0.5, 0.95, 0.975]), 0)
+        signed = np.arange(toys.shape[1]) >= toys.shape[1] - len(departures.signed)
+        return _Largest(low, xp.where(signed, middle, 0), xp.where(signed, high, one_sided))
 
     def __call__(self, values: Array) -> Array:
         return xp.abs(self.sizes(values)).max(-1)

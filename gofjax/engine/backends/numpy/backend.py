@@ -26,29 +26,34 @@ class NumpyBackend(Backend):
         return Cost(to_prepare=0.0, to_run=seconds_to_run(extent))
 
     def executable(self, staged: Staged) -> Executable:
-        return _Interpreted(Interpreter(staged, self.rival, batched=False))
+        return _Interpreted(staged, self.rival)
 
     def batch(self, workload: Workload) -> Batch:
         return NumpyBatch(workload, self.rival)
 
 
 class _Interpreted(Executable):
-    def __init__(self, interpreter: Interpreter) -> None:
-        self._interpreter = interpreter
+    def __init__(self, staged: Staged, rival: Backend | None) -> None:
+        self._interpreter = Interpreter(staged, rival, batched=False)
+        self._rival = rival and rival.executable(staged)
 
     def __call__(self, leaves: Sequence[Any]) -> PyTree:
-        if not self._interpreter.accepts(leaves):
+        if not self._accepts(leaves):
             raise Declined
         return _lane_of(self._run(leaves), 0)
 
     def side_by_side(self, calls: Sequence[Sequence[Any]]) -> list[PyTree]:
         """As lanes, in little more than the time of one."""
-        if not self._interpreter.accepts(calls[0]):
+        if not self._accepts(calls[0]):
             raise Declined
         if len(calls) * self._interpreter.extent.largest > MOST_ELEMENTS:
             raise Declined
         results = self._run([_shared_or_by_lane(own) for own in zip(*calls, strict=True)])
         return [_lane_of(results, lane) for lane in range(len(calls))]
+
+    def _accepts(self, leaves: Sequence[Any]) -> bool:
+        """The rival gets ready by making the same call."""
+        return self._interpreter.accepts(leaves, lambda: self._rival and self._rival(leaves))
 
     def _run(self, leaves: Sequence[Any]) -> PyTree:
         results, _ = self._interpreter.run(self._interpreter.operands(leaves))

@@ -13,7 +13,6 @@ import numpy as np
 from gofjax.engine.backends.interface import Backend, Batch, Declined, Indices, Schedule
 from gofjax.engine.backends.job import Replicate
 from gofjax.engine.backends.numpy.interpreter import Interpreter
-from gofjax.engine.backends.numpy.meter import SECONDS_PER_ELEMENT, SECONDS_PER_STEP
 from gofjax.engine.backends.numpy.rules.operation import spread
 from gofjax.engine.backends.workload import Workload
 from gofjax.engine.base.machine import keep_freed_memory, thread_count
@@ -27,12 +26,15 @@ _MOST_LANES = 8192
 # NumPy's inner loops run along the lanes, and with fewer than these take so many times as long.
 _SHORT_LOOP = 16
 _SHORT_LOOP_SLOWDOWN = 2.5
-# Chunks grow past the cache until the cost of making each call is down to this share of its work.
-_OVERHEAD = 0.2
+# Chunks grow past the cache until a step has so many elements on average. Threads pass Python's
+# lock at every step, and with fewer, two of them are no quicker than one.
+_ELEMENTS_IN_A_STEP = 24_000
 # A run that looked quick on trial stays here unless it turns out this many times slower.
 _PATIENCE = 3
-# The trial takes one in so many of a chunk's lanes.
+# The trial takes one in so many of a chunk's lanes. There is none if the run would be quick enough
+# with each loop taken so many times.
 _TRIAL_SHARE = 4
+_USUAL_PASSES = 2
 # Spans are long, since each ends in a careful pass that waits for its slowest lane.
 _CHUNKS_PER_SPAN = 16
 # Threads all need Python's lock between one call of NumPy and the next.
@@ -84,7 +86,12 @@ class _Pass:
             staged.history[Interpreter] = Interpreter(staged, rival, batched=True)
         self._interpreter: Interpreter = staged.history[Interpreter]
         leaves = workload.read_by(careful)
-        self.accepted = self._interpreter.accepts(leaves, workload.follows)
+
+        def prepare() -> None:
+            assert rival is not None
+            rival.batch(workload).prepare(careful)
+
+        self.accepted = self._interpreter.accepts(leaves, prepare, workload.follows)
         if not self.accepted:
             return
         self._shared = self._interpreter.operands(leaves[:-1])
@@ -96,8 +103,15 @@ class _Pass:
         few = int(workload.lanes or max(self._lanes_within(_CACHED_ELEMENTS), sharing))
         # A careful pass ends with a few lanes in a long loop, however many it began with.
         self.lanes = many if careful else few
-        if not careful and workload.count > self.lanes:
+        if careful or workload.count <= few:
+            return
+        if not self._interpreter.could_run(_USUAL_PASSES * workload.count):
             self._try_out(workload.count, many)
+        extent = self._interpreter.extent
+        enough = _ELEMENTS_IN_A_STEP * extent.equations // max(extent.elements, 1)
+        self.lanes = int(np.clip(enough, few, many))
+        self._patience = _PATIENCE
+        keep_freed_memory()
 
     def run(self, indices: Indices, share: float, abandoned: threading.Event | None) -> Replicate:
         """Each span is judged by itself, so it does not matter which thread gets there first."""
@@ -118,20 +132,14 @@ class _Pass:
         return min(max(lanes, 1), _MOST_LANES)
 
     def _try_out(self, count: int, most_lanes: int) -> None:
-        """A few replicates show whether the run is better compiled, and how to cut it up."""
+        """A few replicates show whether the run is better compiled."""
         some = np.arange(math.ceil(self.lanes / _TRIAL_SHARE), dtype=np.int32)
         calls = math.ceil(count / most_lanes)
         scale = count / len(some) * _slowdown(self.lanes)
         try:
-            _, meter = self._interpreter.run([*self._shared, some], calls, scale)
+            self._interpreter.run([*self._shared, some], calls, scale)
         except Declined:
             self.accepted = False
-            return
-        each = SECONDS_PER_ELEMENT * max(meter.elements, 1) / len(some)
-        enough = SECONDS_PER_STEP * meter.steps / (_OVERHEAD * each)
-        keep_freed_memory()
-        self.lanes = int(np.clip(enough, self.lanes, most_lanes))
-        self._patience = _PATIENCE
 
 
 def _slowdown(lanes: int) -> float:

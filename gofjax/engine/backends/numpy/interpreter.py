@@ -1,18 +1,20 @@
 """Running a function with NumPy for as long as that is quicker than preparing a rival back end.
 
-This is the ski-rental problem. The choice rests on counted work and never on a clock, so a script
-takes the same path each time. The thresholds are the project's own, set on the cold benchmarks.
+This is the ski-rental problem, and the choice rests on counted work. A long run waits for its
+rival. Calls that recur do not: it is prepared in the background, and takes over once it is ready.
+The thresholds are the project's own, set on the cold benchmarks.
 """
 
 import collections
 import math
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
+from gofjax.engine import background
 from gofjax.engine.backends.interface import Backend, Cost, Declined, Extent
 from gofjax.engine.backends.numpy.meter import (
     ELEMENTS_PER_COMPARISON,
@@ -63,6 +65,7 @@ class Interpreter:
         self._faults = () if rival is None else GIVES_WAY_ON
         self._spent = 0.0
         self._calls = 0
+        self._preparation: background.Preparation | None = None
         self._recent: collections.deque[int] = collections.deque(maxlen=_RECENT_CALLS)
         prepared = staged.trace.prepared
         if NumpyProgram not in prepared:
@@ -75,10 +78,13 @@ class Interpreter:
             if rival is not None:
                 self._budget = _break_even(self.extent, rival.cost(self.extent, batched))
 
-    def accepts(self, leaves: Sequence[Any], follows: bool = False) -> bool:
+    def accepts(
+        self, leaves: Sequence[Any], prepare: Callable[[], object], follows: bool = False
+    ) -> bool:
         """Count a call, and say whether it is worth trying. Once one is not, no later one is.
 
-        One that `follows` another in the same analysis is judged by the work so far alone.
+        `prepare` gets the rival ready. A call that `follows` another in the same analysis is judged
+        by the work so far alone.
         """
         if self.has_given_way:
             return False
@@ -97,9 +103,15 @@ class Interpreter:
         # The first repeat of a call goes as that did, and so gives the very same digits.
         call = hash(tuple(_content(leaf) for leaf in leaves if leaf is not None))
         self._recent.append(call)
-        if expected >= self._budget and self._recent.count(call) != 2:
+        if self._preparation is None and expected >= self._budget:
+            self._preparation = background.in_background(prepare)
+        if self._preparation and self._preparation.is_over and self._recent.count(call) != 2:
             self._give_way(f"it has been called {self._calls} times")
         return not self.has_given_way
+
+    def could_run(self, lanes: float) -> bool:
+        """Whether so many lanes, with each loop taken once, are quicker than the rival."""
+        return lanes * seconds_to_run(self.extent) < self._budget
 
     def operands(self, leaves: Sequence[Any]) -> list[np.ndarray]:
         return self._program.operands(leaves)
@@ -117,7 +129,8 @@ class Interpreter:
         """
         meter = Meter(self._lengths, self._budget, calls, scale * _slowdown(self.extent), abandoned)
         try:
-            results = self._program(meter, operands)
+            with background.foreground():
+                results = self._program(meter, operands)
         except OverBudget:
             if abandoned is None or not abandoned.is_set():
                 self._give_way("it would take longer than compiling")

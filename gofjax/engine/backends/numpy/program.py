@@ -80,17 +80,7 @@ class NumpyProgram:
             raise Unsupported("a key among the results")
 
     def extent(self, lengths: Lengths) -> Extent:
-        elements = largest = multiplications = comparisons = 0
-        for operation, count in self._shapes.items():
-            shape, repeats, summed, ordered = resolved(operation, lengths)
-            results = math.prod(shape) * math.prod(repeats) * count
-            elements += results
-            largest = max(largest, math.prod(shape))
-            if summed:
-                multiplications += results * math.prod(summed)
-            if ordered:
-                comparisons += results * comparisons_each(*ordered)
-        return Extent(self._shapes.total(), elements, largest, multiplications, comparisons)
+        return _extent(self._shapes, lengths)
 
     def operands(self, arguments: Sequence[Any]) -> list[np.ndarray]:
         """The first arguments, or all of them, in the form that a call takes."""
@@ -100,6 +90,26 @@ class NumpyProgram:
         """The results, with the lanes last."""
         with blas.one_thread(), np.errstate(all="ignore", under="call", call=meter.note_underflow):
             return self._run(meter, operands)
+
+
+def elements_in(closed: Any, lengths: Lengths) -> int:
+    """The numbers that a program computes, with each `while` taken once."""
+    shapes = _survey(closed.jaxpr, (True,) * len(closed.out_avals)).shapes
+    return _extent(shapes, lengths).elements
+
+
+def _extent(shapes: collections.Counter[_Sizes], lengths: Lengths) -> Extent:
+    elements = largest = multiplications = comparisons = 0
+    for operation, count in shapes.items():
+        shape, repeats, summed, ordered = resolved(operation, lengths)
+        results = math.prod(shape) * math.prod(repeats) * count
+        elements += results
+        largest = max(largest, math.prod(shape))
+        if summed:
+            multiplications += results * math.prod(summed)
+        if ordered:
+            comparisons += results * comparisons_each(*ordered)
+    return Extent(shapes.total(), elements, largest, multiplications, comparisons)
 
 
 def _operand(argument: Any, dtype: Any) -> Any:

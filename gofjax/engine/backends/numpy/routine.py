@@ -167,12 +167,23 @@ class _Builder:
             made = functools.lru_cache(_LENGTHS_KEPT)(make)
             self.steps.append((lambda m, *x: made(m.lengths)(*x), True, inputs, outputs))
         elif not all(map(self.constants.__contains__, inputs)):
-            self.steps.append((make(()), False, inputs, outputs))
+            function = make(())
+            if isinstance(function, np.ufunc):
+                inputs = tuple(map(self._without_lane, inputs))
+            self.steps.append((function, False, inputs, outputs))
         elif type(outputs) is tuple:
             values = make(())(*[self.constants[number] for number in inputs])
             self.constants.update(zip(outputs, values, strict=True))
         else:
             self.constants[outputs] = flushed(make(())(*[self.constants[n] for n in inputs]))
+
+    def _without_lane(self, number: int) -> int:
+        """A constant number as a scalar, which spares a ufunc its slower way of broadcasting."""
+        if number not in self.constants or self.constants[number].shape != (1,):
+            return number
+        self.constants[self._count] = self.constants[number].reshape(())
+        self._count += 1
+        return self._count - 1
 
 
 def _is_matrix_product(name: str, shapes: list[Any]) -> bool:

@@ -1,5 +1,6 @@
 """XLA as a back end."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,6 +13,7 @@ from gofjax.engine.backends.staging import Staged
 from gofjax.engine.backends.workload import Workload
 from gofjax.engine.base.devices import default_device
 from gofjax.engine.base.records import PyTree
+from gofjax.engine.progress import activity
 
 # Measured on a CPU: what XLA takes to compile a program, and each of its equations.
 _SECONDS_PER_PROGRAM = 0.04
@@ -40,7 +42,7 @@ class XlaBackend(Backend):
         return Cost(to_prepare=seconds, to_run=on_a_cpu)
 
     def executable(self, staged: Staged) -> Executable:
-        return _Compiled(staged.jitted)
+        return staged.history.setdefault(_Compiled, _Compiled(staged.jitted))
 
     def batch(self, workload: Workload) -> Batch:
         from gofjax.engine.backends.xla.batch import XlaBatch  # most short scripts never need it
@@ -51,9 +53,13 @@ class XlaBackend(Backend):
 class _Compiled(Executable):
     def __init__(self, jitted: Callable[..., Any]) -> None:
         self._jitted = jitted
+        self._is_ready = False
 
     def __call__(self, leaves: Sequence[Any]) -> PyTree:
-        return jax.tree.map(np.asarray, self._program(*leaves))
+        with contextlib.nullcontext() if self._is_ready else activity("compiling"):
+            results = self._program(*leaves)
+        self._is_ready = True
+        return jax.tree.map(np.asarray, results)
 
     @functools.cached_property
     def _program(self) -> Callable[..., Any]:

@@ -72,6 +72,9 @@ class XlaBatch(Batch):
         grain = chunk if alone else capacity
         return Schedule(threads=threads, spans=threads * rounds, grain=grain, longest=capacity)
 
+    def prepare(self, careful: bool) -> None:
+        self.kernel(careful, self._workload.count).compiled()
+
     def kernel(self, careful: bool, count: int) -> Kernel:
         """The one for a pass that has so many replicates still to run."""
         share = math.ceil(count / len(self.devices)) if careful else self._share

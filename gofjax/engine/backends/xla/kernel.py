@@ -20,6 +20,7 @@ from gofjax.engine.backends.xla.queues import Queue
 from gofjax.engine.backends.xla.stages import run_in_stages
 from gofjax.engine.backends.xla.substitutes import substitutes_for
 from gofjax.engine.backends.xla.vectorising import Vectoriser
+from gofjax.engine.background import give_way
 from gofjax.engine.base.arrays import widest_float
 from gofjax.engine.base.keys import typed_key
 from gofjax.engine.base.records import Array
@@ -27,6 +28,7 @@ from gofjax.engine.base.settings import note_plain_batch
 from gofjax.engine.graph.marks import LAST_DIGIT
 from gofjax.engine.graph.rewriting import equations_in, rewritten
 from gofjax.engine.graph.traits import TRAITS
+from gofjax.engine.progress import activity
 
 Devices = tuple[Any, ...]
 _CPU_OPTIONS = {
@@ -109,11 +111,21 @@ class Kernel:
         return kernel, [indices, extents, *self._operands]
 
     def compiled(self) -> Any:
+        if self._compiled is not None:
+            return self._compiled
         options = _CPU_OPTIONS if self.devices[0].platform == "cpu" else None
         # These settings can be made for one thread, and this may be another.
-        with self._lock, jax.enable_x64(self._x64), jax.default_device(self.devices[0]):
-            self._compiled = self._compiled or self.traced().lower().compile(options)
-            return self._compiled
+        with (
+            activity("compiling"),
+            self._lock,
+            jax.enable_x64(self._x64),
+            jax.default_device(self.devices[0]),
+        ):
+            if self._compiled is None:
+                lowered = self.traced().lower()
+                give_way()
+                self._compiled = lowered.compile(options)
+        return self._compiled
 
 
 def _mesh(devices: Devices) -> Mesh:

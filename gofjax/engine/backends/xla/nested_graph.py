@@ -8,6 +8,7 @@ import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from gofjax.engine.background import give_way
 from gofjax.engine.graph.graph import Block, Graph, Node, Values, live_nodes
 from gofjax.engine.graph.traits import is_known, traits_of
 
@@ -41,6 +42,7 @@ class NestedGraph(Graph):
         return traits.identity and not traits.directive
 
     def _add_operation(self, equation: Any, inputs: Values) -> Values:
+        give_way()
         name = equation.primitive.name
         options = equation.params
         if equation.effects or not equation.outvars:

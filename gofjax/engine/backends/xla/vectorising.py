@@ -12,6 +12,7 @@ from gofjax.engine.backends.xla.fusion import worth_storing
 from gofjax.engine.backends.xla.joint_sums import by_dependency_level, summed
 from gofjax.engine.backends.xla.nested_graph import NestedGraph
 from gofjax.engine.backends.xla.operations import Value, applied, chosen, in_memory
+from gofjax.engine.background import give_way
 from gofjax.engine.base.records import Array, PyTree
 from gofjax.engine.graph.graph import Block, Node
 
@@ -47,6 +48,7 @@ class Vectoriser:
 
     def _take(self, nodes: list[Node], known: Known, stored: set[int]) -> None:
         for node in nodes:
+            give_way()
             for number, result in zip(node.outputs, self.apply(node, known), strict=True):
                 held = in_memory(result.array) if number in stored else result.array
                 known[number] = Value(held, result.varies)

@@ -89,7 +89,9 @@ def compare_families(
             notes += [f"{label}: {text}" for text in remarks_at(fit.problem, fit.theta)]
             wanted = statistics or [default_test(fit.problem)]
             for name in wanted if tested is None or rank < tested else ():
-                options = for_step(run, f"{rank}-{name}") | {"first": run.get("first", 0)}
+                options = for_step(run, f"{rank}-{name}")
+                if "first" in run:
+                    options["first"] = run["first"]
                 try:
                     test = gof(fit, name, n_resamples=n_resamples, key=key, **options)
                 except CheckpointError:

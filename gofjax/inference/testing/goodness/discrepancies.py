@@ -6,6 +6,7 @@ import jax.numpy as jnp
 
 from gofjax.engine.base.records import Array, record, static
 from gofjax.engine.snapshots.program import Program
+from gofjax.inference.calibration.far_tails import ExponentialTail, PowerTail, Tail
 from gofjax.model.capabilities.tabulation import cells_at
 from gofjax.model.cells import Cells
 from gofjax.model.problem import Problem
@@ -20,9 +21,19 @@ class Discrepancy(abc.ABC):
         """Refits stop this close to their optimum, in standard errors, so that ties are seen."""
         return 1e-4
 
+    @property
+    def tail(self) -> Tail:
+        """The heaviest that its law's can be."""
+        return PowerTail()
+
     @abc.abstractmethod
     def __call__(self, problem: Problem, theta: Array) -> Array:
         """The statistic, or NaN where it means nothing."""
+
+
+def tail_of_sum(name: str) -> Tail:
+    """One count in a cell that expects little can make Pearson's sum as large as it likes."""
+    return ExponentialTail() if name == "deviance" else PowerTail()
 
 
 @record
@@ -31,6 +42,10 @@ class CellSum(Discrepancy):
 
     name: str = static()
     groups: Array | None = None
+
+    @property
+    def tail(self) -> Tail:
+        return tail_of_sum(self.name)
 
     def cells(self, problem: Problem, theta: Array) -> Cells:
         cells = cells_at(problem, theta)

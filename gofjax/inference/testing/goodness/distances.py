@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gofjax.engine.base.records import Array, record, static
+from gofjax.inference.calibration.far_tails import ExponentialTail, Tail
 from gofjax.inference.testing.goodness.discrepancies import Discrepancy
 from gofjax.model.capabilities.cdf import Staircase, Tails, is_plain, staircases
 from gofjax.model.problem import Problem
@@ -26,6 +27,10 @@ class EdfDistance(Discrepancy):
     @property
     def tolerance(self) -> float:
         return super().tolerance if self.ties else 1e-2
+
+    @property
+    def tail(self) -> Tail:
+        return ExponentialTail()
 
     def __call__(self, problem: Problem, theta: Array) -> Array:
         own = staircases(problem, theta)

@@ -49,7 +49,7 @@ def gof(
     method: str = "auto",
     bins: Any = None,
     min_expected: float | None = None,
-    n_resamples: int = 9999,
+    n_resamples: int | None = None,
     key: Any = None,
     **run: Unpack[RunOptions],
 ) -> TestResult:

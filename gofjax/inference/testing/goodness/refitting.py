@@ -42,4 +42,4 @@ def by_refitting(
     if how:
         why = f"{why}; each is {how}"
     job = toys_from_fit(ready.with_fixed_curvature(), measure, measure.tolerance)
-    return by_simulation(job, value, request, why)
+    return by_simulation(job, value, request, why, tail=measure.tail)

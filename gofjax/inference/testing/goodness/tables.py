@@ -18,6 +18,7 @@ from gofjax.inference.calibration.laws import from_chi2, from_table
 from gofjax.inference.calibration.policy import HIDDEN, METHODS, Request, calibrate
 from gofjax.inference.calibration.result import Calibration, TestResult
 from gofjax.inference.calibration.simulation import by_simulation
+from gofjax.inference.testing.goodness.discrepancies import tail_of_sum
 from gofjax.inputs.alignment import require_aligned
 from gofjax.inputs.arrays import NOT_COUNTS, as_count, require_choice, require_whole
 from gofjax.likelihoods.counts.tally import as_counts, total_of
@@ -44,7 +45,7 @@ def chisquare(
     method: str = "auto",
     min_expected: float | None = None,
     constraints: int = 0,
-    n_resamples: int = 9999,
+    n_resamples: int | None = None,
     key: Any = None,
     **run: Unpack[RunOptions],
 ) -> TestResult:
@@ -97,7 +98,8 @@ def chisquare(
                 f"Counts under unknown constraints cannot be simulated ({why}). Merge cells with "
                 'min_expected=, fit the constraints with gj.fit_counts, or use method="asymptotic".'
             )
-        return by_simulation(_Known(expected, held, statistic), value, request, why)
+        job = _Known(expected, held, statistic)
+        return by_simulation(job, value, request, why, tail=tail_of_sum(statistic))
 
     cautions: tuple[str, ...]
     if method == "press":
@@ -132,7 +134,7 @@ def contingency(
     *,
     statistic: str = "pearson",
     method: str = "auto",
-    n_resamples: int = 9999,
+    n_resamples: int | None = None,
     key: Any = None,
     **run: Unpack[RunOptions],
 ) -> ContingencyResult:
@@ -157,7 +159,8 @@ def contingency(
 
     def simulation(why: str) -> Calibration:
         job = _GivenMargins(rows, columns, statistic, not holds(rows.sum() < _SMALL_TOTAL))
-        return by_simulation(job, value, request, f"with both margins held, {why}")
+        why = f"with both margins held, {why}"
+        return by_simulation(job, value, request, why, tail=tail_of_sum(statistic))
 
     calibration, cautions = calibrate(
         method, _objection(cells, statistic, df), lambda why: from_chi2(value, df, why), simulation

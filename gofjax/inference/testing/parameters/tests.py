@@ -14,6 +14,7 @@ from gofjax.fitting.core.misfit import misfit
 from gofjax.fitting.core.requirements import require_errors, require_likelihood
 from gofjax.fitting.core.result import Fit
 from gofjax.fitting.core.toys import Toys
+from gofjax.inference.calibration.far_tails import ExponentialTail, PowerTail, TableTail, Tail
 from gofjax.inference.calibration.laws import Law
 from gofjax.inference.calibration.policy import (
     HIDDEN,
@@ -53,7 +54,7 @@ def lr_test(
     *,
     alternative: str = "two-sided",
     method: str = "auto",
-    n_resamples: int = 9999,
+    n_resamples: int | None = None,
     key: Any = None,
     **run: Unpack[RunOptions],
 ) -> TestResult:
@@ -62,7 +63,7 @@ def lr_test(
     A value may be another parameter's name, to make the two equal. The statistic is χ², or F where
     a scale was estimated; for an `alternative` of "greater" or "less" it is the signed root.
     `"auto"` uses Wilks's law where it holds, the 50:50 mixture for one value on its bound, and
-    otherwise toys drawn from the fitted null.
+    otherwise toys from the fitted null: `n_resamples` of them, or as many as the p-value needs.
     """
     request = Request(method, n_resamples, Plan.of(key, run, fit))
     return _test("lr", fit, null, alternative, request)
@@ -74,7 +75,7 @@ def score_test(
     *,
     alternative: str = "two-sided",
     method: str = "auto",
-    n_resamples: int = 9999,
+    n_resamples: int | None = None,
     key: Any = None,
     **run: Unpack[RunOptions],
 ) -> TestResult:
@@ -89,7 +90,7 @@ def wald_test(
     *,
     alternative: str = "two-sided",
     method: str = "auto",
-    n_resamples: int = 9999,
+    n_resamples: int | None = None,
     key: Any = None,
     **run: Unpack[RunOptions],
 ) -> TestResult:
@@ -158,7 +159,10 @@ def _test(kind: str, fit: Fit, given: Any, alternative: str, request: Request) -
     def toys(why: str) -> Calibration:
         truth = for_simulation(null.fit.problem.within(fit.space), theta, fit.estimator.needs_rows)
         job = Toys(truth, theta, statistic)
-        return by_simulation(job, value, request, f"toys from the fitted null, {why}")
+        tail: Tail = PowerTail()
+        if kind == "lr":  # a search makes the table's shape unknown
+            tail = ExponentialTail() if lost else TableTail(plain)
+        return by_simulation(job, value, request, f"toys from the fitted null, {why}", tail=tail)
 
     drawable = fit.problem.offers(Drawing) and not (kind == "wald" and holds(~null.fit.success))
     can_simulate = drawable or bool(lost)  # no table can stand in then

@@ -16,6 +16,7 @@ from gofjax.fitting.core.refit import Refit
 from gofjax.fitting.core.result import Fit
 from gofjax.fitting.core.toys import Toys, ToyStatistic
 from gofjax.fitting.estimators.alternatives import Mismatch, theta_of
+from gofjax.inference.calibration.far_tails import PowerTail, TableTail
 from gofjax.inference.calibration.laws import Law
 from gofjax.inference.calibration.policy import Judgement, Request, calibrate
 from gofjax.inference.calibration.result import Calibration, TestResult
@@ -71,7 +72,8 @@ def between_models(fit: Fit, null: Fit, request: Request) -> TestResult:
         job = Toys(
             narrow.problem, narrow.theta, _TwoModels(narrow.without_data(), wide, df, nested)
         )
-        return by_simulation(job, value, request, f"toys from the fitted null, {why}")
+        tail = TableTail(plain) if nested else PowerTail()
+        return by_simulation(job, value, request, f"toys from the fitted null, {why}", tail=tail)
 
     plain = Law(df, error_df)
     judgement = _judged(fit, null, nearest, plain) if nested else Judgement(None)

@@ -15,8 +15,10 @@ from gofjax.engine.base.records import Array, record, replace, static
 from gofjax.engine.base.shell import require_direct, warns
 from gofjax.engine.compilation import compiled
 from gofjax.engine.snapshots.program import trace
+from gofjax.inference.calibration.far_tails import ExponentialTail, PowerTail
 from gofjax.inference.calibration.policy import SIDES, Request
 from gofjax.inference.calibration.result import TestResult
+from gofjax.inference.calibration.sequential import ROUNDS
 from gofjax.inference.calibration.simulation import (
     by_enumeration,
     by_simulation,
@@ -50,7 +52,7 @@ def permutation_test(
     paired: bool = False,
     censored: Sequence[Any] | None = None,
     alternative: str = "two-sided",
-    n_resamples: int = 9999,
+    n_resamples: int | None = None,
     key: Any = None,
     **run: Unpack[RunOptions],
 ) -> TestResult:
@@ -60,7 +62,7 @@ def permutation_test(
     or "ad", which see any difference; or a JAX function of the samples. With `censored`, which says
     for each sample where a value is only a lower limit, it is "logrank". If `paired`, values move
     only within their row. "greater" is that the first of two samples is the larger. The p-value is
-    exact if there are at most `n_resamples` ways to deal.
+    exact if there are at most `n_resamples` ways to deal, or by default 9,999.
 
     "ranks" is the Brunner-Munzel test. If `paired`, it is Wilcoxon's signed-rank test of two
     samples, and uses Friedman's ranks for more.
@@ -74,7 +76,7 @@ def permutation_test(
     if (side := SIDES[alternative]) and not signed:
         raise ValueError('A distance, or a test of several samples, has no side. Use "two-sided".')
     plan = Plan.of(key, run, (arrays, flags))
-    count = as_count("n_resamples", n_resamples)
+    count = ROUNDS[-1] if n_resamples is None else as_count("n_resamples", n_resamples)
     # A user's statistic may be centred anywhere, so it gets twice its smaller tail.
     both = callable(statistic) and not side
     job = _Permutations(difference, ways, 1 if both else side, ways.count(count))
@@ -88,15 +90,21 @@ def permutation_test(
     )
     if job.count is None:
         why = "each dealing the values out at random"
-        calibration = by_simulation(job, value, Request("simulate", count, plan), why, margin)
+        # Ranks that hardly overlap have next to no variance to be divided by.
+        tail = PowerTail() if callable(statistic) or statistic == "ranks" else ExponentialTail()
+        request = Request("simulate", n_resamples, plan)
+        calibration = by_simulation(job, value, request, why, margin, tail=tail, both_sides=both)
+        if calibration.log_error is not None:  # the data are one of the ways to deal
+            least = np.maximum(calibration.log_upper, -ways.log_count)
+            calibration = replace(calibration, log_upper=least)
     else:
         calibration = by_enumeration(job, job.count, value, plan, "rearrangements", margin)
+        if both:
+            calibration = on_both_sides(calibration)
     title = f"{'Paired p' if paired else 'P'}ermutation test of {name}"
     if side:
         title += f" against {alternative}"
-    result = TestResult(
-        value * (side or 1), None, on_both_sides(calibration) if both else calibration, title
-    )
+    result = TestResult(value * (side or 1), None, calibration, title)
     return replace(result, two_sided=signed and not side, reference="", side=side)
 
 

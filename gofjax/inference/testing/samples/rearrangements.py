@@ -23,15 +23,17 @@ class Rearrangements:
     sizes: tuple[int, ...] = static()
     paired: bool = static()
 
+    @property
+    def log_count(self) -> float:
+        sizes = self.sizes
+        if self.paired:
+            return sizes[0] * math.lgamma(len(sizes) + 1)
+        return math.lgamma(sum(sizes) + 1) - sum(math.lgamma(n + 1) for n in sizes)
+
     def count(self, most: int) -> int | None:
         """How many there are, or None for more than `most`."""
         sizes = self.sizes
-        lgamma = math.lgamma
-        if self.paired:
-            logarithm = sizes[0] * lgamma(len(sizes) + 1)
-        else:
-            logarithm = lgamma(sum(sizes) + 1) - sum(lgamma(n + 1) for n in sizes)
-        if logarithm > math.log(most) + 1:
+        if self.log_count > math.log(most) + 1:
             return None
         if self.paired:
             count = math.factorial(len(sizes)) ** sizes[0]
