@@ -20,14 +20,14 @@ EXACT, SPREAD, PVALUE = (1e-3, 1e-4), (0.05, 0), (0, 0.03)
 # Each has its peer, its target, and how many answers of each of those kinds it prints, in order.
 WORKLOADS = {
     "one_fit": ("lmfit", 0.9, {EXACT: 8}),
-    "many_lengths": ("lmfit", 0.7, {EXACT: 400}),
+    "many_lengths": ("lmfit", 1, {EXACT: 400}),
     "curve_analysis": ("lmfit, and a scipy loop", 1.5, {EXACT: 8, SPREAD: 4}),
     "counts_analysis": ("iminuit with a NumPy cost", 4, {EXACT: 8, PVALUE: 1}),
     "six_samples": ("scipy.stats.goodness_of_fit", 3, {EXACT: 6, PVALUE: 6}),
-    "regression": ("statsmodels", 0.9, {EXACT: 15}),
-    "logistic": ("statsmodels", 0.8, {EXACT: 13}),
+    "regression": ("statsmodels", 1, {EXACT: 15}),
+    "logistic": ("statsmodels", 1, {EXACT: 13}),
     "crystal_ball": ("iminuit with a NumPy cost", 1, {EXACT: 14}),
-    "small_tests": ("scipy", 0.6, {SPREAD: 1, EXACT: 1, PVALUE: 1}),
+    "small_tests": ("scipy", 0.9, {SPREAD: 1, EXACT: 1, PVALUE: 1}),
 }
 
 

@@ -11,9 +11,15 @@ from typing import Any
 import numpy as np
 
 
+def wait_for_background() -> None:
+    """Until gofjax has compiled what it began to, if it is in use."""
+    if background := sys.modules.get("gofjax.engine.background"):
+        background.wait_for_background()
+
+
 @dataclasses.dataclass
 class Timing:
-    """`cold` is the first call, and `warm` the best of the later ones."""
+    """`cold` is the first call, and `warm` the best of the later ones, with no compiler at work."""
 
     cold: float
     warm: float
@@ -27,6 +33,7 @@ def timed(call: Callable[[], Any], repeats: int = 4) -> Timing:
         began = time.perf_counter()
         result = call()
         seconds.append(time.perf_counter() - began)
+        wait_for_background()
     peak = megabytes(resource.getrusage(resource.RUSAGE_SELF))
     return Timing(seconds[0], min(seconds[1:]), peak, result)
 

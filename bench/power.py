@@ -117,7 +117,7 @@ def hosmer_lemeshow(y, p):
     return stats.chi2.sf(sum(terms), 8)
 
 
-def trial(rng, family, rows, drawn, key):
+def trial(rng, family, rows, drawn, key, n_resamples=199):
     """The three p-values, with NaN where a test does not apply; and what ours says it sees."""
     x, z = rng.normal(size=(2, rows))
     options = drawn(rng, x, z)
@@ -125,7 +125,7 @@ def trial(rng, family, rows, drawn, key):
     fit = gj.glm("y ~ x + z", table, family, **options)
     if not fit.success:
         return None
-    test, grouped = gj.gof(fit, n_resamples=199, key=key), np.nan
+    test, grouped = gj.gof(fit, n_resamples=n_resamples, key=key), np.nan
     if family == "binomial" and not options:
         p = special.expit(fit.theta @ [np.ones(rows), x, z])
         grouped = hosmer_lemeshow(table["y"].to_numpy(), p)

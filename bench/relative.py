@@ -39,7 +39,7 @@ def truncated(name):
             pd.read_csv(WORKSPACES.parent / "classic" / "danish_fire.csv").iloc[:, -1].to_numpy()
         )
         fits = [gj.fit_distribution(family, losses) for family in (gj.truncated(name, 1), name)]
-        ours, plain = (timed(lambda fit=fit: gj.gof(fit), 2) for fit in fits)
+        ours, plain = (timed(lambda fit=fit: gj.gof(fit, n_resamples=9999), 2) for fit in fits)
         return ours, "the whole family", plain, 2
 
     return compare

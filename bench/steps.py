@@ -70,7 +70,7 @@ def bounded_peak():
     counts = np.random.default_rng(1).poisson(7 * data.BUMP + 4)
     bounds = {"s": (0, None), "mu": (0, 10), "width": (0.1, 3)}
     fit = gj.fit_counts(expected, counts, [7, 5, 0.4, 4], bounds=bounds)
-    return functools.partial(gj.gof, fit, method="simulate")
+    return functools.partial(gj.gof, fit, method="simulate", n_resamples=9999)
 
 
 def sum_of_curves(count):

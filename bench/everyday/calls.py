@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 
 import gofjax as gj
+from bench.everyday.models import few_counts
 from bench.scripts import data
 
 CALLS = {}
@@ -140,7 +141,7 @@ def many_fits_with_a_narrow_huber_loss(rng):
 
 @call
 def a_quantity_from_a_network(rng):
-    x = rng.uniform(-2, 2, (1000, 9))
+    x = rng.uniform(-2, 2, (300, 9))
     shapes = {"w": (9, 22), "b": (22,), "v": (22,), "c": ()}
     start = {name: 0.3 * rng.normal(size=shape) for name, shape in shapes.items()}
 
@@ -185,13 +186,9 @@ def five_families(rng):
 
 @call
 def an_upper_limit(rng):
-    from bench.everyday.models import few_counts
-
     return lambda fit: gj.upper_limit(fit, "s"), few_counts(rng)
 
 
 @call
 def a_discovery(rng):
-    from bench.everyday.models import few_counts
-
     return lambda fit: gj.discovery(fit, {"s": 3}), few_counts(rng)

@@ -50,6 +50,7 @@ RESPONSES = {
 }
 # Rows, and numeric covariates. With the factor and the intercept, the second has 15 coefficients.
 SIZES = {"small": (80, 2), "large": (1000, 11)}
+_ALSO_LARGE = ("binomial", "poisson", "zero_inflated_negative_binomial", "weibull")
 
 
 def regression_table(family, size, rng):
@@ -74,7 +75,7 @@ def _least_squares(size, rng):
 
 for _size in SIZES:
     MODELS[f"{_size}_ols"] = functools.partial(_least_squares, _size)
-    for _family in RESPONSES:
+    for _family in RESPONSES if _size == "small" else _ALSO_LARGE:
         MODELS[f"{_size}_{_family}"] = functools.partial(_regression, _family, _size)
 
 

@@ -12,7 +12,7 @@ import warnings
 
 import numpy as np
 
-from bench.harness import duration, emit
+from bench.harness import duration, emit, wait_for_background
 from bench.large import bootstraps, fits, scans  # noqa: F401
 from bench.large.common import JOBS
 
@@ -28,6 +28,7 @@ def times(call):
         began = time.perf_counter()
         answer = call()
         spent.append(time.perf_counter() - began)
+        wait_for_background()
     return spent[0], min(spent[1:]), np.asarray(answer)
 
 

@@ -15,6 +15,8 @@ from gofjax.engine.graph.traits import Unsupported
 WORK = 1e9
 # Stands in for the count where a program has an operation whose work is not known.
 _OPERATIONS_FOR_EACH_NUMBER = 300
+# Replicates that straggle take about so many times the usual passes of their loops.
+_MORE_PASSES = 4
 
 
 def affordable(job: Job, share: float = 1.0) -> int:
@@ -24,4 +26,6 @@ def affordable(job: Job, share: float = 1.0) -> int:
         each = elements_in(staged.trace.jaxpr, staged.lengths)
     except Unsupported:
         each = _OPERATIONS_FOR_EACH_NUMBER * job.size
+    if job.straggles:
+        each *= _MORE_PASSES
     return int(share * WORK / max(each, 1))

@@ -49,6 +49,8 @@ class Plan:
     whole_key: Any = None
     # Whether the same call has just made a run like this, which is then no sign of more to come.
     follows: bool = False
+    # About how many runs like this the analysis makes, which together may be worth compiling.
+    alike: int = 1
     # Whether `first` was stated, so that the run is one range among several.
     is_range: bool = False
 

@@ -18,6 +18,7 @@ from gofjax.batch.under_jit import run_traced
 from gofjax.engine.backends.device_rows import DeviceRows
 from gofjax.engine.backends.interface import Schedule
 from gofjax.engine.backends.job import Job, Reduction, Replicate
+from gofjax.engine.backends.workload import Series
 from gofjax.engine.backends.xla.pools import lane_count, size_on
 from gofjax.engine.base import devices
 from gofjax.engine.base.arrays import to_host
@@ -93,7 +94,8 @@ class Run:
         self._reduction = reduction if plan.checkpoint is None else None  # which keeps every row
         self.traced = not is_direct(job, self._words)
         if not self.traced:
-            self.runner = Runner(job, self._words, count, plan.batch, self._reduction, plan.follows)
+            series = Series(plan.follows, plan.alike)
+            self.runner = Runner(job, self._words, count, plan.batch, self._reduction, series)
             self._work: Callable[[int, int, threading.Event], Any] = self.runner
         elif plan.executor is not None or plan.checkpoint is not None:
             raise ValueError(

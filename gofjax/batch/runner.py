@@ -11,7 +11,7 @@ import numpy as np
 from gofjax.engine.backends.device_rows import DeviceRows
 from gofjax.engine.backends.interface import Backend, Batch, Declined, Indices
 from gofjax.engine.backends.job import Job, Reduction, Replicate
-from gofjax.engine.backends.workload import Workload
+from gofjax.engine.backends.workload import ALONE, Series, Workload
 from gofjax.engine.base.records import Array
 from gofjax.engine.choice import backends
 
@@ -37,9 +37,9 @@ class Runner:
         count: int,
         batch: int | None,
         reduction: Reduction | None = None,
-        follows: bool = False,
+        series: Series = ALONE,
     ) -> None:
-        self.workload = Workload(job, words, count, batch, follows)
+        self.workload = Workload(job, words, count, batch, series)
         self._reduction = reduction
         self._backends = backends()
         self._batches: dict[Backend, Batch] = {}

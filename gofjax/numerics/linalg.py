@@ -199,9 +199,13 @@ def conjugate_gradients(
     return last.x, last.definite, last.size <= goal
 
 
-def covariance_root(covariance: Array) -> Array:
-    """B with B Bᵀ = covariance, even if that is singular or badly scaled."""
-    scale = jnp.sqrt(jnp.maximum(jnp.diag(covariance), 0))
+def covariance_root(covariance: Array, scale: Array | None = None) -> Array:
+    """B with B Bᵀ = covariance, even if that is singular or badly scaled.
+
+    Any negative part is dropped, in the units `scale`, which by default are from the diagonal.
+    """
+    if scale is None:
+        scale = jnp.sqrt(jnp.maximum(jnp.diag(covariance), 0))
     spectrum = Spectrum.of(covariance, None, scale, scale > 0)
     return scale[:, None] * spectrum.vectors * jnp.sqrt(jnp.maximum(spectrum.values, 0))
 

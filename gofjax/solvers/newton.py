@@ -164,6 +164,9 @@ class _Iteration:
         if progress is not None:
             stuck |= progress.diverging
         iterations = now.iterations + 1
+        if self.effort.crawl is not None:
+            spent = step.decrement < runaway.NO_GAIN * resolution.variance
+            stuck |= spent & (iterations >= self.effort.crawl)
 
         return Descent(
             theta=theta,

@@ -35,7 +35,7 @@ EXPECTED = 1.0
 # Noise alone promises a χ² of less than twice the parameters and this much more.
 _NOISE_MARGIN = 8
 # A search that is promised a smaller χ² than this has converged.
-_CONVERGED = 1e-6
+NO_GAIN = 1e-6
 
 
 class Progress(NamedTuple):
@@ -69,7 +69,7 @@ def updated(
     # A score test: on a plateau far from the data, what is promised is more than noise could give.
     variance = dispersion_of(problem, local.value - decrement / 2, len(theta))
     within_noise = decrement < (2 * len(theta) + _NOISE_MARGIN) * variance
-    noise = within_noise & (decrement > _CONVERGED * variance)
+    noise = within_noise & (decrement > NO_GAIN * variance)
     assumed_fade = jnp.clip(fade, _FADE_EXPECTED * runaway_mode, 1)
     spent = fall < _LEAST_GAIN_PER_FADE * variance * assumed_fade
     disappointed = fall < _LEAST_SHARE_OF_PROMISE * decrement

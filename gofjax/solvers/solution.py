@@ -29,6 +29,8 @@ class Effort:
     tolerance: float | None
     iterations: int
     attempts: int = 1
+    # After so many iterations, a search with nothing of note left to gain is given up.
+    crawl: int | None = None
     # The first damping of a quick solve.
     damping: float = 0.0
     # Whether the lanes of a batch may all start from one point.
@@ -58,9 +60,8 @@ _FAINT = 1e-3
 THOROUGH = Effort(careful=True, tolerance=None, iterations=1000, attempts=7, spots_runaways=True)
 # For a fit within a caller's program, which may well be one of a batch.
 WITHIN_A_PROGRAM = dataclasses.replace(THOROUGH, tries_cholesky=True)
-# For one of many fits, which all wait for the slowest. A runaway is not followed to its end, and a
-# search that crawls has only the attempts that resume it.
-ONE_OF_MANY = dataclasses.replace(THOROUGH, attempts=6, iterations=200)
+# For one of many fits, which all wait for the slowest. A runaway is not followed to its end.
+ONE_OF_MANY = dataclasses.replace(THOROUGH, attempts=6, crawl=100)
 
 
 @record

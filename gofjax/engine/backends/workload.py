@@ -3,6 +3,7 @@
 import contextlib
 import threading
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -18,20 +19,30 @@ from gofjax.engine.base.settings import settings
 _LARGE = 2**16
 
 
-class Workload:
-    """`count` replicates of a job, from the key `words`, with at most so many `lanes` if stated.
+class Series(NamedTuple):
+    """A run's place in an analysis that makes about so many `runs` like it.
 
-    If it `follows` another run of the same analysis, it is no sign that more will come.
+    One that `follows` another is no sign that more calls will come.
     """
 
+    follows: bool = False
+    runs: int = 1
+
+
+ALONE = Series()
+
+
+class Workload:
+    """`count` replicates of a job, from the key `words`, with at most so many `lanes` if stated."""
+
     def __init__(
-        self, job: Job, words: Array, count: int, lanes: int | None, follows: bool = False
+        self, job: Job, words: Array, count: int, lanes: int | None, series: Series = ALONE
     ) -> None:
         self.job = job
         self.words = words
         self.count = count
         self.lanes = lanes
-        self.follows = follows
+        self.series = series
         self.x64 = widest_float() == np.float64
         self._device = getattr(jax.config, "jax_default_device", None)
         self._lock = threading.RLock()

@@ -101,6 +101,8 @@ class Graph:
 
     def _add_operation(self, equation: Any, inputs: Values) -> Values:
         """Common-subexpression elimination, by value numbering."""
+        if equation.primitive.name == "select_n" and len(set(inputs[1:])) == 1:
+            return inputs[1:2]  # as where a guard matters only to derivatives
         key = (equation.primitive, self._options_key(equation), inputs)
         try:
             outputs = self._known.get(key)

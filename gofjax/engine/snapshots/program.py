@@ -33,7 +33,7 @@ from gofjax.engine.snapshots.fingerprint import Findings, describe_code, describ
 from gofjax.engine.snapshots.graph import SnapshotGraph
 from gofjax.engine.snapshots.named_lengths import Length, with_named_sizes
 from gofjax.engine.snapshots.reverse_only import with_forward_mode
-from gofjax.engine.snapshots.singularities import apply_with_limits
+from gofjax.engine.snapshots.singularities import apply_with_limits, power_for_slopes
 
 CHANGED = (
     "The model reads a value that has changed since the fit, so it cannot be evaluated at new "
@@ -230,6 +230,8 @@ def _evaluate(code: Code, guarded: bool, *arrays: Array) -> list[Array]:
             results = [_over_a_constant(*operands)]
         elif guarded:
             results = apply_with_limits(equation, operands)
+        elif equation.primitive is lax.pow_p and node.inputs[1] not in code.literals:
+            results = [power_for_slopes(*operands)]
         else:
             results = bind(equation.primitive, equation.params, operands)
         values.update(zip(node.outputs, results, strict=True))

@@ -8,12 +8,15 @@ import functools
 import operator
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.custom_derivatives import SymbolicZero
 
 from gofjax.engine.base.arrays import is_traced
 from gofjax.engine.base.jax_internals import bind
 from gofjax.engine.base.records import Array
+from gofjax.engine.graph.intrinsics import intrinsic
 from gofjax.engine.graph.traits import traits_of
 
 
@@ -41,3 +44,29 @@ def apply_with_limits(equation: Any, operands: list[Array]) -> list[Array]:
         for fixed, live in zip(still, operands, strict=True)
     ]
     return [jnp.where(singular, value, operation(masked)[0])]
+
+
+def power_for_slopes(base: Array, exponent: Array) -> Array:
+    """`lax.pow`, whose slope in the base reuses its value. That slope may be NaN at a base of 0."""
+    if jnp.result_type(base) != jnp.result_type(exponent):
+        return lax.pow(base, exponent)
+    return _power(base, exponent)
+
+
+@jax.custom_jvp
+@intrinsic("power")
+def _power(base: Array, exponent: Array) -> Array:
+    return lax.pow(base, exponent)
+
+
+@functools.partial(_power.defjvp, symbolic_zeros=True)
+def _power_jvp(primals: tuple[Array, Array], tangents: tuple[Any, Any]) -> tuple[Array, Array]:
+    base, exponent = primals
+    value = _power(base, exponent)
+    rates = []
+    if not isinstance(tangents[0], SymbolicZero):
+        is_flat = (base == 0) & (exponent > 1)
+        rates.append(exponent / jnp.where(is_flat, 1, base) * tangents[0])
+    if not isinstance(tangents[1], SymbolicZero):
+        rates.append(jnp.log(jnp.where(base == 0, 1, base)) * tangents[1])
+    return value, value * functools.reduce(operator.add, rates)

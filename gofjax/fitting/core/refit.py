@@ -58,6 +58,8 @@ class Refit:
             fixed = to_host(sharing.exact_curvature(problem, self.theta))
         elif only_responses and sharing.has_dense_covariance(problem):
             fixed = to_host(sharing.starting_curvature(problem, self.theta))
+        elif sharing.suits_chords(problem) and same_design and sharing.has_like_rows(problem):
+            fixed = to_host(sharing.own_curvature(problem, self.theta))
         elif sharing.suits_chords(problem):
             fixed = sharing.steady_curvature(problem, self.theta, together)
         else:

@@ -33,6 +33,7 @@ from gofjax.model.capabilities.curvature import (
     is_quadratic,
     magnitude_of,
 )
+from gofjax.model.capabilities.large_sample import LargeSample
 from gofjax.model.capabilities.residuals import Residuals
 from gofjax.model.capabilities.shortcuts import restated
 from gofjax.model.problem import FixedCurvature, Problem, total
@@ -99,6 +100,11 @@ def suits_chords(problem: Problem) -> bool:
     return dear and by_rows and enough and not has_stiff_penalty(problem)
 
 
+def has_like_rows(problem: Problem) -> bool:
+    """Whether it is a sample with few parameters, in whose toys no row can stand out by design."""
+    return problem.alone and problem.offers(LargeSample) and problem.space.size <= MOST_UNROLLED
+
+
 def has_dense_covariance(problem: Problem) -> bool:
     """If so, a curvature takes a large product for each parameter, and a gradient only two."""
     points = problem.offering(Residuals)
@@ -126,6 +132,12 @@ def exact_curvature(problem: Problem, theta: Array) -> FixedCurvature:
 
 
 @compiled
+def own_curvature(problem: Problem, theta: Array) -> FixedCurvature:
+    """The fit's, for replicates whose own are known to be near it."""
+    return _curvature_at(*_where_steps_are_taken(problem, theta))
+
+
+@compiled
 def starting_curvature(problem: Problem, theta: Array) -> FixedCurvature:
     """That of any curve, which is a replicate's own only at its start."""
     return replace(_curvature_at(problem, theta), steady=False)
@@ -138,6 +150,12 @@ def unless_ill_conditioned(curvature: Array) -> Array:
     return jnp.where(accurate, 1, jnp.nan).astype(curvature.dtype)
 
 
+def _where_steps_are_taken(problem: Problem, theta: Array) -> tuple[Problem, Array]:
+    if (easier := restated(problem)) is None:
+        return problem, theta
+    return easier.problem, easier.there(theta)
+
+
 def _curvature_at(problem: Problem, theta: Array) -> FixedCurvature:
     local = expand(problem, theta, stable=False)
     resolution = Resolution.at(problem, theta, local, magnitude_of(problem))
@@ -147,9 +165,7 @@ def _curvature_at(problem: Problem, theta: Array) -> FixedCurvature:
 @compiled
 def _with_largest_share(problem: Problem, theta: Array) -> tuple[FixedCurvature, Array]:
     """The curvature, and the most of it that one row holds: the largest leverage."""
-    if (easier := restated(problem)) is not None:  # which is where the steps are taken
-        problem = easier.problem
-        theta = easier.there(theta)
+    problem, theta = _where_steps_are_taken(problem, theta)
 
     def curvature(factors: Array) -> tuple[Array, FixedCurvature]:
         fixed = _curvature_at(reweighted(problem, factors), theta)

@@ -15,6 +15,7 @@ from gofjax.engine.base.arrays import xp
 from gofjax.engine.base.records import Array, Number
 from gofjax.engine.compilation import compiled
 from gofjax.fitting.core.result import Fit
+from gofjax.fitting.core.separated import is_separated
 from gofjax.inference.calibration.asymptotics import Asymptotics
 from gofjax.inference.calibration.laws import BartlettLaw, FittedScatterLaw, Law
 from gofjax.inference.calibration.policy import Judgement
@@ -128,8 +129,11 @@ class WilksConditions:
         is_nuisance = ~is_tested & xp.less(*fit.space.box)
         nuisance_on_bound = is_nuisance & (on_bound | fit.flat_at_bound)
         has_edge = bool(set(fit.names) & edge_parameters(fit.problem))
+        runs_off = fit.status == Status.NO_FINITE_OPTIMUM.value
+        if is_separated(fit):  # rows that are certain, as in a level with no events, just drop out
+            runs_off = ~is_tested.any() | (is_tested & fit.errors.undetermined).any()
         return {
-            "an estimate runs to infinity": fit.status == Status.NO_FINITE_OPTIMUM.value,
+            "an estimate runs to infinity": runs_off,
             "several tested values are on bounds": (on_bound & is_tested).sum() > 1,
             "a nuisance parameter is on a bound": nuisance_on_bound.any(),
             "the support depends on a parameter": has_edge,
@@ -227,7 +231,8 @@ class WilksConditions:
     @functools.cached_property
     def _lawley_term(self) -> Callable[[Array], Number] | None:
         problem = self.fit.problem
-        if len(problem.terms) > 1 or not problem.offers(BartlettExpansion):
+        has_expansion = len(problem.terms) == 1 and problem.offers(BartlettExpansion)
+        if not has_expansion or is_separated(self.fit):  # where its terms are infinite
             return None
         return problem.sole(BartlettExpansion).model.lawley_term(problem, self.theta)
 

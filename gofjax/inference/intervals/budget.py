@@ -16,6 +16,10 @@ _TOY_WORK_IF_GROSS = 8e9
 _GROSS_EXCESS = 1 / 6
 # A round of the search has this share of a call's work, since more rounds may follow.
 _SHARE_OF_A_ROUND = 0.4
+# Where the fewest toys at each end are too many and the ratio's law is smooth, so many ends get so
+# many each. Their mean gives Bartlett's factor to 5%, where the fewest give a quantile to 9%.
+POOLED_ENDS = 4
+POOLED_TOYS = 200
 # More ends than this, as of a band, get the fewest toys, which find only a gross error.
 _MOST_ENDS_REFINED = 20
 # A batch with up to this many intervals in all is taken one fit at a time, with any toys.
@@ -45,3 +49,8 @@ def toy_count(fit: Fit, ends: int, excess: float, job: Callable[[], Job]) -> int
     # In steps, so that two ways of writing one quantity get the same toys.
     most = max(count for count in (0, *_STEPS, MOST_TOYS) if count <= paid_for)
     return max(min(most, int(_TOY_WORK / work)), _FEWEST_TOYS)
+
+
+def are_too_many(ends: int, job: Job) -> bool:
+    """Whether the work would not pay for the fewest of these toys at each of so many ends."""
+    return ends >= POOLED_ENDS and affordable(job) < ends * _FEWEST_TOYS

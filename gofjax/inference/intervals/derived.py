@@ -20,7 +20,7 @@ from gofjax.fitting.core.result import Fit
 from gofjax.inference.intervals.batches import of_each, profiles_of_batch
 from gofjax.inference.intervals.inversion import Profiles, interval_ends
 from gofjax.inference.intervals.linearised import Linearised
-from gofjax.inference.intervals.parameters import end_notes, why_not_profile
+from gofjax.inference.intervals.parameters import end_notes, has_curved_valleys, why_not_profile
 from gofjax.inference.intervals.table import Intervals
 from gofjax.inference.intervals.thresholds import Thresholds
 from gofjax.inference.intervals.wald import BoundsMap, over_ellipsoid, plain_ends, reach
@@ -95,7 +95,9 @@ class Propagated(Linearised):
             why = why or "there are so many quantities"
         facts = (("method", f"Wald, since {why}"),)
         run = self.site.usable_options()
-        if why and (not (fit.traits.dense and fit.space.size) or count > _MOST_ENTRIES):
+        # Wald's region is straight, so it would leave such valleys and overstate the error.
+        has_region = fit.traits.dense and fit.space.size and not has_curved_valleys(fit)
+        if why and (not has_region or count > _MOST_ENTRIES):
             return replace(super().intervals(level), facts=facts, notes=misfit(fit))
         if self.batch_shape and why:
             ends = of_each(_carried, self, self.batch_shape, (level,), run)

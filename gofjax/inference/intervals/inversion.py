@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from gofjax.batch.plan import Plan, RunOptions, for_step
+from gofjax.batch.replicate import replicate
 from gofjax.engine.backends.job import Job
 from gofjax.engine.base.arrays import epsilon, xp
 from gofjax.engine.base.records import Array, Number
@@ -23,7 +24,13 @@ from gofjax.fitting.core.result import Fit
 from gofjax.inference.calibration.laws import FittedScatterLaw, Law
 from gofjax.inference.calibration.simulation import tie_margin
 from gofjax.inference.calibration.wilks import WilksConditions
-from gofjax.inference.intervals.budget import MOST_TOYS, toy_count
+from gofjax.inference.intervals.budget import (
+    MOST_TOYS,
+    POOLED_ENDS,
+    POOLED_TOYS,
+    are_too_many,
+    toy_count,
+)
 from gofjax.inference.intervals.thresholds import Thresholds, table_thresholds
 from gofjax.inference.intervals.ways import (
     BY_FORMULA,
@@ -166,6 +173,8 @@ class _Inversion:
         self._count: int | None = None
         self._objection: str | None = None
         self._has_drawn = False
+        # The toys that all the ends shared, if they did.
+        self._pooled = 0
 
     def doubted(self, ends: Any) -> list[int]:
         """The rays at whose ends the table that they were followed to might not hold."""
@@ -206,6 +215,10 @@ class _Inversion:
                 for_toys[ray] = way.steady
         if for_toys and self._count is None:
             self._count = self._toy_count(list(for_toys), ends)
+            is_chi2 = all(for_toys.values()) and self._fit.error_df is None
+            if self._count and is_chi2 and self._are_too_many(list(for_toys), ends):
+                self._by_one_factor({ray: searches[ray] for ray in for_toys}, ends)
+                return
         for ray, smooth in for_toys.items():
             if not self._count:
                 self._by_table(searches[ray], self._without_toys(ray), once=True)
@@ -216,6 +229,9 @@ class _Inversion:
 
     def described(self, values: np.ndarray) -> Thresholds:
         """The final thresholds, with what to say of them."""
+        if self._pooled:
+            how = f"Bartlett's factor from {self._pooled:,} toys, since {self._objection}"
+            return self._start.moved_to(values, how)
         if self._count is not None:
             return self._start.moved_to(values, by_toys(self._count, self._objection, "each end"))
         if np.array_equal(values, self._start.values):
@@ -261,8 +277,7 @@ class _Inversion:
         whole_numbers = draws_whole_numbers(fit.problem)
         if whole_numbers:  # a toy may be the very data
             margin = margin + hold.accuracy * value
-        plan = dataclasses.replace(Plan.of(None, self._run, fit), follows=self._has_drawn)
-        self._has_drawn = True
+        plan = self._plan()
         pvalue = math.exp(ratios_of_toys(fit, hold, truth, count, plan, value, margin).log_upper)
         error = math.sqrt(alpha * (1 - alpha) / count)
         if not abs(pvalue - alpha) > _ERRORS_ALLOWED * error:
@@ -277,12 +292,37 @@ class _Inversion:
 
     def _toy_count(self, rays: list[int], ends: Any) -> int:
         """For each of these ends, or 0 if even the fewest would take too long."""
+        excess = max(map(self._rough_excess, rays))
+        return toy_count(self._fit, len(rays), excess, lambda: self._toys(rays[0], ends))
 
-        def job() -> Job:
-            hold = self._profiles.hold_at(ends, rays[0], float(self._start.values[rays[0]]))
-            return toys_at(self._fit, hold, ends.theta[rays[0]])
+    def _are_too_many(self, rays: list[int], ends: Any) -> bool:
+        return are_too_many(len(rays), self._toys(rays[0], ends))
 
-        return toy_count(self._fit, len(rays), max(map(self._rough_excess, rays)), job)
+    def _by_one_factor(self, searches: dict[int, _Search], ends: Any) -> None:
+        """The ratio's mean at a few of the ends fixes the scale of all their rough excesses."""
+        excesses = {ray: self._rough_excess(ray) for ray in searches}
+        in_order = sorted(excesses, key=excesses.__getitem__)
+        chosen = [
+            in_order[(2 * i + 1) * len(in_order) // (2 * POOLED_ENDS)] for i in range(POOLED_ENDS)
+        ]
+        seen = 0.0
+        for part, ray in enumerate(chosen):
+            plan = self._plan().part(part)
+            ratios, ok = replicate(self._toys(ray, ends), POOLED_TOYS, plan, "toys")
+            seen += ratios[ok].mean() - 1 if ok.any() else excesses[ray]
+        scale = max(seen, 0) / sum(excesses[ray] for ray in chosen)
+        self._pooled = POOLED_ENDS * POOLED_TOYS
+        for ray, search in searches.items():
+            self._by_table(search, self._start.values[ray] * (1 + scale * excesses[ray]), once=True)
+
+    def _toys(self, ray: int, ends: Any) -> Job:
+        hold = self._profiles.hold_at(ends, ray, float(self._start.values[ray]))
+        return toys_at(self._fit, hold, ends.theta[ray])
+
+    def _plan(self) -> Plan:
+        plan = dataclasses.replace(Plan.of(None, self._run, self._fit), follows=self._has_drawn)
+        self._has_drawn = True
+        return plan
 
     def _without_toys(self, ray: int) -> Number:
         row = self._profiles.gradients[ray // 2, None]

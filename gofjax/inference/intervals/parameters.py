@@ -34,12 +34,16 @@ from gofjax.inference.profile.rays import (
 )
 from gofjax.inputs.arrays import join, require_choice
 from gofjax.inputs.layout import Layout
+from gofjax.model.capabilities.curvature import is_structured
 from gofjax.model.capabilities.support import at_infinity
+from gofjax.model.problem import Problem
 from gofjax.results.formatting import percent
 
 METHODS = ("auto", "wald", "profile")
 # The default profiles while the intervals, times the `step_work` of each, are below this.
 _MOST_WORK = 5e8
+# With more, as in a network, a profile takes about as many times the steps as there are parameters.
+_MANY_PARAMETERS = 100
 # More ends than this that stop in one way share a note.
 _NAMED_SINGLY = 2
 
@@ -148,17 +152,27 @@ def why_not_profile(fit: Fit, count: int, linear: bool) -> str | None:
         return f"the fit is by {traits.method}"
     if traits.estimates_scale and holds((fit.summary.exact | (fit.df <= 0)).all()):
         return "there is no scatter to profile against"
-    step = step_work(_rows(fit), size)
+    step = step_work(max(_one_problem(fit).units, size), size)
+    if has_curved_valleys(fit):
+        step *= size
     if not traits.dense or count * math.prod(fit.batch_shape) * step > _MOST_WORK:
         return 'so much would be slow to profile; pass method="profile", or ask for fewer'
     return None
 
 
-def _rows(fit: Fit) -> int:
+def has_curved_valleys(fit: Fit) -> bool:
+    """Whether it has many parameters and no known structure, as a network has."""
+    traits = fit.traits
+    if fit.space.size <= _MANY_PARAMETERS or traits.linear or traits.coefficients:
+        return False
+    return not (fit.problem.terms and is_structured(_one_problem(fit)))
+
+
+def _one_problem(fit: Fit) -> Problem:
     one = fit.problem
     for _ in fit.batch_shape:
         one = jax.tree.map(lambda leaf: leaf[0], one)
-    return max(one.units, fit.space.size)
+    return one
 
 
 def _wald(fit: Fit, level: float, careful: bool) -> tuple[Array, Array]:

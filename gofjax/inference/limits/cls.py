@@ -5,6 +5,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from gofjax.batch.budget import affordable
 from gofjax.batch.plan import Plan, RunOptions
 from gofjax.engine.base.records import Array, record, replace, static
 from gofjax.engine.base.shell import warns
@@ -20,6 +21,12 @@ from gofjax.results.result import Result
 
 # The convention of particle physics.
 _EXCLUDED = 0.05
+# By default each hypothesis has this share of a call's work, in multiples of the fewest toys. While
+# CLs is within so many errors of the convention, they are multiplied. The project's own.
+_SHARE_OF_WORK = 1.0
+_FEWEST_TOYS = 400
+_ERRORS_IN_DOUBT = 3
+_GROWTH = 5
 
 
 @record
@@ -87,8 +94,9 @@ def cls(
     """Test one strength of a signal, as in `{"mu": 1.0}`. Below 0.05, it is excluded at 95%.
 
     The parameter's lower bound means no signal. For a workspace, a number alone is a value of its
-    parameter of interest, which is taken to run from 0 up. `"auto"` draws `n_resamples` toys under
-    each hypothesis wherever the asymptotic formulas are in doubt.
+    parameter of interest, which is taken to run from 0 up. `"auto"` draws toys under each
+    hypothesis wherever the asymptotic formulas are in doubt: `n_resamples` of them, or by default
+    as many as are quick, and more while the verdict is within their error.
     """
     fit, name, floor, value = strength(fit, signal, "CLs")
     scan = RatioScan(fit, name, floor, method, n_resamples, Plan.of(key, run, fit), True)
@@ -100,10 +108,24 @@ def cls(
         if not scan.toys:
             return _result(scan, test, value, formulas)
     truths = (test.null.theta(fit), scan.background)
-    signals, backgrounds = (scan.draws(test, truth, scan.count) for truth in truths)
-    found = _result(scan, test, value, by_toys(test.statistic, signals, backgrounds))
+    most = scan.count
+    if n_resamples is None and not scan.plan.is_range:
+        paid_for = affordable(scan.toys_of(test, truths[0]), _SHARE_OF_WORK)
+        scan.count = min(max(paid_for // _FEWEST_TOYS, 1) * _FEWEST_TOYS, most)
+    while True:
+        signals, backgrounds = (scan.draws(test, truth, scan.count) for truth in truths)
+        ratios = by_toys(test.statistic, signals, backgrounds)
+        if scan.count == most or not _is_in_doubt(ratios):
+            break
+        scan.count = min(_GROWTH * scan.count, most)
+    found = _result(scan, test, value, ratios)
     asymptotic = None if formulas is None else float(formulas.cls[0])
     return replace(found, asymptotic=asymptotic, toys=(signals**2, backgrounds**2))
+
+
+def _is_in_doubt(ratios: Ratios) -> bool:
+    """Whether more toys could change the verdict."""
+    return bool(abs(ratios.cls[0] - _EXCLUDED) < _ERRORS_IN_DOUBT * ratios.error * ratios.cls[0])
 
 
 def _result(scan: RatioScan, test: Tested, value: float, ratios: Ratios) -> CLs:

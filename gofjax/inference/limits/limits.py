@@ -25,6 +25,8 @@ from gofjax.results.result import Result
 _COARSE = 21
 _FINE = 5
 _DOUBLINGS = 8
+# About how many full runs of toys a limit takes.
+_RUNS = 24
 # Where toys are costly, a scan goes out in steps of this ratio.
 _OUTWARDS = 1.4
 # Toys must have been drawn within this share of a limit, for it to be interpolated.
@@ -89,7 +91,7 @@ def feldman_cousins(
     Toys at each value are drawn with the other parameters profiled there.
     """
     name = of_interest(fit, name, "A limit")
-    plan = Plan.of(key, run, fit)
+    plan = dataclasses.replace(Plan.of(key, run, fit), alike=_RUNS)
     require_level(level)
     reach = _reach(fit, name, level, plan)
     scan = RatioScan(fit, name, reach[0], method, n_resamples, plan, False)
@@ -111,7 +113,7 @@ def upper_limit(
     For a workspace it is by default the parameter of interest, which is taken to run from 0 up.
     """
     name = of_interest(fit, name, "A limit")
-    plan = Plan.of(key, run, fit)
+    plan = dataclasses.replace(Plan.of(key, run, fit), alike=_RUNS)
     require_level(level)
     fit, floor = as_signal(fit, name)
     scan = RatioScan(fit, name, floor, method, n_resamples, plan, True)

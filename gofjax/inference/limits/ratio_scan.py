@@ -130,13 +130,17 @@ class RatioScan:
                 rows[i] = _two_sided(test.statistic, own)
         return rows
 
+    def toys_of(self, test: Tested, truth: Array) -> Toys:
+        problem = test.null.fit.problem.within(self.fit.space)
+        return Toys(for_simulation(problem, truth), truth, test.ratio)
+
     def draws(self, test: Tested, truth: Array, count: int) -> Array:
         """The statistic of toys from `truth`, in order."""
         self.runs += 1
-        problem = test.null.fit.problem.within(self.fit.space)
-        job = Toys(for_simulation(problem, truth), truth, test.ratio)
+        job = self.toys_of(test, truth)
         # The same key at every value makes the p-values vary smoothly along the grid.
-        values, ok = replicate(job, count, self.plan.part(self.runs, same_key=True), "toys")
+        plan = self.plan.part(self.runs, same_key=True)
+        values, ok = replicate(job, count, dataclasses.replace(plan, follows=self.runs > 1), "toys")
         self.drawn = self.drawn + count
         self.failed = self.failed + int(np.sum(~ok))
         if not ok.any():

@@ -105,9 +105,10 @@ def power(
     each_size = [None] if sizes is None else np.atleast_1d(sizes).tolist()
     rejections = Rejections(model, null, list(tests.values()), alpha, bounds, fixed)
     runs_each = 2 if method == "simulate" else 1
+    runs = runs_each * len(points) * len(each_size)
+    plan = dataclasses.replace(plan, alike=runs_each * len(points))
     count = None if n_resamples is None else as_count("n_resamples", n_resamples, 100)
     if count is None and method != "asymptotic":
-        runs = runs_each * len(points) * len(each_size)
         count = rejections.toy_count(points[0], None if sizes is None else max(each_size), runs)
     rows: list[dict[str, Any]] = []
     for size in each_size:

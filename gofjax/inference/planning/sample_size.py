@@ -33,6 +33,8 @@ _LARGEST_SAMPLE = 10_000_000
 _LARGE_SAMPLE = 500
 # About the Monte Carlo error of a size that is found with the default number of toys.
 _SIMULATED_PRECISION = 0.02
+# A step of under this share adds less error than the toys have, and needs no check.
+_STEP_TRUSTED = 0.15
 # A short run faults the asymptotic size if its power is out by so many errors. The search that
 # follows has at least so many toys at each size.
 _ERRORS_ALLOWED = 2
@@ -184,5 +186,7 @@ def _least_size(
         # On the probit scale, power grows with the root of the size.
         ratio = (ndtri(wanted) - floor) / max(ndtri(min(reached, 1 - 1e-9)) - floor, 1e-3)
         guess = np.ceil(size * min(ratio**2, 100))
+        if precision * size > 1 and abs(guess / size - 1) < _STEP_TRUSTED:
+            return int(guess)
         size = int(np.clip(guess, short + 1, max(enough - 1, short + 1)))
     return int(enough)

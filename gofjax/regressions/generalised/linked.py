@@ -240,7 +240,11 @@ class Linked(Curvature, Cases):
             return self._rows(at, jnp.sqrt(jnp.maximum(rows[0][0], 0))[:, None, None])
         size = range(len(rows))
         matrices = jnp.array([[rows[max(i, j)][min(i, j)] for j in size] for i in size])
-        return self._rows(at, jax.vmap(covariance_root, 2)(matrices).swapaxes(1, 2))
+        # A row's curvature can be indefinite. In its own units, dropping the negative part could
+        # swell the rest without limit, so all rows have the same.
+        scale = jnp.sqrt(jnp.abs(jnp.nan_to_num(jnp.diagonal(matrices))).mean(0))
+        roots = jax.vmap(lambda own: covariance_root(own, scale), 2)(matrices)
+        return self._rows(at, roots.swapaxes(1, 2))
 
     def _cost_and_slopes(self, at: Point, inputs: Params) -> tuple[Array, Array]:
         """The cost, and its derivatives in the model's own parameters."""

@@ -174,11 +174,12 @@ def test_natural_mistakes_are_explained():
         gj.propagate(fit, lambda p: p["dose"])
 
 
-def test_toys_stop_early_only_for_a_plainly_null_term():
+def test_each_term_gets_the_toys_that_it_needs():
     y = np.random.default_rng(9).logistic(size=300) < 4 * X
     fit = fitted(y, "binomial", 14)
     tables = [gj.anova(fit, key=key) for key in (0, 1)]
     for table in tables:
-        assert (table["method"].str.startswith("199 toys") == (table["pvalue"] > 0.25)).all()
-        assert table["method"].nunique() == 2
+        toys = table["method"].str.extract("([0-9,]+) toys")[0].str.replace(",", "").astype(int)
+        assert table["pvalue"].is_monotonic_increasing and toys.iloc[0] > toys.iloc[1]
+        assert "±" in str(table) and "..." not in str(table)
     assert (tables[0]["pvalue"] != tables[1]["pvalue"]).all()

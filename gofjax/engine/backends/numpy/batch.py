@@ -91,7 +91,7 @@ class _Pass:
             assert rival is not None
             rival.batch(workload).prepare(careful)
 
-        self.accepted = self._interpreter.accepts(leaves, prepare, workload.follows)
+        self.accepted = self._interpreter.accepts(leaves, prepare, workload.series.follows)
         if not self.accepted:
             return
         self._shared = self._interpreter.operands(leaves[:-1])
@@ -103,10 +103,11 @@ class _Pass:
         few = int(workload.lanes or max(self._lanes_within(_CACHED_ELEMENTS), sharing))
         # A careful pass ends with a few lanes in a long loop, however many it began with.
         self.lanes = many if careful else few
-        if careful or workload.count <= few:
+        count = workload.count * workload.series.runs
+        if careful or count <= few:
             return
-        if not self._interpreter.could_run(_USUAL_PASSES * workload.count):
-            self._try_out(workload.count, many)
+        if not self._interpreter.could_run(_USUAL_PASSES * count):
+            self._try_out(count, many)
         extent = self._interpreter.extent
         enough = _ELEMENTS_IN_A_STEP * extent.equations // max(extent.elements, 1)
         self.lanes = int(np.clip(enough, few, many))

@@ -150,7 +150,20 @@ def _remainder(op: Operation) -> Function:
 
 @elementwise("pow")
 def _power(op: Operation) -> Function:
-    return functools.partial(np.power, dtype=op.dtype, casting="unsafe")
+    exactly = functools.partial(np.power, dtype=op.dtype, casting="unsafe")
+    if op.dtypes != [np.float64, np.float64]:
+        return exactly
+
+    def power(base: np.ndarray, exponent: np.ndarray) -> np.ndarray:
+        """Many lanes take the form that a kernel does, in which they may share the logarithm."""
+        in_lanes = base.shape[-1] > 1 or exponent.shape[-1] > 1
+        if not in_lanes or exponent.size == 1 or base.size * exponent.size < _FEW**2:
+            return exactly(base, exponent)
+        if not (base.min() > 0 and base.max() < np.inf and np.isfinite(exponent).all()):
+            return exactly(base, exponent)
+        return np.exp(exponent * np.log(base))
+
+    return power
 
 
 @elementwise("integer_pow")
