@@ -12,8 +12,8 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
-WORKLOADS = """cold everyday repeats workspaces steps curve screen spots toys unbinned_toys edf statistic scan
-logistic glm unbinned large single relative ceiling growth size
+WORKLOADS = """cold everyday repeats workspaces steps curve screen spots toys unbinned_toys
+edf statistic scan logistic glm unbinned large single relative ceiling growth size
 shortcuts power coverage""".split()
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 PACKAGES = "jax numpy scipy jaxopt iminuit numba statsmodels lmfit optimistix pyhf".split()

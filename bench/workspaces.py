@@ -2,6 +2,7 @@
 
 import json
 import statistics
+import subprocess
 import sys
 import warnings
 
@@ -77,8 +78,20 @@ def toys(name, count):
     fit = gj.histfactory(*data.workspace(name))
     ours = timed(lambda: gj.cls(fit, method="simulate", n_resamples=count, key=0), 2)
     figures = {"First call": duration(ours.cold), "Later calls": duration(ours.warm)}
-    emit("first toys", {"Model": name, "Toys": f"{2 * count:,}"} | figures)
+    emit("first toys", {"Model": name, "Toys": f"{2 * count:,}, as stated"} | figures)
     return fit, ours
+
+
+def default_toys(name):
+    """The same with the toys left to the default."""
+    import gofjax as gj
+
+    warnings.simplefilter("ignore", gj.GofjaxWarning)
+    fit = gj.histfactory(*data.workspace(name))
+    ours = timed(lambda: gj.cls(fit), 2)
+    count = f"{2 * len(ours.result.toys[0]):,}, by default, for CLs to ± {ours.result.error:.2f}"
+    figures = {"First call": duration(ours.cold), "Later calls": duration(ours.warm)}
+    emit("first toys", {"Model": name, "Toys": count} | figures)
 
 
 def toys_beside_pyhf(name, count, peer_count, target):
@@ -127,10 +140,15 @@ def main():
     cold.prepare()
     whole_script("ewk3l_offshell", 3)
     whole_script("sbottom_A", 0.8)
+    for name in ("sbottom_A", "ewk3l_offshell"):
+        subprocess.run([sys.executable, "-m", "bench.workspaces", name], check=True)
     toys_beside_pyhf("sbottom_A", TOYS, PEER_TOYS, 30)
     # pyhf's minimiser fails on toys of this model, so it has no peer.
     toys("ewk3l_offshell", TOYS // 5)
 
 
 if __name__ == "__main__":
-    main()
+    if sys.argv[1:]:
+        default_toys(sys.argv[1])
+    else:
+        main()

@@ -97,6 +97,8 @@ class Spectrum:
         """
         scale = jnp.where((scale > 0) & (scale < jnp.inf), scale, 1)
         unit = jnp.where(used, 1 / scale, 0)
+        vectors: Array
+        sizes: Array
         if root is None:
             scaled = _finite(matrix * unit * unit[:, None])
             values, vectors = jnp.linalg.eigh(scaled)

@@ -44,8 +44,10 @@ class GeneralisedModel(
             found[Classifying] = Classifying.absent
         return found
 
-    def lawley_term(self, problem: Problem, theta: Array) -> Callable[[Array], Number]:
-        return bartlett.lawley_term(problem, theta)
+    def lawley_term(
+        self, problem: Problem, theta: Array, separated: bool
+    ) -> Callable[[Array], Number]:
+        return bartlett.lawley_term(problem, theta, separated)
 
     @property
     def is_normal_linear(self) -> bool:

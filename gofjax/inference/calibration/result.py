@@ -66,8 +66,10 @@ class Calibration(Stored):
     @property
     def precision(self) -> str:
         """That error in words, to follow the p-value."""
+        stderr = self.stderr
+        assert stderr is not None
         if self.log_error is None:
-            return f"± {number(self.stderr, 2)}"
+            return f"± {number(stderr, 2)}"
         if self.log_error < np.log(_WIDEST_FACTOR):
             return f"within a factor of {np.exp(self.log_error):.1f}"
         return f"within {self.log_error / np.log(10):.1f} powers of ten"

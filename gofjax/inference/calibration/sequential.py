@@ -12,7 +12,6 @@ import numpy as np
 from gofjax.batch.budget import affordable
 from gofjax.batch.replicate import Run
 from gofjax.engine.backends.job import Job
-from gofjax.engine.base.records import Array
 from gofjax.inference.calibration.policy import Request
 from gofjax.inference.calibration.result import Calibration
 
@@ -25,13 +24,13 @@ _FREE_SHARE = 0.05
 # No round would reach a p-value below this, once so many toys have shown the tail.
 _OUT_OF_REACH = 1e-6
 _ENOUGH_FOR_A_TAIL = 799
-# Within so many errors of the usual level, the verdict is worth so many toys, whatever they cost.
-_USUAL_LEVEL = 0.05
-_ERRORS_IN_DOUBT = 2.5
-_ENOUGH_FOR_A_VERDICT = 799
+# However costly the toys, a p-value below this gets the second round.
+_PLAINLY_LARGE = 0.15
 
 
-def settled_toys(job: Job, request: Request, judged: Callable[[Array], Calibration]) -> Array:
+def settled_toys(
+    job: Job, request: Request, judged: Callable[[np.ndarray], Calibration]
+) -> np.ndarray:
     """A row for each, NaN if it failed. `judged` finds the p-value from the rows so far."""
     paid_for = affordable(job, request.share)
     first = _last_round_within(_FREE_SHARE * paid_for)
@@ -56,19 +55,13 @@ def is_settled(found: Calibration, most: int) -> bool:
     above, below = found.n_extreme
     if not np.isfinite(found.log_upper):
         return True
-    if found.count >= most:
-        return found.count >= _ENOUGH_FOR_A_VERDICT or not _is_in_doubt(found)
     if found.log_upper < math.log(_OUT_OF_REACH):
-        return found.count >= _ENOUGH_FOR_A_TAIL
+        return found.count >= min(_ENOUGH_FOR_A_TAIL, most)
+    if found.count >= most:
+        return found.count >= ROUNDS[1] or bool(found.log_upper > math.log(_PLAINLY_LARGE))
     # A fit that no toy has matched may be too good, which only more of them can show.
     wanted_below = _ENOUGH_EXTREME if found.both_sides else 1
     return bool(above >= _ENOUGH_EXTREME and below >= wanted_below)
-
-
-def _is_in_doubt(found: Calibration) -> bool:
-    assert found.n_valid is not None
-    variance = _USUAL_LEVEL * (1 + found.both_sides - _USUAL_LEVEL) / (found.n_valid + 1)
-    return bool(abs(np.exp(found.log_upper) - _USUAL_LEVEL) < _ERRORS_IN_DOUBT * variance**0.5)
 
 
 def _last_round_within(count: float) -> int:

@@ -53,7 +53,7 @@ def by_simulation(
         found = in_full(job, observed, request, why, margin)
         return on_both_sides(found) if both_sides else found
 
-    def judged(draws: Array) -> Calibration:
+    def judged(draws: np.ndarray) -> Calibration:
         return from_draws(observed, draws, margin, why, tail, both_sides)
 
     return with_source(judged(settled_toys(job, request, judged)), job, request.plan)
@@ -96,7 +96,12 @@ def in_full(
 
 
 def from_draws(
-    observed: Array, draws: Array, margin: Array, why: str, tail: Tail, both_sides: bool = False
+    observed: Array,
+    draws: np.ndarray,
+    margin: Array,
+    why: str,
+    tail: Tail,
+    both_sides: bool = False,
 ) -> Calibration:
     """From the statistics of toys, NaN where one failed, and past the last of them their `tail`."""
     counts = _Extremes(observed - margin, observed + margin, None, 0)(draws, ~np.isnan(draws))

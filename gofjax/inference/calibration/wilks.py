@@ -231,10 +231,10 @@ class WilksConditions:
     @functools.cached_property
     def _lawley_term(self) -> Callable[[Array], Number] | None:
         problem = self.fit.problem
-        has_expansion = len(problem.terms) == 1 and problem.offers(BartlettExpansion)
-        if not has_expansion or is_separated(self.fit):  # where its terms are infinite
+        if len(problem.terms) > 1 or not problem.offers(BartlettExpansion):
             return None
-        return problem.sole(BartlettExpansion).model.lawley_term(problem, self.theta)
+        model = problem.sole(BartlettExpansion).model
+        return model.lawley_term(problem, self.theta, is_separated(self.fit))
 
     @functools.cached_property
     def _prior_share(self) -> Number:

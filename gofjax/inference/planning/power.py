@@ -102,14 +102,14 @@ def power(
         tests = [tests]
     tests = dict(tests) if isinstance(tests, Mapping) else {t: t for t in tests}
     points, plan = true_points(truth, key, run)
-    each_size = [None] if sizes is None else np.atleast_1d(sizes).tolist()
+    each_size: list[Any] = [None] if sizes is None else np.atleast_1d(sizes).tolist()
     rejections = Rejections(model, null, list(tests.values()), alpha, bounds, fixed)
     runs_each = 2 if method == "simulate" else 1
     runs = runs_each * len(points) * len(each_size)
     plan = dataclasses.replace(plan, alike=runs_each * len(points))
     count = None if n_resamples is None else as_count("n_resamples", n_resamples, 100)
     if count is None and method != "asymptotic":
-        count = rejections.toy_count(points[0], None if sizes is None else max(each_size), runs)
+        count = rejections.toy_count(points[0], max(each_size), runs)
     rows: list[dict[str, Any]] = []
     for size in each_size:
         for point in points:

@@ -61,11 +61,14 @@ class BartlettExpansion(Model):
     """It knows the mean of a likelihood ratio to order 1 / n, when it is a problem's only term."""
 
     @abc.abstractmethod
-    def lawley_term(self, problem: Problem, theta: Array) -> Callable[[Array], Number]:
+    def lawley_term(
+        self, problem: Problem, theta: Array, separated: bool
+    ) -> Callable[[Array], Number]:
         """Lawley's term at `theta`, as a function of the gradients of what a model holds, as rows.
 
         A ratio's mean is its degrees of freedom, plus the wider model's term, less the null's.
-        It must run under any transform.
+        If the data are `separated`, rows that are certain are left out. It must run under any
+        transform.
         """
 
 

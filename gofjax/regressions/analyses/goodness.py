@@ -103,7 +103,9 @@ def _simulated(
         def judged(toys: Array) -> Calibration:
             largest = scaled_by(toys)
             value = largest(observed)
-            return from_draws(value, largest(toys), tie_margin(value), why, ExponentialTail())
+            return from_draws(
+                value, np.asarray(largest(toys)), tie_margin(value), why, ExponentialTail()
+            )
 
         toys = settled_toys(job, request, judged)
         largest = scaled_by(toys)

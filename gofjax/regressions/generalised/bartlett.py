@@ -29,10 +29,12 @@ from gofjax.regressions.generalised.model import RegressionModel
 _MOST_WORK = 3e7
 
 
-def lawley_term(problem: Problem, theta: Array) -> Callable[[Array], Number]:
+def lawley_term(problem: Problem, theta: Array, separated: bool) -> Callable[[Array], Number]:
     """As `BartlettExpansion` describes it. It is NaN where a row's cumulants are not finite."""
     at = problem.sole(RegressionModel)
     cumulants = _cumulants(problem, theta)
+    if separated:
+        cumulants = xp.where(cumulants[0] < epsilon(cumulants) ** tolerances.NEAR, 0, cumulants)
     finite = xp.isfinite(cumulants).all()
     cumulants = xp.where(finite, cumulants, 0)
     places = at.space.sources[at.model.entries(at)[0]]
