@@ -22,7 +22,7 @@ from bench.harness import chosen, duration, emit
 
 # A call's target is this many times statsmodels' regression script, and the command's twice that.
 TARGET = 1.5
-LIMIT_SECONDS = 15
+LIMIT_SECONDS = 10
 
 
 def shown(seconds, target):

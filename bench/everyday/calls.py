@@ -1,5 +1,6 @@
 """Particular calls, most of them on real data. Each gives the function to time and its argument."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -116,10 +117,10 @@ def scaling_law(x, E, A, alpha, B, beta):
     return jnp.log(E + A / x[:, 0] ** alpha + B / x[:, 1] ** beta)
 
 
-def training_runs(rng, shape=()):
+def training_runs(rng):
     x = 10 ** rng.uniform([7, 9], [10, 12], (200, 2))
     losses = np.log(1.7 + 400 / x[:, 0] ** 0.34 + 410 / x[:, 1] ** 0.28)
-    return x, losses + rng.normal(0, 0.005, (*shape, 200))
+    return x, losses + rng.normal(0, 0.005, 200)
 
 
 @call
@@ -130,13 +131,17 @@ def a_start_for_a_scaling_law(rng):
 
 @call
 def many_fits_with_a_narrow_huber_loss(rng):
-    x, y = training_runs(rng, (45,))
-    start = {"E": 1.5, "A": 300.0, "alpha": 0.3, "B": 300.0, "beta": 0.3}
+    x, y = training_runs(rng)
 
-    def fit_one(y):
-        return gj.curve_fit(scaling_law, x, y, start, sigma=1e-3, loss="huber")
+    def in_logs(x, a, b, e, alpha, beta):
+        terms = [a - alpha * jnp.log(x[:, 0]), b - beta * jnp.log(x[:, 1]), jnp.full(len(x), e)]
+        return jax.nn.logsumexp(jnp.stack(terms), 0)
 
-    return lambda y: gj.fit_many(fit_one, y), y
+    def fit_from(start):
+        return gj.curve_fit(in_logs, x, y, list(start), sigma=1e-3, loss="huber")
+
+    starts = rng.uniform([0, 0, -1, 0, 0], [20, 20, 1, 2, 2], (45, 5))
+    return lambda starts: gj.fit_many(fit_from, starts), starts
 
 
 @call

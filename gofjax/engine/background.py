@@ -14,7 +14,6 @@ import jax
 import numpy as np
 
 from gofjax.engine.base.arrays import widest_float
-from gofjax.engine.base.collector import collector_paused
 
 # While NumPy is busy, the first stage works for so long and then rests for so long. The project's
 # own: a repeated call loses about what it saves by having been traced.
@@ -49,8 +48,7 @@ class Preparation(threading.Thread):
         try:
             with _one_at_a_time, jax.enable_x64(self._x64), jax.default_device(self._device):
                 give_way()
-                with collector_paused():
-                    self._prepare()
+                self._prepare()
         except _Abandoned:
             pass
         except Exception:  # the call that needs the program will meet it again, and raise it

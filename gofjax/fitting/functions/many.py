@@ -154,9 +154,15 @@ class _Many(Job):
             return self.program(*data)
         return ragged.pose_padded(self.program, data, self.lengths[index])
 
+    @property
+    def retries(self) -> bool:
+        """Only maximum likelihood has a quick way. Any other is careful from the first."""
+        estimator = self.program.code.output_shapes[1]
+        return estimator.maximises and estimator.dense and estimator.model_based
+
     def run(self, key: Array, index: Array, careful: bool) -> Replicate:
         problem, estimator = self.pose(index)
-        if careful or not (estimator.maximises and estimator.dense and estimator.model_based):
+        if careful or not self.retries:
             estimated = estimate(problem, estimator, effort=ONE_OF_MANY)
             return estimated, estimated[1] == 0
         if not self.guarded:

@@ -242,7 +242,7 @@ class Linked(Curvature, Cases):
         matrices = jnp.array([[rows[max(i, j)][min(i, j)] for j in size] for i in size])
         # A row's curvature can be indefinite. In its own units, dropping the negative part could
         # swell the rest without limit, so all rows have the same.
-        scale = jnp.sqrt(jnp.abs(jnp.nan_to_num(jnp.diagonal(matrices))).mean(0))
+        scale = jnp.sqrt(jnp.nan_to_num(jnp.abs(jnp.diagonal(matrices)), posinf=0).mean(0))
         roots = jax.vmap(lambda own: covariance_root(own, scale), 2)(matrices)
         return self._rows(at, roots.swapaxes(1, 2))
 
