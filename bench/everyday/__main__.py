@@ -1,4 +1,4 @@
-"""Time the particular calls, the command, and every analysis of every model. It takes half an hour.
+"""Time the particular calls, the command, and every analysis of every model. It takes 20 minutes.
 
 Arguments pick those whose names have any of them, as in `gof`, `large_weibull` or `command`.
 """
@@ -17,7 +17,7 @@ from bench import cold
 from bench.everyday.analyses import ANALYSES
 from bench.everyday.calls import CALLS
 from bench.everyday.models import MODELS, RESPONSES, regression_table
-from bench.everyday.timing import seconds_for
+from bench.everyday.timing import seconds_for, seconds_for_each
 from bench.harness import chosen, duration, emit
 
 # A call's target is this many times statsmodels' regression script, and the command's twice that.
@@ -61,12 +61,15 @@ def main():
     commands = dict(chosen({f"command {family}": family for family in RESPONSES}))
     if times := {family: command_seconds(family) for family in commands.values()}:
         emit("sweep", {"Analysis": "The command, on a large table"} | summary(times, 2 * target))
-    for analysis in ANALYSES:
-        times = {}
-        for name, model in chosen({f"{model} {analysis}": model for model in MODELS}):
-            if not math.isnan(seconds := seconds_for(name, LIMIT_SECONDS)):
-                print(f"{seconds:6.2f} {name}", file=sys.stderr, flush=True)
-                times[model] = seconds
+    by_analysis = {analysis: {} for analysis in ANALYSES}
+    for model in MODELS:
+        wanted = [own for _, own in chosen({f"{model} {own}": own for own in ANALYSES})]
+        each = seconds_for_each(model, wanted, LIMIT_SECONDS) if wanted else {}
+        for analysis, seconds in each.items():
+            if not math.isnan(seconds):
+                print(f"{seconds:6.2f} {model} {analysis}", file=sys.stderr, flush=True)
+                by_analysis[analysis][model] = seconds
+    for analysis, times in by_analysis.items():
         if times:
             emit("sweep", {"Analysis": f"`{analysis}`"} | summary(times, target))
 

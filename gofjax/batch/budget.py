@@ -6,9 +6,8 @@ The work is counted from the program and never timed, so a key gives one answer 
 import numpy as np
 
 from gofjax.engine.backends.job import Job
-from gofjax.engine.backends.numpy.program import elements_in
 from gofjax.engine.backends.workload import Workload
-from gofjax.engine.graph.traits import Unsupported
+from gofjax.engine.choice import counted_work
 
 # The numbers that all of a call's replicates may compute, with each loop taken once. On two cores
 # that takes about a second, and is over before a compiler would be ready.
@@ -22,10 +21,7 @@ _MORE_PASSES = 4
 def affordable(job: Job, share: float = 1.0) -> int:
     """How many of the job's replicates this share of the work pays for."""
     staged = Workload(job, np.zeros(2, np.uint32), 1, None).staged(careful=False)
-    try:
-        each = elements_in(staged.trace.jaxpr, staged.lengths)
-    except Unsupported:
-        each = _OPERATIONS_FOR_EACH_NUMBER * job.size
+    each = counted_work(staged) or _OPERATIONS_FOR_EACH_NUMBER * job.size
     if job.straggles:
         each *= _MORE_PASSES
     return int(share * WORK / max(each, 1))

@@ -19,7 +19,10 @@ def test_flat_curves_are_called_runaways_early_and_the_others_are_fitted(both_wa
     responses, active = screen.plate(120)
     fits = screen.fit_all(responses)
     assert fits.success[active].all()
-    assert_allclose(fits.chi2[active], screen.scipy_loop(responses[active]), rtol=1e-6)
+    squares = screen.scipy_loop(
+        screen.logistic(np), screen.LOG_DOSE, responses[active], screen.START
+    )
+    assert_allclose(fits.chi2[active], squares, rtol=1e-6)
     ran = fits.status == gj.Status.RUNAWAY
     assert ran[~active].mean() > 0.6 and np.median(fits.iterations[ran]) < 80
     assert np.isin(fits.status, [gj.Status.CONVERGED, gj.Status.RUNAWAY]).mean() > 0.97

@@ -14,7 +14,7 @@ _STEPS = (799, 1599)
 _TOY_WORK = 4e8
 _TOY_WORK_IF_GROSS = 8e9
 _GROSS_EXCESS = 1 / 6
-# A round of the search has this share of a call's work, since more rounds may follow.
+# Past one interval, a round of the search has this share of a call's work, since more may follow.
 _SHARE_OF_A_ROUND = 0.4
 # Where the fewest toys at each end are too many and the ratio's law is smooth, so many ends get so
 # many each. Their mean gives Bartlett's factor to 5%, where the fewest give a quantile to 9%.
@@ -45,7 +45,7 @@ def toy_count(fit: Fit, ends: int, excess: float, job: Callable[[], Job]) -> int
         return 0
     if ends > _MOST_ENDS_REFINED:
         return _FEWEST_TOYS
-    paid_for = affordable(job(), _SHARE_OF_A_ROUND / ends)
+    paid_for = affordable(job(), 1 if ends <= 2 else _SHARE_OF_A_ROUND / ends)
     # In steps, so that two ways of writing one quantity get the same toys.
     most = max(count for count in (0, *_STEPS, MOST_TOYS) if count <= paid_for)
     return max(min(most, int(_TOY_WORK / work)), _FEWEST_TOYS)

@@ -174,7 +174,8 @@ def test_natural_mistakes_are_explained():
         gj.propagate(fit, lambda p: p["dose"])
 
 
-def test_each_term_gets_the_toys_that_it_needs():
+def test_each_term_gets_the_toys_that_it_needs(monkeypatch):
+    monkeypatch.setattr("gofjax.batch.budget.WORK", 1e8)
     y = np.random.default_rng(9).logistic(size=300) < 4 * X
     fit = fitted(y, "binomial", 14)
     tables = [gj.anova(fit, key=key) for key in (0, 1)]
