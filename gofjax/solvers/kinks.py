@@ -48,8 +48,10 @@ class _Bundle(NamedTuple):
     done: Array
 
 
-def follow_kinks(problem: Problem, end: Descent, resolution: Resolution) -> tuple[Descent, Array]:
-    """The descent, carried on if it stuck; and whether it is now at an optimum on a kink."""
+def follow_kinks(
+    problem: Problem, end: Descent, resolution: Resolution, wanted: Array | bool
+) -> tuple[Descent, Array]:
+    """The descent, carried on if `wanted` where it stuck; and whether it is at a kink's optimum."""
     local = end.local
     space = problem.space
     metric = replace(local, curvature=stand_in_curvature(problem, end.theta, local))
@@ -122,7 +124,7 @@ def follow_kinks(problem: Problem, end: Descent, resolution: Resolution) -> tupl
     gradient = measured(end.local)[1]
     zero = jnp.zeros((), jnp.int32)
     smooth = end.converged & jnp.all(bends | ~moving)
-    stuck = end.local.finite & (gradient @ gradient > enough) & ~smooth
+    stuck = end.local.finite & (gradient @ gradient > enough) & ~smooth & wanted
     origin = jnp.zeros_like(gradient)
     start = _Bundle(
         points=jnp.tile(origin, (kept, 1)),

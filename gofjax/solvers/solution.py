@@ -41,6 +41,8 @@ class Effort:
     spots_runaways: bool = False
     # Whether a careful one takes its stable factorisations only where Cholesky's is not accurate.
     tries_cholesky: bool = False
+    # Whether a careful one that sticks on a kink goes on along it. It may be traced.
+    follows_kinks: Array | bool = True
     # Whether the cost is known to be quadratic, so that a quick solve need not check its step.
     quadratic: bool = False
 

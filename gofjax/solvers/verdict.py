@@ -31,7 +31,7 @@ def careful_verdict(problem: Problem, start: Array, end: Descent, effort: Effort
     on_kink: Array = jnp.zeros((), bool)
     if may_have_kinks(problem):
         resolution = Resolution.at(problem, end.theta, end.local, magnitude)
-        end, on_kink = follow_kinks(problem, end, resolution)
+        end, on_kink = follow_kinks(problem, end, resolution, effort.follows_kinks)
     theta = end.theta
     local = end.local
     space = problem.space

@@ -87,7 +87,8 @@ class Resistant(Estimator):
 
         def another(state: PyTree) -> PyTree:
             rounds, last, scale, first, _ = state
-            found = minimize(self._softened(still, scale, first), last.theta, effort)
+            own = replace(effort, follows_kinks=~first)  # a start need not be exact
+            found = minimize(self._softened(still, scale, first), last.theta, own)
             found = replace(found, iterations=found.iterations + last.iterations, expansion=None)
             new: Any = _spread(still, found.theta)
             if not unknown:

@@ -157,11 +157,12 @@ def _power(op: Operation) -> Function:
     def power(base: np.ndarray, exponent: np.ndarray) -> np.ndarray:
         """Many lanes take the form that a kernel does, in which they may share the logarithm."""
         in_lanes = base.shape[-1] > 1 or exponent.shape[-1] > 1
-        if not in_lanes or exponent.size == 1 or base.size * exponent.size < _FEW**2:
+        if not in_lanes or exponent.size == 1 or np.broadcast(base, exponent).size < 4 * _FEW:
             return exactly(base, exponent)
-        if not (base.min() > 0 and base.max() < np.inf and np.isfinite(exponent).all()):
+        if not (base.min() > 0 and base.max() < np.inf):
             return exactly(base, exponent)
-        return np.exp(exponent * np.log(base))
+        found = np.exp(exponent * np.log(base))
+        return found if np.isfinite(exponent).all() else np.where(base == 1, 1, found)
 
     return power
 
