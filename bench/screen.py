@@ -62,7 +62,7 @@ def fit_all_hill(doses, responses):
 
 
 def compare(name, call, loop, active):
-    ours, theirs = timed(call, 12), timed(loop, 2)
+    ours, theirs = timed(call, 60), timed(loop, 2)
     excess = ours.result.chi2 / theirs.result - 1
     require_close(excess[active], 0, 1e-5, "the active compounds' sums of squares")
     # A flat curve has many local optima, so there ours need only be as low on the whole.

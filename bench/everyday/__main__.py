@@ -48,7 +48,7 @@ def summary(times, target):
     slowest = max(times, key=times.get)
     within = sum(seconds <= target for seconds in times.values())
     row = {"Within the target": f"{within} of {len(times)}"}
-    row["Median"] = duration(statistics.median(times.values()))
+    row["Median"] = shown(statistics.median(times.values()), target)
     return row | {"Slowest": f"{slowest}: {shown(times[slowest], target)}"}
 
 
