@@ -16,6 +16,7 @@ from bench.cold import WORKLOADS
 from gofjax.engine.backends.numpy import interpreter
 from gofjax.engine.base import program_cache
 from gofjax.engine.compilation import compiled, for_each
+from gofjax.engine.snapshots.singularities import power_for_slopes
 
 
 @pytest.fixture(autouse=True)
@@ -123,9 +124,32 @@ def test_calls_side_by_side_give_what_each_would(both_ways):
 def test_hard_replicates_are_the_same_either_way(case, monkeypatch):
     def replicates():
         run = case()
-        result = run.func(*run.args[:1], n_resamples=600, key=0, **run.keywords)
+        result = run.func(*run.args[:1], **run.keywords | {"n_resamples": 600, "key": 0})
         return result.values if hasattr(result, "values") else result.null_distribution
 
     interpreted = replicates()
     monkeypatch.setenv("GOFJAX_ENGINE", "xla")
     assert_allclose(interpreted, replicates(), rtol=1e-6)
+
+
+def test_powers_in_many_lanes_are_numpy_s_own(monkeypatch):
+    monkeypatch.setenv("GOFJAX_ENGINE", "numpy")
+    exponents = np.array([-np.inf, -2.5, 0, 0.3, 2, 40, np.inf, np.nan])
+    for least in (1e-3, 0.0, -2.0):
+        bases = np.append([least, 1], np.geomspace(0.01, 100, 200))
+        found = for_each(compiled(lax.pow), [(bases, own) for own in exponents])
+        with np.errstate(all="ignore"):
+            assert_allclose(found, bases ** exponents[:, None], rtol=1e-13)
+
+
+def test_a_power_s_slopes_are_those_of_lax():
+    def derivatives(power, point):
+        def value(both):
+            return power(*both)
+
+        return jax.jit(lambda both: (jax.grad(value)(both), jax.hessian(value)(both)))(point)
+
+    for point in np.array([[0.7, 1.3], [5, -2.5], [0, 3.5]]):
+        pairs = zip(derivatives(power_for_slopes, point), derivatives(lax.pow, point), strict=True)
+        for ours, theirs in pairs:
+            assert_allclose(ours, theirs, rtol=1e-13)

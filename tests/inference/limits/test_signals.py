@@ -113,7 +113,7 @@ def test_a_batch_draws_toys_only_near_the_contour():
 
 @pytest.mark.slow
 def test_toys_of_a_published_model_all_converge_and_differ_from_the_formulas():
-    test = gj.cls(workspaces.published("sbottom_A"), key=0)
+    test = gj.cls(workspaces.published("sbottom_A"), n_resamples=10_000, key=0)
     assert [len(own) for own in test.toys] == [
         10_000
     ] * 2 and test.observed > test.asymptotic + 0.04
